@@ -1,0 +1,135 @@
+"""The tools of all servers under their public names, with the definitions that models get."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from toolbridge import schemas
+from toolbridge.effects import Effect, effect_of
+from toolbridge.wire import Json, count_tokens, digest
+
+log = logging.getLogger(__name__)
+
+SEARCH_TOOLS = "search_tools"
+CALL_TOOL = "call_tool"
+READ_RESULT = "read_result"
+
+_MAX_NAME = 64
+_VALID_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_MAX_NAME - 1}}}")
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """One tool of one server."""
+
+    name: str
+    """The public name, which models and clients use."""
+    server: str
+    tool: str
+    """The server's own name for it."""
+    description: str
+    effect: Effect
+    listing: Json
+    """The entry of the server's `tools/list`, untouched."""
+    definition: Json
+    """The chat-completions function definition."""
+    tokens: int
+
+    @property
+    def input_schema(self) -> Json:
+        schema = self.listing.get("inputSchema")
+        return schema if isinstance(schema, dict) else {}
+
+
+class Catalogue(Mapping[str, Tool]):
+    """An unchanging set of tools by public name, in name order. Two are equal only if they are one object."""
+
+    def __init__(self, tools: Iterable[Tool], whole: "Catalogue | None" = None) -> None:
+        self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
+        self.whole: Catalogue = self if whole is None else whole
+        """The catalogue that this one was narrowed from, which is the one to index."""
+
+    @classmethod
+    def build(cls, listings: Mapping[str, Sequence[Json]]) -> "Catalogue":
+        """Make a catalogue from each server's `tools/list`."""
+        entries = {
+            (server, listing["name"]): listing
+            for server, listed in listings.items()
+            for listing in listed
+            if _is_for_models(server, listing)
+        }
+        plain = Counter(f"{server}__{tool}" for server, tool in entries)
+        tools = []
+        for (server, tool), listing in entries.items():
+            name = f"{server}__{tool}"
+            if plain[name] > 1 or not _VALID_NAME.fullmatch(name):
+                name = _cleaned_name(server, tool)
+            tools.append(_make_tool(name, server, listing))
+        return cls(tools)
+
+    def narrow(self, keep: Callable[[Tool], bool]) -> "Catalogue":
+        kept = [tool for tool in self._tools.values() if keep(tool)]
+        return self if len(kept) == len(self) else Catalogue(kept, self.whole)
+
+    @cached_property
+    def tokens(self) -> int:
+        """What sending every definition costs."""
+        return sum(tool.tokens for tool in self._tools.values())
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tools)
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+def function_definition(name: str, description: str, parameters: Json) -> Json:
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+def _is_for_models(server: str, listing: object) -> bool:
+    match listing:
+        case {"_meta": {"ui": {"visibility": list(audiences)}}} if "model" not in audiences:
+            return False
+        case {"execution": {"taskSupport": "required"}}:
+            # It runs only as an MCP task, so a plain call would fail.
+            return False
+        case {"name": str(name)} if name:
+            return True
+    log.warning("server %s lists a tool with no name; it is left out", server)
+    return False
+
+
+def _cleaned_name(server: str, tool: str) -> str:
+    suffix = "_" + digest(server, tool)[:6]
+    prefix, own = (re.sub(r"[^A-Za-z0-9_-]+", "_", part).strip("_-") for part in (server, tool))
+    if not prefix[:1].isalpha():
+        prefix = "mcp" + prefix
+    room = _MAX_NAME - len(suffix)
+    # The tool's own name tells a model more than the server's does, so the server's is cut first.
+    return f"{prefix[: max(12, room - len(own) - 2)]}__{own}"[:room] + suffix
+
+
+def _make_tool(name: str, server: str, listing: Json) -> Tool:
+    texts = (listing.get("description"), listing.get("title"))
+    description = next((text.strip() for text in texts if isinstance(text, str) and text.strip()), "")
+    schema = listing.get("inputSchema")
+    definition = function_definition(name, description, schemas.trim(schema if isinstance(schema, dict) else {}))
+    return Tool(
+        name, server, listing["name"], description, effect_of(listing), listing, definition, count_tokens(definition)
+    )
