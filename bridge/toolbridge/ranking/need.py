@@ -1,0 +1,24 @@
+"""What the ranker is asked, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from toolbridge.catalogue import Tool
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a conversation asks for at its latest user turn."""
+
+    texts: Sequence[str]
+    """The user's own text of each turn so far, oldest first."""
+    last_reply: str = ""
+    """What the assistant said just before the latest turn, which is what "yes, do it" refers to."""
+    used: Sequence[str] = ()
+    """Public names of the tools called so far, oldest first."""
+
+
+@dataclass(frozen=True)
+class Match:
+    tool: Tool
+    score: float

@@ -1,0 +1,29 @@
+"""What selection adds to a conversation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from toolbridge.wire import Json, count_tokens
+
+
+@dataclass(frozen=True)
+class Offer:
+    block: Sequence[Json] = ()
+    """Chat-completions function definitions, the bridge's own included."""
+    text: str = ""
+    """Signatures for the tail of the user's turn, or the answer to a search."""
+    described: Sequence[str] = ()
+    """Public names of the tools that `text` describes."""
+
+    @property
+    def defined(self) -> list[str]:
+        """The names in the block."""
+        return [definition["function"]["name"] for definition in self.block]
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(count_tokens, self.block)) + (count_tokens(self.text) if self.text else 0)
+
+    def tier(self, name: str) -> str:
+        """How the model gets a tool: `block`, `signature` or `search`."""
+        return "block" if name in self.defined else "signature" if name in self.described else "search"

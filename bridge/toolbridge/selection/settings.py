@@ -1,0 +1,18 @@
+"""The `selection` section of the config."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+
+class SelectionSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    budget_tokens: PositiveInt = 4000
+    """A catalogue within this is sent whole. Otherwise it is the ceiling on what one turn adds."""
+    pinned: tuple[str, ...] = ()
+    """Public names, or patterns such as `git__*`, of tools that are always in the block."""
+    model: str | Literal[False] = "Xenova/all-MiniLM-L6-v2"
+    """The embedding model: a Hugging Face name or a folder. `false` ranks by words alone, with neither model."""
+    multilingual_model: str | Literal[False] = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    """The model for requests that are not in English, loaded on first need. `false` switches it off."""
