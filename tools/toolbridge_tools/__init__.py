@@ -1,0 +1,1 @@
+"""Standalone MCP servers. Each works in any MCP client, with or without the bridge."""

@@ -1,0 +1,3 @@
+from toolbridge_tools.cli import main
+
+main()
