@@ -1,38 +1,137 @@
-"""Keeps the indexes of the live catalogues, and ranks against them off the event loop."""
+"""Loads the models and indexes each live catalogue in the background, and ranks off the event loop."""
 
 import asyncio
-import re
+import logging
 import threading
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
-from toolbridge.catalogue import Catalogue
+from toolbridge.catalogue import Catalogue, Tool
+from toolbridge.ranking.background import Job, Stopped
 from toolbridge.ranking.need import Match, Need
 
+if TYPE_CHECKING:
+    from toolbridge.ranking.encoder import Encoder
+    from toolbridge.ranking.index import Index
+    from toolbridge.ranking.vector_cache import VectorCache
 
-def _terms(text: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", text)] or [""]
+log = logging.getLogger(__name__)
+
+# A conversation keeps its first selection, so a request waits this long for work that is nearly done.
+# It counts from the start of the work: a slow download delays only the first requests.
+_GRACE_S = 3.0
+
+
+@dataclass
+class _Stages:
+    """The work on one catalogue. Each stage improves the same index, which is usable after the first."""
+
+    words: "Job[Index]"
+    meaning: Job[None]
+    languages: Job[None] | None = None
 
 
 class Ranker:
-    def __init__(self) -> None:
-        self._indexes: dict[Catalogue, Any] = {}
-        self._lock = threading.Lock()
+    """A model is a hub name or a folder, or None to do without."""
+
+    def __init__(self, model: str | None, multilingual_model: str | None) -> None:
+        self._model = model
+        self._multilingual_model = multilingual_model
+        self._stages: WeakKeyDictionary[Catalogue, _Stages] = WeakKeyDictionary()
+        self._encoders: dict[str, Encoder | None] = {}
+        self._cache: VectorCache | None = None
+        self._stop = threading.Event()
+        # One catalogue at a time, so that the next finds the vectors that they share.
+        self._english_turn = threading.Lock()
+        self._multilingual_turn = threading.Lock()
+
+    def prepare(self, catalogue: Catalogue) -> Job[None]:
+        """Start to index a catalogue, unless that has begun. The job ends with the English model's part."""
+        return self._stages_of(catalogue).meaning
+
+    async def settle(self, catalogue: Catalogue, need: Need) -> None:
+        """Wait for every model that `need` calls for, however long that takes."""
+        await self._index_for(catalogue, need, grace_s=None)
 
     async def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
-        return await asyncio.to_thread(self._rank, tools, need, limit) if tools and need.texts else []
+        if not tools or limit < 1:
+            return []
+        index = await self._index_for(tools, need, _GRACE_S)
+        return await asyncio.to_thread(index.rank, tools, need, limit)
 
-    def _rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
-        import bm25s
+    def close(self) -> None:
+        self._stop.set()
 
-        with self._lock:
-            if tools.whole not in self._indexes:
-                index = self._indexes[tools.whole] = bm25s.BM25()
-                documents = [_terms(f"{tool.name} {tool.description}") for tool in tools.whole.values()]
-                index.index(documents, show_progress=False)
-        scores = self._indexes[tools.whole].get_scores(_terms(need.texts[-1]))
-        matches = [
-            Match(tool, float(score) + 100 * (tool.name in need.texts[-1]))
-            for tool, score in zip(tools.whole.values(), scores, strict=True)
-            if score > 0 and tool.name in tools
-        ]
-        return sorted(matches, key=lambda match: -match.score)[:limit]
+    def _stages_of(self, catalogue: Catalogue) -> _Stages:
+        if catalogue.whole not in self._stages:
+            tools = list(catalogue.whole.values())
+            words = Job(lambda: _new_index(tools), self._stop)
+            self._stages[catalogue.whole] = _Stages(words, self._improve(words, self._add_meaning))
+        return self._stages[catalogue.whole]
+
+    async def _index_for(self, catalogue: Catalogue, need: Need, grace_s: float | None) -> "Index":
+        stages = self._stages_of(catalogue)
+        await stages.words.wait()
+        await stages.meaning.wait(grace_s)
+        index = stages.words.future.result()
+        settled = not self._multilingual_model or (stages.languages and stages.languages.future.done())
+        if not settled and await asyncio.to_thread(index.needs_translation, need):
+            stages.languages = stages.languages or self._improve(stages.words, self._add_languages)
+            await stages.languages.wait(grace_s)
+        return index
+
+    def _improve(self, words: "Job[Index]", add: "Callable[[Index], None]") -> Job[None]:
+        def work() -> None:
+            try:
+                add(words.future.result())
+            except Stopped:
+                pass
+            except Exception:
+                log.exception("a model could not index the tools; they are ranked without it")
+
+        return Job(work, self._stop)
+
+    def _add_meaning(self, index: "Index") -> None:
+        with self._english_turn:
+            if english := self._encoder(self._model, "tools are ranked by words alone"):
+                index.add_model(english, self._vector_cache())
+
+    def _add_languages(self, index: "Index") -> None:
+        with self._multilingual_turn:
+            if self._multilingual_model not in self._encoders:
+                log.info("a request is not in English: loading %s", self._multilingual_model)
+            if encoder := self._encoder(
+                self._multilingual_model, "requests in other languages find few tools"
+            ):
+                index.add_multilingual_model(encoder, self._vector_cache())
+
+    def _encoder(self, source: str | None, otherwise: str) -> "Encoder | None":
+        if source and source not in self._encoders:
+            self._checkpoint()
+            try:
+                from toolbridge.ranking.models import load_model
+
+                self._encoders[source] = load_model(source)
+            except Exception as error:
+                reason = str(error).partition("\n")[0] or type(error).__name__
+                log.warning("%s, as the model %s could not be loaded: %s", otherwise, source, reason)
+                self._encoders[source] = None
+        return self._encoders[source] if source else None
+
+    def _vector_cache(self) -> "VectorCache":
+        from toolbridge.ranking.models import open_vector_cache
+
+        self._cache = self._cache or open_vector_cache(self._checkpoint)
+        return self._cache
+
+    def _checkpoint(self) -> None:
+        if self._stop.is_set():
+            raise Stopped
+
+
+def _new_index(tools: list[Tool]) -> "Index":
+    from toolbridge.ranking.index import Index
+
+    return Index(tools)

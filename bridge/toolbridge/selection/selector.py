@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
 from toolbridge.ranking import Match, Need, Ranker
+from toolbridge.ranking.background import Job
 from toolbridge.selection.offer import Offer
 from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
 from toolbridge.selection.settings import SelectionSettings
@@ -23,18 +24,28 @@ class Selector:
 
     def __init__(self, settings: SelectionSettings) -> None:
         self._settings = settings
-        self._ranker = Ranker()
+        self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
+        self._indexing: list[Job[None]] = []
 
     def prepare(self, catalogue: Catalogue, *, eager: bool = False) -> None:
         """Start to index a new catalogue in the background. One that is sent whole is indexed only if `eager`."""
+        if catalogue and (eager or not self.fits(catalogue)):
+            self._indexing = [job for job in self._indexing if not job.future.done()]
+            self._indexing.append(self._ranker.prepare(catalogue))
 
     @property
     def ready(self) -> bool:
         """Whether the model has loaded or been given up on, and the prepared catalogue is indexed."""
-        return True
+        return all(job.future.done() for job in self._indexing)
 
     async def wait_ready(self) -> None:
-        pass
+        for job in self._indexing:
+            await job.wait()
+
+    async def settle(self, tools: Catalogue, need: Need) -> None:
+        """Wait until `need` can be ranked at its best, by the multilingual model too if it calls for that."""
+        if tools:
+            await self._ranker.settle(tools, need)
 
     def fits(self, tools: Catalogue, reserved: int = 0) -> bool:
         """Whether `tools` can be sent whole."""
@@ -84,7 +95,7 @@ class Selector:
         return await self._ranker.rank(tools, need, limit)
 
     def close(self) -> None:
-        pass
+        self._ranker.close()
 
 
 def _within(tools: Iterable[Tool], room: int, cost: Callable[[Tool], int]) -> list[Tool]:

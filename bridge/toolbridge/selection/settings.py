@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 class SelectionSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -12,7 +15,7 @@ class SelectionSettings(BaseModel):
     """A catalogue within this is sent whole. Otherwise it is the ceiling on what one turn adds."""
     pinned: tuple[str, ...] = ()
     """Public names, or patterns such as `git__*`, of tools that are always in the block."""
-    model: str | Literal[False] = "Xenova/all-MiniLM-L6-v2"
+    model: str | Literal[False] = DEFAULT_MODEL
     """The embedding model: a Hugging Face name or a folder. `false` ranks by words alone, with neither model."""
-    multilingual_model: str | Literal[False] = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    multilingual_model: str | Literal[False] = DEFAULT_MULTILINGUAL_MODEL
     """The model for requests that are not in English, loaded on first need. `false` switches it off."""

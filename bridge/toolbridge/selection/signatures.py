@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 from toolbridge import schemas
 from toolbridge.catalogue import Tool
@@ -75,7 +76,7 @@ def _annotation(schema: object) -> str:
     return "" if kind == "str" else f": {kind}"
 
 
-def _type_of(schema: object, depth: int = 0) -> str:
+def _type_of(schema: Any, depth: int = 0) -> str:
     if depth > 2:
         return "any"
     match schema:

@@ -1,0 +1,57 @@
+"""Turns text into vectors with a sentence-embedding model on ONNX Runtime."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from toolbridge.ranking.vectors import Floats, unit
+from toolbridge.wire import digest
+
+_MAX_TOKENS = 126
+
+
+class Encoder:
+    """A model whose sentence vector is the mean of its token vectors. Safe to share between threads."""
+
+    def __init__(self, graph: Path, tokenizer: Path) -> None:
+        # This is read when the runtime starts, so it comes before the import.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._tokenizer = Tokenizer.from_file(tokenizer).compile()
+        self._opening, self._closing = self._tokenizer.encode("", padding=None).ids
+        probe = self.encode("Which model is this?")
+        self.width = len(probe)
+        self.fingerprint = digest(probe.round(5).tolist())
+        """Names the model by what it computes, so that cached vectors never outlive its weights."""
+
+    def tokenize(self, text: str) -> list[int]:
+        # A lone surrogate is legal in JSON, but not in the UTF-8 that the tokenizer takes.
+        text = text.encode(errors="ignore").decode()
+        return self._tokenizer.encode(text, add_special_tokens=False, padding=None, truncation=None).ids
+
+    def common_words(self, count: int) -> list[str]:
+        """The first whole words of the vocabulary, which lists them by frequency."""
+        vocabulary = self._tokenizer.get_vocab()
+        pieces = sorted(vocabulary, key=vocabulary.__getitem__)
+        return [piece for piece in pieces if len(piece) > 1 and piece.isascii() and piece.isalpha()][:count]
+
+    def encode(self, text: str) -> Floats:
+        return unit(self.token_vectors(text).mean(axis=0))
+
+    def token_vectors(self, text: str) -> Floats:
+        """A row for each token, between those of the opening and the closing mark."""
+        # One text a run: in a batch, a quantised model's vectors depend on their neighbours.
+        ids = np.array([[self._opening, *self.tokenize(text)[:_MAX_TOKENS], self._closing]], dtype=np.int64)
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        vectors: Floats = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
+        return vectors

@@ -1,0 +1,148 @@
+"""Ranks the tools of one catalogue. It does no I/O, and uses whichever models it has been given so far."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+
+import numpy as np
+import numpy.typing as npt
+
+from toolbridge.catalogue import Catalogue, Tool
+from toolbridge.ranking.companions import Companions
+from toolbridge.ranking.documents import documents
+from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.implied import implied_steps
+from toolbridge.ranking.lexical import LexicalIndex
+from toolbridge.ranking.names import identifiers
+from toolbridge.ranking.need import Match, Need
+from toolbridge.ranking.passages import excerpts, passages
+from toolbridge.ranking.semantic import SemanticIndex
+from toolbridge.ranking.translation import Translator, is_foreign
+from toolbridge.ranking.vector_cache import VectorCache
+from toolbridge.ranking.vectors import Floats, best, unit
+
+_LEXICAL_WEIGHT = 0.35
+_TOKEN_WEIGHT = 0.4
+# A large server has more tools that match by chance.
+_SIZE_PENALTY = 0.015
+_SHORTLIST = 128
+
+_NAMED_SCORE = 2.0
+_STEP_SCORE = 0.5
+_STEP_MARGIN = 0.15
+_TOOLS_PER_STEP = 2
+_LEADERS = 3
+# Tools that the words of a request do not lead to are given places in the ranking, not points: a bonus that is
+# large enough to help would bury a change of topic. Each lane is (its first place, the gap to its next).
+_USED_SERVERS_LANE = (0.5, 1.0)
+_IMPLIED_LANE = (3.5, 2.0)
+_COMPANION_LANE = (4.5, 2.0)
+
+
+class Index:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = tools
+        self._documents = documents(tools)
+        self._lexical = LexicalIndex(self._documents)
+        self._companions = Companions(tools, self._documents)
+        self._places = {tool.name: place for place, tool in enumerate(tools)}
+        self._named: defaultdict[str, list[int]] = defaultdict(list)
+        for place, tool in enumerate(tools):
+            for name in (tool.name, tool.tool, f"{tool.server}__{tool.tool}", f"{tool.server}.{tool.tool}"):
+                self._named[name].append(place)
+        _, self._servers, sizes = np.unique(
+            [tool.server for tool in tools], return_inverse=True, return_counts=True
+        )
+        self._prior = (-_SIZE_PENALTY * np.log(sizes / sizes.min()))[self._servers].astype(np.float32)
+        self._semantic: SemanticIndex | None = None
+        self._translator: Translator | None = None
+        self._step_scores = lru_cache(maxsize=None)(self._scores)
+
+    def add_model(self, encoder: Encoder, cache: VectorCache) -> None:
+        vectors = cache.embed(encoder, [document.views() for document in self._documents])
+        self._semantic = SemanticIndex(encoder, vectors, self._servers)
+        self._step_scores = lru_cache(maxsize=None)(self._scores)
+
+    def add_multilingual_model(self, encoder: Encoder, cache: VectorCache) -> None:
+        if self._semantic:
+            self._translator = Translator(encoder, self._semantic.encoder, self._documents, cache)
+
+    def needs_translation(self, need: Need) -> bool:
+        return any(self._is_foreign(passage.text) for passage in passages(need))
+
+    def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
+        """The best of `tools`, which is this index's catalogue or a part of it."""
+        allowed = np.ones(len(self._tools), bool)
+        if len(tools) < len(self._tools):
+            allowed = np.fromiter((name in tools for name in self._places), bool)
+        scores = np.full(len(self._tools), -np.inf, np.float32)
+        steps: list[str] = []
+        for passage in passages(need):
+            text, original = passage.text, ""
+            if self._translator and self._is_foreign(text):
+                text, original = self._translator.gloss(text), text
+            scores = np.maximum(scores, passage.weight * self._scores(text, original, allowed))
+            steps += implied_steps(text)
+        named = [place for place in self._named_in(need) if allowed[place]]
+        scores[named] = _NAMED_SCORE + np.maximum(scores[named], 0)
+        scores[~allowed] = -np.inf
+        used = [self._places[name] for name in need.used if name in self._places]
+        order = self._order(scores, self._implied(steps, allowed), used, limit)
+        order = sorted((place for place in order if allowed[place]), key=lambda place: place not in named)[
+            :limit
+        ]
+        # A tool that was given a place takes the score of that place, so scores never rise down the list.
+        levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
+        return [
+            Match(self._tools[place], round(score, 4)) for place, score in zip(order, levelled, strict=True)
+        ]
+
+    def _is_foreign(self, text: str) -> bool:
+        return self._semantic is not None and is_foreign(text, self._semantic.encoder)
+
+    def _scores(self, text: str, original: str = "", allowed: npt.NDArray[np.bool_] | None = None) -> Floats:
+        # The original words stay, for tools that are described in the user's language.
+        lexical = self._lexical.scores(f"{text} {original}")
+        if self._semantic is None:
+            return np.where(lexical > 0, lexical, -np.inf)
+        tokens = self._semantic.encoder.token_vectors(text)
+        meaning = unit(tokens.mean(axis=0))
+        if original and self._translator:
+            meaning = meaning + self._translator.vector(original)
+        scores = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
+        shortlist = best(scores if allowed is None else np.where(allowed, scores, -np.inf), _SHORTLIST)
+        scores[shortlist] += _TOKEN_WEIGHT * self._semantic.gains(tokens, shortlist)
+        return scores
+
+    def _named_in(self, need: Need) -> list[int]:
+        text = need.texts[-1] if need.texts else ""
+        names = [text.strip(), *(name for part in excerpts(text) for name in identifiers(part))]
+        return [place for name in names for place in self._named.get(name, ())]
+
+    def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
+        found = []
+        for step in dict.fromkeys(steps):
+            scores = np.where(allowed, self._step_scores(step), -np.inf)
+            enough = max(_STEP_SCORE, scores.max() - _STEP_MARGIN)
+            found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
+        return [place for _, place in sorted(found, key=lambda pair: pair[0])]
+
+    def _order(self, scores: Floats, implied: list[int], used: list[int], limit: int) -> list[int]:
+        def leaders(servers: list[int] | None = None) -> list[int]:
+            kept = (
+                scores
+                if servers is None
+                else np.where(np.isin(self._servers, self._servers[servers]), scores, -np.inf)
+            )
+            return [place for place in best(kept, limit).tolist() if kept[place] > -np.inf]
+
+        ranked = leaders()
+        lanes = [
+            ((0.0, 1.0), ranked),
+            (_USED_SERVERS_LANE, leaders(used)),
+            (_IMPLIED_LANE, implied),
+            (_COMPANION_LANE, [other for place in ranked[:_LEADERS] for other in self._companions.of(place)]),
+        ]
+        claims = [(first + gap * n, place) for (first, gap), lane in lanes for n, place in enumerate(lane)]
+        return list(dict.fromkeys(place for _, place in sorted(claims, key=lambda claim: claim[0])))

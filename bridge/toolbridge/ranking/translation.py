@@ -1,0 +1,145 @@
+"""Carries a request in another language over to English, so that one index serves every language.
+
+The multilingual model gives each word its nearest English words, and a linear map turns its vector of the whole
+request into the English model's. Both rest on one word list: common English, and the catalogue's own words.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+
+import numpy as np
+from anyascii import anyascii
+from bm25s import stopwords
+
+from toolbridge.ranking.documents import Document
+from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.vector_cache import VectorCache
+from toolbridge.ranking.vectors import Floats, best, dots, unit
+from toolbridge.ranking.words import STOP_WORDS, words
+
+_COMMON_WORDS = 3000
+_CATALOGUE_WORDS = 3000
+_MAX_TRANSLATED = 40
+_SENSES = 3
+_MIN_NEARNESS = 0.55
+_SENSE_MARGIN = 0.1
+_HUB_PENALTY = 0.5
+_MIN_LIKENESS = 0.6
+
+_NOT_LATIN = re.compile(r"[^\x00-\u024f\u1e00-\u1eff]")
+_LATIN_LANGUAGES = ("DUTCH", "FRENCH", "GERMAN", "ITALIAN", "PORTUGUESE", "SPANISH", "SWEDISH", "TURKISH")
+_OTHER_STOP_WORDS = frozenset(
+    word for language in _LATIN_LANGUAGES for word in getattr(stopwords, f"STOPWORDS_{language}")
+)
+_SAME_SOUNDS = {
+    "dzh": "g",
+    "ph": "f",
+    "kh": "g",
+    "qu": "kv",
+    "x": "ks",
+    "c": "k",
+    "w": "v",
+    "j": "g",
+    "h": "g",
+    "z": "s",
+}
+_SOUND = re.compile("|".join(_SAME_SOUNDS))
+
+
+def is_foreign(text: str, english: Encoder) -> bool:
+    """Whether `text` is in another language. A name or a quotation in an English sentence does not make it so."""
+    said = [word for word in words(text) if word.isalpha()]
+    for_english = sum(word in STOP_WORDS and word not in _OTHER_STOP_WORDS for word in said)
+    if sum(bool(_NOT_LATIN.match(word)) for word in said) > for_english:
+        return True
+    against = {
+        word for word in said if word not in STOP_WORDS and (word in _OTHER_STOP_WORDS or not word.isascii())
+    }
+    # Being wrong here downloads a large model, so many words must also be unknown to the English one.
+    return (
+        len(against) > 2 * for_english
+        and 3 * sum(len(english.tokenize(word)) > 1 for word in said) >= len(said) > 2
+    )
+
+
+def common_words(english: Encoder) -> list[str]:
+    return english.common_words(_COMMON_WORDS)
+
+
+class Translator:
+    def __init__(
+        self, model: Encoder, english: Encoder, documents: Sequence[Document], cache: VectorCache
+    ) -> None:
+        self._model = model
+        names = Counter(
+            word for document in documents for word in words(f"{document.server} {document.name}")
+        )
+        used = names + Counter(word for document in documents for word in words(document.description[:300]))
+        own = [word for word, _ in used.most_common() if len(word) > 2 and word.isascii() and word.isalpha()]
+        self._words = list(dict.fromkeys(common_words(english) + own[:_CATALOGUE_WORDS]))
+        self._catalogue_words = frozenset(own)
+        source, target = (
+            cache.embed(encoder, [[word] for word in self._words]) for encoder in (model, english)
+        )
+        ridge = source.T @ source + np.eye(model.width, dtype=np.float32)
+        self._map = np.ascontiguousarray(np.linalg.solve(ridge, source.T @ target).T, np.float32)
+        self._centre = source.mean(axis=0)
+        self._vectors = unit(source - self._centre)
+        # Some words, names above all, lie near everything that the model does not know.
+        blocks = np.array_split(self._vectors, 16)
+        self._crowding = np.concatenate(
+            [np.sort(block @ self._vectors.T)[:, -11:-1].mean(axis=1) for block in blocks]
+        )
+        self._by_consonants: defaultdict[str, list[str]] = defaultdict(list)
+        for word in names:
+            self._by_consonants[_consonants(word)].append(word)
+        self._senses = lru_cache(maxsize=8192)(self._find_senses)
+
+    def vector(self, text: str) -> Floats:
+        """About what the English model would make of a translation."""
+        return unit(dots(self._map, self._model.encode(text)))
+
+    def gloss(self, text: str) -> str:
+        """`text` word by word in English. Paths, addresses and numbers stay as they are."""
+        other_script = bool(_NOT_LATIN.search(text))
+        english: list[str] = []
+        room = _MAX_TRANSLATED
+        for chunk in text.split():
+            if chunk.isascii() and (other_script or not chunk.strip(",.!?:;'\"").isalpha()):
+                english.append(chunk)
+                continue
+            for word in words(chunk)[:room]:
+                room -= 1
+                english += self._senses(word)
+        return " ".join(english)
+
+    def _find_senses(self, word: str) -> list[str]:
+        if word in self._catalogue_words or (word.isascii() and not word.isalpha()):
+            return [word]
+        if len(word.encode()) <= 4:
+            # Two Cyrillic letters or four Latin ones are nearly always a function word.
+            return []
+        nearness = dots(self._vectors, unit(self._model.encode(word) - self._centre))
+        scores = nearness - _HUB_PENALTY * self._crowding
+        return self._loanword(word) + [
+            self._words[place]
+            for place in best(scores, _SENSES)
+            if nearness[place] > _MIN_NEARNESS and scores[place] > scores.max() - _SENSE_MARGIN
+        ]
+
+    def _loanword(self, word: str) -> list[str]:
+        """The word of a tool's name that this one borrows, with a prefix or an ending: "закоммить", "гитхабе"."""
+        latin, sounds = anyascii(word).lower(), _consonants(word)
+        cores = [sounds[start : len(sounds) - cut] for start in range(3) for cut in range(3)]
+        candidates = [name for core in cores if len(core) > 1 for name in self._by_consonants.get(core, ())]
+        likeness = {name: SequenceMatcher(None, name.replace("c", "k"), latin).ratio() for name in candidates}
+        closest = max(likeness, key=likeness.__getitem__, default="")
+        return [closest] if closest and likeness[closest] >= _MIN_LIKENESS else []
+
+
+def _consonants(word: str) -> str:
+    sounds = _SOUND.sub(lambda found: _SAME_SOUNDS[found[0]], anyascii(word).lower())
+    return re.sub(r"(.)\1+", r"\1", re.sub(r"[^a-z]|[aeiouy]", "", sounds))

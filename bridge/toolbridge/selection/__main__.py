@@ -1,0 +1,10 @@
+"""`python -m toolbridge.selection` fetches the default models ahead of time, for an image or an offline host."""
+
+from toolbridge.ranking.models import load_model, open_vector_cache
+from toolbridge.ranking.translation import Translator
+from toolbridge.selection.settings import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
+
+if __name__ == "__main__":
+    # Making a translator also caches the vectors of the common words, which is most of its start-up.
+    Translator(load_model(DEFAULT_MULTILINGUAL_MODEL), load_model(DEFAULT_MODEL), [], open_vector_cache())
+    print(f"{DEFAULT_MODEL} and {DEFAULT_MULTILINGUAL_MODEL} are ready for use offline.")
