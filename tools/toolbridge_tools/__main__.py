@@ -1,3 +1,5 @@
 from toolbridge_tools.cli import main
 
-main()
+# The worker processes of `fetch` import this module again.
+if __name__ == "__main__":
+    main()

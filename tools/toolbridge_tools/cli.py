@@ -1,40 +1,124 @@
 """`toolbridge-tools NAME`. Each command imports its own server, so that the others cost nothing."""
 
 import sys
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter, validators
 
 from toolbridge_tools.errors import SetupError
 
 if TYPE_CHECKING:
     from toolbridge_tools.tool import Tool
 
-app = App(name="toolbridge-tools", help="Standalone MCP servers.")
+app = App(
+    name="toolbridge-tools",
+    help="Standalone MCP servers. Each speaks on stdin and stdout, or on a port with --http.",
+    default_parameter=Parameter(negative=(), show_default=False),
+)
+
+_Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0))]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Transport:
+    http: Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=65535))] = None
+    """Serve Streamable HTTP at /mcp on this port. 0 picks a free one."""
+    host: str | None = None
+    """The address for --http, by default 127.0.0.1. Beyond loopback, set TOOLBRIDGE_TOOLS_TOKEN."""
+
+    def serve(self, name: str, tools: "list[Tool]") -> None:
+        import anyio
+
+        from toolbridge_tools.serving import build_server, serve_stdio
+
+        server = build_server(name, tools)
+        if self.http is not None:
+            from toolbridge_tools.serving_http import serve_http
+
+            serve_http(server, self.host or "127.0.0.1", self.http)
+        elif self.host:
+            raise SetupError("--host needs --http PORT.")
+        else:
+            anyio.run(serve_stdio, server)
+
+
+_STDIO = Transport()
 
 
 @app.command
-def calc() -> None:
+def calc(*, transport: Transport = _STDIO) -> None:
     """Exact arithmetic."""
     from toolbridge_tools.calc import TOOLS
 
-    _serve("calc", TOOLS)
+    transport.serve("calc", TOOLS)
 
 
 @app.command
-def clock() -> None:
+def clock(*, transport: Transport = _STDIO) -> None:
     """The time in any zone, and conversion between zones."""
     from toolbridge_tools.clock import TOOLS
 
-    _serve("clock", TOOLS)
+    transport.serve("clock", TOOLS)
 
 
-def _serve(name: str, tools: "list[Tool]") -> None:
-    import anyio
+@app.command
+def files(folders: list[Path], /, *, read_only: bool = False, transport: Transport = _STDIO) -> None:
+    """Read, search and change the files in some folders.
 
-    from toolbridge_tools.serving import build_server, serve_stdio
+    Args:
+        folders: The folders to serve. Relative paths in calls start from the first.
+        read_only: Offer only the tools that change nothing.
+    """
+    from toolbridge_tools.files import file_tools
 
-    anyio.run(serve_stdio, build_server(name, tools))
+    transport.serve("files", file_tools(folders, writable=not read_only))
+
+
+@app.command
+def sql(file: Path, /, *, transport: Transport = _STDIO) -> None:
+    """SQL statements as tools, on SQLite or PostgreSQL.
+
+    Args:
+        file: A TOML file that names the database and the statements.
+    """
+    from toolbridge_tools.sql import sql_tools
+
+    transport.serve("sql", sql_tools(file))
+
+
+@app.command
+def fetch(
+    *,
+    allow: tuple[str, ...] = (),
+    allow_private: bool = False,
+    timeout: _Seconds = 20,
+    transport: Transport = _STDIO,
+) -> None:
+    """Web pages as Markdown.
+
+    Args:
+        allow: A private address or network to permit, such as 10.1.0.0/16. May be repeated.
+        allow_private: Permit every private and loopback address.
+        timeout: Seconds allowed for one page, by default 20.
+    """
+    from toolbridge_tools.fetch.server import fetch_tools
+
+    transport.serve("fetch", fetch_tools(["0.0.0.0/0", "::/0"] if allow_private else allow, timeout))
+
+
+@app.command
+def host(file: Path, /, *, transport: Transport = _STDIO) -> None:
+    """The public, typed functions of a Python file as tools.
+
+    Args:
+        file: The Python file.
+    """
+    from toolbridge_tools.host import hosted_tools
+
+    transport.serve(file.stem, hosted_tools(file))
 
 
 def main() -> None:

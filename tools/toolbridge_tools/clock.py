@@ -9,8 +9,9 @@ from functools import cache
 
 import tzlocal
 
+from toolbridge_tools.effects import read_only
 from toolbridge_tools.errors import ToolError
-from toolbridge_tools.tool import READ, Tool
+from toolbridge_tools.tool import Tool
 
 _OFFSET = re.compile(r"(?:utc|gmt)?_?([-+])(\d{1,2})(?::?([0-5]\d))?")
 _TIME = re.compile(
@@ -40,6 +41,7 @@ _AMBIGUOUS = {
 }
 
 
+@read_only
 def now(timezone: str | None = None) -> str:
     """Get the current date, time and day of the week in a time zone.
 
@@ -49,6 +51,7 @@ def now(timezone: str | None = None) -> str:
     return _describe(datetime.now(_zone(timezone)))
 
 
+@read_only
 def convert(time: str, from_timezone: str, to_timezone: str) -> str:
     """Convert a time from one time zone to another.
 
@@ -128,4 +131,4 @@ def _zone_names() -> dict[str, str]:
     )
 
 
-TOOLS = [Tool(now, READ), Tool(convert, READ)]
+TOOLS = [Tool(now), Tool(convert)]

@@ -1,4 +1,4 @@
-"""Serves a list of tools over stdio or Streamable HTTP."""
+"""Makes an MCP server of a list of tools, and serves it on stdio."""
 
 import sys
 from collections.abc import Sequence

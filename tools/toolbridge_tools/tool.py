@@ -11,50 +11,60 @@ from mcp.server.mcpserver import Audio, Image
 from mcp.server.mcpserver.utilities.func_metadata import UntitledJsonSchema, func_metadata
 from mcp_types import CallToolResult, ContentBlock, TextContent, ToolAnnotations
 from pydantic import ValidationError
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
+from toolbridge_tools.effects import hints_of
 from toolbridge_tools.errors import ToolError
 
 logger = logging.getLogger(__name__)
-
-READ = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-WRITE = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
-DESTRUCTIVE = ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=False)
 
 
 class Tool:
     """The signature gives the schemas; the docstring describes the tool and its parameters."""
 
-    def __init__(self, function: Callable[..., Any], annotations: ToolAnnotations | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        open_world: bool | None = False,
+    ) -> None:
         self._function = function
+        self._is_async = inspect.iscoroutinefunction(function)
         self._metadata = func_metadata(function)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
-        schema = self._metadata.arg_model.model_json_schema(schema_generator=UntitledJsonSchema)
-        del schema["title"]
-        for parameter in doc.params:
-            if parameter.description and parameter.arg_name in schema["properties"]:
-                schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
+        hints = hints_of(function)
         self.listing = mcp_types.Tool(
-            name=function.__name__,
-            description=(doc.description or "").strip() or None,
-            input_schema=schema | {"additionalProperties": False},
+            name=name or function.__name__,
+            description=description or (doc.description or "").strip() or None,
+            input_schema=self._input_schema(doc),
             # Text and lists go out once, as text, not again inside a {"result": ...} wrapper.
             output_schema=None if self._metadata.wrap_output else self._metadata.output_schema,
-            annotations=annotations,
+            annotations=ToolAnnotations(**hints, open_world_hint=open_world) if hints else None,
         )
 
     async def call(self, arguments: dict[str, Any]) -> CallToolResult:
         """Run the function, a sync one on a thread. Every failure becomes a result for the model."""
         try:
-            is_async = inspect.iscoroutinefunction(self._function)
-            value = await self._metadata.call_fn(self._function, is_async, self._validated(arguments))
-            structured = to_jsonable_python(value) if self.listing.output_schema else None
-            return CallToolResult(content=[_content(value)], structured_content=structured)
+            value = await self._metadata.call_fn(self._function, self._is_async, self._validated(arguments))
+            # A plain decorator round an async function hides that it is one.
+            return self._result(await value if inspect.isawaitable(value) else value)
         except ToolError as error:
             return failure(str(error))
         except (Exception, SystemExit) as error:  # A hosted script may call sys.exit().
             logger.exception("%s failed", self.listing.name)
             return failure(f"{type(error).__name__}: {error}")
+
+    def _input_schema(self, doc: docstring_parser.Docstring) -> dict[str, Any]:
+        schema = self._metadata.arg_model.model_json_schema(schema_generator=UntitledJsonSchema)
+        descriptions = {each.arg_name: each.description for each in doc.params if each.description}
+        for name, parameter in schema["properties"].items():
+            _drop_null_choice(parameter)
+            if name in descriptions:
+                parameter.setdefault("description", descriptions[name])
+        del schema["title"]
+        return schema | {"additionalProperties": False}
 
     def _validated(self, arguments: dict[str, Any]) -> dict[str, Any]:
         known = self.listing.input_schema["properties"]
@@ -68,14 +78,32 @@ class Tool:
         except ValidationError as error:
             raise ToolError(f"Invalid arguments. {describe_invalid(error)}.") from None
 
+    def _result(self, value: object) -> CallToolResult:
+        if not self.listing.output_schema:
+            return CallToolResult(content=[_content(value)])
+        result = self._metadata.convert_result(value)
+        assert isinstance(result, CallToolResult)
+        return result
+
 
 def failure(message: str) -> CallToolResult:
-    return CallToolResult(content=[TextContent(text=message)], is_error=True)
+    return CallToolResult(content=[_content(message)], is_error=True)
 
 
 def describe_invalid(error: ValidationError) -> str:
     """Pydantic's findings on one line, without its links and type codes."""
-    return "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors())
+    return "; ".join(
+        f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}"
+        for found in error.errors()
+    )
+
+
+def _drop_null_choice(parameter: dict[str, Any]) -> None:
+    """Show `x: int | None = None` as an optional integer, which small models follow better than a union."""
+    if parameter.get("default", ...) is None:
+        del parameter["default"]
+        if parameter.get("anyOf", [])[1:] == [{"type": "null"}]:
+            parameter.update(parameter.pop("anyOf")[0])
 
 
 def _content(value: object) -> ContentBlock:
@@ -83,4 +111,6 @@ def _content(value: object) -> ContentBlock:
         return value.to_image_content()
     if isinstance(value, Audio):
         return value.to_audio_content()
-    return TextContent(text=value if isinstance(value, str) else to_json(value, fallback=str).decode())
+    text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
+    # A lone surrogate, as in a file name that is not UTF-8, would end the connection.
+    return TextContent(text=text.encode(errors="replace").decode())

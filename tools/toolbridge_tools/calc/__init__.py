@@ -2,9 +2,11 @@
 
 from toolbridge_tools.calc.display import display
 from toolbridge_tools.calc.parser import calculate
-from toolbridge_tools.tool import READ, Tool
+from toolbridge_tools.effects import read_only
+from toolbridge_tools.tool import Tool
 
 
+@read_only
 async def evaluate(expression: str) -> str:
     """Calculate a math expression exactly: arithmetic, percentages, powers, roots, logarithms, trigonometry.
 
@@ -15,4 +17,4 @@ async def evaluate(expression: str) -> str:
     return display(calculate(expression))
 
 
-TOOLS = [Tool(evaluate, READ)]
+TOOLS = [Tool(evaluate)]

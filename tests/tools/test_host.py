@@ -1,0 +1,153 @@
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tools.processes import COMMAND, stdio_server
+
+SOURCE = '''
+from __future__ import annotations
+
+import functools, os, sys, threading
+from dataclasses import dataclass
+from typing import Literal
+
+from neighbour import double
+from toolbridge_tools import ToolError, destructive, read_only, writes
+
+print("loading")
+os.write(1, b"loading, as a C library would say it")
+_meeting = threading.Barrier(2, timeout=30)
+
+@dataclass
+class Point:
+    x: int
+    y: int
+
+@read_only
+def scale(point: Point, by: Literal["two", "four"] = "two") -> Point:
+    """Scale a point.
+
+    Args:
+        point: Where it is now.
+    """
+    print("scaling", end="")
+    return Point(double(point.x), double(point.y))
+
+@writes
+async def letters(word: str) -> list[str]:
+    """Spell a word."""
+    return list(word)
+
+@destructive
+def fail(how: str) -> None:
+    if how == "exit":
+        sys.exit(3)
+    raise ToolError("Try a city.") if how == "politely" else KeyError(how)
+
+@functools.cache
+def meet(name: str) -> str:
+    _meeting.wait()
+    return name
+
+def untyped(a): ...
+def variadic(*numbers: int) -> int: ...
+def unserialisable(event: threading.Event) -> None: ...
+def _private(a: int) -> int: ...
+
+if __name__ == "__main__":
+    raise RuntimeError("run as a script")
+'''
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("host")
+    (folder / "neighbour.py").write_text("def double(n: int) -> int:\n    return 2 * n\n")
+    (folder / "my-tools.py").write_text(SOURCE, encoding="utf-8-sig", newline="\r\n")
+    return folder / "my-tools.py"
+
+
+@pytest.fixture(scope="module")
+def hosted(file):
+    with stdio_server("host", file) as server:
+        yield server
+
+
+def test_public_typed_functions_of_the_file_are_the_tools(hosted):
+    assert hosted.effects() == {"scale": "read", "letters": "write", "fail": "destructive", "meet": None}
+
+
+def test_the_docstring_and_the_types_describe_a_tool(hosted):
+    scale = hosted.tools["scale"]
+    assert scale.description == "Scale a point."
+    assert scale.input_schema["properties"]["point"]["description"] == "Where it is now."
+    assert scale.input_schema["properties"]["by"]["enum"] == ["two", "four"]
+
+
+def test_sync_and_async_functions_run(hosted):
+    assert hosted.data("scale", point={"x": 1, "y": 2}) == {"x": 2, "y": 4}
+    assert hosted.text("letters", word="да") == '["д","а"]'
+    assert "point.y: Field required" in hosted.error("scale", point={"x": 1})
+
+
+def test_a_blocking_function_does_not_hold_up_another_call(hosted):
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda name: hosted.text("meet", name=name), "ab")) == ["a", "b"]
+
+
+def test_failures_reach_the_model_and_the_server_lives(hosted):
+    assert hosted.error("fail", how="exit") == "SystemExit: 3"
+    assert hosted.error("fail", how="badly") == "KeyError: 'badly'"
+    assert hosted.error("fail", how="politely") == "Try a city."
+
+
+def test_stdout_carries_nothing_but_the_protocol(file):
+    client = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "t", "version": "1"},
+    }
+    messages = [
+        {"id": 1, "method": "initialize", "params": client},
+        {"method": "notifications/initialized"},
+        {
+            "id": 2,
+            "method": "tools/call",
+            "params": {"name": "scale", "arguments": {"point": {"x": 1, "y": 1}}},
+        },
+    ]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "host", file], text=True, **pipes) as process:
+        for message in messages:
+            print(json.dumps({"jsonrpc": "2.0"} | message), file=process.stdin, flush=True)
+            if "id" in message:
+                assert json.loads(process.stdout.readline())["id"] == message["id"]
+        rest, stderr = process.communicate()
+    assert rest == ""
+    assert "scaling" in stderr
+    assert "untyped is not a tool: its parameter a has no type hint" in stderr
+
+
+def test_all_chooses_the_tools(file):
+    chosen = file.with_name("chosen.py")
+    chosen.write_text("from neighbour import double\n__all__ = ['double']\ndef main() -> None: ...\n")
+    with stdio_server("host", chosen) as hosted:
+        assert list(hosted.tools) == ["double"]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (None, "is not a Python file"),
+        ("\nimport absent_package", 'a.py", line 2'),
+        ("", "no public function"),
+    ],
+)
+def test_a_file_that_cannot_be_served_is_explained(refused_start, tmp_path, source, cause):
+    if source is not None:
+        (tmp_path / "a.py").write_text(source)
+    message = refused_start("host", tmp_path / "a.py")
+    assert cause in message
+    assert "toolbridge_tools" not in message

@@ -1,0 +1,76 @@
+"""Downloads one text document, up to a size limit."""
+
+import re
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import aiohttp
+
+from toolbridge_tools.errors import ToolError
+from toolbridge_tools.fetch.addresses import AddressGuard
+
+MAX_BYTES = 5_000_000
+MAX_REDIRECTS = 10
+_HEADERS = {
+    "User-Agent": f"toolbridge-fetch/{version('toolbridge')}",
+    "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+}
+_TEXT_TYPE = re.compile(r"text/.*|application/(.*[-+])?(json|ndjson|xml|yaml|toml|javascript)")
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str
+    body: bytes
+    charset: str | None
+    is_html: bool
+
+    def text(self) -> str:
+        try:
+            return self.body.decode(self.charset or "utf-8", errors="replace").removeprefix("\ufeff")
+        except LookupError:
+            raise ToolError(f"The page is in an unknown character set, {self.charset!r}.") from None
+
+
+async def download(url: str, guard: AddressGuard) -> Page:
+    url = url.strip()
+    if not re.match(r"[a-zA-Z][a-zA-Z+-]*:(?!\d)", url):
+        url = f"https://{url}"
+    connector = aiohttp.TCPConnector(socket_factory=guard.open_socket)
+    try:
+        # A session for each page, so that no cookie passes from one caller to the next.
+        async with (
+            aiohttp.ClientSession(connector=connector, headers=_HEADERS) as session,
+            session.get(url, max_redirects=MAX_REDIRECTS + 1) as response,
+        ):
+            return await _read(response)
+    except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
+        raise ToolError(f"Not a valid http or https address: {error}.") from None
+    except aiohttp.TooManyRedirects:
+        raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.") from None
+    except aiohttp.ClientConnectorError as error:
+        raise ToolError(
+            f"Cannot connect to {error.host}: {error.os_error.strerror or error.os_error}."
+        ) from None
+    except aiohttp.ClientError as error:
+        raise ToolError(f"The download failed: {error}") from None
+
+
+async def _read(response: aiohttp.ClientResponse) -> Page:
+    if not response.ok:
+        raise ToolError(f"{response.url} answered {response.status} {response.reason}.")
+    if "Content-Type" in response.headers and not _TEXT_TYPE.fullmatch(response.content_type):
+        raise ToolError(
+            f"The address gives {response.content_type}. Only HTML, text, JSON and XML can be read."
+        )
+    too_large = ToolError(f"The page is larger than {MAX_BYTES // 10**6} MB, the limit.")
+    if (response.content_length or 0) > MAX_BYTES:
+        raise too_large
+    body = bytearray()
+    # Counted after decompression, whatever length the server declared.
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > MAX_BYTES:
+            raise too_large
+    is_html = response.content_type in ("text/html", "application/xhtml+xml")
+    return Page(str(response.url), bytes(body), response.charset, is_html)

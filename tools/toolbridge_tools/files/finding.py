@@ -1,0 +1,146 @@
+"""Lists folders and searches files. Neither follows symlinks, so neither leaves the folder it starts in."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import regex
+import wcmatch.glob
+
+from toolbridge_tools.errors import ToolError
+from toolbridge_tools.files.reading import CHUNK_CHARS, open_text
+from toolbridge_tools.files.roots import Roots
+
+MAX_ENTRIES = 500
+MAX_MATCHES = 100
+TIME_LIMIT_S = 20
+_EXCERPT_CHARS = 240
+_MAX_REPEATS = 100_000
+_SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__", "node_modules"})
+_GLOB_FLAGS = wcmatch.glob.GLOBSTAR | wcmatch.glob.BRACE | wcmatch.glob.DOTGLOB | wcmatch.glob.MATCHBASE
+_OUT_OF_TIME = f"[Stopped after {TIME_LIMIT_S} s. Use a narrower path or a simpler pattern.]"
+
+
+class _Deadline:
+    def __init__(self) -> None:
+        self._end = time.monotonic() + TIME_LIMIT_S
+
+    def seconds_left(self) -> float:
+        if (left := self._end - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+
+def list_folder(roots: Roots, folder: Path, glob: str | None, offset: int) -> str:
+    if folder.is_file():
+        raise ToolError(f"{folder.name} is a file. Use read_file.")
+    entries = (
+        _walk(folder, glob, _Deadline()) if glob else ((entry.name, entry) for entry in _entries(folder))
+    )
+    prefix = roots.prefix(folder)
+    lines = (prefix + name + _suffix(entry) for name, entry in islice(entries, offset, None))
+    more = f"[There are more. Continue with offset={offset + MAX_ENTRIES}.]"
+    return _first(lines, MAX_ENTRIES, more) or "No files."
+
+
+def compile_query(query: str, *, is_regex: bool, case_sensitive: bool) -> regex.Pattern[str]:
+    # Compiling unrolls counted repeats, nested ones included, before any time limit applies.
+    counts = (max(int(count), 1) for count in regex.findall(r"\{\s*(\d+)", query))
+    if is_regex and math.prod(counts) > _MAX_REPEATS:
+        raise ToolError("The repeat counts in the query are too large. Use + or * in their place.")
+    flags = regex.MULTILINE | (0 if case_sensitive else regex.IGNORECASE)
+    try:
+        return regex.compile(query if is_regex else regex.escape(query), flags)
+    except regex.error as error:
+        raise ToolError(f"The query is not a valid regular expression: {error}.") from None
+
+
+def search(roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[str]) -> str:
+    deadline = _Deadline()
+
+    def in_file(file: Path, name: str) -> Iterator[str]:
+        with open_text(file) as stream:
+            for number, line in _matching_lines(stream, pattern, deadline):
+                yield f"{name}:{number}: {line}"
+
+    def in_folder() -> Iterator[str]:
+        prefix = roots.prefix(start)
+        for name, entry in _walk(start, glob or "*", deadline):
+            if entry.is_file(follow_symlinks=False):
+                # One binary or unreadable file is no reason to fail the search.
+                with suppress(ToolError, PermissionError, FileNotFoundError):
+                    yield from in_file(Path(entry.path), prefix + name)
+
+    lines = in_folder() if start.is_dir() else in_file(start, roots.prefix(start.parent) + start.name)
+    return _first(lines, MAX_MATCHES, "[There are more. Narrow the query, path or glob.]") or "No matches."
+
+
+def _first(lines: Iterator[str], limit: int, more: str) -> str:
+    kept: list[str] = []
+    try:
+        for line in lines:
+            if len(kept) == limit:
+                kept.append(more)
+                break
+            kept.append(line)
+    except TimeoutError:
+        kept.append(_OUT_OF_TIME)
+    return "\n".join(kept)
+
+
+def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return sorted(entries, key=lambda entry: entry.name)
+
+
+def _suffix(entry: os.DirEntry[str]) -> str:
+    if entry.is_symlink():
+        return " (link)"
+    return "/" if entry.is_dir() else f" ({entry.stat().st_size} bytes)"
+
+
+def _walk(folder: Path, glob: str, deadline: _Deadline) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """The entries at any depth that match `glob`, in name order, each with its path from `folder`."""
+    alternatives, _ = wcmatch.glob.translate(glob.removeprefix("./"), flags=_GLOB_FLAGS)
+    wanted = regex.compile("|".join(alternatives))
+    pending = [(entry.name, entry) for entry in reversed(_entries(folder))]
+    while pending:
+        name, entry = pending.pop()
+        if wanted.match(name, timeout=deadline.seconds_left()):
+            yield name, entry
+        if entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED_FOLDERS:
+            with suppress(PermissionError, FileNotFoundError):
+                pending += [(f"{name}/{child.name}", child) for child in reversed(_entries(entry.path))]
+
+
+def _matching_lines(
+    stream: TextIO, pattern: regex.Pattern[str], deadline: _Deadline
+) -> Iterator[tuple[int, str]]:
+    """Search a block of lines at a time, which is many times faster than a line at a time."""
+    number, reported = 1, 0
+    while block := stream.read(CHUNK_CHARS) + stream.readline(CHUNK_CHARS):
+        position, end = 0, len(block) - block.endswith("\n")
+        while position <= end and (
+            found := pattern.search(block, position, end, timeout=deadline.seconds_left())
+        ):
+            number += block.count("\n", position, found.start())
+            line_start = block.rfind("\n", 0, found.start()) + 1
+            position = block.find("\n", found.start()) + 1 or len(block) + 1
+            if number > reported:
+                reported = number
+                yield number, _excerpt(block[line_start : position - 1], found.start() - line_start)
+            number += position <= len(block)
+        number += block.count("\n", position)
+
+
+def _excerpt(line: str, column: int) -> str:
+    if len(line) <= _EXCERPT_CHARS:
+        return line
+    start = max(0, column - _EXCERPT_CHARS // 3)
+    end = start + _EXCERPT_CHARS
+    return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
