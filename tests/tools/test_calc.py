@@ -67,6 +67,8 @@ def test_offers_one_read_only_tool(calc):
         ("floor(log(1000, 10))", "3 (approximate)"),
         ("1.0001^10000", "2.71814592682522 (approximate)"),
         ("(1 + 1/10^60)^(10^60)", "2.71828182845905 (approximate)"),
+        ("ln(1 + 1e-60)", "1e-60 (approximate)"),
+        ("2e3999^0.5", "4.47213595499958e+1999 (approximate)"),
         ("round(2.5) + round(1.005, 2)", "4.01"),
         ("gcd(120,180)", "60"),
         ("mean([1, 2, 6])", "3"),
@@ -134,6 +136,12 @@ def test_bad_calls_say_what_is_expected(calc):
     assert calc.error("evaluate") == "Invalid arguments. expression: Field required."
     assert calc.error("evaluate", expr="1") == "Unknown argument 'expr'. The arguments are: expression."
     assert calc.error("add") == "Unknown tool 'add'. The tools are: evaluate."
+
+
+def test_a_long_calculation_is_stopped(monkeypatch):
+    monkeypatch.setattr("toolbridge_tools.calc.parser.MAX_CPU_S", 0.001)
+    with pytest.raises(ToolError, match="takes more than"):
+        calculate("+".join(["sin(1e3999)"] * 400))
 
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}

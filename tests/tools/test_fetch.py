@@ -122,6 +122,8 @@ def test_the_parts_of_a_long_page_come_from_one_download(fetch, site):
             {"body": gzip.compress(b"a" * 6_000_000), "headers": {"Content-Encoding": "gzip"}},
             "larger than 5 MB",
         ),
+        ({"body": b"<br>" * 300_001}, "more than 300000 HTML tags"),
+        ({"body": b"<div>" * 2000}, "nested too deeply"),
         ({"body": b"half", "headers": {"Content-Length": "8"}}, "download failed"),
         ({"status": 302, "headers": {"Location": "/"}}, "redirects more than 10"),
         ({"status": 302, "headers": {"Location": "file:///absent.txt"}}, "http or https"),

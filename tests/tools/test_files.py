@@ -164,6 +164,7 @@ def test_lists_and_finds_by_name(files, root):
     assert files.text("list_files", glob="*.{py,js}") == "src/a.py (2 bytes)\nsrc/deep/c.js (0 bytes)"
     assert files.text("list_files", path="src", glob="deep/**/*.js") == "src/deep/c.js (0 bytes)"
     assert files.text("list_files", glob="*.rs") == "No files."
+    assert "Put the folder in path" in files.error("list_files", glob=f"{root}/*.md")
 
 
 def test_long_lists_are_cut_with_advice(files, root):
@@ -187,6 +188,7 @@ def test_searches(files, root):
     )
     assert "not a valid regular expression" in files.error("search_files", query="f(", regex=True)
     assert "repeat counts" in files.error("search_files", query="(a{1000}){1000}", regex=True)
+    assert "Recursive" in files.error("search_files", query="a(?R)?", regex=True)
 
 
 def test_a_write_replaces_the_file_at_once_and_keeps_its_permissions(files, root):
@@ -204,6 +206,7 @@ def test_a_write_replaces_the_file_at_once_and_keeps_its_permissions(files, root
 def test_a_write_makes_missing_folders(files, root):
     assert files.text("write_file", path="a/b/c.json", content='{"a": 1}') == "Created a/b/c.json."
     assert (root / "a/b/c.json").read_text() == '{"a": 1}'
+    assert "through a file" in files.error("write_file", path="a/b/c.json/d", content="")
 
 
 def test_an_edit_changes_only_what_it_names(files, root):

@@ -25,7 +25,7 @@ def search(file, query):
 
 
 @seeded
-@given(LINES, LINE_ENDS, st.integers(1, 9), st.data())
+@given(LINES, LINE_ENDS, st.integers(1, 30), st.data())
 def test_a_range_is_those_lines(file, lines, line_end, chunk, data):
     file.write_bytes("".join(line + line_end for line in lines).encode())
     start = data.draw(st.integers(1, len(lines)))
@@ -34,6 +34,7 @@ def test_a_range_is_those_lines(file, lines, line_end, chunk, data):
     with patch.object(reading, "CHUNK_CHARS", chunk):
         assert reading.read_range(file, start, end, 1) == wanted
         assert reading.read_range(file, start - len(lines) - 1, end, 1) == wanted
+        assert reading.read_range(file, -start, None, 1) == "".join(f"{line}\n" for line in lines[-start:])
 
 
 @seeded

@@ -49,14 +49,15 @@ def bounded(value: Fraction) -> Fraction:
 
 def approximate(function: Callable[..., Any], *arguments: Fraction) -> Fraction:
     """Apply an mpmath function. The spare digits let log(1000, 10) round to 3 and not just below it."""
-    whole_digits = max((int(argument).bit_length() // 3 for argument in arguments), default=0)
-    with mpmath.workdps(WORKING_DIGITS + 10 + whole_digits):
+    # Every digit of an argument may matter, as in sin(10^60) and log(1 + 10^-60).
+    argument_digits = max((argument.numerator.bit_length() // 3 for argument in arguments), default=0)
+    with mpmath.workdps(WORKING_DIGITS + 10 + argument_digits):
         value = function(*(mpmath.mpf(argument.numerator) / argument.denominator for argument in arguments))
-        if isinstance(value, mpmath.mpc) or not mpmath.isfinite(value):
-            raise ToolError("The result is not a real number. Check the function's argument.")
-        if value and abs(mpmath.mag(value)) > _LIMIT.bit_length():
-            raise too_large()
-        return Approximation(mpmath.nstr(value, WORKING_DIGITS))
+    if isinstance(value, mpmath.mpc) or not mpmath.isfinite(value):
+        raise ToolError("The result is not a real number. Check the function's argument.")
+    if value and abs(mpmath.mag(value)) > _LIMIT.bit_length():
+        raise too_large()
+    return Approximation(mpmath.nstr(mpmath.mpf(value, dps=WORKING_DIGITS + 10), WORKING_DIGITS))
 
 
 def whole(value: Fraction) -> int:

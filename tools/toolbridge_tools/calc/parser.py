@@ -3,6 +3,7 @@
 import inspect
 import operator
 import re
+import time
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
@@ -12,6 +13,7 @@ from toolbridge_tools.calc.numbers import MAX_DIGITS, Approximation, Result, bou
 from toolbridge_tools.errors import ToolError
 
 MAX_LENGTH = 5000
+MAX_CPU_S = 2
 
 _SYMBOLS = str.maketrans(
     {"×": "*", "·": "*", "⋅": "*", "÷": "/", "−": "-", "–": "-", "π": "pi"} | dict.fromkeys("$€£¥")
@@ -64,6 +66,7 @@ class _Parser:
         self._text = text
         self._position = 0
         self._exact = True
+        self._deadline = time.thread_time() + MAX_CPU_S
         self._commas_separate = False
 
     def result(self) -> Result:
@@ -164,6 +167,8 @@ class _Parser:
         return function(*arguments)
 
     def _checked(self, value: Fraction | int) -> Fraction:
+        if time.thread_time() > self._deadline:
+            raise ToolError(f"The calculation takes more than {MAX_CPU_S} s. Split it into steps.")
         kept = bounded(Fraction(value))
         if isinstance(value, Approximation) or isinstance(kept, Approximation):
             self._exact = False

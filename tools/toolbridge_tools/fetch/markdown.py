@@ -8,6 +8,8 @@ from markdownify import MarkdownConverter
 
 from toolbridge_tools.errors import ToolError
 
+# The parsed page takes memory by the tag, not by the byte.
+MAX_TAGS = 300_000
 _CLUTTER = (
     "head, script, style, noscript, template, svg, iframe, nav, body > footer, [hidden], img[src^='data:']"
 )
@@ -21,6 +23,8 @@ _CONVERTER = MarkdownConverter(
 
 
 def html_to_markdown(html: bytes, charset: str | None, url: str) -> str:
+    if html.count(b"<") > MAX_TAGS:
+        raise ToolError(f"The page has more than {MAX_TAGS} HTML tags, the limit.")
     page = BeautifulSoup(html, "lxml", from_encoding=charset)
     title = page.select_one("head > title")
     heading = " ".join(title.get_text().split()) if title else ""

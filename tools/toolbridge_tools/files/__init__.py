@@ -41,6 +41,8 @@ def _explained(path: str) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise ToolError(f"{path} does not exist. Use list_files to see what does.") from None
+    except (FileExistsError, NotADirectoryError):
+        raise ToolError(f"{path}: the path goes through a file as if it were a folder.") from None
     except OSError as error:
         raise ToolError(f"{path}: {error.strerror or error}.") from None
 

@@ -49,15 +49,21 @@ def list_folder(roots: Roots, folder: Path, glob: str | None, offset: int) -> st
 
 
 def compile_query(query: str, *, is_regex: bool, case_sensitive: bool) -> regex.Pattern[str]:
-    # Compiling unrolls counted repeats, nested ones included, before any time limit applies.
-    counts = (max(int(count), 1) for count in regex.findall(r"\{\s*(\d+)", query))
-    if is_regex and math.prod(counts) > _MAX_REPEATS:
-        raise ToolError("The repeat counts in the query are too large. Use + or * in their place.")
+    if is_regex:
+        _refuse_memory_hungry(query)
     flags = regex.MULTILINE | (0 if case_sensitive else regex.IGNORECASE)
     try:
         return regex.compile(query if is_regex else regex.escape(query), flags)
-    except regex.error as error:
+    except (regex.error, RecursionError) as error:
         raise ToolError(f"The query is not a valid regular expression: {error}.") from None
+
+
+def _refuse_memory_hungry(pattern: str) -> None:
+    """The time limit comes too late for counted repeats, which are unrolled, and for recursion."""
+    if math.prod(max(int(count), 1) for count in regex.findall(r"\{\s*(\d+)", pattern)) > _MAX_REPEATS:
+        raise ToolError("The repeat counts in the query are too large. Use + or * in their place.")
+    if regex.search(r"(?<!\\)\(\?(R|[-+]?\d|&|P[>&])", pattern):
+        raise ToolError("Recursive patterns are not supported.")
 
 
 def search(roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[str]) -> str:
@@ -106,6 +112,8 @@ def _suffix(entry: os.DirEntry[str]) -> str:
 
 def _walk(folder: Path, glob: str, deadline: _Deadline) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """The entries at any depth that match `glob`, in name order, each with its path from `folder`."""
+    if glob.startswith(("/", "~/", "../")):
+        raise ToolError("A glob is matched inside path. Put the folder in path and only the rest in glob.")
     alternatives, _ = wcmatch.glob.translate(glob.removeprefix("./"), flags=_GLOB_FLAGS)
     wanted = regex.compile("|".join(alternatives))
     pending = [(entry.name, entry) for entry in reversed(_entries(folder))]

@@ -9,7 +9,7 @@ from typing import TextIO
 from toolbridge_tools.errors import ToolError
 
 MAX_CHARS = 100_000
-CHUNK_CHARS = 256 * 1024
+CHUNK_CHARS = 64 * 1024
 
 
 def open_bytes(file: Path) -> io.BufferedReader:
@@ -33,6 +33,8 @@ def open_text(file: Path) -> TextIO:
 
 def read_range(file: Path, start_line: int, end_line: int | None, start_column: int) -> str:
     if start_line < 0:
+        if end_line is None and start_column == 1 and (tail := _tail(file, -start_line)):
+            return tail
         start_line += _count_lines(file) + 1
     start_line = max(start_line, 1)
     if end_line is not None and end_line < start_line:
@@ -41,13 +43,23 @@ def read_range(file: Path, start_line: int, end_line: int | None, start_column: 
     with open_text(file) as stream:
         for chunk in _from_column(_from_line(_chunks(stream), start_line), start_column):
             text += chunk
+            if end_line is not None and text.count("\n") > end_line - start_line:
+                text = text.removesuffix(text.split("\n", end_line - start_line + 1)[-1])
+                break
             if len(text) > MAX_CHARS:
                 break
     if not text and start_line > 1:
         raise ToolError(f"start_line {start_line} is past the end: the file has {_count_lines(file)} lines.")
-    if end_line is not None and text.count("\n") > end_line - start_line:
-        text = text.removesuffix(text.split("\n", end_line - start_line + 1)[-1])
     return text if len(text) <= MAX_CHARS else _cut(text[:MAX_CHARS], start_line, start_column)
+
+
+def _tail(file: Path, count: int) -> str | None:
+    """The last lines, if they lie within the last chunk. That spares counting the lines of a large log."""
+    with open_text(file) as stream:
+        stream.buffer.seek(max(0, file.stat().st_size - CHUNK_CHARS))
+        lines = stream.readlines(CHUNK_CHARS)
+    # The first of them may be only the end of a line.
+    return "".join(lines[-count:]) if len(lines) > count else None
 
 
 def _cut(text: str, start_line: int, start_column: int) -> str:
