@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+
 from tools.processes import postgres_server, stdio_server
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
