@@ -3,7 +3,7 @@
 Importing this package is cheap. numpy, bm25s and ONNX Runtime load only when something is first indexed.
 """
 
-from toolbridge.ranking.need import Match, Need
+from toolbridge.ranking.need import NAMED_SCORE, Match, Need
 from toolbridge.ranking.ranker import Ranker
 
-__all__ = ["Match", "Need", "Ranker"]
+__all__ = ["NAMED_SCORE", "Match", "Need", "Ranker"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from toolbridge.catalogue import Tool
 from toolbridge.ranking.documents import Document
 from toolbridge.ranking.names import identifiers
-from toolbridge.ranking.words import terms
+from toolbridge.ranking.terms import terms
 
 _MAX_COMPANIONS = 2
 _PROVIDING = frozenset(terms("get list find search resolve lookup"))

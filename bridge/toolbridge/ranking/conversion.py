@@ -30,7 +30,7 @@ def convert(weights: Path, config: Path, graph: Path) -> None:
 
 
 class _Bert:
-    """A graph for one unpadded text: `input_ids` in, a vector for each token out."""
+    """A graph for unpadded texts: `input_ids` in, a vector for each token out."""
 
     def __init__(self, tensors: Any, settings: Json) -> None:
         self._tensors = tensors
@@ -45,7 +45,7 @@ class _Bert:
         graph = helper.make_graph(
             self._nodes,
             "bert",
-            [helper.make_tensor_value_info("input_ids", TensorProto.INT64, [1, "tokens"])],
+            [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["texts", "tokens"])],
             [helper.make_tensor_value_info(state, TensorProto.FLOAT, None)],
             self._constants,
         )

@@ -1,17 +1,15 @@
 """The text of each tool that ranking reads."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from toolbridge import schemas
 from toolbridge.catalogue import Tool
-from toolbridge.ranking.words import sentences, words
+from toolbridge.ranking.words import NOT_LATIN, sentences, words
 
 _MAX_FIELD = 4000
 _MAX_DEPTH = 3
-_NOT_LATIN = re.compile(r"[^\x00-\u024f]+")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Document:
         title = f"{self.server} {self.name}"
         full = f"{title}: {self.description} {self.parameter_names}"
         views = [title, f"{self.name}: {self.summary}", full, full, f"{self.name}: {self.parameters}"]
-        return [_NOT_LATIN.sub(" ", view) for view in views]
+        return [NOT_LATIN.sub(" ", view) for view in views]
 
 
 def documents(tools: Sequence[Tool]) -> list[Document]:

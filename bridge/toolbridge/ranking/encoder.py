@@ -1,6 +1,8 @@
 """Turns text into vectors with a sentence-embedding model on ONNX Runtime."""
 
 import os
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -48,10 +50,24 @@ class Encoder:
     def encode(self, text: str) -> Floats:
         return unit(self.token_vectors(text).mean(axis=0))
 
+    def encode_together(self, texts: Sequence[str]) -> Floats:
+        """Several times quicker for single words, but a quantised model's vectors then vary with the batch."""
+        tokens = [self.tokenize(text) for text in texts]
+        by_length = defaultdict(list)
+        for place, row in enumerate(tokens):
+            by_length[len(row)].append(place)
+        vectors = np.empty((len(texts), self.width), np.float32)
+        for places in by_length.values():
+            vectors[places] = self._run([tokens[place] for place in places]).mean(axis=1)
+        return unit(vectors)
+
     def token_vectors(self, text: str) -> Floats:
         """A row for each token, between those of the opening and the closing mark."""
-        # One text a run: in a batch, a quantised model's vectors depend on their neighbours.
-        ids = np.array([[self._opening, *self.tokenize(text)[:_MAX_TOKENS], self._closing]], dtype=np.int64)
+        vectors: Floats = self._run([self.tokenize(text)])[0]
+        return vectors
+
+    def _run(self, rows: list[list[int]]) -> Floats:
+        ids = np.array([[self._opening, *row[:_MAX_TOKENS], self._closing] for row in rows], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        vectors: Floats = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
+        vectors: Floats = self._session.run(None, {name: feed[name] for name in self._inputs})[0]
         return vectors

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
@@ -12,23 +13,25 @@ from toolbridge.catalogue import Catalogue, Tool
 from toolbridge.ranking.companions import Companions
 from toolbridge.ranking.documents import documents
 from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.glossary import explain
 from toolbridge.ranking.implied import implied_steps
+from toolbridge.ranking.languages import is_foreign
 from toolbridge.ranking.lexical import LexicalIndex
 from toolbridge.ranking.names import identifiers
-from toolbridge.ranking.need import Match, Need
+from toolbridge.ranking.need import NAMED_SCORE, Match, Need
 from toolbridge.ranking.passages import excerpts, passages
 from toolbridge.ranking.semantic import SemanticIndex
-from toolbridge.ranking.translation import Translator, is_foreign
+from toolbridge.ranking.translation import Translator
 from toolbridge.ranking.vector_cache import VectorCache
 from toolbridge.ranking.vectors import Floats, best, unit
+from toolbridge.ranking.words import words
 
 _LEXICAL_WEIGHT = 0.35
-_TOKEN_WEIGHT = 0.4
+_TOKEN_WEIGHT = 0.25
 # A large server has more tools that match by chance.
 _SIZE_PENALTY = 0.015
 _SHORTLIST = 128
 
-_NAMED_SCORE = 2.0
 _STEP_SCORE = 0.5
 _STEP_MARGIN = 0.15
 _TOOLS_PER_STEP = 2
@@ -38,6 +41,14 @@ _LEADERS = 3
 _USED_SERVERS_LANE = (0.5, 1.0)
 _IMPLIED_LANE = (3.5, 2.0)
 _COMPANION_LANE = (4.5, 2.0)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    original: str
+    english: str
+    translated: Floats | None = None
+    """What the multilingual model makes of the original."""
 
 
 class Index:
@@ -79,13 +90,11 @@ class Index:
         scores = np.full(len(self._tools), -np.inf, np.float32)
         steps: list[str] = []
         for passage in passages(need):
-            text, original = passage.text, ""
-            if self._translator and self._is_foreign(text):
-                text, original = self._translator.gloss(text), text
-            scores = np.maximum(scores, passage.weight * self._scores(text, original, allowed))
-            steps += implied_steps(text)
+            reading = self._read(passage.text)
+            scores = np.maximum(scores, passage.weight * self._scores(reading, allowed))
+            steps += implied_steps(reading.english)
         named = [place for place in self._named_in(need) if allowed[place]]
-        scores[named] = _NAMED_SCORE + np.maximum(scores[named], 0)
+        scores[named] = NAMED_SCORE + np.maximum(scores[named], 0)
         scores[~allowed] = -np.inf
         used = [self._places[name] for name in need.used if name in self._places]
         order = self._order(scores, self._implied(steps, allowed), used, limit)
@@ -95,23 +104,29 @@ class Index:
         # A tool that was given a place takes the score of that place, so scores never rise down the list.
         levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
         return [
-            Match(self._tools[place], round(score, 4)) for place, score in zip(order, levelled, strict=True)
+            Match(self._tools[place], round(score, 4), self._documents[place].description)
+            for place, score in zip(order, levelled, strict=True)
         ]
 
     def _is_foreign(self, text: str) -> bool:
         return self._semantic is not None and is_foreign(text, self._semantic.encoder)
 
-    def _scores(self, text: str, original: str = "", allowed: npt.NDArray[np.bool_] | None = None) -> Floats:
+    def _read(self, text: str) -> _Reading:
+        if self._translator and self._is_foreign(text):
+            return _Reading(text, self._translator.gloss(text), self._translator.vector(text))
+        return _Reading(text, explain(text))
+
+    def _scores(self, reading: _Reading, allowed: npt.NDArray[np.bool_] | bool = True) -> Floats:
         # The original words stay, for tools that are described in the user's language.
-        lexical = self._lexical.scores(f"{text} {original}")
-        if self._semantic is None:
+        lexical = self._lexical.scores(f"{reading.english} {reading.original}")
+        if self._semantic is None or (reading.translated is None and not words(reading.english)):
             return np.where(lexical > 0, lexical, -np.inf)
-        tokens = self._semantic.encoder.token_vectors(text)
+        tokens = self._semantic.encoder.token_vectors(reading.english)
         meaning = unit(tokens.mean(axis=0))
-        if original and self._translator:
-            meaning = meaning + self._translator.vector(original)
-        scores = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
-        shortlist = best(scores if allowed is None else np.where(allowed, scores, -np.inf), _SHORTLIST)
+        if reading.translated is not None:
+            meaning = meaning + reading.translated if words(reading.english) else reading.translated
+        scores: Floats = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
+        shortlist = best(np.where(allowed, scores, -np.inf), _SHORTLIST)
         scores[shortlist] += _TOKEN_WEIGHT * self._semantic.gains(tokens, shortlist)
         return scores
 
@@ -123,7 +138,7 @@ class Index:
     def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
         found = []
         for step in dict.fromkeys(steps):
-            scores = np.where(allowed, self._step_scores(step), -np.inf)
+            scores = np.where(allowed, self._step_scores(_Reading(step, step)), -np.inf)
             enough = max(_STEP_SCORE, scores.max() - _STEP_MARGIN)
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]

@@ -7,7 +7,7 @@ import bm25s
 
 from toolbridge.ranking.documents import Document
 from toolbridge.ranking.vectors import Floats
-from toolbridge.ranking.words import terms
+from toolbridge.ranking.terms import terms
 
 # bm25s sets its own logger to DEBUG.
 logging.getLogger("bm25s").setLevel(logging.WARNING)

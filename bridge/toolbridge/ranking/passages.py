@@ -5,11 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from toolbridge.ranking.need import Need
-from toolbridge.ranking.words import STOP_WORDS, sentences, words
+from toolbridge.ranking.terms import STOP_WORDS
+from toolbridge.ranking.words import sentences, words
 
 # The encoder's time grows with its input, so a longer text is read at its two ends.
 _WHOLE_CHARS = 600
 _END_CHARS = 280
+_UNMARKED_CHARS = 80
 _SCANNED_CHARS = 4000
 
 # A turn with no more words of substance than this leans on the conversation: "and in Paris?".
@@ -17,20 +19,19 @@ _FOLLOW_UP_WORDS = 2
 _CONTEXT_WEIGHT = 0.8
 _TURNS_SEARCHED = 8
 
-_COURTESIES = frozenset(
-    """
-    afternoon appreciate awesome bye cheers cool day doing evening going good goodbye great haha hello hey hi
-    lol lot lovely morning much nice night perfect thank thanks thx today tomorrow welcome wow
-    благодарю большое вечер день дела добрый доброе здравствуй здравствуйте как отлично пока привет спасибо утро
-    бувай вечір вітаю добрий доброго дуже дякую привіт ранку ранок справи чудово як
-    """.split()
+_COURTESY = re.compile(
+    r"""\b(?: hi | hello | hey | (?:good)?bye | see\ you(?:\ \w+)? | cheers | thx | lol | haha | wow
+    | (?:good|nice|great)\ (?:morning|afternoon|evening|night|day|job) | how\ are\ you(?:\ doing)?(?:\ today)?
+    | how.s\ it\ going | thank(?:s|\ you)(?:\ (?:so|very)\ much|\ a\ lot)?
+    | привет | здравствуй(?:те)? | пока | (?:большое\ )?спасибо | благодарю | как\ дела
+    | привіт | вітаю | бувай | (?:дуже\ )?дякую | як\ справи | добр\w+\ (?:утро|день|дня|веч\w+|ран\w+) )\b""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_PRAISE = frozenset(words("awesome cool good great nice perfect отлично супер чудово"))
 _ASSENTS = frozenset(
-    """
-    again ahead alright continue fine go ok okay please proceed retry right sounds sure try yeah yep yes
-    ага да давай дальше делай еще ещё ладно ок пожалуйста продолжай раз сделай хорошо это
-    будь гаразд далі добре зроби ласка продовжуй роби так це ще
-    """.split()
+    words("again ahead alright continue fine go ok okay please proceed retry sounds sure try yeah yep yes")
+    + words("ага да давай дальше делай еще ещё ладно ок пожалуйста продолжай раз сделай хорошо это")
+    + words("будь гаразд далі добре зроби ласка продовжуй роби так це ще")
 )
 _MACHINE_OUTPUT = re.compile(
     r"\d\d:\d\d:\d\d|\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b|^\s*(?:[\[{}<]|at \S+\(|File \"|```)"
@@ -47,14 +48,14 @@ class Passage:
 def passages(need: Need) -> list[Passage]:
     """What to rank tools against. Small talk has none."""
     latest = excerpts(need.texts[-1]) if need.texts else []
-    said = set(words(" ".join(latest)))
-    substance = _substance(said)
-    if not substance and not said.isdisjoint(_COURTESIES) and said.isdisjoint(_ASSENTS):
+    rest, courtesies = _COURTESY.subn(" ", " ".join(latest))
+    substance, assents = _substance(rest), not _ASSENTS.isdisjoint(words(rest))
+    if not substance and courtesies and not assents:
         return []
-    own = [Passage(text) for text in latest] if substance else []
+    own = [Passage(text) for text in latest if words(text)] if substance or not assents else []
     if len(substance) > _FOLLOW_UP_WORDS:
         return own
-    return own + [Passage(text, _CONTEXT_WEIGHT if own else 1.0) for text in _context(need)]
+    return own + [Passage(text, _CONTEXT_WEIGHT**n) for n, text in enumerate(_context(need), bool(own))]
 
 
 def excerpts(text: str) -> list[str]:
@@ -70,7 +71,9 @@ def excerpts(text: str) -> list[str]:
     lines[:1] = sentences(lines[0]) or [""]
     lines[-1:] = sentences(lines[-1])
     shapes = Counter(_DIGITS.sub("", line) for line in lines)
-    prose = [line for line in lines if shapes[_DIGITS.sub("", line)] < 3 and _is_prose(line)] or lines
+    prose = [line for line in lines if shapes[_DIGITS.sub("", line)] < 3 and _is_prose(line)]
+    if not prose:
+        return [text[:_UNMARKED_CHARS], text[-_UNMARKED_CHARS:]]
     if len(whole := "\n".join(prose)) <= _WHOLE_CHARS:
         return [whole]
     head, tail = whole[:_END_CHARS], whole[-_END_CHARS:]
@@ -83,13 +86,13 @@ def _is_prose(line: str) -> bool:
     return letters >= 0.7 * len(line) and not _MACHINE_OUTPUT.search(line)
 
 
-def _substance(said: set[str]) -> set[str]:
-    return said - STOP_WORDS - _COURTESIES - _ASSENTS
+def _substance(text: str) -> set[str]:
+    return set(words(_COURTESY.sub(" ", text))) - STOP_WORDS - _PRAISE - _ASSENTS
 
 
 def _context(need: Need) -> list[str]:
     """The end of the assistant's reply, where it makes its offer, and the last request with any substance."""
     earlier = (" ".join(excerpts(text)) for text in reversed(need.texts[-_TURNS_SEARCHED:-1]))
-    request = next((text for text in earlier if _substance(set(words(text)))), "")
+    request = next((text for text in earlier if _substance(text)), "")
     reply = " ".join(sentences(need.last_reply[-_END_CHARS:])[-2:])
-    return [text for text in (reply, request[:_END_CHARS]) if len(_substance(set(words(text)))) > 1]
+    return [text for text in (reply, request[:_END_CHARS]) if len(_substance(text)) > 1]

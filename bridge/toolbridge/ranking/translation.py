@@ -12,13 +12,14 @@ from functools import lru_cache
 
 import numpy as np
 from anyascii import anyascii
-from bm25s import stopwords
 
 from toolbridge.ranking.documents import Document
 from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.glossary import look_up
+from toolbridge.ranking.languages import FOREIGN_STOP_WORDS
 from toolbridge.ranking.vector_cache import VectorCache
 from toolbridge.ranking.vectors import Floats, best, dots, unit
-from toolbridge.ranking.words import STOP_WORDS, words
+from toolbridge.ranking.words import NOT_LATIN, words
 
 _COMMON_WORDS = 3000
 _CATALOGUE_WORDS = 3000
@@ -27,13 +28,9 @@ _SENSES = 3
 _MIN_NEARNESS = 0.55
 _SENSE_MARGIN = 0.1
 _HUB_PENALTY = 0.5
+_UNKNOWN_NEARNESS = 0.8
 _MIN_LIKENESS = 0.6
 
-_NOT_LATIN = re.compile(r"[^\x00-\u024f\u1e00-\u1eff]")
-_LATIN_LANGUAGES = ("DUTCH", "FRENCH", "GERMAN", "ITALIAN", "PORTUGUESE", "SPANISH", "SWEDISH", "TURKISH")
-_OTHER_STOP_WORDS = frozenset(
-    word for language in _LATIN_LANGUAGES for word in getattr(stopwords, f"STOPWORDS_{language}")
-)
 _SAME_SOUNDS = {
     "dzh": "g",
     "ph": "f",
@@ -49,26 +46,6 @@ _SAME_SOUNDS = {
 _SOUND = re.compile("|".join(_SAME_SOUNDS))
 
 
-def is_foreign(text: str, english: Encoder) -> bool:
-    """Whether `text` is in another language. A name or a quotation in an English sentence does not make it so."""
-    said = [word for word in words(text) if word.isalpha()]
-    for_english = sum(word in STOP_WORDS and word not in _OTHER_STOP_WORDS for word in said)
-    if sum(bool(_NOT_LATIN.match(word)) for word in said) > for_english:
-        return True
-    against = {
-        word for word in said if word not in STOP_WORDS and (word in _OTHER_STOP_WORDS or not word.isascii())
-    }
-    # Being wrong here downloads a large model, so many words must also be unknown to the English one.
-    return (
-        len(against) > 2 * for_english
-        and 3 * sum(len(english.tokenize(word)) > 1 for word in said) >= len(said) > 2
-    )
-
-
-def common_words(english: Encoder) -> list[str]:
-    return english.common_words(_COMMON_WORDS)
-
-
 class Translator:
     def __init__(
         self, model: Encoder, english: Encoder, documents: Sequence[Document], cache: VectorCache
@@ -79,13 +56,13 @@ class Translator:
         )
         used = names + Counter(word for document in documents for word in words(document.description[:300]))
         own = [word for word, _ in used.most_common() if len(word) > 2 and word.isascii() and word.isalpha()]
-        self._words = list(dict.fromkeys(common_words(english) + own[:_CATALOGUE_WORDS]))
+        self._words = list(dict.fromkeys(english.common_words(_COMMON_WORDS) + own[:_CATALOGUE_WORDS]))
         self._catalogue_words = frozenset(own)
-        source, target = (
-            cache.embed(encoder, [[word] for word in self._words]) for encoder in (model, english)
-        )
+        source, target = (cache.embed_words(encoder, self._words) for encoder in (model, english))
         ridge = source.T @ source + np.eye(model.width, dtype=np.float32)
         self._map = np.ascontiguousarray(np.linalg.solve(ridge, source.T @ target).T, np.float32)
+        # The model gives much the same vector to every word that it does not know.
+        self._nonsense = unit(model.encode_together([word[::-1] for word in self._words[:64]]).mean(axis=0))
         self._centre = source.mean(axis=0)
         self._vectors = unit(source - self._centre)
         # Some words, names above all, lie near everything that the model does not know.
@@ -104,7 +81,7 @@ class Translator:
 
     def gloss(self, text: str) -> str:
         """`text` word by word in English. Paths, addresses and numbers stay as they are."""
-        other_script = bool(_NOT_LATIN.search(text))
+        other_script = bool(NOT_LATIN.search(text))
         english: list[str] = []
         room = _MAX_TRANSLATED
         for chunk in text.split():
@@ -117,12 +94,16 @@ class Translator:
         return " ".join(english)
 
     def _find_senses(self, word: str) -> list[str]:
+        if meaning := look_up(word):
+            return [meaning]
         if word in self._catalogue_words or (word.isascii() and not word.isalpha()):
             return [word]
-        if len(word.encode()) <= 4:
-            # Two Cyrillic letters or four Latin ones are nearly always a function word.
+        if word in FOREIGN_STOP_WORDS or len(word.encode()) < 3:
             return []
-        nearness = dots(self._vectors, unit(self._model.encode(word) - self._centre))
+        vector = self._model.encode(word)
+        if dots(vector, self._nonsense) > _UNKNOWN_NEARNESS:
+            return self._loanword(word)
+        nearness = dots(self._vectors, unit(vector - self._centre))
         scores = nearness - _HUB_PENALTY * self._crowding
         return self._loanword(word) + [
             self._words[place]

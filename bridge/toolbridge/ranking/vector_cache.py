@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -16,14 +17,16 @@ from toolbridge.wire import digest
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # About 200 MB.
 _MAX_ROWS = 200_000
-_ROWS_PER_WRITE = 256
+_BATCH = 64
 _LOCK_WAIT_S = 2.0
 
 
 class VectorCache:
-    """`checkpoint` is called before each text is encoded, and may raise to stop the work."""
+    """`checkpoint` is called often, and may raise to stop the work."""
 
     def __init__(self, path: Path, checkpoint: Callable[[], None]) -> None:
         self._path = path
@@ -37,22 +40,33 @@ class VectorCache:
 
     def embed(self, encoder: Encoder, items: Sequence[Sequence[str]]) -> Floats:
         """For each item, the unit mean of its texts' vectors."""
-        vectors = np.empty((len(items), encoder.width), np.float32)
-        fresh: list[tuple[str, bytes]] = []
-        for place, texts in enumerate(items):
+
+        def mean(texts: Sequence[str]) -> Floats:
             self._checkpoint()
-            key = digest(encoder.fingerprint, texts)
-            vector = self._read(key, encoder.width)
-            if vector is None:
-                encoded = {text: encoder.encode(text) for text in set(texts)}
-                # Rounded before use, so that a ranking is the same whether or not it came from the cache.
-                vector = unit(np.mean([encoded[text] for text in texts], axis=0)).astype(np.float16)
-                fresh.append((key, vector.tobytes()))
-            vectors[place] = vector
-            if len(fresh) >= _ROWS_PER_WRITE or (fresh and place == len(items) - 1):
-                self._write(fresh)
-                fresh = []
-        return vectors
+            encoded = {text: encoder.encode(text) for text in set(texts)}
+            return unit(np.mean([encoded[text] for text in texts], axis=0))
+
+        return self._cached(encoder, items, lambda missing: np.array([mean(texts) for texts in missing]))
+
+    def embed_words(self, encoder: Encoder, words: Sequence[str]) -> Floats:
+        return self._cached(encoder, words, encoder.encode_together)
+
+    def _cached(self, encoder: Encoder, items: Sequence[T], encode: Callable[[list[T]], Floats]) -> Floats:
+        # Half precision from the start, so that a ranking is the same whether or not it came from the cache.
+        vectors = np.empty((len(items), encoder.width), np.float16)
+        for start in range(0, len(items), _BATCH):
+            self._checkpoint()
+            missing = {}
+            for place, item in enumerate(items[start : start + _BATCH], start):
+                key = digest(encoder.fingerprint, item)
+                if (vector := self._read(key, encoder.width)) is None:
+                    missing[place] = key
+                else:
+                    vectors[place] = vector
+            if missing:
+                vectors[list(missing)] = encode([items[place] for place in missing])
+                self._write([(key, vectors[place].tobytes()) for place, key in missing.items()])
+        return vectors.astype(np.float32)
 
     def _read(self, key: str, width: int) -> npt.NDArray[np.float16] | None:
         with self._lock:

@@ -1,10 +1,18 @@
 """The definitions of `search_tools` and `call_tool`, through which a model reaches tools outside the block."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from toolbridge.catalogue import CALL_TOOL, SEARCH_TOOLS, Catalogue, function_definition
-from toolbridge.selection.signatures import escape, shorten
+from toolbridge.ranking.words import words
+from toolbridge.selection.signatures import escape
 from toolbridge.wire import BYTES_PER_TOKEN, Json
+
+_MAX_TOPICS = 5
+_MAX_WORD = 32
+_NAMES_SAMPLED = 40
+_EMPTY_WORDS = frozenset(
+    words("add all and api create delete for from get list mcp set the tool update with")
+)
 
 
 def search_tools_definition(tools: Catalogue, summary_tokens: int = 250) -> Json:
@@ -37,5 +45,29 @@ def call_tool_definition() -> Json:
 
 
 def _summarise_servers(tools: Catalogue, room: int) -> str:
-    sizes = Counter(tool.server for tool in tools.values())
-    return shorten(", ".join(escape(server) for server in sorted(sizes)), room) if room else ""
+    """Each server, with as many of the commonest words in its tools' names as there is room for."""
+    names = defaultdict(list)
+    for tool in tools.values():
+        names[tool.server].append(tool.tool)
+    # The largest first, in case not all of them fit.
+    servers = sorted(names, key=lambda server: (-len(names[server]), server))[: room // 8]
+    topics = {escape(server[:_MAX_WORD]): _topics(server, names[server]) for server in servers}
+    for count in range(_MAX_TOPICS, -1, -1):
+        entries = [
+            f"{name} ({' '.join(own[:count])})" if own[:count] else name for name, own in topics.items()
+        ]
+        if len(", ".join(entries).encode()) <= room:
+            break
+    while len(", ".join(entries).encode()) > room:
+        entries.pop()
+    if entries and len(entries) < len(names):
+        entries.append(f"and {len(names) - len(entries)} more")
+    return ", ".join(entries)
+
+
+def _topics(server: str, names: list[str]) -> list[str]:
+    sample = names[:: 1 + len(names) // _NAMES_SAMPLED]
+    counts = Counter(word for name in sample for word in words(name) if 2 < len(word) <= _MAX_WORD)
+    return [
+        word for word, _ in counts.most_common() if word not in _EMPTY_WORDS and word not in server.lower()
+    ]

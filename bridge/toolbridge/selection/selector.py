@@ -1,22 +1,27 @@
 """The selection rules: which tools get a definition, which a signature, and which are a search away."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import asyncio
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
 from toolbridge.ranking import Match, Need, Ranker
 from toolbridge.ranking.background import Job
+from toolbridge.selection import tiers
 from toolbridge.selection.offer import Offer
 from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
 from toolbridge.selection.settings import SelectionSettings
-from toolbridge.selection.signatures import describe, enclose, signature
 from toolbridge.wire import count_tokens
 
 # Providers refuse more than 128 functions, and the client may bring some of its own.
 MAX_DEFINITIONS = 100
 
-_THROUGH_CALL_TOOL = f"You can also use these tools, through {CALL_TOOL}. ? marks an optional argument."
-_BY_NAME = "These tools are now available too. Call them by name, like any other."
+SEARCH_HITS = 5
+_CONSIDERED = 30
+_MAX_NEEDS = 12
+_MAX_ANNOUNCED = 400
+# A search is the last way to a tool, so a tiny budget must not empty its answer.
+_MIN_SEARCH_TOKENS = 2000
 
 
 class Selector:
@@ -56,40 +61,38 @@ class Selector:
         if self.fits(tools) and not more_to_come:
             return Offer([tool.definition for tool in tools.values()])
         budget = self._settings.budget_tokens
-        own = [search_tools_definition(tools, budget // 16), call_tool_definition()]
-        room = budget - sum(map(count_tokens, own))
-        if self.fits(tools, reserved=budget - room):
+        own = [await asyncio.to_thread(search_tools_definition, tools, budget // 16), call_tool_definition()]
+        reserved = sum(map(count_tokens, own))
+        if self.fits(tools, reserved):
             return Offer([*own, *(tool.definition for tool in tools.values())])
-        pinned = [t for t in tools.values() if any(fnmatchcase(t.name, p) for p in self._settings.pinned)]
-        room -= sum(tool.tokens for tool in pinned)
-        ranked = [match.tool for match in await self.rank(tools, need, 25) if match.tool not in pinned]
-        likely = _within(ranked[:5], room // 3, lambda tool: tool.tokens)
-        room -= sum(tool.tokens for tool in likely)
-        rest = _listing(_THROUGH_CALL_TOOL, [tool for tool in ranked if tool not in likely], room, signature)
-        return Offer([*own, *(tool.definition for tool in (*pinned, *likely))], rest.text, rest.described)
+        pinned = [tools[name] for name in self._pinned(tools)]
+        ranking = await self.rank(tools, need, _CONSIDERED)
+        room = budget - reserved - sum(tool.tokens for tool in pinned)
+        likely = tiers.likely([match for match in ranking if match.tool not in pinned], room)
+        # What every conversation shares comes first, where a provider can cache it for all of them.
+        block = Offer([*own, *(tool.definition for tool in [*pinned, *likely][:MAX_DEFINITIONS])])
+        tail = tiers.signatures(tools, ranking, block.defined, budget - block.tokens)
+        return Offer(block.block, tail.text, tail.described)
 
     async def later_turn(self, tools: Catalogue, need: Need, offered: Collection[str]) -> Offer:
         """Signatures of what is needed and not yet `offered`, which also names the bridge's tools in the block."""
-        if CALL_TOOL not in offered:
-            return self.announce(list(tools.values()), offered)
-        return self.announce([match.tool for match in await self.rank(tools, need, 20)], offered)
+        if CALL_TOOL in offered:
+            ranking = await self.rank(tools, need, _CONSIDERED)
+            return tiers.signatures(tools, ranking, offered, self._settings.budget_tokens)
+        new = tools.narrow(lambda tool: tool.name not in offered)
+        # The model cannot search, so it is told of every new tool. If they may not all fit, the best go first.
+        first = [] if self.fits(new) else await self.rank(new, need, _CONSIDERED)
+        return self.announce([*(match.tool for match in first), *new.values()], offered)
 
     def announce(self, added: Sequence[Tool], offered: Collection[str]) -> Offer:
         """Signatures of tools that appeared in the middle of a turn."""
-        new = [tool for tool in added if tool.name not in offered]
-        instruction = _THROUGH_CALL_TOOL if CALL_TOOL in offered else _BY_NAME
-        return _listing(instruction, new, self._settings.budget_tokens, signature)
+        return tiers.newcomers(added[:_MAX_ANNOUNCED], offered, self._settings.budget_tokens)
 
     async def search(self, tools: Catalogue, query: str, offered: Collection[str]) -> Offer:
         """The answer to `search_tools`."""
-        hits: dict[str, Tool] = {}
-        for line in query.splitlines()[:8]:
-            hits |= {match.tool.name: match.tool for match in await self.rank(tools, Need([line]), 5)}
-        new = [tool for tool in hits.values() if tool.name not in offered]
-        found = _listing(_THROUGH_CALL_TOOL, new, self._settings.budget_tokens, describe)
-        known = ", ".join(name for name in hits if name in offered)
-        text = "\n".join(filter(None, (found.text, known and f"You already have: {known}.")))
-        return Offer(text=text or "No tool matches. Try other words.", described=found.described)
+        needs = list(dict.fromkeys(filter(None, map(str.strip, query.splitlines()))))[:_MAX_NEEDS]
+        rankings = [await self.rank(tools, Need([need]), SEARCH_HITS) for need in needs]
+        return tiers.search_result(rankings, offered, max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS))
 
     async def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
         return await self._ranker.rank(tools, need, limit)
@@ -97,20 +100,7 @@ class Selector:
     def close(self) -> None:
         self._ranker.close()
 
-
-def _within(tools: Iterable[Tool], room: int, cost: Callable[[Tool], int]) -> list[Tool]:
-    kept = []
-    for tool in tools:
-        if cost(tool) <= room:
-            room -= cost(tool)
-            kept.append(tool)
-    return kept
-
-
-def _listing(instruction: str, tools: Iterable[Tool], room: int, render: Callable[[Tool], str]) -> Offer:
-    kept = _within(
-        tools, room - count_tokens(enclose(instruction, ())), lambda tool: count_tokens(render(tool))
-    )
-    if not kept:
-        return Offer()
-    return Offer(text=enclose(instruction, map(render, kept)), described=[tool.name for tool in kept])
+    def _pinned(self, tools: Catalogue) -> list[str]:
+        return sorted(
+            {name for pattern in self._settings.pinned for name in tools if fnmatchcase(name, pattern)}
+        )

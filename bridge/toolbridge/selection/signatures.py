@@ -20,7 +20,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])")
 
 
 @lru_cache(maxsize=4096)
-def signature(tool: Tool) -> str:
+def signature(tool: Tool, description: str | None = None) -> str:
     """`name(required, optional?: type) What it does`. A parameter with no type is a string."""
     schema = parameters(tool)
     required = schema.get("required")
@@ -31,7 +31,8 @@ def signature(tool: Tool) -> str:
     ]
     if len(properties) > _MAX_PARAMETERS:
         listed.append("…")
-    summary = shorten(_SENTENCE_END.split(tool.description, maxsplit=1)[0], _MAX_SUMMARY)
+    prose = tool.description if description is None else description
+    summary = shorten(_SENTENCE_END.split(prose, maxsplit=1)[0], _MAX_SUMMARY)
     return escape(f"{tool.name}({', '.join(listed)}) {summary}").strip()
 
 

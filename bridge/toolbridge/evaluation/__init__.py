@@ -1,0 +1,1 @@
+"""Measures selection on labelled requests: what it finds, and what whole conversations are billed."""

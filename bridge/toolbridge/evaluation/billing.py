@@ -1,0 +1,30 @@
+"""What a provider with a prompt cache charges, in units of one uncached input token."""
+
+from collections.abc import Iterable
+
+from toolbridge.wire import Json, count_tokens, digest
+
+CACHE_READ = 0.1
+CACHE_WRITE = 1.25
+OUTPUT = 5.0
+
+
+class PromptCache:
+    """A prompt is its tool definitions followed by its messages. The cache is shared and never expires."""
+
+    def __init__(self) -> None:
+        self._prefixes: set[str] = set()
+
+    def charge(self, prompt: Iterable[Json]) -> float:
+        """An item is cheap only if it has been sent before, after exactly the same items."""
+        cost = 0.0
+        prefix = ""
+        for item in prompt:
+            prefix = digest(prefix, item)
+            cost += count_tokens(item) * (CACHE_READ if prefix in self._prefixes else CACHE_WRITE)
+            self._prefixes.add(prefix)
+        return cost
+
+
+def output_cost(message: Json) -> float:
+    return OUTPUT * count_tokens(message)

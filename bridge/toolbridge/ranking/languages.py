@@ -1,0 +1,38 @@
+"""Tells English requests from the rest."""
+
+from bm25s import stopwords
+
+from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.terms import STOP_WORDS
+from toolbridge.ranking.words import NOT_LATIN, words
+
+_LANGUAGES = (
+    "DUTCH",
+    "FRENCH",
+    "GERMAN",
+    "ITALIAN",
+    "PORTUGUESE",
+    "RUSSIAN",
+    "SPANISH",
+    "SWEDISH",
+    "TURKISH",
+)
+FOREIGN_STOP_WORDS = frozenset(
+    word for name in _LANGUAGES for word in getattr(stopwords, f"STOPWORDS_{name}")
+)
+
+
+def is_foreign(text: str, english: Encoder) -> bool:
+    """Whether `text` is in another language. A name or a quotation in an English sentence does not make it so."""
+    # Paths and identifiers are English in every language, so they do not count.
+    latin = [word for chunk in text.lower().split() if (word := chunk.strip("¿¡,.!?:;'\"")).isalpha()]
+    latin = [word for word in latin if not NOT_LATIN.search(word)]
+    for_english = sum(word in STOP_WORDS and word not in FOREIGN_STOP_WORDS for word in latin)
+    other_script = sum(word.isalpha() and bool(NOT_LATIN.match(word)) for word in words(text))
+    if other_script:
+        return other_script > for_english and 2 * other_script >= len(latin)
+    against = {word for word in latin if word in FOREIGN_STOP_WORDS or not word.isascii()} - STOP_WORDS
+    if len(against) <= 2 * for_english or len(latin) < 3:
+        return False
+    # Being wrong downloads a large model, so weak evidence needs words that the English one does not know.
+    return len(against) >= 3 or 2 * sum(len(english.tokenize(word)) > 1 for word in latin) >= len(latin)
