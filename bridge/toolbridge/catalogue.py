@@ -99,7 +99,10 @@ class Catalogue(Mapping[str, Tool]):
 
 
 def function_definition(name: str, description: str, parameters: Json) -> Json:
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }
 
 
 def _is_for_models(server: str, listing: object) -> bool:
@@ -129,7 +132,16 @@ def _make_tool(name: str, server: str, listing: Json) -> Tool:
     texts = (listing.get("description"), listing.get("title"))
     description = next((text.strip() for text in texts if isinstance(text, str) and text.strip()), "")
     schema = listing.get("inputSchema")
-    definition = function_definition(name, description, schemas.trim(schema if isinstance(schema, dict) else {}))
+    definition = function_definition(
+        name, description, schemas.trim(schema if isinstance(schema, dict) else {})
+    )
     return Tool(
-        name, server, listing["name"], description, effect_of(listing), listing, definition, count_tokens(definition)
+        name,
+        server,
+        listing["name"],
+        description,
+        effect_of(listing),
+        listing,
+        definition,
+        count_tokens(definition),
     )

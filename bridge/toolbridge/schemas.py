@@ -15,7 +15,9 @@ _HOLDS_SCHEMAS = frozenset(
     propertyNames then unevaluatedItems unevaluatedProperties
     """.split()
 )
-_MAPS_SCHEMAS = frozenset(("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS))
+_MAPS_SCHEMAS = frozenset(
+    ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
+)
 
 # References can double a schema at every level, so only this many are expanded.
 _MAX_EXPANSIONS = 200

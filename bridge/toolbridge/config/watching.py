@@ -1,0 +1,41 @@
+"""Reloads a config file when it is saved."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from toolbridge.config.loading import load_config
+from toolbridge.config.model import Config
+from toolbridge.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.25
+
+
+async def watch_config(path: Path, apply: Callable[[Config], None]) -> None:
+    """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled."""
+    # Polling one file follows editors that rename over it, swapped symlinks and container mounts alike.
+    loaded = seen = _version(path)
+    while True:
+        await asyncio.sleep(_POLL_S)
+        previous, seen = seen, _version(path)
+        # A file that changed between two looks may be half written.
+        if seen == loaded or seen != previous:
+            continue
+        loaded = seen
+        try:
+            apply(load_config(path))
+        except ConfigError as error:
+            log.error("keeping the last good config: %s", error)
+        else:
+            log.info("reloaded %s", path)
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size

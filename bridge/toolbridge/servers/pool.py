@@ -1,0 +1,139 @@
+"""All the configured servers, and the catalogue that they add up to."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+from cachetools import LRUCache
+
+from toolbridge.caller import Caller
+from toolbridge.catalogue import Catalogue
+from toolbridge.config import ServerEntry
+from toolbridge.servers.server import Server
+from toolbridge.wire import digest
+
+# A conversation keeps the tools that it starts with, so its first request gives servers a moment to start:
+# this long after the first one is up, and the longer time if none is.
+_STRAGGLER_WAIT_S = 2
+_FIRST_SERVER_WAIT_S = 10
+_MAX_FORWARDED_CONNECTIONS = 256
+
+
+class ServerPool:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.servers: dict[str, Server] = {}
+        self._on_change = on_change
+        self._changed = asyncio.Event()
+        self._wait_until = 0.0
+        self._personal: OrderedDict[tuple[str, str], Server] = OrderedDict()
+        """Servers that belong to one key or one forwarded credential, least recently used first."""
+        self._catalogues = LRUCache[tuple[tuple[str, str], ...], Catalogue](maxsize=8)
+        self._retiring: dict[Server, asyncio.Task[None]] = {}
+
+    def apply(self, entries: Mapping[str, ServerEntry]) -> None:
+        """Start, restart and stop servers to match `entries`. An unchanged entry keeps its process."""
+        before, self.servers = self.servers, {}
+        for name, entry in entries.items():
+            if name in before and before[name].entry == entry:
+                self.servers[name] = before.pop(name)
+            else:
+                self.servers[name] = Server(name, entry, self._server_changed)
+                self._wait_until = time.monotonic() + _FIRST_SERVER_WAIT_S
+        for owner in [owner for owner in self._personal if owner[0] in before]:
+            self._retire(self._personal.pop(owner))
+        for server in before.values():
+            self._retire(server)
+        self._server_changed()
+
+    @property
+    def settled(self) -> bool:
+        """Whether every server has come up or been given up on."""
+        return all(server.settled.is_set() for server in self.servers.values())
+
+    @property
+    def forwarded_headers(self) -> set[str]:
+        return {header for server in self.servers.values() for header in server.entry.forward_headers}
+
+    async def wait_until(self, enough: Callable[[], bool] = lambda: False) -> None:
+        """Wait for the servers to settle, or until `enough` holds."""
+        while not self.settled and not enough():
+            await self._changed.wait()
+
+    async def wait_briefly(self, caller: Caller) -> None:
+        """Give servers that have only just been started a moment to list their tools."""
+        while not self.settled and (left := self._wait_until - time.monotonic()) > 0:
+            await _at_most(left, self._changed.wait())
+        for server in self._listing_for(caller):
+            if server.entry.forward_headers and not server.settled.is_set():
+                await _at_most(server.created + _STRAGGLER_WAIT_S - time.monotonic(), server.settled.wait())
+
+    def catalogue(self, caller: Caller) -> Catalogue:
+        """The catalogue, with each server's list as `caller`'s own credentials see it."""
+        listed = [server for server in self._listing_for(caller) if server.tools]
+        versions = tuple((server.name, server.tools_digest) for server in listed)
+        if versions not in self._catalogues:
+            self._catalogues[versions] = Catalogue.build(
+                {server.name: server.tools or [] for server in listed}
+            )
+        return self._catalogues[versions]
+
+    def is_starting(self, caller: Caller) -> bool:
+        return not all(server.settled.is_set() for server in self._listing_for(caller))
+
+    def may_yet_list(self, tool_name: str, caller: Caller) -> bool:
+        """Whether a tool that is in no list could belong to a server that has not come up."""
+        unlisted = (server for server in self._listing_for(caller) if server.tools is None)
+        return any(tool_name.startswith(f"{server.name}__") for server in unlisted)
+
+    def server_for(self, name: str, caller: Caller) -> Server:
+        """The connection that `caller`'s calls go over. Raises `KeyError` for a server that is gone."""
+        shared = self.servers[name]
+        entry = shared.entry
+        forwarded = {
+            header: caller.forwarded[header] for header in entry.forward_headers if header in caller.forwarded
+        }
+        key = caller.key if entry.per_key else None
+        if not forwarded and key is None:
+            return shared
+        owner = (name, digest(forwarded, key))
+        if owner not in self._personal:
+            self._personal[owner] = Server(name, entry, lambda: None, forwarded)
+            self._close_least_used()
+        self._personal.move_to_end(owner)
+        return self._personal[owner]
+
+    async def close(self) -> None:
+        servers = [*self.servers.values(), *self._personal.values(), *self._retiring]
+        self._on_change = lambda: None
+        await asyncio.gather(*(server.stop() for server in servers), *self._retiring.values())
+
+    def _listing_for(self, caller: Caller) -> list[Server]:
+        return [
+            self.server_for(name, caller) if server.entry.forward_headers else server
+            for name, server in self.servers.items()
+        ]
+
+    def _close_least_used(self) -> None:
+        # A process per key holds that key's state, and the config bounds their number.
+        remote = [owner for owner, server in self._personal.items() if server.entry.url]
+        for owner in remote[:-_MAX_FORWARDED_CONNECTIONS]:
+            self._retire(self._personal.pop(owner))
+
+    def _retire(self, server: Server) -> None:
+        self._retiring[server] = asyncio.create_task(server.stop(drain=True))
+        self._retiring[server].add_done_callback(lambda _: self._retiring.pop(server))
+
+    def _server_changed(self) -> None:
+        if any(server.tools is not None for server in self.servers.values()):
+            self._wait_until = min(self._wait_until, time.monotonic() + _STRAGGLER_WAIT_S)
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+        self._on_change()
+
+
+async def _at_most(seconds: float, waiting: Coroutine[Any, Any, object]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(waiting, seconds)

@@ -1,0 +1,68 @@
+"""MCP over Streamable HTTP and over SSE."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+
+from toolbridge.servers.link import MAX_MESSAGE_BYTES, Link
+
+# Each call has its own time-out, and a stream of notifications may be silent for days.
+_TIMEOUT = httpx2.Timeout(10, read=None, pool=None)
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+
+
+@asynccontextmanager
+async def http_transport(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterator[tuple[Any, Any]]:
+    async with (
+        _http_client(headers, link) as http,
+        streamable_http_client(
+            url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+@asynccontextmanager
+async def sse_transport(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterator[tuple[Any, Any]]:
+    def make_client(*_: object, **__: object) -> httpx2.AsyncClient:
+        return _http_client(headers, link)
+
+    sender, messages = anyio.create_memory_object_stream[Any]()
+    async with (
+        sse_client(url, httpx_client_factory=make_client, max_sse_event_size=MAX_MESSAGE_BYTES) as (
+            read,
+            write,
+        ),
+        anyio.create_task_group() as tasks,
+    ):
+        # The SDK does not say when the stream ends, and the next call should find a new one.
+        async def pass_on() -> None:
+            with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for message in read:
+                    await sender.send(message)
+            link.lose()
+
+        tasks.start_soon(pass_on)
+        with messages:
+            yield messages, write
+        tasks.cancel_scope.cancel()
+
+
+def _http_client(headers: Mapping[str, str], link: Link) -> httpx2.AsyncClient:
+    async def note_status(response: httpx2.Response) -> None:
+        status, request = response.status_code, response.request
+        if status in (401, 403):
+            link.trouble = f"it refused the credentials (HTTP {status})"
+        elif request.method == "POST":
+            link.trouble = f"it answered HTTP {status}" if status >= 400 else None
+            if status == 400 and MCP_SESSION_ID in request.headers:
+                # Many servers answer a forgotten session so, not with the 404 that MCP prescribes.
+                link.lose()
+
+    hooks = {"response": [note_status]}
+    return httpx2.AsyncClient(headers=headers, timeout=_TIMEOUT, limits=_LIMITS, event_hooks=hooks)
