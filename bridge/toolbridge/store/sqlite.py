@@ -1,0 +1,132 @@
+"""The store on one SQLite file, which several processes may share."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TypeVar
+
+from toolbridge.store.interface import FORMAT_VERSION, Entry, Store
+from toolbridge.wire import to_text
+
+T = TypeVar("T")
+
+_LOCK_WAIT_S = 5
+_SWEEP_EVERY_S = 60
+# A sweep holds the write lock, so a backlog is cleared a part at a time.
+_SWEEP_KEYS = 500
+
+_TABLES = f"""
+begin immediate;
+create table if not exists keys (key text primary key, expires real not null) without rowid;
+create index if not exists keys_by_expiry on keys (expires);
+create table if not exists fields (key text, field text, value blob not null, primary key (key, field));
+pragma user_version = {FORMAT_VERSION};
+commit;
+"""
+_READ = """
+select keys.key, field, fields.value from keys join fields on fields.key = keys.key
+where keys.key in (select value from json_each(?)) and expires > ?
+"""
+_ADD = """
+insert or ignore into fields select :key, :field, :value
+where (select count(*) from fields where key = :key) < :most_fields
+"""
+
+
+class SqliteStore(Store):
+    def __init__(self, path: str, retention_s: float) -> None:
+        self._path = Path(path)
+        self._retention_s = retention_s
+        self._connection: sqlite3.Connection | None = None
+        self._next_sweep = 0.0
+        # Waiting for the disk, or for another process's lock, must not stall the event loop.
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
+
+    async def read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
+        def select(db: sqlite3.Connection) -> list[dict[str, bytes]]:
+            found: dict[str, dict[str, bytes]] = {key: {} for key in keys}
+            for key, field, value in db.execute(_READ, (to_text(list(keys)), time.time())):
+                found[key][field] = value
+            return [found[key] for key in keys]
+
+        return await self._run(select, writing=False)
+
+    async def add(self, entries: Sequence[Entry]) -> list[bool]:
+        def insert(db: sqlite3.Connection) -> list[bool]:
+            now = time.time()
+            with db:
+                db.execute("begin immediate")
+                if now >= self._next_sweep:
+                    self._sweep(db, now)
+                renewals = {(entry.key, now + self._retention_s) for entry in entries}
+                db.executemany("insert or replace into keys values (?, ?)", renewals)
+                return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
+
+        return await self._run(insert, writing=True)
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
+        self._thread.shutdown()
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T], *, writing: bool) -> T:
+        def connected() -> T:
+            self._connection = self._connection or self._connect()
+            try:
+                return work(self._connection)
+            except sqlite3.Error:
+                # A file that was opened while read-only stays so until it is opened again.
+                self._disconnect()
+                raise
+
+        with self._reporting(sqlite3.Error, OSError, writing=writing):
+            return await asyncio.get_running_loop().run_in_executor(self._thread, connected)
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._path.exists():
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # SQLite gives its side files the same mode.
+            self._path.touch(mode=0o600)
+        with ExitStack() as on_failure:
+            db = on_failure.enter_context(
+                closing(sqlite3.connect(self._path, _LOCK_WAIT_S, isolation_level=None))
+            )
+            (version,) = db.execute("pragma user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise sqlite3.DatabaseError(
+                    f"{self._path} has format {version}; upgrade toolbridge to open it"
+                )
+            if version == 0:
+                _use_write_ahead_log(db)
+                db.executescript(_TABLES)
+            db.execute("pragma synchronous = normal")
+            on_failure.pop_all()
+        return db
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _sweep(self, db: sqlite3.Connection, now: float) -> None:
+        expired = db.execute("select key from keys where expires <= ? limit ?", (now, _SWEEP_KEYS)).fetchall()
+        db.executemany("delete from fields where key = ?", expired)
+        db.executemany("delete from keys where key = ?", expired)
+        if len(expired) < _SWEEP_KEYS:
+            self._next_sweep = now + _SWEEP_EVERY_S
+
+
+def _use_write_ahead_log(db: sqlite3.Connection) -> None:
+    # When two processes create the file together, this one statement fails at once instead of waiting.
+    deadline = time.monotonic() + _LOCK_WAIT_S
+    while True:
+        try:
+            db.execute("pragma journal_mode = wal")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
