@@ -1,0 +1,83 @@
+"""The words of an approval: the message that asks for one, and the line that gives it."""
+
+import json
+import re
+import secrets
+import zlib
+from collections.abc import Sequence
+from typing import Literal
+
+from toolbridge.calls.steps import Run
+from toolbridge.config import Config
+from toolbridge.policy import is_asked_for
+
+Verdict = Literal["once", "always", "refused"]
+
+# A code ends in a checksum, so that it is known on sight wherever it turns up, with no look-up.
+_LETTERS = "23456789abcdefghijkmnpqrstuvwxyz"
+_CODE = f"tb[{_LETTERS}]{{12}}"
+_CODE_IN_REQUEST = re.compile(_CODE.encode())
+_LINE = re.compile(
+    rf"^[ \t`*]*approve[ \t]+({_CODE})([ \t]+always)?[ \t`*.!\r]*$", re.IGNORECASE | re.MULTILINE
+)
+
+
+def new_code() -> str:
+    return _with_checksum("tb" + "".join(secrets.choice(_LETTERS) for _ in range(8)))
+
+
+def without_codes(payload: bytes) -> bytes:
+    """An upstream request with every approval code blanked: a model that saw one could get it said."""
+
+    def blank(found: re.Match[bytes]) -> bytes:
+        code = found[0].decode()
+        return b"[code]" if code == _with_checksum(code[:10]) else found[0]
+
+    return _CODE_IN_REQUEST.sub(blank, payload)
+
+
+def read_verdict(own_texts: Sequence[str], code: str) -> Verdict:
+    """What the user's messages since the holding reply say. Anything but an approval is a refusal."""
+    lines = [_LINE.fullmatch(text.rpartition("\n")[2]) for text in own_texts]
+    if not lines or not all(line and line[1].lower() == code for line in lines):
+        return "refused"
+    return "always" if lines[-1] and lines[-1][2] else "once"
+
+
+def without_approvals(text: str) -> str:
+    stripped, count = _LINE.subn("", text)
+    return stripped.strip() if count else text
+
+
+def ask_for_approval(run: Run, code: str, config: Config) -> str:
+    return (
+        f"This call needs your approval:\n\n{show_call(run)}\n\n"
+        f"To run it, reply with the first of these lines. The second also covers this tool for the rest of "
+        f"the conversation. Any other reply refuses it.\n\n"
+        f"```\napprove {code}\napprove {code} always\n```\n\n{_how_to_allow(run, config)}"
+    )
+
+
+def show_call(run: Run) -> str:
+    """The exact call, in a form that can neither end its code block nor hide any of its characters."""
+    arguments = json.dumps(run.arguments, ensure_ascii=False)
+    if not arguments.isprintable() or "`" in arguments:
+        arguments = "".join(c if c.isprintable() and c != "`" else _escaped(c) for c in arguments)
+    return f"```\n{run.tool.name} {arguments}\n```"
+
+
+def _escaped(character: str) -> str:
+    return f"\\u{ord(character):04x}" if character.isascii() else json.dumps(character)[1:-1]
+
+
+def _how_to_allow(run: Run, config: Config) -> str:
+    name = json.dumps(run.tool.name)
+    is_toml = config.path is not None and config.path.suffix.lower() == ".toml"
+    line = f"policy.allow = [{name}]" if is_toml else f'"policy": {{"allow": [{name}]}}'
+    first = "take it out of `policy.ask` and " if is_asked_for(config.policy, run.tool) else ""
+    return f"To allow it for good, {first}put this in the config: `{line}`"
+
+
+def _with_checksum(start: str) -> str:
+    checksum = zlib.crc32(start.encode())
+    return start + "".join(_LETTERS[(checksum >> shift) & 31] for shift in (0, 5, 10, 15))

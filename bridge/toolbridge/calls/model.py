@@ -1,0 +1,48 @@
+"""Calls and results, in no provider's dialect. Both are stored, so their fields are part of the store's format."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which need not be valid JSON."""
+    cut_off: bool = False
+    """The token limit ended the reply inside this call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    media_type: str
+    data: str
+    """Base64."""
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    ran: bool = False
+    """The call reached a server."""
+    outcome_unknown: bool = False
+    described: tuple[str, ...] = ()
+    """The tools that `text` describes to the model."""
+
+
+def failure(text: str, *, ran: bool = False) -> Result:
+    # A chat-completions tool message has no error flag, so the text has to say it.
+    return Result(f"Error: {text}", is_error=True, ran=ran)
+
+
+def unknown_outcome(reason: str) -> Result:
+    advice = "The call may or may not have taken effect. Do not repeat it; check, or tell the user."
+    return Result(
+        f"Error: outcome unknown: {reason}. {advice}", is_error=True, ran=True, outcome_unknown=True
+    )

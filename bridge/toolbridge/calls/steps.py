@@ -1,0 +1,128 @@
+"""Works out what each call asks for, and the order in which calls may run. No I/O."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from toolbridge.calls.arguments import ArgumentChecker, BadArguments, parse_arguments
+from toolbridge.calls.long_results import READ_RESULT_DEFINITION
+from toolbridge.calls.model import Call, Result, failure
+from toolbridge.catalogue import CALL_TOOL, READ_RESULT, SEARCH_TOOLS, Catalogue, Tool
+from toolbridge.effects import Effect
+from toolbridge.selection import describe
+from toolbridge.wire import Json, digest, to_text
+
+
+@dataclass(frozen=True)
+class Run:
+    """Call a server's tool."""
+
+    tool: Tool
+    arguments: Json
+
+    @property
+    def identity(self) -> str:
+        return digest(self.tool.name, self.arguments)
+
+
+@dataclass(frozen=True)
+class Search:
+    query: str
+
+
+@dataclass(frozen=True)
+class Reread:
+    """Read more of a result that was cut."""
+
+    id: str
+    offset: int = 0
+    search: str = ""
+
+
+# A `Result` is a call that is already answered, with what is wrong with it.
+Step = Run | Search | Reread | Result
+
+_checkers = WeakKeyDictionary[Tool, ArgumentChecker]()
+_READ_RESULT_CHECKER = ArgumentChecker(READ_RESULT_DEFINITION["function"]["parameters"])
+
+
+def plan(call: Call, tools: Catalogue) -> Step:
+    if call.cut_off:
+        return failure("the token limit cut off the arguments, so the call was not run. Make a smaller call.")
+    name = call.name
+    try:
+        arguments = parse_arguments(call.arguments)
+        if name == CALL_TOOL:
+            name, arguments = _unwrap(arguments)
+        return _plan(name, arguments, tools)
+    except BadArguments as problem:
+        definition = f" Its definition:\n{describe(tools[name])}" if name in tools else ""
+        return failure(f"{name} was not run: {problem}. Correct the arguments and call it again.{definition}")
+
+
+def target_of(call: Call) -> str:
+    """The name of the tool that a call is meant for, looking through `call_tool`."""
+    if call.name != CALL_TOOL:
+        return call.name
+    try:
+        return _unwrap(parse_arguments(call.arguments))[0]
+    except BadArguments:
+        return call.name
+
+
+def is_write(step: Step) -> bool:
+    return isinstance(step, Run) and step.tool.effect is not Effect.READ
+
+
+def batches(steps: Sequence[Step], *, parallel: bool = True) -> Iterator[range]:
+    """The positions of the steps that may run together, in order: a run of reads, or one write."""
+    start = 0
+    for end in range(1, len(steps) + 1):
+        if end == len(steps) or not parallel or is_write(steps[end - 1]) or is_write(steps[end]):
+            yield range(start, end)
+            start = end
+
+
+def _plan(name: str, arguments: Json, tools: Catalogue) -> Step:
+    if tool := tools.get(name):
+        if tool not in _checkers:
+            _checkers[tool] = ArgumentChecker(tool.input_schema)
+        return Run(tool, _checkers[tool].check(arguments))
+    if name == SEARCH_TOOLS:
+        return Search(_query(arguments.get("query")))
+    if name == READ_RESULT:
+        return Reread(**_READ_RESULT_CHECKER.check(arguments))
+    return failure(f"there is no tool named {to_text(name[:200])}.{_suggestions(name[:200], tools)}")
+
+
+def _unwrap(arguments: Json) -> tuple[str, Json]:
+    name = arguments.get("name")
+    if not isinstance(name, str):
+        raise BadArguments('"name" must be the name of a tool')
+    beside = {key: value for key, value in arguments.items() if key not in ("name", "arguments")}
+    inner = arguments.get("arguments")
+    if inner and beside:
+        raise BadArguments('all of the tool\'s arguments must be inside "arguments"')
+    # Models also write the arguments as a string, or beside the name.
+    return name, parse_arguments(inner if isinstance(inner, str) else to_text(inner)) or beside
+
+
+def _query(query: Any) -> str:
+    if isinstance(query, list) and all(isinstance(need, str) for need in query):
+        query = "\n".join(query)
+    if not isinstance(query, str) or not query.strip():
+        raise BadArguments('"query" must be a string that says what you need, one need a line')
+    return query
+
+
+def _suggestions(name: str, tools: Catalogue) -> str:
+    # Compared without the server's prefix too, which a model often leaves out.
+    by_spelling: dict[str, list[str]] = {}
+    for tool in tools.values():
+        for spelling in (tool.name, tool.tool):
+            by_spelling.setdefault(spelling.lower(), []).append(tool.name)
+    near = difflib.get_close_matches(name.lower(), by_spelling, n=5, cutoff=0.4)
+    names = list(dict.fromkeys(public for spelling in near for public in by_spelling[spelling]))[:5]
+    return f" Near names: {', '.join(names)}." if names else " Use one of the tools that you were given."

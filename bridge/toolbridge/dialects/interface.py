@@ -1,0 +1,174 @@
+"""What the loop needs to know of a provider's API. An item is one entry of a request's history."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from toolbridge.calls.model import Call, Result
+from toolbridge.errors import BridgeError
+from toolbridge.wire import Json
+
+NO_TOOLS = ":notools"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A `tool_choice`."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    named: str | None = None
+    allowed: tuple[str, ...] | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.named,) if self.named else self.allowed or ()
+
+
+@dataclass(frozen=True)
+class Request:
+    body: Json
+    items: list[Json]
+    client_tools: frozenset[str]
+    choice: Choice
+    stream: bool
+    parallel: bool
+    structured: bool
+    """The reply's text must follow a format."""
+    several_replies: bool
+    user: str | None
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"]).removesuffix(NO_TOOLS)
+
+    @property
+    def tools_off(self) -> bool:
+        return str(self.body["model"]).endswith(NO_TOOLS)
+
+
+class Said(NamedTuple):
+    """An item, reduced to what survives a client's storing it and sending it back."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: tuple[tuple[str, str], ...] = ()
+    """The id and name of each call."""
+    other: tuple[object, ...] = ()
+    """Whatever else tells it from another item, such as images."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One reply of the model. It is stored, so its fields are part of the store's format."""
+
+    items: list[Json]
+    """The reply as a history must hold it, with the fields that we have never heard of."""
+    calls: list[Call]
+    text: str
+    cut_off: bool = False
+    usage: Json | None = None
+    envelope: Json = field(default_factory=dict)
+    """The rest of the response."""
+
+
+class Assembler(ABC):
+    """Puts one streamed reply together."""
+
+    @abstractmethod
+    def feed(self, event: Json) -> Json | None:
+        """Take in an event, and give back the part of it that the client may see at once."""
+
+    @abstractmethod
+    def finish(self, *, ended: bool) -> Reply:
+        """`ended` says that the stream closed with its end marker. Raises `UpstreamError` if it broke off."""
+
+
+class Writer(ABC):
+    """Makes one well-formed reply for the client out of all the rounds of a turn."""
+
+    @abstractmethod
+    def relay(self, events: Sequence[Json]) -> list[Json]:
+        """The events to send for what an `Assembler` gave back."""
+
+    @abstractmethod
+    def show(self, reply: Reply) -> list[Json]:
+        """The events to send for a reply that was not relayed."""
+
+    @abstractmethod
+    def end_round(self, reply: Reply) -> None: ...
+
+    @abstractmethod
+    def say(self, text: str) -> list[Json]:
+        """The events to send for the bridge's own last word."""
+
+    @abstractmethod
+    def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:
+        """End with these calls of the reply that `items` make up, for the client to run."""
+
+    @abstractmethod
+    def seen(self) -> list[Json]:
+        """The items that the client will send back as this reply."""
+
+    @abstractmethod
+    def last_events(self) -> list[Json]: ...
+
+    @abstractmethod
+    def body(self) -> Json:
+        """The whole reply, for a client that did not ask for a stream."""
+
+
+class Dialect(ABC):
+    name: str
+    path: str
+    """Below the base URL."""
+
+    @abstractmethod
+    def read_request(self, body: Json) -> Request:
+        """Raises `RequestError`."""
+
+    @abstractmethod
+    def write_request(
+        self, request: Request, items: list[Json], block: Sequence[Json], choice: Choice
+    ) -> Json:
+        """The upstream request. `block` holds chat-completions definitions."""
+
+    @abstractmethod
+    def read_reply(self, body: Json) -> Reply: ...
+
+    @abstractmethod
+    def assembler(self) -> Assembler: ...
+
+    @abstractmethod
+    def writer(self, request: Request) -> Writer: ...
+
+    @abstractmethod
+    def said(self, item: Json) -> Said: ...
+
+    @abstractmethod
+    def assistant_item(self, text: str) -> Json: ...
+
+    @abstractmethod
+    def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
+        """`items` with `text` at the end of the last user message."""
+
+    @abstractmethod
+    def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
+        """`items` with the user's text edited, and without any message that this leaves empty."""
+
+    @abstractmethod
+    def answer(
+        self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json]
+    ) -> list[Json]:
+        """One answer for each call, in order, from `results` or else from the client's `items`; then the rest."""
+
+    @abstractmethod
+    def portable(self, items: Sequence[Json]) -> list[Json]:
+        """A reply's items without what only the provider that made them accepts."""
+
+    @abstractmethod
+    def error_body(self, error: BridgeError) -> Json: ...
+
+    @abstractmethod
+    def encode_events(self, events: Sequence[Json], *, last: bool = False) -> bytes:
+        """Server-sent events."""

@@ -1,0 +1,139 @@
+"""The bridge inside a Python program."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from toolbridge import own_loop, wire
+from toolbridge.caller import Caller
+from toolbridge.calls.model import Call
+from toolbridge.calls.runner import Approver
+from toolbridge.calls.steps import Run
+from toolbridge.catalogue import Tool
+from toolbridge.config import ConfigSource, load_config
+from toolbridge.dialects.chat import CHAT
+from toolbridge.dialects.interface import Writer
+from toolbridge.engine import Engine
+from toolbridge.loop.output import Output
+from toolbridge.loop.turn import Turn
+from toolbridge.own_loop import Selection
+from toolbridge.upstream import Upstream
+from toolbridge.wire import Json
+
+Message = Mapping[str, Any] | BaseModel
+Approve = Callable[[Tool, Json], bool | Awaitable[bool]]
+
+
+class Bridge:
+    """The tools of one config. Get one with `async with Bridge.open(config) as bridge`."""
+
+    def __init__(self, engine: Engine, approve: Approve | None) -> None:
+        self._engine = engine
+        self._approver = _approver(approve) if approve else None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, config: ConfigSource = None, *, approve: Approve | None = None, wait: bool = True
+    ) -> AsyncIterator["Bridge"]:
+        """Start the servers of `config`, which is a path or a mapping, and stop them on the way out.
+
+        `approve(tool, arguments)` decides each call that needs approval; without it such a call is held.
+        With `wait`, every server has come up or been given up on by the time that the block is entered.
+        """
+        async with Engine.running(load_config(config)) as engine:
+            if wait:
+                await engine.pool.wait_until()
+            yield cls(engine, approve)
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """Every permitted tool, by public name."""
+        return self._engine.toolbox(Caller()).tools
+
+    async def wait_ready(self) -> None:
+        """Wait for the servers and for the ranking model. Until that has loaded, ranking goes by words alone."""
+        await self._engine.wait_ready()
+
+    async def select(
+        self, messages: Iterable[Message], *, limit: int = 20, tools: str | None = None
+    ) -> Selection:
+        """The function definitions for a conversation, and the best `limit` tools for its latest turn."""
+        return await own_loop.select(self._engine, Caller(tools=tools), _plain(list(messages)), limit)
+
+    async def call(self, tool_calls: Iterable[Message] | None, *, tools: str | None = None) -> list[Any]:
+        """Run a reply's `tool_calls`, and give the messages to append after it."""
+        calls = _plain(list(tool_calls or ()))
+        return (await own_loop.call(self._engine, Caller(tools=tools), calls, self._approver)).messages
+
+    async def chat(
+        self, client: AsyncOpenAI, *, conversation: str | None = None, **request: Any
+    ) -> ChatCompletion:
+        """Like `client.chat.completions.create(**request)`, with the tool loop run to its end."""
+        writer = await self._turn(client, conversation, request | {"stream": None}, Output())
+        return ChatCompletion.construct(**writer.body())
+
+    async def stream(
+        self, client: AsyncOpenAI, *, conversation: str | None = None, **request: Any
+    ) -> AsyncIterator[ChatCompletionChunk]:
+        """`chat`, a chunk at a time. Leaving the loop early cancels the work."""
+        output, scope = _QueuedOutput(), anyio.CancelScope()
+
+        async def produce() -> None:
+            with scope, output.sender:
+                writer = await self._turn(client, conversation, request | {"stream": True}, output)
+                await output.send(writer.last_events())
+
+        producer = asyncio.create_task(produce())
+        try:
+            async for events in output.receiver:
+                for event in events:
+                    yield ChatCompletionChunk.construct(**event)
+        finally:
+            scope.cancel()
+            await producer
+            output.receiver.close()
+
+    async def _turn(
+        self, client: AsyncOpenAI, conversation: str | None, fields: Json, output: Output
+    ) -> Writer:
+        fields |= fields.pop("extra_body", None) or {}
+        headers = fields.pop("extra_headers", None) or {}
+        if "timeout" in fields:
+            client = client.with_options(timeout=fields.pop("timeout"))
+        request = CHAT.read_request(
+            _plain({name: value for name, value in fields.items() if value is not None})
+        )
+        upstream = Upstream(client, str(client.base_url).rstrip("/"), headers=headers)
+        caller = Caller(credential=client.api_key, conversation=conversation)
+        return await Turn(self._engine, request, caller, upstream, output, self._approver).run()
+
+
+class _QueuedOutput(Output):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sender, self.receiver = anyio.create_memory_object_stream[Sequence[Json]]()
+
+    async def send(self, events: Sequence[Json]) -> None:
+        await self.sender.send(events)
+
+
+def _approver(approve: Approve) -> Approver:
+    async def decide(call: Call, run: Run) -> bool:
+        answer = approve(run.tool, run.arguments)
+        return (await answer if inspect.isawaitable(answer) else answer) is True
+
+    return decide
+
+
+def _plain(value: object) -> Any:
+    """`value` as JSON would carry it. Programs put the SDK's own message objects into their histories."""
+    return wire.loads(to_json(value, by_alias=True, exclude_none=True))

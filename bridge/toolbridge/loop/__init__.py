@@ -1,0 +1,1 @@
+"""The one loop that serves every door: ask the model, run its calls, and ask again."""

@@ -1,0 +1,94 @@
+"""One request's place in its conversation: what is remembered of earlier turns, and the record of this one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolbridge import wire
+from toolbridge.caller import Caller
+from toolbridge.calls.long_results import LongResults
+from toolbridge.calls.steps import target_of
+from toolbridge.catalogue import Catalogue
+from toolbridge.dialects.interface import Dialect
+from toolbridge.loop.needs import need_of
+from toolbridge.memory.archive import Archive, name_of
+from toolbridge.memory.history import History
+from toolbridge.memory.records import Record
+from toolbridge.memory.transcript import Transcript
+from toolbridge.selection import Need
+from toolbridge.wire import Json, digest
+
+# A stub would save nothing on a shorter result.
+_SHORTEST_STUBBED = 500
+
+
+class Conversation:
+    def __init__(
+        self, archive: Archive, items: Sequence[Json], dialect: Dialect, upstream: str, caller: Caller
+    ) -> None:
+        self._archive = archive
+        self._dialect = dialect
+        self._upstream = upstream
+        self._is_named = caller.conversation is not None
+        self._new_stubs: dict[str, str] = {}
+        self.history = History(items, dialect, caller)
+        self.transcript = Transcript(dialect, upstream)
+        self.parent: str | None = None
+        self.latest = Record()
+        """The last record that holds a selection."""
+        self.block: Sequence[Json] | None = None
+        self.described: set[str] = set()
+        self.granted: set[str] = set()
+
+    async def recall(self, *, splice: bool) -> None:
+        matches = await self._archive.recall(self.history.earlier)
+        for exchange, match in zip(self.history.earlier, matches, strict=True):
+            self.transcript.replay(exchange, match.record if match and splice else None)
+            if match:
+                self.parent = match.id or self.parent
+                self.latest = match.record if match.record.block else self.latest
+                self.described.update(match.record.described)
+                self.granted.update(match.record.granted)
+        if splice and self.latest.block:
+            self.block = await self._archive.recall_block(self.latest.block)
+        for earlier in self.transcript.rounds:
+            for result in earlier.results.values():
+                if result.described and digest(result.text) not in self.transcript.stubs:
+                    self.described.update(result.described)
+
+    def need(self, tools: Catalogue) -> Need:
+        calls = (
+            call for earlier in self.transcript.rounds for call in earlier.calls if call.id in earlier.results
+        )
+        return need_of(self.history, tools, map(target_of, calls))
+
+    async def make_room(self, long_results: LongResults) -> bool:
+        """Replace old results with stubs, and say whether there were any."""
+        stubs = self.transcript.stubs
+        *older, newest = [
+            [r.text for r in earlier.results.values() if len(r.text) > _SHORTEST_STUBBED or r.images]
+            for earlier in self.transcript.rounds
+        ] or [[]]
+        texts = [text for results in older for text in results if digest(text) not in stubs]
+        # The model has not read the results that it has just asked for, so they go only if they are the bulk.
+        is_unread = bool((last := self.transcript.last_round) and last.calls)
+        if not is_unread or sum(map(len, newest)) > sum(map(len, texts)):
+            texts += [text for text in newest if digest(text) not in stubs]
+        for text in texts:
+            stubs[digest(text)] = self._new_stubs[digest(text)] = await long_results.stub(text)
+        return bool(texts)
+
+    async def record(self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None) -> bool:
+        """Store what this turn did, to be found when the client sends `seen` back. Says whether that worked."""
+        exchange = self.history.concluded(seen)
+        record = replace(
+            turn,
+            parent=self.parent,
+            prompt=exchange.prompt if self._is_named else "",
+            history=exchange.history if self._is_named else "",
+            dialect=self._dialect.name,
+            upstream=self._upstream if turn.rounds else "",
+            block=name_of(wire.dumps(block)) if block else None,
+            granted=tuple(sorted(self.granted)),
+            stubs=self._new_stubs,
+        )
+        return await self._archive.save(exchange.key, record, block, named=self._is_named)

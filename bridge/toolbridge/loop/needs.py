@@ -1,0 +1,51 @@
+"""What a conversation asks for, in the terms that selection takes."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from toolbridge.approval import without_approvals
+from toolbridge.catalogue import Catalogue
+from toolbridge.memory.history import History
+from toolbridge.selection import Need
+
+# Ranking looks no further back than this.
+_TURNS = 8
+
+
+def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Need:
+    """`hidden_calls` names the tools that the bridge ran, which the client's history does not show."""
+    texts: list[str] = []
+    last_reply = ""
+    for exchange in reversed([*history.earlier, history.current]):
+        if texts and not last_reply:
+            last_reply = "\n".join(said.text for said in exchange.answered)
+        if len(texts) == _TURNS:
+            break
+        if text := request_text(exchange.own_texts):
+            texts.append(text)
+    visible = (name for exchange in history.earlier for said in exchange.answered for _, name in said.calls)
+    names = _public_names(tools)
+    used = [public for name in (*visible, *hidden_calls) if (public := names.get(name))]
+    return Need(texts[::-1] or [""], last_reply, used)
+
+
+def opening_need(history: History) -> Need | None:
+    """What the first user turn asked for, if there has been another since."""
+    texts = filter(
+        None, (request_text(exchange.own_texts) for exchange in (*history.earlier, history.current))
+    )
+    first, second = next(texts, ""), next(texts, None)
+    return None if second is None else Need([first])
+
+
+def request_text(own_texts: Sequence[str]) -> str:
+    return without_approvals("\n".join(own_texts)).strip()
+
+
+@lru_cache(maxsize=16)
+def _public_names(tools: Catalogue) -> dict[str, str | None]:
+    """A history that was made without the bridge has the servers' own names, which do where they are unique."""
+    names: dict[str, str | None] = {}
+    for tool in tools.values():
+        names[tool.tool] = None if tool.tool in names else tool.name
+    return names | {name: name for name in tools}

@@ -1,0 +1,125 @@
+"""What one conversation has been offered. Once sent, none of it is reordered or reworded."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolbridge.calls.model import Result
+from toolbridge.catalogue import CALL_TOOL, READ_RESULT, SEARCH_TOOLS
+from toolbridge.dialects.interface import Choice
+from toolbridge.errors import RequestError
+from toolbridge.loop.conversation import Conversation
+from toolbridge.loop.needs import opening_need, request_text
+from toolbridge.selection import Offer, call_tool_definition, search_tools_definition
+from toolbridge.toolbox import Toolbox
+from toolbridge.wire import Json, count_tokens
+
+OWN_TOOLS = (SEARCH_TOOLS, CALL_TOOL, READ_RESULT)
+
+
+def name_in(definition: Json) -> str:
+    return str(definition["function"]["name"])
+
+
+class Offers:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self.block: list[Json] = []
+        """Every definition that the conversation has been given, revoked ones included."""
+        self.offered: set[str] = set()
+        self.added = Offer()
+        """What this turn puts after the user's message."""
+        self._tools = toolbox.tools
+
+    async def select(self, conversation: Conversation) -> None:
+        """Take over what `conversation` has been offered, and add what its latest turn needs."""
+        toolbox, history = self._toolbox, conversation.history
+        self.offered |= conversation.described
+        self._extend(conversation.block or ())
+        is_new_turn = bool(request_text(history.current.own_texts))
+        if self.block:
+            if toolbox.caller.tools != conversation.latest.narrowing or self._has_lost_a_tool():
+                self._reach_new_tools()
+        elif opening := opening_need(history):
+            # With no record, the first turn still picks the block, which then stays the same from turn to turn.
+            self._extend((await toolbox.first_offer(opening)).block)
+            is_new_turn = True
+        else:
+            self.added = await toolbox.first_offer(conversation.need(toolbox.tools))
+            self._extend(self.added.block)
+            is_new_turn = False
+        self._tools = tools = toolbox.tools
+        if is_new_turn and not self.offered.issuperset(tools):
+            self.added = await toolbox.selector.later_turn(tools, conversation.need(tools), self.offered)
+        self.offered.update(self.added.described)
+
+    def admit(self, choice: Choice) -> None:
+        """Put in the block the tools that `tool_choice` names, which a provider would otherwise refuse."""
+        tools, client_tools = self._toolbox.tools, self._toolbox.client_tools
+        self._extend([tools[name].definition for name in choice.names if name in tools])
+        if not choice.names and choice.mode != "required":
+            return
+        known = {*map(name_in, self.sendable()), *client_tools}
+        if unknown := [name for name in choice.names if name not in known]:
+            raise RequestError("tool_choice", f"names {unknown[0][:200]!r}, which is not an available tool")
+        if not known:
+            raise RequestError("tool_choice", "requires a tool, and none is available")
+
+    def sendable(self) -> list[Json]:
+        """The block, less what has been revoked and what the client defines itself."""
+        toolbox, tools = self._toolbox, self._toolbox.tools
+
+        def stands(name: str) -> bool:
+            if name in OWN_TOOLS:
+                return name not in toolbox.client_tools
+            return name in tools or not toolbox.is_revoked(name)
+
+        block = [definition for definition in self.block if stands(name_in(definition))]
+        return [] if [*map(name_in, block)] == [READ_RESULT] else block
+
+    def with_news(self, result: Result) -> Result:
+        """`result`, followed by word of any tools that have appeared during the turn."""
+        before, self._tools = self._tools, self._toolbox.tools
+        if self._tools is before:
+            return result
+        if self._has_lost_a_tool():
+            self._reach_new_tools()
+        added = [tool for tool in self._tools.values() if tool.name not in before]
+        news = self._toolbox.selector.announce(added, self.offered)
+        if not news.text:
+            return result
+        return replace(
+            result, text=f"{result.text}\n\n{news.text}", described=(*result.described, *news.described)
+        )
+
+    def summary(self) -> str:
+        """For the `X-Toolbridge-Selection` header."""
+        tools, block = self._tools, self.sendable()
+        defined = [tools[name] for name in map(name_in, block) if name in tools]
+        signatures = sum(name in tools for name in self.offered) - len(defined)
+        return (
+            f"tools={len(tools)}, definitions={len(defined)}, signatures={signatures}, tokens={self.tokens()}"
+        )
+
+    def tokens(self) -> int:
+        """What the block and this turn's signatures cost."""
+        return sum(count_tokens(part) for part in (self.sendable(), self.added.text) if part)
+
+    def _has_lost_a_tool(self) -> bool:
+        return len(self.sendable()) < len(self.block)
+
+    def _reach_new_tools(self) -> None:
+        """A block that was the whole catalogue is changing anyway, so it can catch up with it at no cost."""
+        tools = self._toolbox.tools
+        if CALL_TOOL in self.offered:
+            return
+        if self._toolbox.selector.fits(tools):
+            self._extend([tool.definition for tool in tools.values()])
+        else:
+            budget = self._toolbox.config.selection.budget_tokens
+            self._extend([search_tools_definition(tools, budget // 16), call_tool_definition()])
+
+    def _extend(self, definitions: Sequence[Json]) -> None:
+        if definitions:
+            present = set(map(name_in, self.block))
+            self.block += {name_in(d): d for d in definitions if name_in(d) not in present}.values()
+            self.offered.update(map(name_in, definitions))

@@ -1,0 +1,275 @@
+"""One turn: from a client's request, through any number of rounds, to one reply."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from toolbridge import approval
+from toolbridge.caller import Caller
+from toolbridge.calls.journal import Journal
+from toolbridge.calls.model import Call, Result
+from toolbridge.calls.runner import Approver, ForClient, Held, Runner, refuse
+from toolbridge.calls.steps import Run
+from toolbridge.dialects.interface import Reply, Request, Writer
+from toolbridge.engine import Engine
+from toolbridge.errors import BridgeError, RequestError, UpstreamError
+from toolbridge.loop.choices import relaxed, veto
+from toolbridge.loop.conversation import Conversation
+from toolbridge.loop.offers import Offers
+from toolbridge.loop.output import SELECTION_HEADER, Output
+from toolbridge.memory.records import Hold, Pause, Record, Round
+from toolbridge.policy import is_switched_off
+from toolbridge.selection import Offer
+from toolbridge.upstream import Upstream, is_overflow
+from toolbridge.wire import Json, digest
+
+log = logging.getLogger(__name__)
+
+_REPLY = TypeAdapter(Reply)
+
+
+class Turn:
+    def __init__(
+        self,
+        engine: Engine,
+        request: Request,
+        caller: Caller,
+        upstream: Upstream,
+        output: Output,
+        approver: Approver | None = None,
+    ) -> None:
+        self._request = request
+        caller = caller.named(request.user)
+        if request.tools_off:
+            caller = replace(caller, tools="none")
+        self._toolbox = toolbox = engine.toolbox(caller, request.client_tools)
+        self._upstream = upstream
+        self._output = output
+        self._choice = request.choice
+        self._writer = upstream.dialect.writer(request)
+        self._conversation = Conversation(
+            engine.archive, request.items, upstream.dialect, upstream.identity, toolbox.caller
+        )
+        self._transcript = self._conversation.transcript
+        self._offers = Offers(toolbox)
+        self._runner = Runner(
+            toolbox,
+            approver,
+            self._conversation.granted,
+            request.parallel,
+            self._offers.offered,
+            veto=lambda name: veto(self._choice, name),
+        )
+        self._journal = Journal(toolbox.store)
+        self._rounds: list[Round] = []
+        self._resumed: dict[str, Result] | None = None
+        self._has_made_room = False
+
+    async def run(self) -> Writer:
+        """Answer the request. The turn is on record by the time that this returns the reply's ending."""
+        try:
+            await self._select()
+            if self._transcript.pause is None or await self._resume(self._transcript.pause):
+                await self._go_round()
+        except BaseException as error:
+            if isinstance(error, BridgeError):
+                error.after_writes(self._runner.writes)
+            if self._toolbox.caller.retry_count is not None and not isinstance(error, RequestError):
+                await self._journal.supersede()
+            raise
+        return self._writer
+
+    async def _select(self) -> None:
+        toolbox, conversation = self._toolbox, self._conversation
+        has_tools = not is_switched_off(toolbox.caller.tools)
+        await conversation.recall(splice=has_tools)
+        current = conversation.history.current
+        if has_tools:
+            await toolbox.wait_for(self._choice.names)
+            await self._offers.select(conversation)
+            self._journal = await Journal.for_request(toolbox.store, toolbox.caller, self._request.body)
+        self._offers.admit(self._choice)
+        if self._request.several_replies and self._offers.sendable():
+            raise RequestError(
+                "n",
+                "above 1 needs the tools off: send X-Toolbridge-Tools: none, or end the model's name with :notools",
+            )
+        self._transcript.add_inputs(current.inputs, self._offers.added.text if current.inputs else "")
+        self._output.headers[SELECTION_HEADER] = self._offers.summary()
+
+    async def _resume(self, pause: Pause) -> bool:
+        """Go on with the calls that an earlier reply left waiting. Says whether the model is next."""
+        paused, store = self._transcript.last_round, self._toolbox.store
+        assert paused is not None
+        if pause.hold is None and not any(
+            said.role == "tool" for said in self._conversation.history.current.asked
+        ):
+            # The client has dropped its own calls, on which the rest may depend.
+            return True
+        self._output.accepted()
+        # However often the client sends this answer, and to whichever replica, these calls run once.
+        journal = await Journal.resume(store, pause.journal)
+        journal.covers_reads = True
+        verdict = await self._read_verdict(pause, paused, journal)
+        self._resumed = paused.results
+        approver = self._runner.approver
+        if pause.hold and verdict != "refused":
+            held = pause.hold
+            self._journal = await Journal.resume(
+                store, digest(pause.journal, self._conversation.history.current.prompt)
+            )
+
+            async def approve_held(call: Call, run: Run) -> bool | None:
+                if call.id != held.call_id:
+                    return await approver(call, run) if approver else None
+                if time.time() > held.expires and not journal.recall(f"claim {call.id}"):
+                    return None
+                if verdict == "always":
+                    self._conversation.granted.add(run.tool.name)
+                return True
+
+            self._runner.approver = approve_held
+        stop = await self._runner.run(paused.calls, paused.results, journal, with_client=pause.with_client)
+        self._runner.approver = approver
+        return await self._after_calls(paused, stop, Pause(pause.journal, pause.with_client))
+
+    async def _read_verdict(self, pause: Pause, paused: Round, journal: Journal) -> approval.Verdict | None:
+        if pause.hold is None:
+            return None
+        texts = [text for text in self._conversation.history.current.own_texts if text]
+        verdict = approval.read_verdict(texts, pause.hold.code)
+        if verdict == "refused":
+            waiting = [call for call in paused.calls if call.id not in pause.with_client]
+            await refuse(pause.hold.call_id, waiting, paused.results, journal)
+        return verdict
+
+    async def _go_round(self) -> None:
+        max_rounds = self._toolbox.config.loop.max_rounds
+        was_cut_off = False
+        for number in range(max_rounds):
+            reply = await self._reply(number)
+            current = Round(reply.items, reply.calls)
+            self._rounds.append(current)
+            self._transcript.add_round(current)
+            if not reply.calls:
+                _hint_at_calls_in_text(reply.text)
+                await self._record()
+                return
+            self._output.accepted()
+            stop = await self._runner.run(reply.calls, current.results, self._journal, place=f"{number} ")
+            if not await self._after_calls(current, stop, Pause(digest(self._journal.name, number))):
+                return
+            if was_cut_off and reply.cut_off:
+                # Being told has not helped, so the client hears that its token limit is too low.
+                await self._record()
+                return
+            was_cut_off = reply.cut_off
+        notice = f"I stopped at the limit of {max_rounds} tool rounds (loop.max_rounds). Ask me to continue if need be."
+        self._rounds.append(Round([self._upstream.dialect.assistant_item(notice)]))
+        await self._send(self._writer.say(notice))
+        await self._record()
+
+    async def _reply(self, number: int) -> Reply:
+        """The model's next reply, with what the client may see of it sent on."""
+        writer, field = self._writer, f"round {number}"
+        # Text that must follow a format is shown only if it is the last, which is not known until it ends.
+        must_wait = self._request.structured and bool(self._offers.block)
+        waiting: list[Json] = []
+
+        async def on_events(events: list[Json]) -> None:
+            if must_wait:
+                waiting.extend(events)
+            else:
+                await self._send(writer.relay(events))
+
+        if stored := self._journal.recall(field):
+            reply, streamed = _REPLY.validate_json(stored), False
+        else:
+            reply, streamed = await self._ask(on_events)
+            if reply.calls:
+                self._journal.note(field, _REPLY.dump_json(reply))
+        if not must_wait or all(call.name in self._request.client_tools for call in reply.calls):
+            await self._send(writer.relay(waiting) if streamed else writer.show(reply))
+        writer.end_round(reply)
+        return reply
+
+    async def _ask(self, on_events: Callable[[list[Json]], Awaitable[None]]) -> tuple[Reply, bool]:
+        def on_headers(headers: dict[str, str]) -> None:
+            self._output.headers.update(headers)
+            self._output.accepted()
+
+        block = self._offers.sendable()
+        body = self._upstream.dialect.write_request(
+            self._request, self._transcript.items(), block, self._choice
+        )
+        try:
+            return await self._upstream.ask(body, on_headers, on_events)
+        except UpstreamError as error:
+            if self._has_made_room or error.is_mid_reply or not is_overflow(error):
+                raise
+            self._has_made_room = True
+            if not await self._conversation.make_room(self._toolbox.long_results):
+                raise
+        reply = await self._ask(on_events)
+        self._has_made_room = False
+        return reply
+
+    async def _after_calls(self, current: Round, stop: Held | ForClient | None, pause: Pause) -> bool:
+        """Deal with how a round's calls ended. Says whether the model is next."""
+        if isinstance(stop, Held):
+            await self._hold(stop, pause)
+            return False
+        if isinstance(stop, ForClient):
+            self._writer.hand_over(current.items, stop.calls)
+            with_client = [*pause.with_client, *(call.id for call in stop.calls)]
+            is_all_theirs = len(with_client) == len(current.calls)
+            await self._record(None if is_all_theirs else replace(pause, with_client=with_client))
+            return False
+        if last := next((call.id for call in reversed(current.calls) if call.id in current.results), None):
+            current.results[last] = self._offers.with_news(current.results[last])
+        for result in current.results.values():
+            self._offers.offered.update(result.described)
+        self._choice = relaxed(self._choice, current, self._request.client_tools)
+        return True
+
+    async def _hold(self, held: Held, pause: Pause) -> None:
+        config = self._toolbox.config
+        hold = Hold(held.call.id, approval.new_code(), time.time() + config.policy.approval_timeout_s)
+        # The code is shown only once it is on record, or nothing could come of approving it.
+        unasked = deepcopy(self._writer, {id(self._request): self._request})
+        events = self._writer.say(approval.ask_for_approval(held.run, hold.code, config))
+        if not await self._record(replace(pause, hold=hold)):
+            self._writer = unasked
+            events = unasked.say(
+                f"This call was not run:\n\n{approval.show_call(held.run)}\n\n"
+                "It needs your approval, which cannot be taken while the bridge's store is down."
+            )
+        await self._send(events)
+
+    async def _record(self, pause: Pause | None = None) -> bool:
+        has_hidden_part = pause or self._resumed is not None or any(each.results for each in self._rounds)
+        added = self._offers.added if self._conversation.history.current.inputs else Offer()
+        turn = Record(
+            narrowing=self._toolbox.caller.tools,
+            tail=added.text,
+            described=tuple(added.described),
+            resumed=self._resumed,
+            rounds=self._rounds if has_hidden_part else [],
+            pause=pause,
+        )
+        return await self._conversation.record(self._writer.seen(), turn, self._offers.block)
+
+    async def _send(self, events: Sequence[Json]) -> None:
+        if events and self._request.stream:
+            await self._output.send(events)
+
+
+def _hint_at_calls_in_text(text: str) -> None:
+    if "<tool_call>" in text or (text.lstrip().startswith('{"name"') and '"arguments"' in text):
+        log.warning(
+            "the model wrote a tool call as text; check the upstream's tool-call parser or chat template"
+        )

@@ -1,0 +1,1 @@
+"""Clients resend only what they saw. This remembers the rest of each turn, and puts it back."""

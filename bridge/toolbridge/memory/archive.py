@@ -1,0 +1,74 @@
+"""Reads and writes records and blocks. When the store is down there are simply none."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cachetools import TTLCache
+from pydantic import TypeAdapter, ValidationError
+
+from toolbridge import wire
+from toolbridge.memory.history import Exchange
+from toolbridge.memory.matching import Match, match_records
+from toolbridge.memory.records import Record
+from toolbridge.store import Entry, Store, StoreError
+from toolbridge.wire import Json
+
+_RECORD = TypeAdapter(Record)
+
+# Only the first record under a key can ever be anyone's parent, and a second is enough to show that it has twins.
+_MAX_TWINS = 2
+# A block in use is stored again this often, which keeps it from expiring and mends a store that was emptied.
+_BLOCK_RENEWAL_S = 60
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._stored_blocks: TTLCache[str, Sequence[Json]] = TTLCache(maxsize=256, ttl=_BLOCK_RENEWAL_S)
+
+    async def recall(self, exchanges: Sequence[Exchange]) -> list[Match | None]:
+        keys = list({exchange.key: None for exchange in exchanges})
+        try:
+            found = await self._store.read(keys) if keys else []
+        except StoreError:
+            return [None] * len(exchanges)
+        by_key = {key: _decode(fields) for key, fields in zip(keys, found, strict=True)}
+        return match_records(exchanges, [by_key[exchange.key] for exchange in exchanges])
+
+    async def recall_block(self, name: str) -> Sequence[Json] | None:
+        if name in self._stored_blocks:
+            return self._stored_blocks[name]
+        with suppress(StoreError, KeyError, ValueError):
+            (fields,) = await self._store.read([f"block:{name}"])
+            return list(wire.loads(fields["definitions"]))
+        return None
+
+    async def save(self, key: str, record: Record, block: Sequence[Json] | None, *, named: bool) -> bool:
+        """Store `record` and the block that it names. Says whether that worked."""
+        value = _RECORD.dump_json(record, exclude_defaults=True)
+        # Named after its content, so that two turns that differ in nothing are not twins.
+        entry = Entry(key, name_of(value), value)
+        entries = [entry if named else entry._replace(most_fields=_MAX_TWINS)]
+        new_block = record.block if block is not None and record.block not in self._stored_blocks else None
+        if new_block:
+            entries.append(Entry(f"block:{new_block}", "definitions", wire.dumps(block)))
+        try:
+            await self._store.add(entries)
+        except StoreError:
+            return False
+        if new_block and block is not None:
+            self._stored_blocks[new_block] = block
+        return True
+
+
+def name_of(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=16).hexdigest()
+
+
+def _decode(fields: dict[str, bytes]) -> dict[str, Record]:
+    try:
+        return {name: _RECORD.validate_json(value) for name, value in fields.items()}
+    except ValidationError:
+        # Dropping only the damaged one would pass its twin off as the only record.
+        return {}

@@ -1,0 +1,119 @@
+"""One caller's view of the tools: what they may see, and the running of one call. Every door goes through it."""
+
+import logging
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from mcp import MCPError
+
+from toolbridge.caller import Caller
+from toolbridge.calls.long_results import READ_RESULT_DEFINITION, LongResults
+from toolbridge.calls.model import Result, failure, unknown_outcome
+from toolbridge.calls.rendering import render
+from toolbridge.calls.steps import Reread, Run, Search, Step
+from toolbridge.catalogue import CALL_TOOL, Catalogue
+from toolbridge.config import Config
+from toolbridge.policy import Access, needs_approval
+from toolbridge.selection import Need, Offer, Selector
+from toolbridge.servers.pool import ServerPool
+from toolbridge.servers.server import NotDelivered, OutcomeUnknown
+from toolbridge.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Toolbox:
+    def __init__(
+        self,
+        current_config: Callable[[], Config],
+        pool: ServerPool,
+        selector: Selector,
+        store: Store,
+        caller: Caller,
+        client_tools: frozenset[str] = frozenset(),
+    ) -> None:
+        self._current_config = current_config
+        self.pool = pool
+        self.selector = selector
+        self.store = store
+        self.caller = caller
+        self.client_tools = client_tools
+        self.long_results = LongResults(store, caller.scope, self.config.loop.max_result_tokens)
+
+    @property
+    def config(self) -> Config:
+        return self._current_config()
+
+    @property
+    def tools(self) -> Catalogue:
+        """What the caller may use at this moment. A reload takes effect even in the middle of a turn."""
+        return self._access.permitted(self.pool.catalogue(self.caller))
+
+    def is_revoked(self, name: str) -> bool:
+        """Whether a tool that is not among `tools` is gone, or only waits for its server to come up."""
+        return not (self.pool.may_yet_list(name, self.caller) and self._access.could_permit(name))
+
+    def needs_approval(self, step: Step) -> bool:
+        return isinstance(step, Run) and needs_approval(self.config.policy, step.tool)
+
+    async def wait_for(self, names: Collection[str]) -> None:
+        """Wait for the servers that these tools may belong to, and for no others."""
+        await self.pool.wait_until(
+            lambda: not any(self.pool.may_yet_list(name, self.caller) for name in names)
+        )
+        if any(self.pool.may_yet_list(name, self.caller) for name in names):
+            await self.pool.wait_briefly(self.caller)
+
+    async def first_offer(self, need: Need) -> Offer:
+        """The block and the signatures that open a conversation."""
+        await self.pool.wait_briefly(self.caller)
+        tools, starting = self.tools, self.pool.is_starting(self.caller)
+        if not tools and not starting:
+            return Offer()
+        offer = await self.selector.first_turn(tools, need, more_to_come=starting)
+        if any(definition["function"]["name"] == CALL_TOOL for definition in offer.block):
+            return offer
+        # The block may not change later, when a result turns out to be too long.
+        return replace(offer, block=[*offer.block, READ_RESULT_DEFINITION])
+
+    async def perform(self, step: Step, offered: Collection[str] = ()) -> Result:
+        """Carry out one step. Whatever goes wrong is a result that tells the model so."""
+        match step:
+            case Run():
+                return await self._run(step)
+            case Search(query):
+                found = await self.selector.search(self.tools, query, offered)
+                return Result(found.text, described=tuple(found.described))
+            case Reread():
+                return await self.long_results.read(step.id, step.offset, step.search)
+        return step
+
+    async def _run(self, step: Run) -> Result:
+        tool, began = step.tool, time.monotonic()
+        if tool.name not in self.tools:
+            return failure(f"{tool.name} is no longer available.")
+        try:
+            result = render(
+                await self.pool.server_for(tool.server, self.caller).call_tool(tool.tool, step.arguments)
+            )
+        except NotDelivered as reason:
+            result = failure(f"{tool.name} was not run: its server is unavailable ({reason}).")
+        except OutcomeUnknown as reason:
+            result = unknown_outcome(f"the server of {tool.name} gave no answer: {reason}")
+        except MCPError as error:
+            result = failure(f"{error.message} (MCP error {error.code})", ran=True)
+        except Exception as error:
+            # The SDK raises several other kinds over replies that break the protocol.
+            result = unknown_outcome(
+                f"the reply of {tool.name}'s server was not understood ({type(error).__name__})"
+            )
+        outcome = "unknown" if result.outcome_unknown else "error" if result.is_error else "ok"
+        log.debug("called %s: %s in %.0f ms", tool.name, outcome, 1000 * (time.monotonic() - began))
+        return await self.long_results.shorten(result)
+
+    @property
+    def _access(self) -> Access:
+        config, key = self.config, self.caller.key
+        key_tools = ("*",) if key is None else config.keys[key].tools if key in config.keys else ()
+        return Access(config.policy.deny, key_tools, self.caller.tools, self.client_tools)
