@@ -1,0 +1,1 @@
+"""The bridge's doors: HTTP and the command line."""

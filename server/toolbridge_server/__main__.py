@@ -1,0 +1,3 @@
+from toolbridge_server.cli import main
+
+main()

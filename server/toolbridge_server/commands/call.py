@@ -1,0 +1,36 @@
+"""`toolbridge call`."""
+
+import sys
+from pathlib import Path
+
+from toolbridge.caller import Caller
+from toolbridge.calls.model import Call
+from toolbridge.calls.steps import Run, plan
+from toolbridge.config import load_config
+from toolbridge.engine import Engine
+from toolbridge_server.terminal import printable
+
+
+async def call_tool(name: str, arguments: str, config_path: Path | None, *, yes: bool) -> int:
+    config = load_config(config_path)
+    # Only the server that the name belongs to is started, where the name shows which that is.
+    owners = {server: entry for server, entry in config.servers.items() if name.startswith(f"{server}__")}
+    whole_results = config.loop.model_copy(update={"max_result_tokens": sys.maxsize})
+    config = config.model_copy(update={"servers": owners or config.servers, "loop": whole_results})
+    async with Engine.running(config) as engine:
+        await engine.pool.wait_until()
+        toolbox = engine.toolbox(Caller())
+        step = plan(Call("", name, sys.stdin.read() if arguments == "-" else arguments), toolbox.tools)
+        if isinstance(step, Run) and toolbox.needs_approval(step) and not yes and not _confirmed(step):
+            print(f"Not run: {name} needs your approval. Add --yes to give it.", file=sys.stderr)
+            return 1
+        result = await toolbox.perform(step)
+    print(printable(result.text), file=sys.stderr if result.is_error else sys.stdout)
+    return 1 if result.is_error else 0
+
+
+def _confirmed(run: Run) -> bool:
+    if not sys.stdin.isatty():
+        return False
+    print(f"{run.tool.name} needs your approval. Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

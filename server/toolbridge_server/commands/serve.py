@@ -1,0 +1,125 @@
+"""`toolbridge serve`."""
+
+import asyncio
+import gc
+import json
+import shlex
+import signal
+import socket
+from contextlib import aclosing, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from toolbridge.config import Config, load_config
+from toolbridge.config.loading import MASTER_KEY
+from toolbridge.config.watching import watch_config
+from toolbridge.engine import Engine
+from toolbridge.errors import ConfigError
+from toolbridge.upstreams import Upstreams
+from toolbridge_server.http.app import create_app
+from toolbridge_server.http.guard import is_loopback
+
+# Longer than the pools of common clients and load balancers keep an idle connection, so they close it first.
+_KEEP_ALIVE_S = 75
+
+
+async def serve(config_path: Path | None, host: str, port: int) -> int:
+    config = load_config(config_path)
+    _check(config, host, port)
+    _raise_file_limit()
+    with _listen(host, port) as listener:
+        port = listener.getsockname()[1]
+        async with Engine.running(config) as engine, aclosing(Upstreams()) as upstreams:
+            settings = uvicorn.Config(
+                create_app(engine, upstreams, is_exposed=not is_loopback(host)),
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                ws="none",
+                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_graceful_shutdown=round(config.http.drain_timeout_s),
+            )
+            server = uvicorn.Server(settings)
+            # uvicorn raises the signal again when it has drained, and the servers have yet to be stopped then.
+            for stop in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(stop, server.handle_exit)
+
+            def reload(changed: Config) -> None:
+                _check(changed, host, port)
+                engine.reload(changed)
+
+            watcher = asyncio.create_task(watch_config(config.path, reload)) if config.path else None
+            print(_welcome(config, host, port), flush=True)
+            # What the imports made lives for good, and need not be scanned at every collection.
+            gc.freeze()
+            await server.serve([listener])
+            if watcher:
+                watcher.cancel()
+    return 0
+
+
+def _check(config: Config, host: str, port: int) -> None:
+    if not is_loopback(host) and not config.keys:
+        raise ConfigError(
+            f"listening on {host} would let other machines run your tools; set {MASTER_KEY} to a long secret, "
+            'or add "keys" to the config'
+        )
+    for name, entry in config.upstreams.items():
+        url = urlsplit(entry.base_url)
+        if url.port == port and url.hostname in (host, "localhost", "127.0.0.1", "0.0.0.0"):
+            raise ConfigError(
+                f"the upstream {name} is the bridge itself; point its base_url, or OPENAI_BASE_URL, at a model provider"
+            )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(
+            f"cannot listen on {host} port {port}: {error}; try another --port or --host"
+        ) from None
+
+
+def _raise_file_limit() -> None:
+    # Each open stream takes two descriptors, and many systems start a process with 1,024.
+    with suppress(ImportError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 16384 if hard == resource.RLIM_INFINITY else min(16384, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _welcome(config: Config, host: str, port: int) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    url = f"http://{reachable}:{port}"
+    key = f' -H "Authorization: Bearer ${MASTER_KEY}"' if config.keys else ""
+
+    def curl(path: str, body: object) -> str:
+        return f"  curl {url}/v1/{path}{key} -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"
+
+    messages = [{"role": "user", "content": "What is 48213 * 9377?"}]
+    function = {"name": "calc__evaluate", "arguments": json.dumps({"expression": "48213 * 9377"})}
+    call = curl("tools/call", {"tool_calls": [{"id": "1", "type": "function", "function": function}]})
+    lines = [
+        f"toolbridge is listening on {url}",
+        f"  config:   {config.path or 'none found, so the bundled servers run'}",
+        f"  servers:  {', '.join(config.servers) or 'none'}",
+        f"  base URL: {url}/v1",
+        "",
+        "These need no model:",
+        f"  curl {url}/v1/tools{key}",
+        curl("tools/select", {"messages": messages}),
+        *([call] if "calc" in config.servers else []),
+        "",
+        "This needs OPENAI_API_KEY, OPENAI_BASE_URL or an upstream in the config:",
+        curl("chat/completions", {"model": "gpt-5.5", "messages": messages}),
+        "",
+    ]
+    return "\n".join(lines)

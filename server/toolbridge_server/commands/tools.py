@@ -1,0 +1,77 @@
+"""`toolbridge tools`."""
+
+import json
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from toolbridge.caller import Caller
+from toolbridge.catalogue import Catalogue
+from toolbridge.config import load_config
+from toolbridge.engine import Engine
+from toolbridge.loop.offers import name_in
+from toolbridge.selection import Need, signature
+from toolbridge.wire import Json, count_tokens
+from toolbridge_server.terminal import printable
+from toolbridge_server.views import match_view, tool_view
+
+
+async def list_tools(query: str | None, config_path: Path | None, limit: int, *, as_json: bool) -> int:
+    async with Engine.running(load_config(config_path)) as engine:
+        await engine.pool.wait_until()
+        tools = engine.toolbox(Caller()).tools
+        if query is None:
+            report: Json = {
+                "tools": [tool_view(tool, engine.config) for tool in tools.values()],
+                "tokens": tools.tokens,
+            }
+            columns, footer = ["name", "effect", "tokens"], f"{len(tools)} tools, {tools.tokens} tokens"
+        else:
+            report = await _rank(engine, tools, Need([query]), limit)
+            columns = ["name", "score", "tier", "tokens"]
+            footer = f"{report['tokens']} tokens offered, of {tools.tokens} for all {len(tools)} tools"
+        if as_json:
+            print(json.dumps(report, indent=2))
+        else:
+            _print_table(report["tools"], columns, footer)
+        has_failed = engine.config.broken_servers or any(
+            s.tools is None for s in engine.pool.servers.values()
+        )
+        return 1 if has_failed and not tools else 0
+
+
+async def _rank(engine: Engine, tools: Catalogue, need: Need, limit: int) -> Json:
+    engine.selector.prepare(tools.whole, eager=True)
+    await engine.wait_ready()
+    offer = await engine.toolbox(Caller()).first_offer(need)
+    defined = set(map(name_in, offer.block))
+    rows = []
+    for match in await engine.selector.rank(tools, need, limit):
+        row = tool_view(match.tool, engine.config) | match_view(match)
+        if match.tool.name in defined:
+            rows.append(row | {"tier": "block"})
+        elif match.tool.name in offer.described:
+            rows.append(row | {"tier": "signature", "tokens": count_tokens(signature(match.tool))})
+        else:
+            rows.append(row | {"tier": "search", "tokens": 0})
+    return {"tools": rows, "tokens": count_tokens(list(offer.block)) + count_tokens(offer.text)}
+
+
+def _print_table(rows: list[Json], columns: list[str], footer: str) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    headings = [Column(name, justify="right" if name in ("tokens", "score") else "left") for name in columns]
+    table = Table(*headings, "description", box=None, pad_edge=False)
+    cells = [[f"{row[name]:.3f}" if name == "score" else str(row[name]) for name in columns] for row in rows]
+    # Names are for copying, so the description is what gives way on a narrow screen.
+    taken = sum(max(map(len, column)) + 2 for column in zip(columns, *cells, strict=True))
+    for row, values in zip(rows, cells, strict=True):
+        description = Text(printable(" ".join(row["description"][:400].split())))
+        description.truncate(max(console.width - taken, len("description")), overflow="ellipsis")
+        table.add_row(*values, description)
+    console.width = max(console.width, taken + len("description"))
+    console.print(table)
+    console.print(footer, style="dim", markup=False)

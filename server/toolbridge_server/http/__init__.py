@@ -1,0 +1,1 @@
+"""The sidecar: a Starlette app over one engine."""

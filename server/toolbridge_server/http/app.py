@@ -1,0 +1,55 @@
+"""The routes."""
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from toolbridge.engine import Engine
+from toolbridge.errors import BridgeError
+from toolbridge.upstreams import Upstreams
+from toolbridge_server.http.guard import Guard
+from toolbridge_server.http.model_routes import model_routes
+from toolbridge_server.http.replies import error_response, json_response
+from toolbridge_server.http.tool_routes import tool_routes
+
+
+def create_app(engine: Engine, upstreams: Upstreams, *, is_exposed: bool) -> Starlette:
+    """`is_exposed` says that the app listens beyond loopback."""
+
+    async def health(request: Request) -> Response:
+        return json_response({"status": "ok"})
+
+    async def readiness(request: Request) -> Response:
+        return (
+            json_response({"status": "ready"}) if engine.ready else json_response({"status": "starting"}, 503)
+        )
+
+    return Starlette(
+        routes=[
+            *tool_routes(engine),
+            Route("/healthz", health),
+            Route("/readyz", readiness),
+            *model_routes(engine, upstreams),
+        ],
+        middleware=[Middleware(Guard, engine, upstreams.instance, is_exposed=is_exposed)],
+        exception_handlers=dict.fromkeys(
+            (BridgeError, HTTPException, ClientDisconnect, Exception), _on_error
+        ),
+    )
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    match error:
+        case BridgeError():
+            return error_response(error)
+        case HTTPException():
+            message = f"{error.detail}: {request.method} {request.url.path[:200]}"
+            return error_response(BridgeError(message, status=error.status_code, headers=error.headers))
+        case ClientDisconnect():
+            return Response(status_code=499)
+    # A write may have run, so the client's SDK must not send the request again unasked.
+    message = "The bridge failed; its log has the details."
+    return error_response(BridgeError(message, status=500, headers={"x-should-retry": "false"}))

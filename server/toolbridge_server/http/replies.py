@@ -1,0 +1,44 @@
+"""JSON in and out, with errors in the provider's shape."""
+
+from collections.abc import Mapping
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from toolbridge import wire
+from toolbridge.dialects.chat import CHAT
+from toolbridge.dialects.interface import Dialect
+from toolbridge.errors import BridgeError, RequestError
+from toolbridge.wire import Json
+
+
+async def read_json(request: Request, max_mb: float) -> Json:
+    limit = max_mb * 2**20
+    chunks, size = [], 0
+    declared = request.headers.get("content-length", "0")
+    if int(declared) <= limit:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                break
+    if max(size, int(declared)) > limit:
+        message = f"The request is larger than {max_mb:g} MB (http.max_body_mb)."
+        raise BridgeError(message, status=413, code="request_too_large")
+    try:
+        body = wire.loads(b"".join(chunks).removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        problem = (
+            "is nested more than 200 deep" if "recursion" in str(error) else f"is not valid JSON: {error}"
+        )
+        raise RequestError(None, f"The request body {problem}.") from None
+    if not isinstance(body, dict):
+        raise RequestError(None, "The request body must be a JSON object.")
+    return body
+
+
+def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(wire.dumps(body), status, headers, media_type="application/json")
+
+
+def error_response(error: BridgeError, dialect: Dialect = CHAT) -> Response:
+    return json_response(dialect.error_body(error), error.status, error.headers)

@@ -1,0 +1,25 @@
+"""Runs a command's coroutine, and turns what the user can fix into one line and an exit code."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Coroutine
+from typing import Any
+
+from toolbridge.errors import BridgeError, ConfigError
+from toolbridge_server.terminal import printable, start_logging
+
+
+def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
+    start_logging(log_level)
+    try:
+        if sys.platform == "win32":
+            return asyncio.run(command)
+        import uvloop
+
+        return uvloop.run(command)
+    except (ConfigError, BridgeError) as error:
+        print(f"toolbridge: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
