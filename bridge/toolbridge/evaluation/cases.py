@@ -118,8 +118,8 @@ class _Reader:
             case _:
                 raise CaseError('each of "gold" must be a tool\'s name or a [server, tool] pair')
         match self._named(name):
-            case [tool]:
-                return tool
+            case [only]:
+                return only
             case []:
                 hints = "".join(
                     f" Did you mean {near}?" for near in difflib.get_close_matches(name, self._tools, 1)

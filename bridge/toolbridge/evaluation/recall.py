@@ -33,7 +33,7 @@ async def rank_cases(
 
 
 def recall(results: Sequence[Ranked], depth: int) -> float:
-    """The mean share of a request's tools that are in its first `depth`. Requests that need none do not count."""
+    """The mean share of a request's tools in its first `depth`. Requests that need none do not count."""
     shares = [1 - len(one.missed(depth)) / len(one.case[-1].tools) for one in results if one.case[-1].tools]
     return fmean(shares or [1])
 

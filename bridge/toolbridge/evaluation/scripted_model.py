@@ -38,7 +38,7 @@ class Bill:
 
 
 class ScriptedModel:
-    """It calls one tool a round. For one that it has not been told of, it searches by description, then by name."""
+    """It calls one tool a round. For an unknown one it first searches by description, then by name."""
 
     def __init__(self) -> None:
         self.bill = Bill()

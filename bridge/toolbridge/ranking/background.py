@@ -1,4 +1,4 @@
-"""Slow work on threads that never keep the process from ending, as a stalled download on a pool's thread would."""
+"""Slow work on daemon threads. On a pool's thread, a stalled download would keep the process from ending."""
 
 import asyncio
 import atexit
@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-# Long enough for a job to leave native code, where being cut off by the interpreter's exit aborts the process.
+# Time for a job to leave native code, where being cut off by the interpreter's exit aborts the process.
 _EXIT_WAIT_S = 2.0
 
 

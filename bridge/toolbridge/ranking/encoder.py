@@ -51,7 +51,7 @@ class Encoder:
         return unit(self.token_vectors(text).mean(axis=0))
 
     def encode_together(self, texts: Sequence[str]) -> Floats:
-        """Several times quicker for single words, but a quantised model's vectors then vary with the batch."""
+        """Much quicker for single words, but a quantised model's vectors then vary with the batch."""
         tokens = [self.tokenize(text) for text in texts]
         by_length = defaultdict(list)
         for place, row in enumerate(tokens):

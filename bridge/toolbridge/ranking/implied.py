@@ -1,4 +1,4 @@
-"""Steps that a request needs but does not name: a report at a path must be written, "tomorrow" needs the date.
+"""Steps that a request needs but does not name: a report must be saved, "tomorrow" needs the date.
 
 Each cue leads to a description of the step, which is ranked like any request. No cue names a tool.
 """
@@ -18,14 +18,16 @@ _STEPS = {
     "list the files in a directory": (r"\b(?:folder|directory)\b",),
     "change the current working directory": (r"\b(?:folder|directory)\b",),
     "get the current date and time": (
-        r"\b(?:today|tonight|tomorrow|yesterday|ago|(?:next|last|this|past) (?:\w+ )?(?:\w*days?|week\w*|months?))\b",
+        r"\b(?:today|tonight|tomorrow|yesterday|ago)\b"
+        r"|\b(?:next|last|this|past) (?:\w+ )?(?:\w*days?|week\w*|months?)\b",
     ),
     "calculate a mathematical expression": (
         r"\d\s*[*×÷^]\s*\d|\d [-+/] \d|\b(?:how much|percent|total)\b",
         r"\d",
     ),
     "search the web for information": (
-        r"^\W*(?:who|what) (?:is|was|are|were) (?!the\b|my\b|our\b)|\b(?:news|look up|information (?:on|about))\b",
+        r"^\W*(?:who|what) (?:is|was|are|were) (?!the\b|my\b|our\b)"
+        r"|\b(?:news|look up|information (?:on|about))\b",
     ),
     "store or search facts in memory": (r"\b(?:remember|forget|recall|memori[sz]e|know about)\b",),
 }

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -36,7 +35,7 @@ _STEP_SCORE = 0.5
 _STEP_MARGIN = 0.15
 _TOOLS_PER_STEP = 2
 _LEADERS = 3
-# Tools that the words of a request do not lead to are given places in the ranking, not points: a bonus that is
+# Tools that a request's words do not lead to are given places in the ranking, not points: a bonus that is
 # large enough to help would bury a change of topic. Each lane is (its first place, the gap to its next).
 _USED_SERVERS_LANE = (0.5, 1.0)
 _IMPLIED_LANE = (3.5, 2.0)
@@ -68,12 +67,12 @@ class Index:
         self._prior = (-_SIZE_PENALTY * np.log(sizes / sizes.min()))[self._servers].astype(np.float32)
         self._semantic: SemanticIndex | None = None
         self._translator: Translator | None = None
-        self._step_scores = lru_cache(maxsize=None)(self._scores)
+        self._steps: dict[str, Floats] = {}
 
     def add_model(self, encoder: Encoder, cache: VectorCache) -> None:
         vectors = cache.embed(encoder, [document.views() for document in self._documents])
         self._semantic = SemanticIndex(encoder, vectors, self._servers)
-        self._step_scores = lru_cache(maxsize=None)(self._scores)
+        self._steps = {}
 
     def add_multilingual_model(self, encoder: Encoder, cache: VectorCache) -> None:
         if self._semantic:
@@ -137,8 +136,11 @@ class Index:
 
     def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
         found = []
+        known = self._steps
         for step in dict.fromkeys(steps):
-            scores = np.where(allowed, self._step_scores(_Reading(step, step)), -np.inf)
+            if step not in known:
+                known[step] = self._scores(_Reading(step, step))
+            scores = np.where(allowed, known[step], -np.inf)
             enough = max(_STEP_SCORE, scores.max() - _STEP_MARGIN)
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]

@@ -23,7 +23,7 @@ FOREIGN_STOP_WORDS = frozenset(
 
 
 def is_foreign(text: str, english: Encoder) -> bool:
-    """Whether `text` is in another language. A name or a quotation in an English sentence does not make it so."""
+    """Whether `text` is in another language. A foreign name in an English sentence does not make it so."""
     # Paths and identifiers are English in every language, so they do not count.
     latin = [word for chunk in text.lower().split() if (word := chunk.strip("¿¡,.!?:;'\"")).isalpha()]
     latin = [word for word in latin if not NOT_LATIN.search(word)]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import bm25s
 
 from toolbridge.ranking.documents import Document
-from toolbridge.ranking.vectors import Floats
 from toolbridge.ranking.terms import terms
+from toolbridge.ranking.vectors import Floats
 
 # bm25s sets its own logger to DEBUG.
 logging.getLogger("bm25s").setLevel(logging.WARNING)

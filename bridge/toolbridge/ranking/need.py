@@ -24,6 +24,6 @@ class Need:
 class Match:
     tool: Tool
     score: float
-    """Above 0.5 is a likely match and below 0.2 is noise. A tool that the user names has `NAMED_SCORE` or more."""
+    """Above 0.5 is a likely match and below 0.2 is noise. A named tool has `NAMED_SCORE` or more."""
     gist: str = ""
     """The tool's description, without what the other tools of its server repeat."""

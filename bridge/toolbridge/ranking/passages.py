@@ -24,7 +24,8 @@ _COURTESY = re.compile(
     | (?:good|nice|great)\ (?:morning|afternoon|evening|night|day|job) | how\ are\ you(?:\ doing)?(?:\ today)?
     | how.s\ it\ going | thank(?:s|\ you)(?:\ (?:so|very)\ much|\ a\ lot)?
     | привет | здравствуй(?:те)? | пока | (?:большое\ )?спасибо | благодарю | как\ дела
-    | привіт | вітаю | бувай | (?:дуже\ )?дякую | як\ справи | добр\w+\ (?:утро|день|дня|веч\w+|ран\w+) )\b""",
+    | привіт | вітаю | бувай | (?:дуже\ )?дякую | як\ справи
+    | добр\w+\ (?:утро|день|дня|веч\w+|ран\w+) )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 _PRAISE = frozenset(words("awesome cool good great nice perfect отлично супер чудово"))

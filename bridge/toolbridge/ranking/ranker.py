@@ -42,14 +42,27 @@ class Ranker:
         self._stages: WeakKeyDictionary[Catalogue, _Stages] = WeakKeyDictionary()
         self._encoders: dict[str, Encoder | None] = {}
         self._cache: VectorCache | None = None
+        self._waiting: Catalogue | None = None
+        self._preparing: Job[None] | None = None
+        self._lock = threading.Lock()
         self._stop = threading.Event()
         # One catalogue at a time, so that the next finds the vectors that they share.
         self._english_turn = threading.Lock()
         self._multilingual_turn = threading.Lock()
 
-    def prepare(self, catalogue: Catalogue) -> Job[None]:
-        """Start to index a catalogue, unless that has begun. The job ends with the English model's part."""
-        return self._stages_of(catalogue).meaning
+    def prepare(self, catalogue: Catalogue) -> None:
+        """Index a catalogue in the background. Servers start one by one, so only the newest waits its turn."""
+        with self._lock:
+            self._waiting = catalogue
+            self._preparing = self._preparing or Job(self._prepare_waiting, self._stop)
+
+    @property
+    def ready(self) -> bool:
+        return self._preparing is None
+
+    async def wait_ready(self) -> None:
+        while job := self._preparing:
+            await job.wait()
 
     async def settle(self, catalogue: Catalogue, need: Need) -> None:
         """Wait for every model that `need` calls for, however long that takes."""
@@ -64,12 +77,22 @@ class Ranker:
     def close(self) -> None:
         self._stop.set()
 
+    def _prepare_waiting(self) -> None:
+        while True:
+            with self._lock:
+                catalogue, self._waiting = self._waiting, None
+                if catalogue is None or self._stop.is_set():
+                    self._preparing = None
+                    return
+            self._stages_of(catalogue).meaning.future.result()
+
     def _stages_of(self, catalogue: Catalogue) -> _Stages:
-        if catalogue.whole not in self._stages:
-            tools = list(catalogue.whole.values())
-            words = Job(lambda: _new_index(tools), self._stop)
-            self._stages[catalogue.whole] = _Stages(words, self._improve(words, self._add_meaning))
-        return self._stages[catalogue.whole]
+        with self._lock:
+            if catalogue.whole not in self._stages:
+                tools = list(catalogue.whole.values())
+                words = Job(lambda: _new_index(tools), self._stop)
+                self._stages[catalogue.whole] = _Stages(words, self._improve(words, self._add_meaning))
+            return self._stages[catalogue.whole]
 
     async def _index_for(self, catalogue: Catalogue, need: Need, grace_s: float | None) -> "Index":
         stages = self._stages_of(catalogue)

@@ -1,7 +1,7 @@
 """Carries a request in another language over to English, so that one index serves every language.
 
-The multilingual model gives each word its nearest English words, and a linear map turns its vector of the whole
-request into the English model's. Both rest on one word list: common English, and the catalogue's own words.
+The multilingual model gives each word its nearest English words, and a linear map turns its vector of the
+whole request into the English model's. Both rest on one word list: common English, and the catalogue's own.
 """
 
 import re
@@ -112,7 +112,7 @@ class Translator:
         ]
 
     def _loanword(self, word: str) -> list[str]:
-        """The word of a tool's name that this one borrows, with a prefix or an ending: "закоммить", "гитхабе"."""
+        """The word of a tool's name that this one borrows, prefix and ending aside, as "зарезолвь" does."""
         latin, sounds = anyascii(word).lower(), _consonants(word)
         cores = [sounds[start : len(sounds) - cut] for start in range(3) for cut in range(3)]
         candidates = [name for core in cores if len(core) > 1 for name in self._by_consonants.get(core, ())]

@@ -1,4 +1,4 @@
-"""`python -m toolbridge.selection` fetches the default models ahead of time, for an image or an offline host."""
+"""`python -m toolbridge.selection` fetches the default models, for an image or an offline host."""
 
 from toolbridge.ranking.models import load_model, open_vector_cache
 from toolbridge.ranking.translation import Translator

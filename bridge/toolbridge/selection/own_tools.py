@@ -1,4 +1,4 @@
-"""The definitions of `search_tools` and `call_tool`, through which a model reaches tools outside the block."""
+"""`search_tools` and `call_tool`, through which a model reaches tools outside the block."""
 
 from collections import Counter, defaultdict
 

@@ -6,12 +6,11 @@ from fnmatch import fnmatchcase
 
 from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
 from toolbridge.ranking import Match, Need, Ranker
-from toolbridge.ranking.background import Job
 from toolbridge.selection import tiers
 from toolbridge.selection.offer import Offer
 from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
 from toolbridge.selection.settings import SelectionSettings
-from toolbridge.wire import count_tokens
+from toolbridge.wire import Json, count_tokens
 
 # Providers refuse more than 128 functions, and the client may bring some of its own.
 MAX_DEFINITIONS = 100
@@ -20,6 +19,7 @@ SEARCH_HITS = 5
 _CONSIDERED = 30
 _MAX_NEEDS = 12
 _MAX_ANNOUNCED = 400
+_MAX_SUMMARY_TOKENS = 1000
 # A search is the last way to a tool, so a tiny budget must not empty its answer.
 _MIN_SEARCH_TOKENS = 2000
 
@@ -30,22 +30,19 @@ class Selector:
     def __init__(self, settings: SelectionSettings) -> None:
         self._settings = settings
         self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
-        self._indexing: list[Job[None]] = []
 
     def prepare(self, catalogue: Catalogue, *, eager: bool = False) -> None:
-        """Start to index a new catalogue in the background. One that is sent whole is indexed only if `eager`."""
+        """Index a new catalogue in the background. One that is sent whole is indexed only if `eager`."""
         if catalogue and (eager or not self.fits(catalogue)):
-            self._indexing = [job for job in self._indexing if not job.future.done()]
-            self._indexing.append(self._ranker.prepare(catalogue))
+            self._ranker.prepare(catalogue)
 
     @property
     def ready(self) -> bool:
         """Whether the model has loaded or been given up on, and the prepared catalogue is indexed."""
-        return all(job.future.done() for job in self._indexing)
+        return self._ranker.ready
 
     async def wait_ready(self) -> None:
-        for job in self._indexing:
-            await job.wait()
+        await self._ranker.wait_ready()
 
     async def settle(self, tools: Catalogue, need: Need) -> None:
         """Wait until `need` can be ranked at its best, by the multilingual model too if it calls for that."""
@@ -56,12 +53,16 @@ class Selector:
         """Whether `tools` can be sent whole."""
         return len(tools) <= MAX_DEFINITIONS and tools.tokens + reserved <= self._settings.budget_tokens
 
+    def search_definition(self, tools: Catalogue) -> Json:
+        """`search_tools`, with a summary of the servers that is sized to the budget."""
+        return search_tools_definition(tools, min(self._settings.budget_tokens // 16, _MAX_SUMMARY_TOKENS))
+
     async def first_turn(self, tools: Catalogue, need: Need, *, more_to_come: bool = False) -> Offer:
-        """The block, and the first signatures. `more_to_come` asks for a way to reach servers yet to start."""
+        """The block and the first signatures. `more_to_come` asks for a way to servers yet to start."""
         if self.fits(tools) and not more_to_come:
             return Offer([tool.definition for tool in tools.values()])
         budget = self._settings.budget_tokens
-        own = [await asyncio.to_thread(search_tools_definition, tools, budget // 16), call_tool_definition()]
+        own = [await asyncio.to_thread(self.search_definition, tools), call_tool_definition()]
         reserved = sum(map(count_tokens, own))
         if self.fits(tools, reserved):
             return Offer([*own, *(tool.definition for tool in tools.values())])
@@ -75,12 +76,12 @@ class Selector:
         return Offer(block.block, tail.text, tail.described)
 
     async def later_turn(self, tools: Catalogue, need: Need, offered: Collection[str]) -> Offer:
-        """Signatures of what is needed and not yet `offered`, which also names the bridge's tools in the block."""
+        """Signatures of what is needed and not yet `offered`, which includes the bridge's own tools."""
         if CALL_TOOL in offered:
             ranking = await self.rank(tools, need, _CONSIDERED)
             return tiers.signatures(tools, ranking, offered, self._settings.budget_tokens)
         new = tools.narrow(lambda tool: tool.name not in offered)
-        # The model cannot search, so it is told of every new tool. If they may not all fit, the best go first.
+        # The model cannot search, so it is told of every new tool. The best go first if not all fit.
         first = [] if self.fits(new) else await self.rank(new, need, _CONSIDERED)
         return self.announce([*(match.tool for match in first), *new.values()], offered)
 

@@ -16,6 +16,6 @@ class SelectionSettings(BaseModel):
     pinned: tuple[str, ...] = ()
     """Public names, or patterns such as `git__*`, of tools that are always in the block."""
     model: str | Literal[False] = DEFAULT_MODEL
-    """The embedding model: a Hugging Face name or a folder. `false` ranks by words alone, with neither model."""
+    """The embedding model: a Hugging Face name or a folder. `false` ranks by words alone."""
     multilingual_model: str | Literal[False] = DEFAULT_MULTILINGUAL_MODEL
     """The model for requests that are not in English, loaded on first need. `false` switches it off."""
