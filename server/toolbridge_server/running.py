@@ -4,10 +4,18 @@ import asyncio
 import logging
 import sys
 from collections.abc import Coroutine
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from toolbridge.errors import BridgeError, ConfigError
 from toolbridge_server.terminal import printable, start_logging
+
+ConfigOption = Annotated[
+    Path | None,
+    Parameter(help="The config file. Default: toolbridge.json or .toml here, then in your config folder."),
+]
 
 
 def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:

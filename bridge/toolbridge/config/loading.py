@@ -57,7 +57,7 @@ def _with_environment(sections: Json) -> Json:
     if not sections.get("upstreams"):
         sections["upstreams"] = upstreams_from_environment()
     if (key := os.environ.get(MASTER_KEY, "").strip()) and isinstance(sections.setdefault("keys", {}), dict):
-        sections["keys"][MASTER_KEY] = {"key": key}
+        sections["keys"][MASTER_KEY] = {"key": key, "admin": True}
     return sections
 
 

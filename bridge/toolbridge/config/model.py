@@ -31,6 +31,8 @@ class PolicySettings(Section):
 class KeyEntry(Section):
     key: Annotated[Secret, Field(min_length=1)]
     tools: Patterns = ("*",)
+    admin: bool = False
+    """Whether the key also opens the console."""
 
 
 class HttpSettings(Section):
@@ -44,17 +46,17 @@ class HttpSettings(Section):
 class Config(Section):
     """A whole config, with its variables filled in."""
 
-    servers: dict[str, ServerEntry] = {}
-    upstreams: dict[str, UpstreamEntry] = {}
+    servers: dict[str, ServerEntry] = Field(default_factory=dict)
+    upstreams: dict[str, UpstreamEntry] = Field(default_factory=dict)
     selection: SelectionSettings = SelectionSettings()
     loop: LoopSettings = LoopSettings()
     policy: PolicySettings = PolicySettings()
-    keys: dict[str, KeyEntry] = {}
+    keys: dict[str, KeyEntry] = Field(default_factory=dict)
     http: HttpSettings = HttpSettings()
     store: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
     retention_days: PositiveFloat = 30
 
     path: Path | None = None
     """The file that this came from."""
-    broken_servers: dict[str, str] = {}
+    broken_servers: dict[str, str] = Field(default_factory=dict)
     """Why each unusable entry of `mcpServers` was left out."""

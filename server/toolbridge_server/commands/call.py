@@ -2,16 +2,41 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from toolbridge.caller import Caller
 from toolbridge.calls.model import Call
 from toolbridge.calls.steps import Run, plan
 from toolbridge.config import load_config
 from toolbridge.engine import Engine
+from toolbridge_server.running import ConfigOption, run_command
 from toolbridge_server.terminal import printable
 
 
-async def call_tool(name: str, arguments: str, config_path: Path | None, *, yes: bool) -> int:
+def command(
+    name: str,
+    arguments: Annotated[str, Parameter(allow_leading_hyphen=True)] = "{}",
+    /,
+    *,
+    config: ConfigOption = None,
+    yes: bool = False,
+) -> int:
+    """
+    Parameters
+    ----------
+    name
+        The tool's public name, such as calc__evaluate.
+    arguments
+        A JSON object, or - to read one from standard input.
+    yes
+        Approve the call, if it needs approval.
+    """
+    return run_command(_call_tool(name, arguments, config, yes=yes))
+
+
+async def _call_tool(name: str, arguments: str, config_path: Path | None, *, yes: bool) -> int:
     config = load_config(config_path)
     # Only the server that the name belongs to is started, where the name shows which that is.
     owners = {server: entry for server, entry in config.servers.items() if name.startswith(f"{server}__")}

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import logging
 import shlex
 import signal
 import socket
@@ -20,12 +21,29 @@ from toolbridge.errors import ConfigError
 from toolbridge.upstreams import Upstreams
 from toolbridge_server.http.app import create_app
 from toolbridge_server.http.guard import is_loopback
+from toolbridge_server.running import ConfigOption, run_command
 
 # Longer than the pools of common clients and load balancers keep an idle connection, so they close it first.
 _KEEP_ALIVE_S = 75
 
 
-async def serve(config_path: Path | None, host: str, port: int) -> int:
+def command(
+    *, config: ConfigOption = None, host: str = "127.0.0.1", port: int = 8765, verbose: bool = False
+) -> int:
+    """
+    Parameters
+    ----------
+    host
+        The address to listen on. Any beyond loopback needs TOOLBRIDGE_KEY or keys in the config.
+    port
+        The port to listen on. 0 takes any free one.
+    verbose
+        Log more.
+    """
+    return run_command(_serve(config, host, port), logging.DEBUG if verbose else logging.INFO)
+
+
+async def _serve(config_path: Path | None, host: str, port: int) -> int:
     config = load_config(config_path)
     _check(config, host, port)
     _raise_file_limit()

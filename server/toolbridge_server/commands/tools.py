@@ -2,7 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
 
+from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -14,11 +16,33 @@ from toolbridge.engine import Engine
 from toolbridge.loop.offers import name_in
 from toolbridge.selection import Need, signature
 from toolbridge.wire import Json, count_tokens
+from toolbridge_server.running import ConfigOption, run_command
 from toolbridge_server.terminal import printable
 from toolbridge_server.views import match_view, tool_view
 
 
-async def list_tools(query: str | None, config_path: Path | None, limit: int, *, as_json: bool) -> int:
+def command(
+    query: str | None = None,
+    /,
+    *,
+    config: ConfigOption = None,
+    limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20,
+    json: bool = False,
+) -> int:
+    """
+    Parameters
+    ----------
+    query
+        A request, as a user would word it.
+    limit
+        How many ranked tools to show.
+    json
+        Print JSON.
+    """
+    return run_command(_list_tools(query, config, limit, as_json=json))
+
+
+async def _list_tools(query: str | None, config_path: Path | None, limit: int, *, as_json: bool) -> int:
     async with Engine.running(load_config(config_path)) as engine:
         await engine.pool.wait_until()
         tools = engine.toolbox(Caller()).tools
