@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
+from toolbridge.selection.saving import CACHE_READ, CACHE_WRITE
 from toolbridge.wire import Json, count_tokens, digest
 
-CACHE_READ = 0.1
-CACHE_WRITE = 1.25
 OUTPUT = 5.0
 
 

@@ -1,6 +1,6 @@
 """What one conversation has been offered. Once sent, none of it is reordered or reworded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from toolbridge.calls.model import Result
@@ -9,7 +9,9 @@ from toolbridge.dialects.interface import Choice
 from toolbridge.errors import RequestError
 from toolbridge.loop.conversation import Conversation
 from toolbridge.loop.needs import opening_need, request_text
-from toolbridge.selection import Offer, call_tool_definition, search_tools_definition
+from toolbridge.memory.records import Round
+from toolbridge.selection import Offer, Saving, call_tool_definition, signature
+from toolbridge.selection.saving import CACHE_READ, CACHE_WRITE
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json, count_tokens
 
@@ -29,10 +31,14 @@ class Offers:
         self.added = Offer()
         """What this turn puts after the user's message."""
         self._tools = toolbox.tools
+        self._history: Callable[[], list[Json]] = list
+        self._uncached = 0
+        """Tokens that a provider would have cached, but for a block that is new in this turn."""
 
     async def select(self, conversation: Conversation) -> None:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
         toolbox, history = self._toolbox, conversation.history
+        self._history = conversation.transcript.items
         self.offered |= conversation.described
         self._extend(conversation.block or ())
         is_new_turn = bool(request_text(history.current.own_texts))
@@ -46,6 +52,9 @@ class Offers:
         else:
             self.added = await toolbox.first_offer(conversation.need(toolbox.tools))
             self._extend(self.added.block)
+            if self.added.chosen_tokens:
+                system = [said.text for said in history.current.asked if said.role == "system"]
+                self._uncached = self.added.chosen_tokens + sum(map(count_tokens, system))
             is_new_turn = False
         self._tools = tools = toolbox.tools
         if is_new_turn and not self.offered.issuperset(tools):
@@ -92,17 +101,37 @@ class Offers:
         )
 
     def summary(self) -> str:
-        """For the `X-Toolbridge-Selection` header."""
-        tools, block = self._tools, self.sendable()
-        defined = [tools[name] for name in map(name_in, block) if name in tools]
-        signatures = sum(name in tools for name in self.offered) - len(defined)
+        """For the `X-Toolbridge-Selection` header, which goes out before any round but the first is known."""
+        tools = self._tools
+        defined = sum(name_in(definition) in tools for definition in self.sendable())
         return (
-            f"tools={len(tools)}, definitions={len(defined)}, signatures={signatures}, tokens={self.tokens()}"
+            f"tools={len(tools)}, definitions={defined}, signatures={len(self._described())}, "
+            f"tokens={self.tokens()}, saved={self.saving().saved}"
+        )
+
+    def saving(self, rounds: Sequence[Round] = ()) -> Saving:
+        """For a turn of these rounds, or else for its first request."""
+        block = (definition for definition in self.sendable() if name_in(definition) != READ_RESULT)
+        offered = sum(map(count_tokens, block))
+        offered += sum(count_tokens(signature(self._tools[name])) for name in self._described())
+        requests = len(rounds) or 1
+        searches = sum({call.name for call in each.calls} == {SEARCH_TOOLS} for each in rounds)
+        # A model that has every tool makes no search, and each one reads the whole history again.
+        reread = searches and searches * sum(map(count_tokens, self._history()))
+        found = (result.text for each in rounds for result in each.results.values() if result.described)
+        uncached = self._uncached + sum(count_tokens(text) for text in (self.added.text, *found) if text)
+        return Saving(
+            billed=round(CACHE_READ * (requests * offered + reread) + (CACHE_WRITE - CACHE_READ) * uncached),
+            everything=round(CACHE_READ * max(requests - searches, 1) * self._tools.tokens),
         )
 
     def tokens(self) -> int:
         """What the block and this turn's signatures cost."""
         return sum(count_tokens(part) for part in (self.sendable(), self.added.text) if part)
+
+    def _described(self) -> set[str]:
+        """The tools that the conversation knows from text alone."""
+        return {name for name in self.offered.difference(map(name_in, self.block)) if name in self._tools}
 
     def _has_lost_a_tool(self) -> bool:
         return len(self.sendable()) < len(self.block)
@@ -115,8 +144,7 @@ class Offers:
         if self._toolbox.selector.fits(tools):
             self._extend([tool.definition for tool in tools.values()])
         else:
-            budget = self._toolbox.config.selection.budget_tokens
-            self._extend([search_tools_definition(tools, budget // 16), call_tool_definition()])
+            self._extend([self._toolbox.selector.search_definition(tools), call_tool_definition()])
 
     def _extend(self, definitions: Sequence[Json]) -> None:
         if definitions:

@@ -3,6 +3,7 @@
 from toolbridge.ranking import Match, Need
 from toolbridge.selection.offer import Offer
 from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
+from toolbridge.selection.saving import Saving
 from toolbridge.selection.selector import Selector
 from toolbridge.selection.settings import SelectionSettings
 from toolbridge.selection.signatures import describe, signature
@@ -11,6 +12,7 @@ __all__ = [
     "Match",
     "Need",
     "Offer",
+    "Saving",
     "SelectionSettings",
     "Selector",
     "call_tool_definition",

@@ -14,6 +14,8 @@ class Offer:
     """Signatures for the tail of the user's turn, or the answer to a search."""
     described: Sequence[str] = ()
     """Public names of the tools that `text` describes."""
+    chosen_tokens: int = 0
+    """The size of the part of `block` that depends on the request, and so is in no provider's cache."""
 
     @property
     def defined(self) -> list[str]:

@@ -73,7 +73,7 @@ class Selector:
         # What every conversation shares comes first, where a provider can cache it for all of them.
         block = Offer([*own, *(tool.definition for tool in [*pinned, *likely][:MAX_DEFINITIONS])])
         tail = tiers.signatures(tools, ranking, block.defined, budget - block.tokens)
-        return Offer(block.block, tail.text, tail.described)
+        return Offer(block.block, tail.text, tail.described, sum(tool.tokens for tool in likely))
 
     async def later_turn(self, tools: Catalogue, need: Need, offered: Collection[str]) -> Offer:
         """Signatures of what is needed and not yet `offered`, which includes the bridge's own tools."""
