@@ -1,0 +1,42 @@
+"""Outside programs for the tests marked `outside`, installed once into the user's cache folder."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+CACHE = platformdirs.user_cache_path("toolbridge-tests", appauthor=False) / "npm"
+
+
+def _need_node(major):
+    found = shutil.which("node") and shutil.which("npm")
+    version = subprocess.check_output(["node", "--version"], text=True) if found else "v0"
+    if int(version[1:].split(".")[0]) < major:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            f"needs Node {major} or later on PATH"
+        )
+
+
+@pytest.fixture(scope="session")
+def npm_package():
+    """`npm_package("name@1.2.3")` is the `node_modules` folder that holds it. Its commands are in `.bin`."""
+
+    def install(package, *, node=20):
+        _need_node(node)
+        home = CACHE / package.replace("/", "+")
+        if not home.exists():
+            CACHE.mkdir(parents=True, exist_ok=True)
+            # Renamed when whole, so that neither an interrupted nor a parallel run sees half a package.
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                staged = Path(scratch) / "package"
+                quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+                subprocess.run(["npm", "install", "--prefix", staged, *quiet, package], check=True)
+                if not home.exists():
+                    staged.rename(home)
+        return home / "node_modules"
+
+    return install
