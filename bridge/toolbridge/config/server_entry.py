@@ -34,6 +34,8 @@ class ServerEntry(Section):
     include_tools: Patterns = ("*",)
     exclude_tools: Patterns = ()
     """Both match the server's own names for its tools."""
+    tool_descriptions: dict[str, str] = {}
+    """Descriptions that replace the server's, by its own names for its tools."""
 
     start_timeout_s: PositiveFloat = 30
     call_timeout_s: PositiveFloat = 60

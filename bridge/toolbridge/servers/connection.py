@@ -121,7 +121,12 @@ class Connection:
                 return []
             raise
         included, excluded = matcher(self._entry.include_tools), matcher(self._entry.exclude_tools)
-        return [tool for tool in listed if included(name := str(tool.get("name"))) and not excluded(name)]
+        reworded = self._entry.tool_descriptions
+        return [
+            tool | {"description": reworded[name]} if name in reworded else tool
+            for tool in listed
+            if included(name := str(tool.get("name"))) and not excluded(name)
+        ]
 
     async def _listen_for_changes(self) -> None:
         """On the new revision a server says nothing of changes until it is asked to."""

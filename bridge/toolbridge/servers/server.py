@@ -88,6 +88,21 @@ class Server:
             except SessionNotFoundError:
                 raise NotDelivered("it keeps forgetting its sessions") from None
 
+    def stderr_tail(self) -> str:
+        """The end of what the server's processes have printed, with the entry's secrets masked."""
+        return self._without_secrets(self.stderr.decode(errors="replace"))
+
+    async def restart(self) -> None:
+        """End the connection, or the pause before the next one, and wait until a new start succeeds or fails."""
+        if self._connection:
+            self._connection.link.trouble = "it was restarted on request"
+            self._connection.link.lose()
+        self._failures = 0
+        self._wanted.set()
+        for states in (("starting",), ("ready", "down")):
+            while self.state not in states and not self._owner.done():
+                await self._state_changed.wait()
+
     async def stop(self, *, drain: bool = False) -> None:
         if drain and self._connection:
             await self._connection.drain(self.entry.call_timeout_s)
@@ -200,8 +215,8 @@ class Server:
 
     def _go_down(self, problem: str) -> None:
         if problem != self.problem:
-            last_words = self.stderr[-500:].decode(errors="replace").strip()
-            ending = f"; it last printed {self._without_secrets(last_words)!r}" if last_words else ""
+            last_words = self.stderr_tail()[-500:].strip()
+            ending = f"; it last printed {last_words!r}" if last_words else ""
             log.warning("server %s is down: %s%s", self.name, self._without_secrets(problem), ending)
         self._connection, self.problem = None, problem
         self._enter("down")
