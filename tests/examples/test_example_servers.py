@@ -8,7 +8,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tools.processes import postgres_server, stdio_server
+from support.programs import postgres_server
+from tools.processes import stdio_server
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

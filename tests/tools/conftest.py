@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tools.processes import COMMAND, postgres_server
+from support.programs import postgres_server
+from tools.processes import COMMAND
 
 
 @pytest.fixture

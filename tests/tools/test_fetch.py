@@ -12,11 +12,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.programs import free_port
 from toolbridge_tools.errors import SetupError
 from toolbridge_tools.fetch.addresses import AddressGuard
 from toolbridge_tools.fetch.parts import split_into_parts
 from toolbridge_tools.fetch.server import fetch_tools
-from tools.processes import free_port, stdio_server
+from tools.processes import stdio_server
 
 ARTICLE = """<html><head><title>Tea</title><style>p {}</style></head><body>
 <nav><a href="/">Home</a></nav><script>track()</script>

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.programs import free_port
 from toolbridge_tools.errors import SetupError
 from toolbridge_tools.sql import sql_tools
 from toolbridge_tools.sql.statements import parse
-from tools.processes import free_port
 
 TOOL = 'database = "sqlite:///a.db"\n[tools.t]\ndescription = "d"\n'
 PARAMETER = TOOL + 'sql = "select :a"\nparameters.a = '

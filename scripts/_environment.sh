@@ -1,0 +1,28 @@
+# Sourced by the other scripts: `prepare` brings .venv up to date, and needs only Python 3.11 or later.
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+venv="$root/.venv"
+pins="$root/requirements-dev.txt"
+
+find_python() {
+    for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
+    done
+    echo "toolbridge needs Python 3.11 or later. Install it, or name it in PYTHON." >&2
+    exit 1
+}
+
+# prepare NAME PIP-OPTION...: installs once, and again when the dependencies change or the checkout moves.
+prepare() {
+    stamp="$venv/prepared-$1"
+    shift
+    wanted=$({ echo "$root"; cat "$root/pyproject.toml" "$pins"; } | cksum)
+    [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+    echo "Installing into $venv. This takes a minute or two, once." >&2
+    if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+        find_python
+        "$python" -m venv --clear "$venv"
+    fi
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" --editable "$root" >&2
+    echo "$wanted" >"$stamp"
+}
