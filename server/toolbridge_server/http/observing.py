@@ -1,0 +1,63 @@
+"""Reports each HTTP request to the bridge's observers, and gives it an id."""
+
+import re
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from toolbridge.activity import Activity, RequestSpan
+
+REQUEST_ID_HEADER = b"x-toolbridge-request-id"
+
+_DOORS = {
+    "/v1/chat/completions": "chat",
+    "/v1/messages": "messages",
+    "/v1/responses": "responses",
+    "/v1/tools": "tools",
+    "/v1/tools/select": "tools",
+    "/v1/tools/call": "tools",
+    "/mcp": "mcp",
+    "/console/api/call": "console",
+}
+# Probes, scrapes and an open console ask every few seconds, and would drown out the rest.
+_is_polled = re.compile(r"/(healthz|readyz|metrics|console/.*)?").fullmatch
+_is_plain_id = re.compile(r"[\w.:-]{1,100}", re.ASCII).fullmatch
+_CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate"))
+
+
+class Observing:
+    """The outermost middleware, so that a request that is turned away is seen too."""
+
+    def __init__(self, app: ASGIApp, activity: Activity) -> None:
+        self._app = app
+        self._observers = activity.observers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (scope["method"] in ("GET", "HEAD") and _is_polled(scope["path"])):
+            await self._app(scope, receive, send)
+            return
+        carried = {
+            name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _CARRIED
+        }
+        their_id = carried.pop("x-request-id", "")
+        request = RequestSpan(
+            self._observers,
+            _DOORS.get(scope["path"], "other"),
+            their_id if _is_plain_id(their_id) else None,
+            carried,
+        )
+        request.method, request.path = scope["method"], scope["path"][:200]
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                request.status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (REQUEST_ID_HEADER, request.id.encode())]
+            await send(message)
+
+        with request:
+            await self._app(scope, receive, send_with_id)
+            if request.key is None and "caller" in scope:
+                request.key = scope["caller"].key
+            if request.outcome == "running" and request.status in (None, 499):
+                request.outcome = "cancelled"
+            elif request.outcome == "running" and (request.status or 0) >= 400:
+                request.outcome, request.error_type = "error", str(request.status)
