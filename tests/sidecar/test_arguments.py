@@ -1,0 +1,125 @@
+"""Arguments are checked against the server's schema, and repaired only where they can have one meaning."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.model import Says, answers, call, calls
+from support.sidecar import eventually
+
+
+@pytest.mark.parametrize("arguments", [{"arguments": ""}, {"arguments": " "}, {"arguments": None}, {}])
+def test_missing_arguments_are_an_empty_object(chat, model, rig, arguments):  # D1
+    entry = {"id": "a", "type": "function", "function": {"name": "rig__now"} | arguments}
+    message = {"role": "assistant", "content": None, "tool_calls": [entry]}
+    model.script(answers({"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}))
+    assert chat.say("Time?").content == "noon"
+    assert rig.ran("now") == [{}]
+    assert model.requests[1]["messages"][2]["tool_calls"][0]["function"]["arguments"] == "{}"
+
+
+def test_strings_are_converted_only_where_the_schema_allows_none(chat, model, rig):  # D2
+    model.script(
+        calls(call("rig__echo", {"n": "3", "ok": "false", "ids": "[1,2]", "zip": "00420", "body": '{"k":1}'}))
+    )
+    chat.say("Echo.")
+    assert rig.ran("echo") == [{"n": 3, "ok": False, "ids": [1, 2], "zip": "00420", "body": '{"k":1}'}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ('{"body":"cat"}{"body":"dog"}', []),  # D3
+        ('{"body":"cat"}{"body":"cat"}', [{"body": "cat"}]),
+        ('{"body":"}{"}', [{"body": "}{"}]),
+        ('```json\n{"n": 1}\n```', [{"n": 1}]),
+        ("{n: 1, 'ok': true,}", [{"n": 1, "ok": True}]),
+        ('"{\\"n\\": 1}"', [{"n": 1}]),
+        ('{"n": null}', [{}]),
+        ('{"n": 123456789012345678901234567890}', [{"n": 123456789012345678901234567890}]),
+        ('{"n": "three"}', []),
+        ('{"n": 1.5}', []),
+        ('{"n": NaN}', []),
+        ("[1]", []),
+        ("[" * 5000, []),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_a_call_runs_with_its_one_meaning_or_not_at_all(chat, model, rig, arguments, expected):
+    model.script(calls(call("rig__echo", arguments)))
+    answer = chat.say("Echo.").content
+    assert rig.ran("echo") == expected
+    assert answer.startswith("Error: rig__echo was not run") == (not expected)
+
+
+@pytest.mark.parametrize("finish", ["tool_calls", "length"])
+def test_cut_off_arguments_are_never_completed(chat, model, rig, finish):  # D4
+    model.script(calls(call("rig__put", '{"key":"a.txt","value":"first ha'), finish_reason=finish))
+    assert "cut off" in chat.say("Write.").content
+    assert rig.ran() == []
+
+
+def test_an_invented_tool_is_answered_with_near_names(chat, model, rig):  # D5
+    model.script(calls(call("rig__now"), call("get_moon"), call("rig_slep")))
+    chat.say("Time?")
+    now, moon, misspelt = model.results()
+    assert (now, rig.ran()) == ("noon", ["now"])
+    assert moon.startswith('Error: there is no tool named "get_moon"')
+    assert "Near names: rig__sleep" in misspelt
+
+
+def test_a_call_written_as_text_is_passed_on_with_a_hint_in_the_log(chat, model, rig, sidecar):  # D6
+    text = '<tool_call>{"name":"rig__now","arguments":{}}</tool_call>'
+    model.script(Says(text))
+    assert (chat.say("Time?").content, rig.ran()) == (text, [])
+    eventually(lambda: "wrote a tool call as text" in sidecar.log)
+
+
+def test_wrong_arguments_through_call_tool_get_the_schema_back(sidecar):
+    (answer,) = sidecar.run(call("call_tool", {"name": "rig__put", "arguments": {"key": 1}}))
+    assert '"value" is a required property' in answer
+    assert '"seconds"' in answer
+
+
+ECHO_ARGUMENTS = st.fixed_dictionaries(
+    {},
+    optional={
+        "n": st.integers(),
+        "ok": st.booleans(),
+        "ids": st.lists(st.integers() | st.text(max_size=4), max_size=3),
+        "zip": st.text(max_size=8) | st.sampled_from(["007", "true", "null", "[1]", "1e3"]),
+    },
+)
+
+
+@settings(max_examples=60)
+@given(ECHO_ARGUMENTS, st.sets(st.sampled_from(["n", "ok", "ids"])))
+def test_repair_gives_back_what_was_meant(sidecar, meant, quoted):
+    written = {name: json.dumps(value) if name in quoted else value for name, value in meant.items()}
+    assert json.loads(sidecar.run(call("rig__echo", written))[0]) == meant
+
+
+@settings(max_examples=60)
+@given(ECHO_ARGUMENTS, st.data())
+def test_no_beginning_of_valid_arguments_runs(sidecar, meant, data):
+    text = json.dumps(meant)
+    beginning = text[: data.draw(st.integers(1, len(text) - 1))]
+    assert sidecar.run(call("rig__echo", beginning))[0].startswith("Error: rig__echo was not run")
+
+
+STEPS = st.tuples(st.sampled_from(["get", "put"]), st.sampled_from("ab"), st.sampled_from([0, 0.01]))
+
+
+@settings(max_examples=30)
+@given(st.lists(STEPS, max_size=8))
+def test_a_batch_gives_what_running_it_in_order_would(sidecar, steps):
+    batch, expected, values = [], [], {}
+    for position, (name, key, seconds) in enumerate([("put", "a", 0), ("put", "b", 0), *steps]):
+        arguments = {"key": key, "seconds": seconds}
+        if name == "put":
+            values[key] = arguments["value"] = str(position)
+        batch.append(call(f"rig__{name}", arguments))
+        expected.append(f"stored {key}" if name == "put" else values[key])
+    assert sidecar.run(*batch) == expected
