@@ -13,6 +13,7 @@ from toolbridge.calls.model import Call, Result
 from toolbridge.calls.steps import Reread, Run, Search, Step, target_of
 from toolbridge.catalogue import READ_RESULT, SEARCH_TOOLS, Catalogue
 from toolbridge.errors import BridgeError
+from toolbridge.selection import Saving
 from toolbridge.wire import Json, to_text
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ class RequestSpan(Span):
     user: str | None = None
     conversation: str | None = None
     model: str | None = None
+    saving: Saving | None = None
     prompt = ""
     """The user's latest words."""
 
