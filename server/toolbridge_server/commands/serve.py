@@ -7,6 +7,7 @@ import logging
 import shlex
 import signal
 import socket
+import sys
 from contextlib import aclosing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -63,7 +64,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
             )
             server = uvicorn.Server(settings)
             # uvicorn raises the signal again when it has drained, and the servers have yet to be stopped then.
-            for stop in (signal.SIGINT, signal.SIGTERM):
+            for stop in _stop_signals():
                 signal.signal(stop, server.handle_exit)
 
             def reload(changed: Config) -> None:
@@ -78,6 +79,14 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
             if watcher:
                 watcher.cancel()
     return 0
+
+
+def _stop_signals() -> list[signal.Signals]:
+    stops = [signal.SIGINT, signal.SIGTERM]
+    # A closed terminal stops the bridge too, except under `nohup`.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        stops.append(signal.SIGHUP)
+    return stops
 
 
 def _check(config: Config, host: str, port: int) -> None:
