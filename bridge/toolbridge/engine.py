@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from toolbridge.activity import Activity
 from toolbridge.caller import Caller
 from toolbridge.config import Config
 from toolbridge.memory.archive import Archive
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.activity = Activity()
         self.store = open_store(config)
         self.archive = Archive(self.store)
         self.selector = Selector(config.selection)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from toolbridge.activity.tracing import export_spans
 from toolbridge.errors import BridgeError, ConfigError
 from toolbridge_server.terminal import printable, start_logging
 
@@ -20,6 +21,7 @@ ConfigOption = Annotated[
 
 def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
     start_logging(log_level)
+    export_spans()
     try:
         if sys.platform == "win32":
             return asyncio.run(command)

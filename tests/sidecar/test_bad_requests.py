@@ -95,11 +95,17 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(FIELDS, inner, max_size=3),
     max_leaves=6,
 )
-MESSAGE = st.builds(lambda role, rest: {"role": role} | rest, WORDS, st.dictionaries(FIELDS, VALUES, max_size=2))
+MESSAGE = st.builds(
+    lambda role, rest: {"role": role} | rest, WORDS, st.dictionaries(FIELDS, VALUES, max_size=2)
+)
 
 
 @settings(max_examples=300)
-@given(st.sampled_from([CHAT, SELECT, CALL]), st.lists(MESSAGE, max_size=2), st.dictionaries(FIELDS, VALUES, max_size=2))
+@given(
+    st.sampled_from([CHAT, SELECT, CALL]),
+    st.lists(MESSAGE, max_size=2),
+    st.dictionaries(FIELDS, VALUES, max_size=2),
+)
 def test_no_request_is_the_bridges_own_failure(sidecar, shared_model, path, messages, fields):
     shared_model.script(then="Hello.")
     body = GOOD | {"messages": [*messages, USER]} | fields

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 import anyio
 
+from toolbridge.activity import CallSpan
 from toolbridge.calls.journal import Journal
 from toolbridge.calls.model import Call, Result, failure
 from toolbridge.calls.steps import Run, Step, batches, is_write, plan, target_of
@@ -80,6 +81,8 @@ class Runner:
                 )
                 ready = [i for i in ready if i >= index]
                 verdict = await self.approver(call, step) if self.approver else None
+                if not verdict:
+                    CallSpan(call, step).not_run("held" if verdict is None else "refused")
                 if verdict is None:
                     return Held(call, step)
                 if not verdict:
@@ -115,7 +118,7 @@ class Runner:
         self, batch: list[tuple[Call, Step]], results: dict[str, Result], journal: Journal, place: str
     ) -> None:
         async def perform(call: Call, step: Step) -> None:
-            results[call.id] = await self._perform_one(step, journal, place + call.id)
+            results[call.id] = await self._perform_one(call, step, journal, place + call.id)
 
         if len(batch) == 1:
             await perform(*batch[0])
@@ -124,8 +127,11 @@ class Runner:
             for call, step in batch:
                 tasks.start_soon(perform, call, step)
 
-    async def _perform_one(self, step: Step, journal: Journal, slot: str) -> Result:
-        run = partial(self.toolbox.perform, step, self.offered)
+    async def _perform_one(self, call: Call, step: Step, journal: Journal, slot: str) -> Result:
+        async def run() -> Result:
+            with CallSpan(call, step) as span:
+                return span.answered(await self.toolbox.perform(step, self.offered))
+
         if not isinstance(step, Run) or not is_write(step):
             return await (journal.once if journal.covers_reads else journal.read)(slot, run)
         if self._unanswered and step.identity in self._unanswered:

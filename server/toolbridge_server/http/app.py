@@ -12,6 +12,7 @@ from toolbridge.errors import BridgeError
 from toolbridge.upstreams import Upstreams
 from toolbridge_server.http.guard import Guard
 from toolbridge_server.http.model_routes import model_routes
+from toolbridge_server.http.observing import Observing
 from toolbridge_server.http.replies import error_response, json_response
 from toolbridge_server.http.tool_routes import tool_routes
 
@@ -34,7 +35,10 @@ def create_app(engine: Engine, upstreams: Upstreams, *, is_exposed: bool) -> Sta
             Route("/readyz", readiness),
             *model_routes(engine, upstreams),
         ],
-        middleware=[Middleware(Guard, engine, upstreams.instance, is_exposed=is_exposed)],
+        middleware=[
+            Middleware(Observing, engine.activity),
+            Middleware(Guard, engine, upstreams.instance, is_exposed=is_exposed),
+        ],
         exception_handlers=dict.fromkeys(
             (BridgeError, HTTPException, ClientDisconnect, Exception), _on_error
         ),
