@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from toolbridge.activity import SelectionSpan
 from toolbridge.approval import show_call
 from toolbridge.caller import Caller
 from toolbridge.calls.journal import Journal
@@ -53,8 +54,11 @@ async def select(engine: Engine, caller: Caller, messages: object, limit: int) -
     conversation = Conversation(engine.archive, check_messages(messages), CHAT, "", caller)
     offers = Offers(toolbox)
     if not is_switched_off(caller.tools):
-        await conversation.recall(splice=True)
-        await offers.select(conversation)
+        with engine.activity.request("library", caller), SelectionSpan() as span:
+            await conversation.recall(splice=True)
+            await offers.select(conversation)
+            said = conversation.history.current.own_texts
+            span.chose(toolbox.tools, offers.block, offers.added.described, offers.offered, said)
     tools = toolbox.tools
     ranking = await toolbox.selector.rank(tools, conversation.need(tools), limit) if limit and tools else []
     return Selection(offers.sendable(), offers.added.text, ranking, offers.tokens())
@@ -70,7 +74,8 @@ async def call(
     calls = read_calls(entries)
     results: dict[str, Result] = {}
     journal = await Journal.for_request(engine.store, caller, entries)
-    stop = await Runner(engine.toolbox(caller), approver).run(calls, results, journal)
+    with engine.activity.request("library", caller):
+        stop = await Runner(engine.toolbox(caller), approver).run(calls, results, journal)
     if not isinstance(stop, Held):
         return Answers(calls, results, [])
     results[stop.call.id] = failure(

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from toolbridge import approval
+from toolbridge import approval, holds
+from toolbridge.activity import CallSpan, RoundSpan, SelectionSpan
 from toolbridge.caller import Caller
 from toolbridge.calls.journal import Journal
 from toolbridge.calls.model import Call, Result
 from toolbridge.calls.runner import Approver, ForClient, Held, Runner, refuse
-from toolbridge.calls.steps import Run
+from toolbridge.calls.steps import Run, plan
 from toolbridge.dialects.interface import Reply, Request, Writer
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError, RequestError, UpstreamError
@@ -43,6 +44,7 @@ class Turn:
         approver: Approver | None = None,
     ) -> None:
         self._request = request
+        self._activity = engine.activity
         caller = caller.named(request.user)
         if request.tools_off:
             caller = replace(caller, tools="none")
@@ -72,9 +74,11 @@ class Turn:
     async def run(self) -> Writer:
         """Answer the request. The turn is on record by the time that this returns the reply's ending."""
         try:
-            await self._select()
-            if self._transcript.pause is None or await self._resume(self._transcript.pause):
-                await self._go_round()
+            with self._activity.request("library", self._toolbox.caller) as watched:
+                await self._select()
+                if self._transcript.pause is None or await self._resume(self._transcript.pause):
+                    await self._go_round()
+                watched.saving = self._offers.saving(self._rounds)
         except BaseException as error:
             if isinstance(error, BridgeError):
                 error.after_writes(self._runner.writes)
@@ -90,7 +94,12 @@ class Turn:
         current = conversation.history.current
         if has_tools:
             await toolbox.wait_for(self._choice.names)
-            await self._offers.select(conversation)
+            with SelectionSpan() as span:
+                offers = self._offers
+                await offers.select(conversation)
+                span.chose(
+                    toolbox.tools, offers.block, offers.added.described, offers.offered, current.own_texts
+                )
             self._journal = await Journal.for_request(toolbox.store, toolbox.caller, self._request.body)
         self._offers.admit(self._choice)
         if self._request.several_replies and self._offers.sendable():
@@ -141,9 +150,12 @@ class Turn:
         if pause.hold is None:
             return None
         texts = [text for text in self._conversation.history.current.own_texts if text]
-        verdict = approval.read_verdict(texts, pause.hold.code)
+        said = approval.read_verdict(texts, pause.hold.code)
+        verdict = await holds.settle(self._toolbox.store, pause.hold, said)
         if verdict == "refused":
             waiting = [call for call in paused.calls if call.id not in pause.with_client]
+            held = next(call for call in waiting if call.id == pause.hold.call_id)
+            CallSpan(held, plan(held, self._toolbox.tools)).not_run("refused")
             await refuse(pause.hold.call_id, waiting, paused.results, journal)
         return verdict
 
@@ -189,7 +201,9 @@ class Turn:
         if stored := self._journal.recall(field):
             reply, streamed = _REPLY.validate_json(stored), False
         else:
-            reply, streamed = await self._ask(on_events)
+            with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
+                reply, streamed = await self._ask(on_events)
+                span.replied(reply)
             if reply.calls:
                 self._journal.note(field, _REPLY.dump_json(reply))
         if not must_wait or all(call.name in self._request.client_tools for call in reply.calls):
@@ -242,7 +256,9 @@ class Turn:
         # The code is shown only once it is on record, or nothing could come of approving it.
         unasked = deepcopy(self._writer, {id(self._request): self._request})
         events = self._writer.say(approval.ask_for_approval(held.run, hold.code, config))
-        if not await self._record(replace(pause, hold=hold)):
+        if await self._record(replace(pause, hold=hold)):
+            await holds.announce(self._toolbox.store, hold, held.run)
+        else:
             self._writer = unasked
             events = unasked.say(
                 f"This call was not run:\n\n{approval.show_call(held.run)}\n\n"

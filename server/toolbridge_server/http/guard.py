@@ -48,7 +48,7 @@ class Guard:
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
             try:
                 self._check_source(headers)
-                scope["caller"] = self._identify(headers)
+                scope["caller"] = self._identify(headers, scope["path"])
             except BridgeError as error:
                 await error_response(error)(scope, receive, send)
                 return
@@ -92,11 +92,12 @@ class Guard:
             )
             raise BridgeError(message, status=429, code="too_many_requests", headers={"retry-after": "1"})
 
-    def _identify(self, headers: Mapping[str, str]) -> Caller:
+    def _identify(self, headers: Mapping[str, str], path: str) -> Caller:
         config = self._engine.config
         presented = [_token(headers[name]) for name in _KEY_HEADERS if name in headers]
         key = next(filter(None, (_key_named(token, config) for token in presented)), None)
-        if config.keys and key is None:
+        # The console's files are public, and its data asks for an admin key or the printed token by itself.
+        if config.keys and key is None and path != "/" and not path.startswith("/console/"):
             message = "A valid bridge key is needed. Send it as `Authorization: Bearer KEY`."
             raise BridgeError(
                 message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"}
