@@ -13,9 +13,9 @@ from toolbridge.loop.needs import need_of
 from toolbridge.memory.archive import Archive, name_of
 from toolbridge.memory.history import History
 from toolbridge.memory.records import Record
-from toolbridge.memory.transcript import Transcript
+from toolbridge.memory.transcript import Transcript, stub_key
 from toolbridge.selection import Need
-from toolbridge.wire import Json, digest
+from toolbridge.wire import Json
 
 # A stub would save nothing on a shorter result.
 _SHORTEST_STUBBED = 500
@@ -51,8 +51,8 @@ class Conversation:
         if splice and self.latest.block:
             self.block = await self._archive.recall_block(self.latest.block)
         for earlier in self.transcript.rounds:
-            for result in earlier.results.values():
-                if result.described and digest(result.text) not in self.transcript.stubs:
+            for call_id, result in earlier.results.items():
+                if result.described and stub_key(call_id, result) not in self.transcript.stubs:
                     self.described.update(result.described)
 
     def need(self, tools: Catalogue) -> Need:
@@ -65,16 +65,21 @@ class Conversation:
         """Replace old results with stubs, and say whether there were any."""
         stubs = self.transcript.stubs
         *older, newest = [
-            [r.text for r in earlier.results.values() if len(r.text) > _SHORTEST_STUBBED or r.images]
+            {
+                key: result.text
+                for call_id, result in earlier.results.items()
+                if (len(result.text) > _SHORTEST_STUBBED or result.images)
+                and (key := stub_key(call_id, result)) not in stubs
+            }
             for earlier in self.transcript.rounds
-        ] or [[]]
-        texts = [text for results in older for text in results if digest(text) not in stubs]
+        ] or [{}]
+        texts = {key: text for results in older for key, text in results.items()}
         # The model has not read the results that it has just asked for, so they go only if they are the bulk.
         is_unread = bool((last := self.transcript.last_round) and last.calls)
-        if not is_unread or sum(map(len, newest)) > sum(map(len, texts)):
-            texts += [text for text in newest if digest(text) not in stubs]
-        for text in texts:
-            stubs[digest(text)] = self._new_stubs[digest(text)] = await long_results.stub(text)
+        if not is_unread or sum(map(len, newest.values())) > sum(map(len, texts.values())):
+            texts |= newest
+        for key, text in texts.items():
+            stubs[key] = self._new_stubs[key] = await long_results.stub(text)
         return bool(texts)
 
     async def record(self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None) -> bool:

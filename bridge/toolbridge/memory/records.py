@@ -57,7 +57,7 @@ class Record:
     granted: tuple[str, ...] = ()
     """Tools approved for the rest of the conversation."""
     stubs: dict[str, str] = field(default_factory=dict)
-    """What replaces each result that overflowed the context, by the digest of its text."""
+    """What replaces each result that overflowed the context, by `stub_key`."""
 
     def without_rounds(self) -> "Record":
         """The selection alone, which follows from the visible history and so is safe to give to a twin."""

@@ -11,6 +11,11 @@ from toolbridge.memory.records import Pause, Record, Round
 from toolbridge.wire import Json, digest
 
 
+def stub_key(call_id: str, result: Result) -> str:
+    # The text alone would also match the `read_result` call that fetches it back. Some servers reuse ids.
+    return digest(call_id, result.text)
+
+
 @dataclass(slots=True)
 class _Stretch:
     round: Round | None
@@ -71,7 +76,7 @@ class Transcript:
                 continue
             results = stretch.round.results
             if self.stubs:
-                results = {call_id: self._stubbed(result) for call_id, result in results.items()}
+                results = {call_id: self._stubbed(call_id, result) for call_id, result in results.items()}
             # Answers belong to the nearest reply before them, and a later one may use the same ids.
             own = next((i for i, item in enumerate(stretch.then) if self._is_reply(item)), len(stretch.then))
             items += stretch.round.items
@@ -82,6 +87,6 @@ class Transcript:
     def _is_reply(self, item: Json) -> bool:
         return self._dialect.said(item).role == "assistant"
 
-    def _stubbed(self, result: Result) -> Result:
-        stub = self.stubs.get(digest(result.text))
+    def _stubbed(self, call_id: str, result: Result) -> Result:
+        stub = self.stubs.get(stub_key(call_id, result))
         return result if stub is None else replace(result, text=stub, images=())

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from toolbridge.dialects.interface import Dialect
@@ -48,6 +48,9 @@ class ModelDoor:
                 await stream.write(dialect.encode_events([dialect.error_body(error)], last=True), last=True)
             else:
                 await error_response(error, dialect)(scope, receive, send)
+        except ClientDisconnect:
+            if not stream.has_begun:
+                raise
         finally:
             stream.stop_keeping_alive()
 
