@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 SEARCH_TOOLS = "search_tools"
 CALL_TOOL = "call_tool"
+CALL_READ_TOOL = "call_read_tool"
 READ_RESULT = "read_result"
+_OWN_TOOLS = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)
 
 _MAX_NAME = 64
 _VALID_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_MAX_NAME - 1}}}")
@@ -53,22 +55,18 @@ class Catalogue(Mapping[str, Tool]):
         """The catalogue that this one was narrowed from, which is the one to index."""
 
     @classmethod
-    def build(cls, listings: Mapping[str, Sequence[Json]]) -> "Catalogue":
-        """Make a catalogue from each server's `tools/list`."""
+    def build(cls, listings: Mapping[str, Sequence[Json]], unprefixed: Collection[str] = ()) -> "Catalogue":
+        """Make a catalogue from each server's `tools/list`. The `unprefixed` servers' tools keep their own names."""
         entries = {
             (server, listing["name"]): listing
             for server, listed in listings.items()
             for listing in listed
             if _is_for_models(server, listing)
         }
-        plain = Counter(f"{server}__{tool}" for server, tool in entries)
-        tools = []
-        for (server, tool), listing in entries.items():
-            name = f"{server}__{tool}"
-            if plain[name] > 1 or not _VALID_NAME.fullmatch(name):
-                name = _cleaned_name(server, tool)
-            tools.append(_make_tool(name, server, listing))
-        return cls(tools)
+        names = public_names(entries, unprefixed)
+        return cls(
+            _make_tool(names[server, own], server, listing) for (server, own), listing in entries.items()
+        )
 
     def narrow(self, keep: Callable[[Tool], bool]) -> "Catalogue":
         kept = [tool for tool in self._tools.values() if keep(tool)]
@@ -96,6 +94,26 @@ class Catalogue(Mapping[str, Tool]):
 
     def __hash__(self) -> int:
         return id(self)
+
+
+def public_names(
+    pairs: Collection[tuple[str, str]], unprefixed: Collection[str]
+) -> dict[tuple[str, str], str]:
+    """A distinct, valid name for each pair of a server and its own name for something."""
+    choices = {
+        (server, own): (own, f"{server}__{own}") if server in unprefixed else (f"{server}__{own}",)
+        for server, own in pairs
+    }
+    prefixed = Counter(wanted[-1] for wanted in choices.values())
+    claims = (
+        prefixed + Counter(wanted[0] for wanted in choices.values() if len(wanted) > 1) + Counter(_OWN_TOOLS)
+    )
+    names = {}
+    for pair, wanted in choices.items():
+        # A bare name gives way to any other claim, so that no server can take over another's name.
+        free = [name for name in wanted if (prefixed if name == wanted[-1] else claims)[name] == 1]
+        names[pair] = next(filter(_VALID_NAME.fullmatch, free), None) or _cleaned_name(*pair)
+    return names
 
 
 def function_definition(name: str, description: str, parameters: Json) -> Json:

@@ -18,10 +18,13 @@ def matcher(patterns: Patterns) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
 
 
-def _named_by(patterns: Patterns, tool: Tool) -> bool:
+def _names(tool: Tool) -> tuple[str, str]:
     # A rule written for `Team Wiki__pages.drop` must hold although the public name had to be cleaned.
-    matches = matcher(patterns)
-    return bool(matches(tool.name) or matches(f"{tool.server}__{tool.tool}"))
+    return tool.name, f"{tool.server}__{tool.tool}"
+
+
+def _named_by(patterns: Patterns, tool: Tool) -> bool:
+    return any(map(matcher(patterns), _names(tool)))
 
 
 def is_asked_for(policy: PolicySettings, tool: Tool) -> bool:
@@ -46,11 +49,17 @@ class Access:
     def permitted(self, catalogue: Catalogue) -> Catalogue:
         return _permitted(catalogue, self)
 
+    def permits(self, *names: str) -> bool:
+        """Judge something by the names that it goes by, whatever it does."""
+        patterns = _read_narrowing(self.narrowing)[1]
+        is_denied, is_granted, is_wanted = (
+            any(map(matcher(rule), names)) for rule in (self.deny, self.key_tools, patterns)
+        )
+        return is_granted and is_wanted and not is_denied
+
     def could_permit(self, name: str) -> bool:
         """Judge by name alone a tool whose server has not listed it yet."""
-        read_only, patterns = _read_narrowing(self.narrowing)
-        allowed = matcher(self.key_tools)(name) and matcher(patterns)(name)
-        return bool(allowed) and not read_only and not matcher(self.deny)(name)
+        return self.permits(name) and not _read_narrowing(self.narrowing)[0]
 
 
 def is_switched_off(narrowing: str | None) -> bool:
@@ -67,14 +76,12 @@ def _read_narrowing(narrowing: str | None) -> tuple[bool, Patterns]:
 
 @lru_cache(maxsize=128)
 def _permitted(catalogue: Catalogue, access: Access) -> Catalogue:
-    read_only, patterns = _read_narrowing(access.narrowing)
+    read_only = _read_narrowing(access.narrowing)[0]
     # An agent that also uses the MCP endpoint has our tools already, as `mcp__toolbridge__git__git_log`.
     taken = {name[start.end() :] for name in access.client_tools for start in re.finditer("^|_", name)}
     return catalogue.narrow(
         lambda tool: (
-            not _named_by(access.deny, tool)
-            and _named_by(access.key_tools, tool)
-            and _named_by(patterns, tool)
+            access.permits(*_names(tool))
             and (tool.effect is Effect.READ or not read_only)
             and tool.name not in taken
         )

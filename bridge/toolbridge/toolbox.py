@@ -1,11 +1,7 @@
 """One caller's view of the tools: what they may see, and the running of one call. Every door goes through it."""
 
-import logging
-import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
-
-from mcp import MCPError
 
 from toolbridge.caller import Caller
 from toolbridge.calls.long_results import READ_RESULT_DEFINITION, LongResults
@@ -17,10 +13,10 @@ from toolbridge.config import Config
 from toolbridge.policy import Access, needs_approval
 from toolbridge.selection import Need, Offer, Selector
 from toolbridge.servers.pool import ServerPool
-from toolbridge.servers.server import NotDelivered, OutcomeUnknown
+from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError
+from toolbridge.servers.requester import NOBODY, Requester
 from toolbridge.store import Store
-
-log = logging.getLogger(__name__)
+from toolbridge.wire import Json
 
 
 class Toolbox:
@@ -48,11 +44,11 @@ class Toolbox:
     @property
     def tools(self) -> Catalogue:
         """What the caller may use at this moment. A reload takes effect even in the middle of a turn."""
-        return self._access.permitted(self.pool.catalogue(self.caller))
+        return self.access.permitted(self.pool.catalogue(self.caller))
 
     def is_revoked(self, name: str) -> bool:
         """Whether a tool that is not among `tools` is gone, or only waits for its server to come up."""
-        return not (self.pool.may_yet_list(name, self.caller) and self._access.could_permit(name))
+        return not (self.pool.may_yet_list(name, self.caller) and self.access.could_permit(name))
 
     def needs_approval(self, step: Step) -> bool:
         return isinstance(step, Run) and needs_approval(self.config.policy, step.tool)
@@ -81,7 +77,8 @@ class Toolbox:
         """Carry out one step. Whatever goes wrong is a result that tells the model so."""
         match step:
             case Run():
-                return await self._run(step)
+                result, _ = await self.call(step)
+                return await self.long_results.shorten(result)
             case Search(query):
                 found = await self.selector.search(self.tools, query, offered)
                 return Result(found.text, described=tuple(found.described))
@@ -89,31 +86,29 @@ class Toolbox:
                 return await self.long_results.read(step.id, step.offset, step.search)
         return step
 
-    async def _run(self, step: Run) -> Result:
-        tool, began = step.tool, time.monotonic()
+    async def call(self, run: Run, requester: Requester = NOBODY) -> tuple[Result, Json | RpcError | None]:
+        """What a model is told of a call, and the server's own reply if it gave one."""
+        tool = run.tool
         if tool.name not in self.tools:
-            return failure(f"{tool.name} is no longer available.")
+            return failure(f"{tool.name} is no longer available."), None
+        server = self.pool.server_for(tool.server, self.caller)
         try:
-            result = render(
-                await self.pool.server_for(tool.server, self.caller).call_tool(tool.tool, step.arguments)
-            )
+            if server.is_remembered:
+                # The call was judged by a list from an earlier run, and a read may have become a write since.
+                await server.wait_connected()
+                if (current := self.tools.get(tool.name)) is None or current.effect is not tool.effect:
+                    return failure(f"{tool.name} was not run: its server has changed or removed it."), None
+            reply = await server.call_tool(tool.tool, run.arguments, requester)
         except NotDelivered as reason:
-            result = failure(f"{tool.name} was not run: its server is unavailable ({reason}).")
+            return failure(f"{tool.name} was not run: its server is unavailable ({reason})."), None
         except OutcomeUnknown as reason:
-            result = unknown_outcome(f"the server of {tool.name} gave no answer: {reason}")
-        except MCPError as error:
-            result = failure(f"{error.message} (MCP error {error.code})", ran=True)
-        except Exception as error:
-            # The SDK raises several other kinds over replies that break the protocol.
-            result = unknown_outcome(
-                f"the reply of {tool.name}'s server was not understood ({type(error).__name__})"
-            )
-        outcome = "unknown" if result.outcome_unknown else "error" if result.is_error else "ok"
-        log.debug("called %s: %s in %.0f ms", tool.name, outcome, 1000 * (time.monotonic() - began))
-        return await self.long_results.shorten(result)
+            return unknown_outcome(f"the server of {tool.name} gave no answer: {reason}"), None
+        except RpcError as error:
+            return failure(f"{error.message} (MCP error {error.code})", ran=True), error
+        return render(reply), reply
 
     @property
-    def _access(self) -> Access:
+    def access(self) -> Access:
         config, key = self.config, self.caller.key
         key_tools = ("*",) if key is None else config.keys[key].tools if key in config.keys else ()
         return Access(config.policy.deny, key_tools, self.caller.tools, self.client_tools)

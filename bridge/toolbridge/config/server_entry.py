@@ -10,7 +10,19 @@ from pydantic import (
     model_validator,
 )
 
-from toolbridge.config.fields import HeaderValue, Patterns, Section, Text, Url
+from toolbridge.config.fields import HeaderValue, Patterns, Secret, Section, Text, Url
+
+
+class OAuthSettings(Section):
+    """For an authorisation server that does not let the bridge register itself, or needs to be told more."""
+
+    client_id: Text | None = None
+    client_secret: Secret | None = None
+    issuer: Url | None = None
+    """The only authorisation server to trust. Default: the one that the server names."""
+    scopes: tuple[str, ...] | None = None
+    redirect_uri: Url | None = None
+    """A loopback URL with a port, as registered. Default: a free port."""
 
 
 class ServerEntry(Section):
@@ -26,7 +38,11 @@ class ServerEntry(Section):
     type: Literal["stdio", "http", "sse"] | None = None
     headers: dict[str, HeaderValue] = Field({}, repr=False)
     forward_headers: tuple[Annotated[str, AfterValidator(str.lower)], ...] = ()
+    oauth: OAuthSettings | Literal[False] | None = None
+    """Settings for `toolbridge login`, or `false` never to use a login."""
 
+    revision: Literal["auto", "old"] = "auto"
+    """`old` skips the attempt to connect on MCP 2026-07-28."""
     prefix: bool = True
     """Whether public names start with the server's."""
     lazy: bool = False
@@ -34,11 +50,16 @@ class ServerEntry(Section):
     include_tools: Patterns = ("*",)
     exclude_tools: Patterns = ()
     """Both match the server's own names for its tools."""
-    tool_descriptions: dict[str, str] = {}
+    tool_descriptions: dict[str, str] = Field(default_factory=dict)
     """Descriptions that replace the server's, by its own names for its tools."""
 
     start_timeout_s: PositiveFloat = 30
     call_timeout_s: PositiveFloat = 60
+
+    @property
+    def can_log_in(self) -> bool:
+        has_own_credential = "authorization" in map(str.lower, self.headers)
+        return self.url is not None and self.oauth is not False and not has_own_credential
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:

@@ -1,102 +1,201 @@
 """One connection to a server, from the handshake until it is lost."""
 
 import asyncio
+import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from importlib.metadata import version
-from typing import Any, Literal, NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import anyio
-from mcp import Client, MCPError
-from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
-from mcp_types import METHOD_NOT_FOUND, Implementation, ToolListChangedNotification
+from anyio.abc import TaskGroup
+from mcp import MCPError
+from mcp.client.oauth import OAuthError
+from mcp.shared import inbound
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from toolbridge.config import ServerEntry
-from toolbridge.policy import matcher
-from toolbridge.servers import raw
-from toolbridge.servers.link import Link
+from toolbridge.servers.failures import request_failure
+from toolbridge.servers.flights import Flights, clocks_stopped, is_one_client
+from toolbridge.servers.handshake import Greeting, envelope, greet
+from toolbridge.servers.link import Approach, Link
+from toolbridge.servers.protocol import (
+    FEATURES,
+    LIST_CHANGED,
+    LISTS,
+    META_LOG_LEVEL,
+    META_SUBSCRIPTION,
+    METHOD_NOT_FOUND,
+    NEW_REVISION,
+    Listed,
+    NotDelivered,
+    OutcomeUnknown,
+    RpcError,
+    object_at,
+)
 from toolbridge.servers.remote import http_transport, sse_transport
+from toolbridge.servers.requester import NOBODY, Requester
 from toolbridge.servers.stdio import stdio_transport
 from toolbridge.wire import Json
 
 log = logging.getLogger(__name__)
 
-_CLIENT_INFO = Implementation(name="toolbridge", version=version("toolbridge"))
+_TRANSPORTS = {"stdio": stdio_transport, "http": http_transport, "sse": sse_transport}
+# An old server is told once what its client can do, and a shared one serves many. Sampling is left out because
+# servers that have a model of their own to fall back on would then fail for chat requests.
+_SHARED_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}}
+_MAX_PAGES = 10_000
 _LISTEN_AGAIN_S = 2
 # Calls in flight on a session that the server has forgotten each get their own refusal within this time.
 _LAST_REPLIES_S = 2
 
 
-class Approach(NamedTuple):
-    transport: Literal["stdio", "http", "sse"]
-    mode: Literal["auto", "legacy"]
-
-
-def approaches(entry: ServerEntry) -> list[Approach]:
-    """The ways to connect, in the order to try. The new revision's probe makes some old servers exit."""
-    if entry.command:
-        return [Approach("stdio", "auto"), Approach("stdio", "legacy")]
-    ways = [Approach("http", "auto"), Approach("http", "legacy"), Approach("sse", "legacy")]
-    return [way for way in ways if entry.type in (None, way.transport)]
-
-
 class Connection:
+    greeting: Greeting
+    _rpc: JSONRPCDispatcher[Any]
+    _tasks: TaskGroup
+
     def __init__(
-        self, name: str, entry: ServerEntry, approach: Approach, forwarded: Mapping[str, str], link: Link
+        self,
+        entry: ServerEntry,
+        approach: Approach,
+        link: Link,
+        host: Requester | None,
+        on_notice: Callable[[str, Json], None],
     ) -> None:
+        """`host` is the bridge's only client, if it has just one. `on_notice` hears of prompts and resources."""
         self.link = link
-        self._name = name
-        self._entry = entry
-        self._calls = 0
-        self._idle = asyncio.Event()
-        self._idle.set()
+        self.flights = Flights()
         self.list_is_fresh = asyncio.Event()
-        headers = {header.lower(): value for header, value in entry.headers.items()} | dict(forwarded)
-        if entry.url is None:
-            transport = stdio_transport(name, entry, link)
-        else:
-            transport = (http_transport if approach.transport == "http" else sse_transport)(
-                entry.url, headers, link
-            )
-        self.client = Client(
-            transport,
-            mode=approach.mode,
-            client_info=_CLIENT_INFO,
-            message_handler=self._on_message,
-            middleware=[raw.keep_originals],
-            validate_tool_results=False,
-            cache=None,
-        )
+        self._entry = entry
+        self._approach = approach
+        self._host = host
+        self._on_notice = on_notice
+        self._header_maps: dict[str, dict[tuple[str, ...], str]] = {}
+        self._listen_numbers = itertools.count(1)
+        self._acknowledgements: dict[str, Callable[[], None]] = {}
+        self._subscriptions: dict[str, anyio.CancelScope] = {}
 
     async def run(self, on_tools: Callable[[list[Json]], None]) -> None:
         """Connect, and report the tools at first and on each change, until the connection is lost.
 
-        The SDK needs the task that enters a client to be the one that leaves it, so this is the owner's alone.
+        The SDK needs the task that enters a transport to be the one that leaves it, so this is the owner's alone.
         """
+        transport = _TRANSPORTS[self._approach.transport](self._entry, self.link)
         with anyio.fail_after(self._entry.start_timeout_s) as starting:
-            async with self.client, anyio.create_task_group() as tasks:
-                tasks.start_soon(self._listen_for_changes)
+            async with transport as streams, anyio.create_task_group() as self._tasks:
+                self._rpc = JSONRPCDispatcher(*streams)
+                await self._tasks.start(self._rpc.run, self._on_request, self._on_log, self._on_notification)
+                capabilities = self._host.capabilities if self._host else _SHARED_CAPABILITIES
+                self.greeting = await greet(self._rpc, capabilities, probe=self._approach.probe)
+                self._listen_for_changes()
                 on_tools(await self._list_tools())
-                starting.deadline = float("inf")
+                starting.deadline = math.inf
                 await self._follow_changes(on_tools)
-                await self.drain(_LAST_REPLIES_S)
-                tasks.cancel_scope.cancel()
+                await self.flights.drain(_LAST_REPLIES_S)
+                self._tasks.cancel_scope.cancel()
 
-    @contextmanager
-    def in_use(self) -> Iterator[Client]:
-        self._calls += 1
-        self._idle.clear()
+    @property
+    def _is_open(self) -> bool:
+        return not self.link.lost and not self._tasks.cancel_scope.cancel_called
+
+    @property
+    def is_new(self) -> bool:
+        return self.greeting.revision == NEW_REVISION
+
+    async def request(self, method: str, params: Json, requester: Requester, timeout_s: float) -> Json:
+        """Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`. If it is cancelled, the server is told."""
         try:
-            yield self.client
-        finally:
-            self._calls -= 1
-            if not self._calls:
-                self._idle.set()
+            with self.flights.track(requester, timeout_s) as flight:
+                if requester.wants_progress:
+                    params = _with_meta(params, {"progressToken": flight.number})
+                return await self._send(method, params, requester)
+        except TimeoutError:
+            raise OutcomeUnknown(f"it timed out after {timeout_s:g} s and was cancelled") from None
 
-    async def drain(self, timeout_s: float) -> None:
-        with anyio.move_on_after(timeout_s):
-            await self._idle.wait()
+    async def list_all(self, listed: Listed) -> list[Json]:
+        """Every page of one of the server's lists."""
+        items: list[Json] = []
+        cursors: set[str] = set()
+        params: Json = {}
+        while len(cursors) < _MAX_PAGES:
+            page = await self._send(LISTS[listed][1], params)
+            if isinstance(entries := page.get(listed), list):
+                items += [entry for entry in entries if isinstance(entry, dict)]
+            cursor = page.get("nextCursor")
+            if not cursor or not isinstance(cursor, str) or cursor in cursors:
+                break
+            cursors.add(cursor)
+            params = {"cursor": cursor}
+        return items
+
+    async def subscribe(self, uri: str) -> None:
+        """Ask to hear when a resource changes."""
+        if not self.is_new:
+            await self._send("resources/subscribe", {"uri": uri})
+        elif uri not in self._subscriptions:
+            acknowledged = asyncio.Event()
+            scope = self._subscriptions[uri] = anyio.CancelScope()
+
+            async def listen() -> None:
+                with scope:
+                    await self._listen({"resourceSubscriptions": [uri]}, acknowledged.set)
+                acknowledged.set()
+
+            self._tasks.start_soon(listen)
+            await acknowledged.wait()
+
+    def unsubscribe(self, uri: str) -> None:
+        if scope := self._subscriptions.pop(uri, None):
+            scope.cancel()
+        elif not self.is_new:
+            self.in_background(lambda: self._send("resources/unsubscribe", {"uri": uri}))
+
+    def roots_changed(self) -> None:
+        if not self.is_new:
+            method = "notifications/roots/list_changed"
+            self.in_background(lambda: self._rpc.notify(method, None, {"headers": self._headers(method, {})}))
+
+    def in_background(self, send: Callable[[], Any]) -> None:
+        """Send something whose outcome nobody waits for."""
+
+        async def quietly() -> None:
+            with (
+                suppress(RpcError, NotDelivered, OutcomeUnknown),
+                anyio.move_on_after(self._entry.call_timeout_s),
+            ):
+                await send()
+
+        if self._is_open:
+            self._tasks.start_soon(quietly)
+
+    async def _send(
+        self, method: str, params: Json, requester: Requester | None = None, request_id: str | None = None
+    ) -> Json:
+        if self.is_new:
+            requester = requester or self._host or NOBODY
+            level = {META_LOG_LEVEL: requester.log_level} if requester.log_level else {}
+            params = _with_meta(params, envelope(requester.capabilities) | level)
+        options: CallOptions = {"request_id": request_id} if request_id else {}
+        if self._entry.url:
+            options["headers"] = self._headers(method, params)
+        try:
+            return await self._rpc.send_raw_request(method, params, options)
+        except (MCPError, OAuthError) as error:
+            raise request_failure(error, self.link) from None
+
+    def _headers(self, method: str, params: Json) -> dict[str, str]:
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.greeting.revision}
+        if self.is_new:
+            headers[inbound.MCP_METHOD_HEADER] = method
+            if key := inbound.NAME_BEARING_METHODS.get(method):
+                headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
+            if method == "tools/call":
+                mirrored = self._header_maps.get(params["name"], {})
+                headers |= inbound.mcp_param_headers(mirrored, params["arguments"])
+        return headers
 
     async def _follow_changes(self, on_tools: Callable[[list[Json]], None]) -> None:
         while True:
@@ -110,46 +209,93 @@ class Connection:
             try:
                 with anyio.fail_after(self._entry.start_timeout_s):
                     on_tools(await self._list_tools())
-            except (MCPError, TimeoutError) as error:
-                log.warning("server %s did not list its tools again: %r", self._name, error)
+            except (RpcError, NotDelivered, OutcomeUnknown, TimeoutError) as error:
+                log.warning("server %s did not list its tools again: %r", self.link.server, error)
 
     async def _list_tools(self) -> list[Json]:
         try:
-            listed = await raw.list_tools(self.client)
-        except MCPError as error:
-            if error.code == METHOD_NOT_FOUND and self.client.server_capabilities.tools is None:
+            tools = await self.list_all("tools")
+        except RpcError as error:
+            if error.code == METHOD_NOT_FOUND and "tools" not in self.greeting.capabilities:
                 return []
             raise
-        included, excluded = matcher(self._entry.include_tools), matcher(self._entry.exclude_tools)
-        reworded = self._entry.tool_descriptions
-        return [
-            tool | {"description": reworded[name]} if name in reworded else tool
-            for tool in listed
-            if included(name := str(tool.get("name"))) and not excluded(name)
-        ]
+        if self.is_new and self._entry.url:
+            self._header_maps = {
+                str(tool.get("name")): inbound.x_mcp_header_map(tool.get("inputSchema"))
+                for tool in tools
+                if not inbound.find_invalid_x_mcp_header(tool.get("inputSchema"))
+            }
+        return tools
 
-    async def _listen_for_changes(self) -> None:
+    def _listen_for_changes(self) -> None:
         """On the new revision a server says nothing of changes until it is asked to."""
-        tools = self.client.server_capabilities.tools
-        while tools is not None and tools.list_changed:
+        capabilities = self.greeting.capabilities
+        changing = [feature for feature in FEATURES if object_at(capabilities, feature).get("listChanged")]
+        times_opened = itertools.count()
+
+        def catch_up() -> None:
+            # A list may have changed while nobody was listening. At first only the tools have been fetched.
+            is_first = next(times_opened) == 0
+            for feature in changing:
+                if feature == "tools" or not is_first:
+                    self._on_notification(LIST_CHANGED[feature], None)
+
+        if self.is_new and changing:
+            wanted = {f"{feature}ListChanged": True for feature in changing}
+            self._tasks.start_soon(self._listen, wanted, catch_up)
+
+    async def _listen(self, wanted: Json, on_open: Callable[[], None]) -> None:
+        while True:
+            request_id = f"listen-{next(self._listen_numbers)}"
+            self._acknowledgements[request_id] = on_open
             try:
-                with suppress(SubscriptionLost):
-                    async with self.client.listen(tools_list_changed=True) as changes:
-                        # The list may have changed while nobody was listening.
-                        self._list_changed()
-                        async for _ in changes:
-                            self._list_changed()
-            except ListenNotSupportedError:
-                return
-            except MCPError as error:
-                if error.code == METHOD_NOT_FOUND:
+                await self._send("subscriptions/listen", {"notifications": wanted}, request_id=request_id)
+            except (RpcError, NotDelivered, OutcomeUnknown) as error:
+                if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
                     return
+            finally:
+                del self._acknowledgements[request_id]
             await asyncio.sleep(_LISTEN_AGAIN_S)
 
-    async def _on_message(self, message: Any) -> None:
-        if isinstance(message, ToolListChangedNotification):
-            self._list_changed()
+    def _on_notification(self, method: str, received: Mapping[str, Any] | None) -> bool:
+        """Runs as each one is read, so that none is overtaken by a result. False leaves it to `_on_log`."""
+        params = dict(received or {})
+        match method:
+            case "notifications/message":
+                return False
+            case "notifications/progress":
+                if flight := self.flights.with_token(params.get("progressToken")):
+                    flight.requester.notify(method, params)
+            case "notifications/tools/list_changed":
+                self.list_is_fresh.clear()
+                self.link.attention.set()
+            case "notifications/subscriptions/acknowledged":
+                if on_open := self._acknowledgements.get(
+                    str(object_at(params, "_meta").get(META_SUBSCRIPTION))
+                ):
+                    on_open()
+            case "notifications/elicitation/complete" if self._host:
+                self._host.notify(method, params)
+            case _:
+                self._on_notice(method, params)
+        return True
 
-    def _list_changed(self) -> None:
-        self.list_is_fresh.clear()
-        self.link.attention.set()
+    async def _on_log(self, _: object, method: str, params: Mapping[str, Any] | None) -> None:
+        suspects = self.flights.suspects()
+        if is_one_client(suspects):
+            (suspects[-1].requester if suspects else self._host or NOBODY).notify(method, dict(params or {}))
+
+    async def _on_request(self, _: object, method: str, params: Mapping[str, Any] | None) -> Json:
+        if method == "ping":
+            return {}
+        try:
+            askers = await self.flights.askers()
+            with clocks_stopped(askers):
+                requester = askers[-1].requester if askers else self._host or NOBODY
+                return await requester.answer(method, dict(params or {}))
+        except RpcError as error:
+            raise MCPError(error.code, error.message, error.data) from None
+
+
+def _with_meta(params: Json, entries: Json) -> Json:
+    return params | {"_meta": object_at(params, "_meta") | entries}

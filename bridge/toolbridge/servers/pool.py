@@ -12,6 +12,8 @@ from cachetools import LRUCache
 from toolbridge.caller import Caller
 from toolbridge.catalogue import Catalogue
 from toolbridge.config import ServerEntry
+from toolbridge.servers.protocol import Feature
+from toolbridge.servers.requester import Requester
 from toolbridge.servers.server import Server
 from toolbridge.wire import digest
 
@@ -19,12 +21,17 @@ from toolbridge.wire import digest
 # this long after the first one is up, and the longer time if none is.
 _STRAGGLER_WAIT_S = 2
 _FIRST_SERVER_WAIT_S = 10
+# An MCP client can be told of a late server, but many do not listen, and they give up on a list after 10 to 30 s.
+_LIST_STRAGGLER_WAIT_S = 8
+_LIST_FIRST_SERVER_WAIT_S = 25
 _MAX_FORWARDED_CONNECTIONS = 256
 
 
 class ServerPool:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.servers: dict[str, Server] = {}
+        self.host: Requester | None = None
+        """The bridge's only client, if it has just one. Servers that start from now on are its own."""
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._wait_until = 0.0
@@ -37,16 +44,17 @@ class ServerPool:
         """Start, restart and stop servers to match `entries`. An unchanged entry keeps its process."""
         before, self.servers = self.servers, {}
         for name, entry in entries.items():
-            if name in before and before[name].entry == entry:
+            if name in before and before[name].adopt(entry):
                 self.servers[name] = before.pop(name)
             else:
-                self.servers[name] = Server(name, entry, self._server_changed)
+                self.servers[name] = Server(name, entry, self._server_changed, host=self.host)
                 self._wait_until = time.monotonic() + _FIRST_SERVER_WAIT_S
-        for owner in [owner for owner in self._personal if owner[0] in before]:
-            self._retire(self._personal.pop(owner))
+        for owner, server in list(self._personal.items()):
+            if server.name in before or not server.adopt(entries[server.name]):
+                self._retire(self._personal.pop(owner))
         for server in before.values():
             self._retire(server)
-        self._server_changed()
+        self._server_changed("tools")
 
     @property
     def settled(self) -> bool:
@@ -66,27 +74,43 @@ class ServerPool:
         """Give servers that have only just been started a moment to list their tools."""
         while not self.settled and (left := self._wait_until - time.monotonic()) > 0:
             await _at_most(left, self._changed.wait())
-        for server in self._listing_for(caller):
+        for server in self.listing_for(caller):
             if server.entry.forward_headers and not server.settled.is_set():
                 await _at_most(server.created + _STRAGGLER_WAIT_S - time.monotonic(), server.settled.wait())
 
+    async def wait_listed(self, caller: Caller) -> None:
+        """Wait, within an MCP client's patience, for the servers of which no list is known."""
+        while True:
+            servers = self.listing_for(caller)
+            unlisted = [server for server in servers if server.tools is None and not server.settled.is_set()]
+            patience = _LIST_STRAGGLER_WAIT_S if any(s.tools for s in servers) else _LIST_FIRST_SERVER_WAIT_S
+            left = max((server.created + patience - time.monotonic() for server in unlisted), default=0)
+            if left <= 0:
+                return
+            await _at_most(left, self.next_change())
+
+    async def next_change(self) -> None:
+        """Wait until the config, a server's state at start, or one of its lists may have changed."""
+        await self._changed.wait()
+
     def catalogue(self, caller: Caller) -> Catalogue:
         """The catalogue, with each server's list as `caller`'s own credentials see it."""
-        listed = [server for server in self._listing_for(caller) if server.tools]
+        listed = [server for server in self.listing_for(caller) if server.tools]
         versions = tuple((server.name, server.tools_digest) for server in listed)
         if versions not in self._catalogues:
             self._catalogues[versions] = Catalogue.build(
-                {server.name: server.tools or [] for server in listed}
+                {server.name: server.tools or [] for server in listed},
+                unprefixed={server.name for server in listed if not server.entry.prefix},
             )
         return self._catalogues[versions]
 
     def is_starting(self, caller: Caller) -> bool:
-        return not all(server.settled.is_set() for server in self._listing_for(caller))
+        return not all(server.settled.is_set() for server in self.listing_for(caller))
 
     def may_yet_list(self, tool_name: str, caller: Caller) -> bool:
         """Whether a tool that is in no list could belong to a server that has not come up."""
-        unlisted = (server for server in self._listing_for(caller) if server.tools is None)
-        return any(tool_name.startswith(f"{server.name}__") for server in unlisted)
+        unlisted = (server for server in self.listing_for(caller) if server.tools is None)
+        return any(tool_name.startswith(f"{server.name}__") or not server.entry.prefix for server in unlisted)
 
     def server_for(self, name: str, caller: Caller) -> Server:
         """The connection that `caller`'s calls go over. Raises `KeyError` for a server that is gone."""
@@ -100,7 +124,7 @@ class ServerPool:
             return shared
         owner = (name, digest(forwarded, key))
         if owner not in self._personal:
-            self._personal[owner] = Server(name, entry, lambda: None, forwarded)
+            self._personal[owner] = Server(name, entry, lambda _: self._wake(), forwarded=forwarded)
             self._close_least_used()
         self._personal.move_to_end(owner)
         return self._personal[owner]
@@ -110,7 +134,8 @@ class ServerPool:
         self._on_change = lambda: None
         await asyncio.gather(*(server.stop() for server in servers), *self._retiring.values())
 
-    def _listing_for(self, caller: Caller) -> list[Server]:
+    def listing_for(self, caller: Caller) -> list[Server]:
+        """The servers whose lists `caller` sees."""
         return [
             self.server_for(name, caller) if server.entry.forward_headers else server
             for name, server in self.servers.items()
@@ -126,12 +151,16 @@ class ServerPool:
         self._retiring[server] = asyncio.create_task(server.stop(drain=True))
         self._retiring[server].add_done_callback(lambda _: self._retiring.pop(server))
 
-    def _server_changed(self) -> None:
-        if any(server.tools is not None for server in self.servers.values()):
-            self._wait_until = min(self._wait_until, time.monotonic() + _STRAGGLER_WAIT_S)
+    def _server_changed(self, feature: Feature) -> None:
+        self._wake()
+        if feature == "tools":
+            if any(server.tools is not None for server in self.servers.values()):
+                self._wait_until = min(self._wait_until, time.monotonic() + _STRAGGLER_WAIT_S)
+            self._on_change()
+
+    def _wake(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
-        self._on_change()
 
 
 async def _at_most(seconds: float, waiting: Coroutine[Any, Any, object]) -> None:

@@ -5,9 +5,10 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 
+import anyio
 import psutil
 from mcp.client.stdio import get_default_environment
 
@@ -29,6 +30,13 @@ _INHERITED = frozenset(
 # How long a server gets to leave after its input closes, and again after SIGTERM.
 _GRACE_S = 1.5
 
+MARK = "TOOLBRIDGE_PROCESS_TREE"
+"""A server's descendants inherit this variable. On Linux it finds those that left its group and lost their parent."""
+_WATCHDOG = """
+read _ || { kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"; }
+for path in $(grep -lzxF "$1" /proc/[0-9]*/environ); do path=${path#/proc/}; kill -s KILL "${path%/*}"; done
+"""
+
 
 def child_environment(own: Mapping[str, str]) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
@@ -38,26 +46,26 @@ def child_environment(own: Mapping[str, str]) -> dict[str, str]:
     return environment | {"PATH": os.pathsep.join(folders)} | dict(own)
 
 
-@contextmanager
-def ended_if_we_die(group: int) -> Iterator[None]:
-    """Keep a shell waiting on a pipe from us, which ends the process group if we are killed outright."""
+@asynccontextmanager
+async def watched(group: int, mark: str) -> AsyncIterator[None]:
+    """Keep a shell waiting on a pipe from us, which clears up after a server even if we are killed outright."""
     if sys.platform == "win32":
         yield
         return
-    script = 'read _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        ["/bin/sh", "-c", script, str(group)],
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, str(group), f"{MARK}={mark}"],
         stdin=subprocess.PIPE,
         stdout=quiet,
         stderr=quiet,
         env={"PATH": os.defpath},
         start_new_session=True,
-    ) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
+    )
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True), suppress(subprocess.TimeoutExpired):
+            await anyio.to_thread.run_sync(watchdog.communicate, b"ended\n", _GRACE_S)
 
 
 async def end_process_tree(pid: int, stdin: asyncio.BaseTransport, exited: asyncio.Event) -> None:

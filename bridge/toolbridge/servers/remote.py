@@ -1,6 +1,6 @@
 """MCP over Streamable HTTP and over SSE."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -9,7 +9,9 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
+from toolbridge.config import ServerEntry
 from toolbridge.servers.link import MAX_MESSAGE_BYTES, Link
+from toolbridge.servers.oauth import needs_login, stored_login
 
 # Each call has its own time-out, and a stream of notifications may be silent for days.
 _TIMEOUT = httpx2.Timeout(10, read=None, pool=None)
@@ -17,20 +19,25 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
 
 
 @asynccontextmanager
-async def http_transport(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterator[tuple[Any, Any]]:
+async def http_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[Any, Any]]:
     async with (
-        _http_client(headers, link) as http,
+        _http_client(entry, await stored_login(entry), link) as http,
         streamable_http_client(
-            url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            entry.url or "",
+            http_client=http,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+            keep_open_on_network_error=True,
         ) as streams,
     ):
         yield streams
 
 
 @asynccontextmanager
-async def sse_transport(url: str, headers: Mapping[str, str], link: Link) -> AsyncIterator[tuple[Any, Any]]:
+async def sse_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[Any, Any]]:
+    url, login = entry.url or "", await stored_login(entry)
+
     def make_client(*_: object, **__: object) -> httpx2.AsyncClient:
-        return _http_client(headers, link)
+        return _http_client(entry, login, link)
 
     sender, messages = anyio.create_memory_object_stream[Any]()
     async with (
@@ -53,10 +60,15 @@ async def sse_transport(url: str, headers: Mapping[str, str], link: Link) -> Asy
         tasks.cancel_scope.cancel()
 
 
-def _http_client(headers: Mapping[str, str], link: Link) -> httpx2.AsyncClient:
+def _http_client(entry: ServerEntry, login: httpx2.Auth | None, link: Link) -> httpx2.AsyncClient:
     async def note_status(response: httpx2.Response) -> None:
         status, request = response.status_code, response.request
-        if status in (401, 403):
+        if status == 401 and entry.can_log_in and not login:
+            link.trouble, link.is_refused = needs_login(link.server), True
+            if request.method == "POST":
+                # The next connection looks for a login again.
+                link.lose()
+        elif status in (401, 403):
             link.trouble = f"it refused the credentials (HTTP {status})"
         elif request.method == "POST":
             link.trouble = f"it answered HTTP {status}" if status >= 400 else None
@@ -65,4 +77,6 @@ def _http_client(headers: Mapping[str, str], link: Link) -> httpx2.AsyncClient:
                 link.lose()
 
     hooks = {"response": [note_status]}
-    return httpx2.AsyncClient(headers=headers, timeout=_TIMEOUT, limits=_LIMITS, event_hooks=hooks)
+    return httpx2.AsyncClient(
+        headers=entry.headers, auth=login, timeout=_TIMEOUT, limits=_LIMITS, event_hooks=hooks
+    )

@@ -3,24 +3,39 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Literal, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import anyio
-import httpx2
-from mcp import Client, ConnectionClosedError, MCPError
-from mcp.shared.exceptions import SessionNotFoundError
 
 from toolbridge.config import ServerEntry
-from toolbridge.servers import raw
-from toolbridge.servers.connection import Approach, Connection, approaches
-from toolbridge.servers.link import Link
+from toolbridge.policy import matcher
+from toolbridge.servers.link import Approach, Link, approaches
+from toolbridge.servers.protocol import (
+    INTERNAL_ERROR,
+    LIST_CHANGED,
+    LISTS,
+    Feature,
+    Listed,
+    NotDelivered,
+    OutcomeUnknown,
+    RpcError,
+    SessionForgotten,
+    object_at,
+)
+from toolbridge.servers.remembered import Offering, recall, remember
+from toolbridge.servers.requester import NOBODY, Requester
 from toolbridge.wire import Json, digest
+
+if TYPE_CHECKING:
+    from toolbridge.servers.connection import Connection
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+State = Literal["idle", "starting", "ready", "down"]
 
 # The pause before each restart in a row. A successful call, or a long enough life, starts it afresh.
 _BACK_OFF_S = (0, 0.25, 1, 2, 4, 8, 15, 30)
@@ -28,14 +43,11 @@ _STABLE_AFTER_S = 30
 # A call sits out a pause up to this long. Beyond it, the call fails at once.
 _SHORT_PAUSE_S = 1
 _LIST_REFRESH_S = 2
-
-
-class NotDelivered(Exception):
-    """The request never reached the server."""
-
-
-class OutcomeUnknown(Exception):
-    """The request was sent, and the server crashed or timed out before it answered."""
+# One slow server may hold up the merged prompts or resources for this long.
+_LIST_WAIT_S = 5
+_MAX_INPUT_ROUNDS = 32
+_ROUND_PAUSE_S = 0.25
+_PRESENTATION = {"prefix", "include_tools", "exclude_tools", "tool_descriptions"}
 
 
 class Server:
@@ -43,54 +55,132 @@ class Server:
         self,
         name: str,
         entry: ServerEntry,
-        on_change: Callable[[], None],
+        on_change: Callable[[Feature], None],
+        *,
+        host: Requester | None = None,
         forwarded: Mapping[str, str] | None = None,
     ) -> None:
+        """`host` is the bridge's only client, if it has just one. `forwarded` makes this one caller's own."""
         self.name = name
         self.entry = entry
-        self.state: Literal["starting", "ready", "down"] = "starting"
+        self.state: State = "starting"
         self.problem: str | None = None
         self.tools: list[Json] | None = None
         """The last list, which outlasts a crash so that conversations keep their tools."""
         self.tools_digest = ""
+        self.changes = Counter[Feature]()
+        """How often the prompts and the resources have changed."""
         self.settled = asyncio.Event()
-        """Set once the first start has succeeded or failed."""
+        """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
         self.stderr = bytearray()
         self._on_change = on_change
-        self._forwarded = forwarded or {}
+        self._host = host
+        self._forwarded = forwarded
         self._approaches = approaches(entry)
         self._connection: Connection | None = None
+        self._subscribers: dict[str, set[Callable[[], None]]] = {}
         self._failures = 0
         self._restart_at = 0.0
         self._wanted = asyncio.Event()
         self._state_changed = asyncio.Event()
         self._lifetime = anyio.CancelScope()
+        # Only these are listed from an earlier run. Elsewhere a list means that its server has come up.
+        self.offering = recall(entry) if (entry.lazy or host) and forwarded is None else None
+        self.is_remembered = self.offering is not None
+        self._present_tools()
+        if self.is_remembered and entry.lazy:
+            self.state = "idle"
+            self.settled.set()
         self._owner = asyncio.create_task(self._own(), name=f"server {name}")
 
-    async def call_tool(self, tool: str, arguments: Json) -> Json:
-        """The server's result, as it sent it."""
-        result = await self.request(lambda client: raw.call_tool(client, tool, arguments))
+    def adopt(self, entry: ServerEntry) -> bool:
+        """Take up a new entry, if it differs only in how the tools are shown, which needs no restart."""
+        if entry != self.entry.model_copy(update={field: getattr(entry, field) for field in _PRESENTATION}):
+            return False
+        self.entry = entry
+        self._present_tools()
+        return True
+
+    def offers(self, capability: str) -> bool:
+        return self.offering is not None and capability in self.offering.capabilities
+
+    async def call_tool(self, tool: str, arguments: Json, requester: Requester = NOBODY) -> Json:
+        result = await self.request("tools/call", {"name": tool, "arguments": arguments}, requester)
         if self._connection and not self._connection.list_is_fresh.is_set():
             # The call changed the list, and the model's next round should know.
             with anyio.move_on_after(_LIST_REFRESH_S):
                 await self._connection.list_is_fresh.wait()
         return result
 
-    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        """Make one request. Raises `NotDelivered`, `OutcomeUnknown`, or the server's own `MCPError`."""
-        try:
-            return await self._request_once(send)
-        except SessionNotFoundError:
-            # The server refused it unread, so even a write is safe to send again.
+    async def request(self, method: str, params: Json, requester: Requester = NOBODY) -> Json:
+        """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
+        extra = dict(requester.extra_params)
+        for _ in range(_MAX_INPUT_ROUNDS):
             try:
-                return await self._request_once(send)
-            except SessionNotFoundError:
-                raise NotDelivered("it keeps forgetting its sessions") from None
+                result = await self._request_once(method, params | extra, requester)
+            except SessionForgotten:
+                result = await self._request_once(method, params | extra, requester)
+            if result.get("resultType") != "input_required" or requester.runs_rounds:
+                return result
+            extra = {"_meta": object_at(extra, "_meta")}
+            if "requestState" in result:
+                extra["requestState"] = result["requestState"]
+            if questions := object_at(result, "inputRequests"):
+                extra["inputResponses"] = await requester.answer_all(questions)
+            else:
+                await asyncio.sleep(_ROUND_PAUSE_S)
+        raise RpcError(INTERNAL_ERROR, f"the server still asked for input after {_MAX_INPUT_ROUNDS} rounds")
+
+    def known(self, listed: Listed) -> list[Json]:
+        return self.offering.lists.get(listed, []) if self.offering else []
+
+    async def fetch(self, listed: Listed) -> None:
+        """Bring what is `known` of the prompts or resources up to date, unless that would mean a wait."""
+        if not self.offering or not self.offers(LISTS[listed][0]):
+            return
+        if self.state == "down" or (self.state != "ready" and listed in self.offering.lists):
+            return
+        with suppress(RpcError, NotDelivered, OutcomeUnknown), anyio.move_on_after(_LIST_WAIT_S):
+            # Set first, so that a client which goes without is told when the server is up.
+            self.offering.lists.setdefault(listed, [])
+            items = await (await self.wait_connected()).list_all(listed)
+            if items != self.known(listed):
+                self.offering.lists[listed] = items
+                self._remember()
+
+    async def subscribe(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None]:
+        """Call `on_update` whenever a resource changes, across restarts, until the returned function is called."""
+        if self.offering and object_at(self.offering.capabilities, "resources").get("subscribe"):
+            with anyio.move_on_after(_LIST_WAIT_S):
+                await (await self.wait_connected()).subscribe(uri)
+        self._subscribers.setdefault(uri, set()).add(on_update)
+        return partial(self._unsubscribe, uri, on_update)
+
+    def roots_changed(self) -> None:
+        if self._connection:
+            self._connection.roots_changed()
 
     def stderr_tail(self) -> str:
         """The end of what the server's processes have printed, with the entry's secrets masked."""
         return self._without_secrets(self.stderr.decode(errors="replace"))
+
+    async def wait_connected(self) -> "Connection":
+        """Start the server if it is idle. Raises `NotDelivered` if it is down."""
+        tried = False
+        while self._connection is None or self._connection.link.lost:
+            if self.state == "down":
+                pause = self._restart_at - time.monotonic()
+                # Trying a remote server costs nothing here, and it may be back at any moment.
+                if tried or self._owner.done() or (self.entry.command and pause > _SHORT_PAUSE_S):
+                    raise NotDelivered(
+                        f"it is down, and will be tried again in {max(pause, 1):.0f} s: {self.problem}"
+                    )
+            if self.state == "idle" or (self.state == "down" and self.entry.url):
+                self._wanted.set()
+            tried = tried or self.state == "starting"
+            await self._state_changed.wait()
+        return self._connection
 
     async def restart(self) -> None:
         """End the connection, or the pause before the next one, and wait until a new start succeeds or fails."""
@@ -105,50 +195,28 @@ class Server:
 
     async def stop(self, *, drain: bool = False) -> None:
         if drain and self._connection:
-            await self._connection.drain(self.entry.call_timeout_s)
+            await self._connection.flights.drain(self.entry.call_timeout_s)
         self._lifetime.cancel()
         await asyncio.wait([self._owner])
 
-    async def _request_once(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        connection = await self._connected()
-        try:
-            # Cancelling the request makes the SDK tell the server.
-            with connection.in_use() as client, anyio.fail_after(self.entry.call_timeout_s):
-                result = await send(client)
-        except TimeoutError:
-            raise OutcomeUnknown(
-                f"it timed out after {self.entry.call_timeout_s:g} s and was cancelled"
-            ) from None
-        except SessionNotFoundError:
-            connection.link.lose()
-            raise
-        except ConnectionClosedError as error:
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise NotDelivered("it cannot be reached") from None
-            raise OutcomeUnknown(connection.link.trouble or "it crashed or lost its connection") from None
-        except MCPError as error:
-            if error.message == "Server returned an error response" and connection.link.trouble:
-                raise MCPError(error.code, connection.link.trouble) from None
-            raise
+    async def _request_once(self, method: str, params: Json, requester: Requester) -> Json:
+        connection = await self.wait_connected()
+        result = await connection.request(method, params, requester, self.entry.call_timeout_s)
         self._failures = 0
         return result
 
-    async def _connected(self) -> Connection:
-        tried = False
-        while self._connection is None or self._connection.link.lost:
-            if self.state == "down":
-                pause = self._restart_at - time.monotonic()
-                # Trying a remote server costs nothing here, and it may be back at any moment.
-                if tried or self._owner.done() or (self.entry.command and pause > _SHORT_PAUSE_S):
-                    raise NotDelivered(f"it is down, and will be tried again in {max(pause, 1):.0f} s")
-                if self.entry.url:
-                    self._wanted.set()
-            tried = tried or self.state == "starting"
-            await self._state_changed.wait()
-        return self._connection
+    def _unsubscribe(self, uri: str, on_update: Callable[[], None]) -> None:
+        self._subscribers[uri].remove(on_update)
+        if not self._subscribers[uri]:
+            del self._subscribers[uri]
+            if self._connection:
+                self._connection.unsubscribe(uri)
 
     async def _own(self) -> None:
         with self._lifetime:
+            if self.state == "idle":
+                await self._wanted.wait()
+                self._enter("starting")
             while True:
                 began = time.monotonic()
                 problem = await self._connect_and_serve()
@@ -159,85 +227,110 @@ class Server:
                 pause = _BACK_OFF_S[min(self._failures, len(_BACK_OFF_S) - 1)]
                 self._failures += 1
                 self._restart_at = time.monotonic() + pause
-                self._go_down(problem)
+                self._go_down(self._without_secrets(problem))
                 self._wanted.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wanted.wait(), pause)
                 self._enter("starting")
-        self._connection = None
+        self._connection, self.problem = None, "it was stopped"
         self._enter("down")
 
     async def _connect_and_serve(self) -> str:
         """Serve one connection to its end, and say what ended it or kept it from starting."""
+        # The SDK is imported only now, so that `toolbridge stdio` can greet its client first.
+        from toolbridge.servers.connection import Connection
+        from toolbridge.servers.failures import describe, root_cause
+
+        headers = {header.lower(): value for header, value in self.entry.headers.items()}
+        entry = self.entry.model_copy(update={"headers": headers | dict(self._forwarded or {})})
         problems = []
         for approach in list(self._approaches):
-            link = Link(self.stderr)
+            link = Link(self.name, self.stderr)
+            connection = Connection(entry, approach, link, self._host, self._on_notice)
             try:
-                await self._serve(approach, link)
+                await connection.run(partial(self._on_tools, connection, approach))
             except Exception as error:
-                cause = _root_cause(error)
-                problems.append(link.trouble or self._describe(cause))
-                if self._connection or isinstance(cause, OSError):
+                cause = root_cause(error)
+                problems.append(describe(cause, entry, link))
+                if self._connection or link.is_refused:
+                    return problems[-1]
+                if isinstance(cause, OSError):
                     break
             else:
                 return link.trouble or "the connection was lost"
-        return problems[-1] if self._connection else problems[0]
+        return problems[0]
 
-    async def _serve(self, approach: Approach, link: Link) -> None:
-        connection = Connection(self.name, self.entry, approach, self._forwarded, link)
+    def _on_tools(self, connection: "Connection", approach: Approach, tools: list[Json]) -> None:
+        before, greeting = self.tools_digest, connection.greeting
+        lists: dict[Listed, list[Json]] = self.offering.lists if self.offering else {}
+        self.offering = Offering(
+            capabilities=greeting.capabilities,
+            instructions=greeting.instructions,
+            lists={**lists, "tools": tools},
+        )
+        self.is_remembered = False
+        self._present_tools()
+        self._remember()
+        if self.tools_digest != before:
+            self._on_change("tools")
+        if self._connection is connection:
+            return
+        self._connection, self.problem = connection, None
+        self._approaches.sort(key=lambda way: way != approach)
+        log.info(
+            "server %s is up with %d tools (MCP %s)", self.name, len(self.tools or ()), greeting.revision
+        )
+        for uri in self._subscribers:
+            connection.in_background(partial(connection.subscribe, uri))
+        for feature in {LISTS[listed][0] for listed in lists if listed != "tools"}:
+            self._on_notice(LIST_CHANGED[feature], {})
+        self._enter("ready")
 
-        def on_tools(tools: list[Json]) -> None:
-            if (listed := digest(tools)) != self.tools_digest:
-                self.tools, self.tools_digest = tools, listed
-                self._on_change()
-            if self._connection is not connection:
-                self._connection, self.problem = connection, None
-                self._approaches.sort(key=lambda way: way != approach)
-                log.info(
-                    "server %s is up with %d tools (MCP %s)",
-                    self.name,
-                    len(tools),
-                    connection.client.protocol_version,
-                )
-                self._enter("ready")
+    def _on_notice(self, method: str, params: Json) -> None:
+        if method == "notifications/resources/updated":
+            for on_update in list(self._subscribers.get(str(params.get("uri")), ())):
+                on_update()
+        for feature, announcement in LIST_CHANGED.items():
+            if method == announcement:
+                self.changes[feature] += 1
+                self._on_change(feature)
 
-        await connection.run(on_tools)
+    def _present_tools(self) -> None:
+        if self.offering is None:
+            return
+        included, excluded = matcher(self.entry.include_tools), matcher(self.entry.exclude_tools)
+        reworded = self.entry.tool_descriptions
+        self.tools = [
+            tool | {"description": reworded[name]} if name in reworded else tool
+            for tool in self.known("tools")
+            if included(name := str(tool.get("name"))) and not excluded(name)
+        ]
+        self.tools_digest = digest(self.tools, self.entry.prefix)
 
-    def _describe(self, cause: BaseException) -> str:
-        if isinstance(cause, TimeoutError):
-            return f'it did not start within {self.entry.start_timeout_s:g} s; raise "start_timeout_s" if it is slow'
-        if isinstance(cause, httpx2.HTTPStatusError):
-            # Its own message quotes the URL, which may hold a secret.
-            return f"it answered HTTP {cause.response.status_code}"
-        if isinstance(cause, httpx2.RequestError) or isinstance(cause.__cause__, httpx2.RequestError):
-            return f"it cannot be reached ({cause.__cause__ or cause})"
-        return str(cause) or type(cause).__name__
+    def _remember(self) -> None:
+        if self.offering and self._forwarded is None:
+            remember(self.entry, self.offering)
 
     def _go_down(self, problem: str) -> None:
         if problem != self.problem:
             last_words = self.stderr_tail()[-500:].strip()
             ending = f"; it last printed {last_words!r}" if last_words else ""
-            log.warning("server %s is down: %s%s", self.name, self._without_secrets(problem), ending)
+            log.warning("server %s is down: %s%s", self.name, problem, ending)
         self._connection, self.problem = None, problem
         self._enter("down")
 
     def _without_secrets(self, text: str) -> str:
-        for value in (*self.entry.env.values(), *self.entry.headers.values(), *self._forwarded.values()):
+        forwarded = (self._forwarded or {}).values()
+        for value in (*self.entry.env.values(), *self.entry.headers.values(), *forwarded):
             # Shorter values are switches and numbers, which would blank out ordinary words.
             if len(value) >= 8:
                 text = text.replace(value, "***")
         return text
 
-    def _enter(self, state: Literal["starting", "ready", "down"]) -> None:
+    def _enter(self, state: State) -> None:
         self.state = state
         changed, self._state_changed = self._state_changed, asyncio.Event()
         changed.set()
         if state != "starting" and not self.settled.is_set():
             self.settled.set()
-            self._on_change()
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+            self._on_change("tools")

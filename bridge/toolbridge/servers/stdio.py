@@ -6,6 +6,8 @@ The SDK's own transport hides the process, and so leaves its children behind whe
 import asyncio
 import logging
 import math
+import re
+import secrets
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
@@ -20,7 +22,7 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 from toolbridge import wire
 from toolbridge.config import ServerEntry
 from toolbridge.servers.link import MAX_MESSAGE_BYTES, Link
-from toolbridge.servers.processes import child_environment, end_process_tree, ended_if_we_die
+from toolbridge.servers.processes import MARK, child_environment, end_process_tree, watched
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +30,17 @@ _STDERR_KEPT = 8192
 _NOISE_LINES_LOGGED = 5
 # After the process exits, its last output is still on its way; a child of its own may hold the pipe for ever.
 _LAST_OUTPUT_S = 0.1
+# The id of a message that cannot be parsed comes before or after all that is nested in it.
+_ID_FIRST = re.compile(rb'\s*\{[^{[]*?"id"\s*:\s*(\d{1,18})\b')
+_ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\b[^{}[\]]*\}\s*$')
+_IS_REQUEST = re.compile(rb'\s*\{[^{[]*?"method"')
 
 
 @asynccontextmanager
-async def stdio_transport(name: str, entry: ServerEntry, link: Link) -> AsyncIterator[tuple[Any, Any]]:
-    environment = child_environment(entry.env)
+async def stdio_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[Any, Any]]:
+    environment = child_environment(entry.env) | {MARK: secrets.token_hex(8)}
     process, output = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Output(name, link),
+        lambda: _Output(link),
         _find_command(entry, environment.get("PATH")),
         *entry.args,
         env=environment,
@@ -42,15 +48,17 @@ async def stdio_transport(name: str, entry: ServerEntry, link: Link) -> AsyncIte
         start_new_session=True,
     )
     stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
-    with closing(process), closing(output.messages), ended_if_we_die(process.get_pid()):
-        try:
-            yield output.messages, _Input(stdin)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await end_process_tree(process.get_pid(), stdin, output.exited)
-            output.close()
-            if (code := process.get_returncode()) is not None and link.lost:
-                link.trouble = link.trouble or f"it exited with code {code}"
+    with closing(process), closing(output.messages):
+        async with watched(process.get_pid(), environment[MARK]):
+            try:
+                yield output.messages, _Input(stdin)
+            finally:
+                has_left = output.has_hung_up
+                with anyio.CancelScope(shield=True):
+                    await end_process_tree(process.get_pid(), stdin, output.exited)
+                output.close()
+                if has_left and (code := process.get_returncode()) is not None:
+                    link.trouble = link.trouble or f"it exited with code {code}"
 
 
 def _find_command(entry: ServerEntry, search_path: str | None) -> str:
@@ -80,13 +88,13 @@ class _Input(ObjectSendStream[SessionMessage]):
 
 
 class _Output(asyncio.SubprocessProtocol):
-    def __init__(self, name: str, link: Link) -> None:
-        self._name = name
+    def __init__(self, link: Link) -> None:
         self._link = link
         self._line = bytearray()
         self._noise_lines = 0
         self._sender, self.messages = anyio.create_memory_object_stream[SessionMessage](math.inf)
         self.exited = asyncio.Event()
+        self.has_hung_up = False
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
@@ -116,28 +124,27 @@ class _Output(asyncio.SubprocessProtocol):
         self._sender.close()
 
     def _hang_up(self) -> None:
+        self.has_hung_up = True
         self.close()
         self._link.lose()
 
     def _deliver(self, line: bytearray) -> None:
-        parsed: Any = None
         try:
             # A `print` with no line end leaves its text in front of the next message.
             parsed = wire.loads(line[max(line.find(b"{"), 0) :].decode(errors="replace").encode())
             message = jsonrpc_message_adapter.validate_python(parsed, by_name=False)
         except ValueError:
-            match parsed:
-                case {"jsonrpc": _, "id": int(request_id)} if "method" not in parsed:
-                    # Its caller would otherwise wait for the whole time-out.
-                    error = ErrorData(code=PARSE_ERROR, message="the reply was not valid MCP")
-                    message = JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
-                case _:
-                    self._skip(line)
-                    return
+            reply = _ID_FIRST.match(line) or _ID_LAST.search(line[-80:])
+            if not reply or b'"jsonrpc"' not in line or _IS_REQUEST.match(line):
+                self._skip(line)
+                return
+            # Its caller would otherwise wait for the whole time-out.
+            error = ErrorData(code=PARSE_ERROR, message="the reply was not valid MCP")
+            message = JSONRPCError(jsonrpc="2.0", id=int(reply[1]), error=error)
         with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             self._sender.send_nowait(SessionMessage(message))
 
     def _skip(self, line: bytearray) -> None:
         if line.strip() and self._noise_lines < _NOISE_LINES_LOGGED:
             self._noise_lines += 1
-            log.warning("server %s printed a line that is not MCP: %r", self._name, bytes(line[:80]))
+            log.warning("server %s printed a line that is not MCP: %r", self._link.server, bytes(line[:80]))

@@ -1,0 +1,76 @@
+"""The words of MCP that both sides of the bridge use. The SDK has them too, at a third of a second to import."""
+
+from importlib.metadata import version
+from typing import Any, Literal
+
+from toolbridge.wire import Json
+
+IMPLEMENTATION = {"name": "toolbridge", "version": version("toolbridge")}
+
+OLD_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+"""These open with a handshake, and let a server send requests of its own."""
+NEW_REVISION = "2026-07-28"
+"""Each request stands alone, and a server that needs an answer returns `input_required`."""
+
+RESERVED_META = "io.modelcontextprotocol/"
+META_REVISION = f"{RESERVED_META}protocolVersion"
+META_CAPABILITIES = f"{RESERVED_META}clientCapabilities"
+META_CLIENT = f"{RESERVED_META}clientInfo"
+META_SERVER = f"{RESERVED_META}serverInfo"
+META_LOG_LEVEL = f"{RESERVED_META}logLevel"
+META_SUBSCRIPTION = f"{RESERVED_META}subscriptionId"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_REVISION = -32022
+
+Feature = Literal["tools", "prompts", "resources"]
+FEATURES: tuple[Feature, ...] = ("tools", "prompts", "resources")
+LIST_CHANGED = {feature: f"notifications/{feature}/list_changed" for feature in FEATURES}
+
+Listed = Literal["tools", "prompts", "resources", "resourceTemplates"]
+LISTS: dict[Listed, tuple[Feature, str]] = {
+    "tools": ("tools", "tools/list"),
+    "prompts": ("prompts", "prompts/list"),
+    "resources": ("resources", "resources/list"),
+    "resourceTemplates": ("resources", "resources/templates/list"),
+}
+"""The capability and the method behind each list."""
+
+
+class RpcError(Exception):
+    """A JSON-RPC error, from a peer or for one."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    def to_json(self) -> Json:
+        return {"code": self.code, "message": self.message} | (
+            {} if self.data is None else {"data": self.data}
+        )
+
+
+class NotDelivered(Exception):
+    """The request never reached the server."""
+
+
+class SessionForgotten(NotDelivered):
+    """The server refused the request unread, so even a write is safe to send again."""
+
+
+class OutcomeUnknown(Exception):
+    """The request was sent, and the server crashed or timed out before it answered."""
+
+
+def object_at(parent: Any, key: str) -> Json:
+    """`parent[key]` if both are objects, and otherwise an empty one."""
+    value = parent.get(key) if isinstance(parent, dict) else None
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,71 @@
+"""Whom a request is made for: where its progress goes, and who answers the server's questions."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from toolbridge.servers.protocol import INVALID_REQUEST, METHOD_NOT_FOUND, RpcError, object_at
+from toolbridge.wire import Json
+
+_CAPABILITY_FOR = {
+    "elicitation/create": "elicitation",
+    "sampling/createMessage": "sampling",
+    "roots/list": "roots",
+}
+
+
+class Requester:
+    """As it stands, one that cannot be reached, such as a chat request. The MCP endpoint extends it."""
+
+    client: object = None
+    """The same object for the requests of one MCP client, and `None` for others."""
+    capabilities: Mapping[str, Any] = {}
+    log_level: str | None = None
+    wants_progress = False
+    extra_params: Mapping[str, Any] = {}
+    """What the client sent that is meant for the server: its `_meta`, and its answers from an earlier round."""
+    runs_rounds = False
+    """Whether an `input_required` result can be handed to the client as it is."""
+
+    def notify(self, method: str, params: Json) -> None:
+        """Pass on a progress or log notification."""
+
+    async def ask(self, method: str, params: Json) -> Json:
+        """The client's result for a request that it has the capability for."""
+        raise NotImplementedError
+
+    def can_answer(self, method: str, params: Json) -> bool:
+        declared = self.capabilities.get(_CAPABILITY_FOR.get(method, ""))
+        if declared is None or method != "elicitation/create":
+            return declared is not None
+        # A client that names no mode has the one that came first.
+        return str(params.get("mode", "form")) in (declared or ("form",))
+
+    async def answer(self, method: str, params: Json) -> Json:
+        """The answer to a server's question. Raises `RpcError` if there can be none."""
+        if self.can_answer(method, params):
+            return await self.ask(method, params)
+        if method == "roots/list":
+            return {"roots": []}
+        if method not in _CAPABILITY_FOR:
+            raise RpcError(METHOD_NOT_FOUND, "Method not found")
+        raise RpcError(
+            INVALID_REQUEST, f"the server needs {_CAPABILITY_FOR[method]}, which this client does not support"
+        )
+
+    async def answer_all(self, questions: Json) -> Json:
+        """The `inputResponses` for the `inputRequests` of a result."""
+        asking = [
+            asyncio.ensure_future(
+                self.answer(str(object_at(questions, key).get("method")), object_at(question, "params"))
+            )
+            for key, question in questions.items()
+        ]
+        try:
+            return dict(zip(questions, await asyncio.gather(*asking), strict=True))
+        finally:
+            for task in asking:
+                task.cancel()
+
+
+NOBODY = Requester()
