@@ -43,7 +43,7 @@ def plain_hybrid(tools: Catalogue, cases: list[Case], model: str) -> list[Ranked
     texts = [f"{' '.join(words(f'{tool.server} {tool.tool}'))} {tool.description}" for tool in tools.values()]
     schemas = [tool.definition["function"]["parameters"]["properties"] for tool in tools.values()]
     pairs = list(zip(texts, schemas, strict=True))
-    vectors = open_vector_cache().embed(encoder, [[" ".join([text, *schema])] for text, schema in pairs])
+    vectors = open_vector_cache().embed(encoder, [" ".join([text, *schema]) for text, schema in pairs])
     lexical.index([terms(f"{text} {to_text(schema)}") for text, schema in pairs], show_progress=False)
     results = []
     for case in cases:

@@ -1,7 +1,7 @@
 """What a conversation asks for, in the terms that selection takes."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from toolbridge.approval import without_approvals
 from toolbridge.catalogue import Catalogue
@@ -10,6 +10,9 @@ from toolbridge.selection import Need
 
 # Ranking looks no further back than this.
 _TURNS = 8
+
+# Weak, because an index lives as long as its catalogue does.
+_names: WeakKeyDictionary[Catalogue, dict[str, str | None]] = WeakKeyDictionary()
 
 
 def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Need:
@@ -42,10 +45,11 @@ def request_text(own_texts: Sequence[str]) -> str:
     return without_approvals("\n".join(own_texts)).strip()
 
 
-@lru_cache(maxsize=16)
 def _public_names(tools: Catalogue) -> dict[str, str | None]:
     """A history that was made without the bridge has the servers' own names, which do where they are unique."""
-    names: dict[str, str | None] = {}
-    for tool in tools.values():
-        names[tool.tool] = None if tool.tool in names else tool.name
-    return names | {name: name for name in tools}
+    if tools not in _names:
+        own: dict[str, str | None] = {}
+        for tool in tools.values():
+            own[tool.tool] = None if tool.tool in own else tool.name
+        _names[tools] = own | {name: name for name in tools}
+    return _names[tools]

@@ -28,10 +28,15 @@ class Document:
     """The same, for the required parameters alone."""
 
     def views(self) -> list[str]:
-        """Texts for the English model, from terse to full. Their mean vector ranks better than any one."""
+        """Texts for the English model, the fullest first. Together they rank better than any one."""
         title = f"{self.server} {self.name}"
-        full = f"{title}: {self.description} {self.parameter_names}"
-        views = [title, f"{self.name}: {self.summary}", full, full, f"{self.name}: {self.parameters}"]
+        views = [
+            f"{title}: {self.description} {self.parameter_names}",
+            title,
+            f"{self.name}: {self.summary}",
+            f"{self.name}: {self.parameters}",
+            self.description or self.name,
+        ]
         return [NOT_LATIN.sub(" ", view) for view in views]
 
 

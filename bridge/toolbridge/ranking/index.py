@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -16,20 +17,21 @@ from toolbridge.ranking.glossary import explain
 from toolbridge.ranking.implied import implied_steps
 from toolbridge.ranking.languages import is_foreign
 from toolbridge.ranking.lexical import LexicalIndex
-from toolbridge.ranking.names import identifiers
+from toolbridge.ranking.names import identifiers, public_names
 from toolbridge.ranking.need import NAMED_SCORE, Match, Need
-from toolbridge.ranking.passages import excerpts, passages
+from toolbridge.ranking.passages import passages, prose
 from toolbridge.ranking.semantic import SemanticIndex
 from toolbridge.ranking.translation import Translator
 from toolbridge.ranking.vector_cache import VectorCache
 from toolbridge.ranking.vectors import Floats, best, unit
 from toolbridge.ranking.words import words
 
-_LEXICAL_WEIGHT = 0.35
-_TOKEN_WEIGHT = 0.25
+_LEXICAL_WEIGHT = 0.3
 # A large server has more tools that match by chance.
 _SIZE_PENALTY = 0.015
 _SHORTLIST = 128
+# Every ranking goes at least this deep, so that callers with different limits can share one.
+_DEPTH = 32
 
 _STEP_SCORE = 0.5
 _STEP_MARGIN = 0.15
@@ -39,7 +41,7 @@ _LEADERS = 3
 # large enough to help would bury a change of topic. Each lane is (its first place, the gap to its next).
 _USED_SERVERS_LANE = (0.5, 1.0)
 _IMPLIED_LANE = (3.5, 2.0)
-_COMPANION_LANE = (4.5, 2.0)
+_COMPANION_LANE = (6.5, 3.0)
 
 
 @dataclass(frozen=True)
@@ -67,25 +69,35 @@ class Index:
         self._prior = (-_SIZE_PENALTY * np.log(sizes / sizes.min()))[self._servers].astype(np.float32)
         self._semantic: SemanticIndex | None = None
         self._translator: Translator | None = None
-        self._steps: dict[str, Floats] = {}
+        self._forget()
 
-    def add_model(self, encoder: Encoder, cache: VectorCache) -> None:
-        vectors = cache.embed(encoder, [document.views() for document in self._documents])
-        self._semantic = SemanticIndex(encoder, vectors, self._servers)
-        self._steps = {}
+    def add_model(self, encoder: Encoder, vectors: VectorCache) -> None:
+        texts = [view for document in self._documents for view in document.views()]
+        views = vectors.embed(encoder, texts).reshape(len(self._tools), -1, encoder.width)
+        self._semantic = SemanticIndex(encoder, views, self._servers)
+        self._forget()
 
-    def add_multilingual_model(self, encoder: Encoder, cache: VectorCache) -> None:
+    def add_multilingual_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         if self._semantic:
-            self._translator = Translator(encoder, self._semantic.encoder, self._documents, cache)
+            self._translator = Translator(encoder, self._semantic.encoder, self._documents, vectors)
+            self._forget()
 
     def needs_translation(self, need: Need) -> bool:
         return any(self._is_foreign(passage.text) for passage in passages(need))
 
     def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
         """The best of `tools`, which is this index's catalogue or a part of it."""
-        allowed = np.ones(len(self._tools), bool)
-        if len(tools) < len(self._tools):
-            allowed = np.fromiter((name in tools for name in self._places), bool)
+        is_whole = len(tools) == len(self._tools)
+        mask = b"\1" * len(tools) if is_whole else bytes(name in tools for name in self._places)
+        read = Need(tuple(need.texts), need.last_reply, tuple(need.used))
+        return self._ranking(mask, read, max(limit, _DEPTH))[:limit]
+
+    def _forget(self) -> None:
+        self._ranking = lru_cache(maxsize=4)(self._rank)
+        self._step_scores = cache(lambda step: self._scores(_Reading(step, step)))
+
+    def _rank(self, mask: bytes, need: Need, limit: int) -> list[Match]:
+        allowed = np.frombuffer(mask, bool)
         scores = np.full(len(self._tools), -np.inf, np.float32)
         steps: list[str] = []
         for passage in passages(need):
@@ -97,9 +109,7 @@ class Index:
         scores[~allowed] = -np.inf
         used = [self._places[name] for name in need.used if name in self._places]
         order = self._order(scores, self._implied(steps, allowed), used, limit)
-        order = sorted((place for place in order if allowed[place]), key=lambda place: place not in named)[
-            :limit
-        ]
+        order = sorted(filter(allowed.__getitem__, order), key=lambda place: place not in named)[:limit]
         # A tool that was given a place takes the score of that place, so scores never rise down the list.
         levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
         return [
@@ -123,24 +133,22 @@ class Index:
         tokens = self._semantic.encoder.token_vectors(reading.english)
         meaning = unit(tokens.mean(axis=0))
         if reading.translated is not None:
-            meaning = meaning + reading.translated if words(reading.english) else reading.translated
+            meaning = unit(meaning + reading.translated) if words(reading.english) else reading.translated
         scores: Floats = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
         shortlist = best(np.where(allowed, scores, -np.inf), _SHORTLIST)
-        scores[shortlist] += _TOKEN_WEIGHT * self._semantic.gains(tokens, shortlist)
+        scores[shortlist] += self._semantic.gains(meaning, tokens, shortlist)
         return scores
 
     def _named_in(self, need: Need) -> list[int]:
         text = need.texts[-1] if need.texts else ""
-        names = [text.strip(), *(name for part in excerpts(text) for name in identifiers(part))]
+        # A public name is meant wherever it stands. A server's own may be chance, in code or in a log.
+        names = [text.strip(), *identifiers("\n".join(prose(text))), *public_names(text)]
         return [place for name in names for place in self._named.get(name, ())]
 
     def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
         found = []
-        known = self._steps
         for step in dict.fromkeys(steps):
-            if step not in known:
-                known[step] = self._scores(_Reading(step, step))
-            scores = np.where(allowed, known[step], -np.inf)
+            scores = np.where(allowed, self._step_scores(step), -np.inf)
             enough = max(_STEP_SCORE, scores.max() - _STEP_MARGIN)
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]

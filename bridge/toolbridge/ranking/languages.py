@@ -17,8 +17,11 @@ _LANGUAGES = (
     "SWEDISH",
     "TURKISH",
 )
-FOREIGN_STOP_WORDS = frozenset(
-    word for name in _LANGUAGES for word in getattr(stopwords, f"STOPWORDS_{name}")
+_UKRAINIAN = """або але буде був була були було вже від він вона вони воно все всі дуже для коли мене мені мій моя моє
+мої моїх моїм моєму моїй нам нас наш наша наше наші нашого нашому нашій нашої під про при також тебе тобі тоді треба
+усе усі хто хтось цей цих цим цього цьому цій ця цю це ці щоб щось що який яка яке які яких яким якщо ласка будь"""
+FOREIGN_STOP_WORDS = frozenset(_UKRAINIAN.split()).union(
+    *(getattr(stopwords, f"STOPWORDS_{name}") for name in _LANGUAGES)
 )
 
 

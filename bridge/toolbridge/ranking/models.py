@@ -35,17 +35,20 @@ def open_vector_cache(checkpoint: Callable[[], None] = lambda: None) -> VectorCa
     return VectorCache(cache_folder() / "vectors.sqlite", checkpoint)
 
 
-def load_model(source: str) -> Encoder:
-    """`source` is a folder or a hub name. The network is used only for a model that is not on disk."""
+def load_model(source: str, on_found: Callable[[], None] = lambda: None) -> Encoder:
+    """`source` is a folder or a hub name. The network is used only for a model that is not on disk.
+
+    `on_found` is called once the model's first file is at hand, well before the large ones are.
+    """
     folder = Path(source).expanduser()
     if folder.is_dir():
-        return _load(lambda name: (folder / name).resolve(strict=True))
+        return _load(lambda name: (folder / name).resolve(strict=True), on_found)
     if folder.is_absolute() or source.startswith("."):
         raise FileNotFoundError(f"there is no folder {folder}")
     try:
-        return _load(_from_hub(source, download=False))
+        return _load(_from_hub(source, download=False), on_found)
     except FileNotFoundError:
-        return _load(_from_hub(source, download=True))
+        return _load(_from_hub(source, download=True), on_found)
 
 
 def _from_hub(repository: str, *, download: bool) -> _Fetch:
@@ -57,9 +60,11 @@ def _from_hub(repository: str, *, download: bool) -> _Fetch:
     return lambda name: Path(hf_hub_download(repository, name, local_files_only=not download))
 
 
-def _load(fetch: _Fetch) -> Encoder:
+def _load(fetch: _Fetch, on_found: Callable[[], None]) -> Encoder:
     from huggingface_hub.errors import EntryNotFoundError
 
+    fetch("config.json")
+    on_found()
     tokenizer = fetch("tokenizer.json")
     for name in _MODEL_FILES:
         try:

@@ -1,6 +1,10 @@
 """Finds the names of tools in text."""
 
 import re
+from itertools import islice
+
+_MAX_NAME = 64
+_MAX_JOINTS = 200
 
 _TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _CODE_LIKE = re.compile(r"[_.-]|[a-z][A-Z]")
@@ -12,3 +16,10 @@ def identifiers(text: str) -> list[str]:
     tokens = [token.rstrip(".-") for token in _TOKEN.findall(text)]
     marked = [quoted or called for quoted, called in _QUOTED_OR_CALLED.findall(text)]
     return list(dict.fromkeys([*(t for t in tokens if len(tokens) == 1 or _CODE_LIKE.search(t)), *marked]))
+
+
+def public_names(text: str) -> list[str]:
+    """What has the form `SERVER__TOOL`. This is quick on a text of any length."""
+    joints = islice(re.finditer("__", text), _MAX_JOINTS)
+    around = (text[max(joint.start() - _MAX_NAME, 0) : joint.end() + _MAX_NAME] for joint in joints)
+    return [name for piece in around for name in identifiers(piece) if "__" in name]

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 
 from toolbridge.ranking.need import Need
 from toolbridge.ranking.terms import STOP_WORDS
@@ -13,6 +15,7 @@ _WHOLE_CHARS = 600
 _END_CHARS = 280
 _UNMARKED_CHARS = 80
 _SCANNED_CHARS = 4000
+_MAX_ASKS = 4
 
 # A turn with no more words of substance than this leans on the conversation: "and in Paris?".
 _FOLLOW_UP_WORDS = 2
@@ -37,6 +40,12 @@ _ASSENTS = frozenset(
 _MACHINE_OUTPUT = re.compile(
     r"\d\d:\d\d:\d\d|\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b|^\s*(?:[\[{}<]|at \S+\(|File \"|```)"
 )
+_ASKS = (
+    r"(?:please|(?:can|could|would|will) you|i (?:need|want|would like)|i.d like|help me"
+    r"|пожалуйста|мне нужно|можешь|будь ласка|мені (?:потрібно|треба)|можеш)\b"
+)
+_ASKING = re.compile(rf"(?:\w+,? )?{_ASKS}", re.IGNORECASE)
+_ASKING_LINE = re.compile(rf"\n({_ASKS}.{{0,{_END_CHARS}}})", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 
 
@@ -60,26 +69,32 @@ def passages(need: Need) -> list[Passage]:
 
 
 def excerpts(text: str) -> list[str]:
-    """A short text whole. Of a long one, the prose at each end, where people put their request."""
+    """A short text whole. Of a long one, the prose at each end and whatever asks for something in between."""
+    if len(whole := "\n".join(prose(text))) <= _WHOLE_CHARS:
+        return [whole] if whole else [text[:_UNMARKED_CHARS], text[-_UNMARKED_CHARS:]]
+    # A line of its own at either end is most likely the request, and is better read undiluted.
+    ends = [whole[:_END_CHARS].rsplit("\n", 1)[0], whole[-_END_CHARS:].split("\n", 1)[-1]]
+    asks = (one for line in whole.splitlines() for one in sentences(line) if _ASKING.match(one))
+    middle = " ".join(ask for ask in asks if not any(ask in end for end in ends))
+    return [*ends, middle[:_END_CHARS]] if middle else ends
+
+
+@lru_cache(maxsize=4)
+def prose(text: str) -> list[str]:
+    """A short text whole. Of a long one, the lines that a person wrote."""
     if len(text) <= _WHOLE_CHARS:
         return [text]
     if len(text) > 2 * _SCANNED_CHARS:
         # The lines at the cuts are dropped: half a line of a log can pass for prose.
         head, tail = text[:_SCANNED_CHARS].rsplit("\n", 1)[0], text[-_SCANNED_CHARS:].split("\n", 1)[-1]
-        text = f"{head}\n{tail}"
+        asks = islice(_ASKING_LINE.finditer(text, len(head), len(text) - len(tail)), _MAX_ASKS)
+        text = "\n".join((head, *(ask[1] for ask in asks), tail))
     lines = [line for line in text.splitlines() if line.strip()] or [""]
     # A request may share its line with what was pasted.
     lines[:1] = sentences(lines[0]) or [""]
     lines[-1:] = sentences(lines[-1])
     shapes = Counter(_DIGITS.sub("", line) for line in lines)
-    prose = [line for line in lines if shapes[_DIGITS.sub("", line)] < 3 and _is_prose(line)]
-    if not prose:
-        return [text[:_UNMARKED_CHARS], text[-_UNMARKED_CHARS:]]
-    if len(whole := "\n".join(prose)) <= _WHOLE_CHARS:
-        return [whole]
-    head, tail = whole[:_END_CHARS], whole[-_END_CHARS:]
-    # A line of its own at either end is most likely the request, and is better read undiluted.
-    return [head.rsplit("\n", 1)[0], tail.split("\n", 1)[-1]]
+    return [line for line in lines if shapes[_DIGITS.sub("", line)] < 3 and _is_prose(line)]
 
 
 def _is_prose(line: str) -> bool:

@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# A conversation keeps its first selection, so a request waits this long for work that is nearly done.
-# It counts from the start of the work: a slow download delays only the first requests.
+# A conversation keeps its first selection, so a request waits for work that is under way. Both limits count
+# from the start of the work, so that a slow download delays only the first requests.
 _GRACE_S = 3.0
+# A bridge that says it is ready must give its best answer. So a model that is loaded on first need is
+# waited for longer, unless the hub has not begun to send it.
+_PATIENCE_S = 40.0
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Ranker:
         self._multilingual_model = multilingual_model
         self._stages: WeakKeyDictionary[Catalogue, _Stages] = WeakKeyDictionary()
         self._encoders: dict[str, Encoder | None] = {}
+        self._found: set[str] = set()
         self._cache: VectorCache | None = None
         self._waiting: Catalogue | None = None
         self._preparing: Job[None] | None = None
@@ -66,12 +70,12 @@ class Ranker:
 
     async def settle(self, catalogue: Catalogue, need: Need) -> None:
         """Wait for every model that `need` calls for, however long that takes."""
-        await self._index_for(catalogue, need, grace_s=None)
+        await self._index_for(catalogue, need, in_full=True)
 
     async def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
         if not tools or limit < 1:
             return []
-        index = await self._index_for(tools, need, _GRACE_S)
+        index = await self._index_for(tools, need, in_full=False)
         return await asyncio.to_thread(index.rank, tools, need, limit)
 
     def close(self) -> None:
@@ -94,15 +98,21 @@ class Ranker:
                 self._stages[catalogue.whole] = _Stages(words, self._improve(words, self._add_meaning))
             return self._stages[catalogue.whole]
 
-    async def _index_for(self, catalogue: Catalogue, need: Need, grace_s: float | None) -> "Index":
-        stages = self._stages_of(catalogue)
+    async def _index_for(self, catalogue: Catalogue, need: Need, *, in_full: bool) -> "Index":
+        stages, is_ready = self._stages_of(catalogue), self.ready
+
+        async def wait(job: Job[None], model: str | None) -> None:
+            await job.wait(None if in_full else _GRACE_S)
+            if is_ready and model in self._found:
+                await job.wait(_PATIENCE_S)
+
         await stages.words.wait()
-        await stages.meaning.wait(grace_s)
+        await wait(stages.meaning, self._model)
         index = stages.words.future.result()
         settled = not self._multilingual_model or (stages.languages and stages.languages.future.done())
         if not settled and await asyncio.to_thread(index.needs_translation, need):
             stages.languages = stages.languages or self._improve(stages.words, self._add_languages)
-            await stages.languages.wait(grace_s)
+            await wait(stages.languages, self._multilingual_model)
         return index
 
     def _improve(self, words: "Job[Index]", add: "Callable[[Index], None]") -> Job[None]:
@@ -136,7 +146,7 @@ class Ranker:
             try:
                 from toolbridge.ranking.models import load_model
 
-                self._encoders[source] = load_model(source)
+                self._encoders[source] = load_model(source, lambda: self._found.add(source))
             except Exception as error:
                 reason = str(error).partition("\n")[0] or type(error).__name__
                 log.warning("%s, as the model %s could not be loaded: %s", otherwise, source, reason)

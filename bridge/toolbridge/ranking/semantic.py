@@ -3,18 +3,19 @@
 import numpy as np
 
 from toolbridge.ranking.encoder import Encoder
-from toolbridge.ranking.vectors import Floats, Indices, dots, unit
+from toolbridge.ranking.vectors import Floats, Halves, Indices, dots, unit
 
-# All tools of a catalogue resemble one another. Taking away part of their mean leaves what tells them apart.
-_CENTRING = 0.5
 _SERVER_WEIGHT = 0.15
+_VIEW_WEIGHT = 0.5
+_TOKEN_WEIGHT = 0.2
 
 
 class SemanticIndex:
-    def __init__(self, encoder: Encoder, vectors: Floats, servers: Indices) -> None:
+    def __init__(self, encoder: Encoder, views: Halves, servers: Indices) -> None:
+        """`views` holds several vectors for each tool, the fullest first."""
         self.encoder = encoder
-        self._centre = _CENTRING * vectors.mean(axis=0)
-        self._tools = unit(vectors - self._centre)
+        self._views = views
+        self._tools = unit(views.sum(axis=1, dtype=np.float32) + views[:, 0])
         self._server_of = servers
         sums = np.zeros((servers.max() + 1, encoder.width), np.float32)
         np.add.at(sums, servers, self._tools)
@@ -22,17 +23,18 @@ class SemanticIndex:
 
     def scores(self, request: Floats) -> Floats:
         """Each tool's nearness to a whole request, with a share of its server's."""
-        centred = self._centred(request)
-        return dots(self._tools, centred) + _SERVER_WEIGHT * dots(self._servers, centred)[self._server_of]
+        return dots(self._tools, request) + _SERVER_WEIGHT * dots(self._servers, request)[self._server_of]
 
-    def gains(self, tokens: Floats, tools: Indices) -> Floats:
-        """How much nearer each of `tools` is to one token than to the whole request.
+    def gains(self, request: Floats, tokens: Floats, tools: Indices) -> Floats:
+        """What a closer look adds to the scores of a few `tools`.
 
-        A token's vector reflects its clause, so this finds the tool for each step of a request in one pass.
+        One view of a tool may fit better than their mean. So may one token of the request: its vector
+        reflects its clause, which finds the tool for each step of a request in one pass of the model.
         """
-        chosen = self._tools[tools]
-        nearest: Floats = dots(chosen[:, None], self._centred(tokens)).max(axis=1)
-        return nearest - dots(chosen, self._centred(tokens.mean(axis=0)))
-
-    def _centred(self, vectors: Floats) -> Floats:
-        return unit(unit(vectors) - self._centre)
+        means = self._tools[tools]
+        best_view = dots(self._views[tools].astype(np.float32), request).max(axis=1)
+        best_token = dots(means[:, None], unit(tokens)).max(axis=1)
+        by_view = best_view - dots(means, request)
+        by_token = best_token - dots(means, unit(tokens.mean(axis=0)))
+        gains: Floats = _VIEW_WEIGHT * by_view + _TOKEN_WEIGHT * by_token
+        return gains

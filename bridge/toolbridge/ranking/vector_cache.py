@@ -6,18 +6,14 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-import numpy.typing as npt
 
 from toolbridge.ranking.encoder import Encoder
-from toolbridge.ranking.vectors import Floats, unit
+from toolbridge.ranking.vectors import Floats, Halves
 from toolbridge.wire import digest
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 # About 200 MB.
 _MAX_ROWS = 200_000
@@ -38,27 +34,25 @@ class VectorCache:
         except (OSError, sqlite3.Error) as error:
             self._fall_back(error)
 
-    def embed(self, encoder: Encoder, items: Sequence[Sequence[str]]) -> Floats:
-        """For each item, the unit mean of its texts' vectors."""
+    def embed(self, encoder: Encoder, texts: Sequence[str]) -> Halves:
+        def one_by_one(missing: list[str]) -> Floats:
+            return np.array([encoder.encode(text) for text in missing])
 
-        def mean(texts: Sequence[str]) -> Floats:
-            self._checkpoint()
-            encoded = {text: encoder.encode(text) for text in set(texts)}
-            return unit(np.mean([encoded[text] for text in texts], axis=0))
-
-        return self._cached(encoder, items, lambda missing: np.array([mean(texts) for texts in missing]))
+        return self._cached(encoder, "text", texts, one_by_one)
 
     def embed_words(self, encoder: Encoder, words: Sequence[str]) -> Floats:
-        return self._cached(encoder, words, encoder.encode_together)
+        return self._cached(encoder, "word", words, encoder.encode_together).astype(np.float32)
 
-    def _cached(self, encoder: Encoder, items: Sequence[T], encode: Callable[[list[T]], Floats]) -> Floats:
+    def _cached(
+        self, encoder: Encoder, kind: str, items: Sequence[str], encode: Callable[[list[str]], Floats]
+    ) -> Halves:
         # Half precision from the start, so that a ranking is the same whether or not it came from the cache.
         vectors = np.empty((len(items), encoder.width), np.float16)
         for start in range(0, len(items), _BATCH):
             self._checkpoint()
             missing = {}
             for place, item in enumerate(items[start : start + _BATCH], start):
-                key = digest(encoder.fingerprint, item)
+                key = digest(encoder.fingerprint, kind, item)
                 if (vector := self._read(key, encoder.width)) is None:
                     missing[place] = key
                 else:
@@ -66,9 +60,9 @@ class VectorCache:
             if missing:
                 vectors[list(missing)] = encode([items[place] for place in missing])
                 self._write([(key, vectors[place].tobytes()) for place, key in missing.items()])
-        return vectors.astype(np.float32)
+        return vectors
 
-    def _read(self, key: str, width: int) -> npt.NDArray[np.float16] | None:
+    def _read(self, key: str, width: int) -> Halves | None:
         with self._lock:
             try:
                 row = self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone()

@@ -1,8 +1,8 @@
 """The selection rules: which tools get a definition, which a signature, and which are a search away."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from weakref import WeakKeyDictionary
 
 from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
 from toolbridge.ranking import Match, Need, Ranker
@@ -30,6 +30,7 @@ class Selector:
     def __init__(self, settings: SelectionSettings) -> None:
         self._settings = settings
         self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
+        self._search_definitions: WeakKeyDictionary[Catalogue, Json] = WeakKeyDictionary()
 
     def prepare(self, catalogue: Catalogue, *, eager: bool = False) -> None:
         """Index a new catalogue in the background. One that is sent whole is indexed only if `eager`."""
@@ -55,18 +56,21 @@ class Selector:
 
     def search_definition(self, tools: Catalogue) -> Json:
         """`search_tools`, with a summary of the servers that is sized to the budget."""
-        return search_tools_definition(tools, min(self._settings.budget_tokens // 16, _MAX_SUMMARY_TOKENS))
+        if tools not in self._search_definitions:
+            room = min(self._settings.budget_tokens // 16, _MAX_SUMMARY_TOKENS)
+            self._search_definitions[tools] = search_tools_definition(tools, room)
+        return self._search_definitions[tools]
 
     async def first_turn(self, tools: Catalogue, need: Need, *, more_to_come: bool = False) -> Offer:
         """The block and the first signatures. `more_to_come` asks for a way to servers yet to start."""
         if self.fits(tools) and not more_to_come:
             return Offer([tool.definition for tool in tools.values()])
         budget = self._settings.budget_tokens
-        own = [await asyncio.to_thread(self.search_definition, tools), call_tool_definition()]
+        own = [self.search_definition(tools), call_tool_definition()]
         reserved = sum(map(count_tokens, own))
         if self.fits(tools, reserved):
             return Offer([*own, *(tool.definition for tool in tools.values())])
-        pinned = [tools[name] for name in self._pinned(tools)]
+        pinned = [tools[name] for name in self.pinned(tools)]
         ranking = await self.rank(tools, need, _CONSIDERED)
         room = budget - reserved - sum(tool.tokens for tool in pinned)
         likely = tiers.likely([match for match in ranking if match.tool not in pinned], room)
@@ -101,7 +105,7 @@ class Selector:
     def close(self) -> None:
         self._ranker.close()
 
-    def _pinned(self, tools: Catalogue) -> list[str]:
+    def pinned(self, tools: Catalogue) -> list[str]:
         return sorted(
             {name for pattern in self._settings.pinned for name in tools if fnmatchcase(name, pattern)}
         )
