@@ -126,6 +126,8 @@ class RequestSpan(Span):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         super().__exit__(kind, error, traceback)
         _current.reset(self._token)
+        # It holds the whole context, and the timeline keeps this span.
+        del self._token
 
     def made_by(self, caller: Caller) -> Self:
         self.key = caller.key

@@ -1,86 +1,125 @@
 """`/v1/tools`, for a program with a loop of its own."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import NonNegativeInt
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route
 
 from toolbridge import own_loop
 from toolbridge.calls.model import Call
 from toolbridge.calls.steps import Run
+from toolbridge.effects import Effect
 from toolbridge.engine import Engine
-from toolbridge.errors import RequestError
+from toolbridge.wire import Json
+from toolbridge_server.http.endpoints import Endpoint, NoInput, Shape
 from toolbridge_server.http.leaving import until_client_leaves
-from toolbridge_server.http.replies import json_response, read_json
 from toolbridge_server.views import match_view, tool_view
 
-Body = TypeVar("Body", bound=BaseModel)
+
+class _Named(Shape):
+    name: str
+    """The public name, which models and clients use."""
+    server: str
+    tool: str
+    """The server's own name for it."""
 
 
-class SelectBody(BaseModel):
-    model_config = ConfigDict(strict=True)
+class ListedTool(_Named):
+    description: str
+    tokens: int
+    """An estimate of what its definition costs in a prompt."""
+    effect: Effect
+    needs_approval: bool
+    parameters: Json
+    """The JSON Schema of its arguments."""
 
+
+class ToolList(Shape):
+    tools: list[ListedTool]
+
+
+class SelectBody(Shape):
     messages: list[Any]
+    """The conversation so far, as chat-completions messages."""
     limit: NonNegativeInt | None = None
+    """The length of `ranking`. Default: 20."""
     user: str | None = None
 
 
-class CallBody(BaseModel):
-    model_config = ConfigDict(strict=True)
+class RankedTool(_Named):
+    score: float
 
+
+class Selected(Shape):
+    tools: list[Json]
+    """Function definitions: the block that the sidecar would send."""
+    signatures: str
+    """More tools, in brief. Append this to the latest user message, and keep it there."""
+    ranking: list[RankedTool]
+    """The best tools for the latest user turn."""
+    tokens: int
+    """What `tools` and `signatures` cost."""
+
+
+class CallBody(Shape):
     tool_calls: list[Any]
+    """The `tool_calls` of a chat-completions reply."""
     approve: list[str] | None = None
+    """The ids of the calls that the user has approved."""
     user: str | None = None
+
+
+class ToolMessage(Shape):
+    role: Literal["tool"]
+    tool_call_id: str
+    content: str
+
+
+class Called(Shape):
+    messages: list[ToolMessage]
+    """One for each call, in order. A call that failed has a message that says so."""
+    held: list[str] | None = None
+    """The id of the call that waits for approval, if one does."""
+    images: Json | None = None
+    """A user message with the images among the results, to append after `messages`."""
+
+
+async def list_tools(engine: Engine, request: Request, _: NoInput) -> Json:
+    """List the tools that the caller may use."""
+    toolbox = engine.toolbox(request.scope["caller"])
+    await engine.pool.wait_briefly(toolbox.caller)
+    return {"tools": [tool_view(tool, engine.config) for tool in toolbox.tools.values()]}
+
+
+async def select_tools(engine: Engine, request: Request, body: SelectBody) -> Json:
+    """Pick the tools for a conversation."""
+    limit = 20 if body.limit is None else body.limit
+    selection = await own_loop.select(engine, request.scope["caller"].named(body.user), body.messages, limit)
+    return vars(selection) | {"ranking": [match_view(match) for match in selection.ranking]}
+
+
+async def call_tools(engine: Engine, request: Request, body: CallBody) -> Json:
+    """Run a reply's tool calls."""
+
+    async def is_listed(call: Call, run: Run) -> bool | None:
+        return call.id in (body.approve or ()) or None
+
+    caller = request.scope["caller"].named(body.user)
+    with until_client_leaves(request.receive):
+        answers = await own_loop.call(engine, caller, body.tool_calls, is_listed)
+    count = len(answers.calls)
+    messages, images = answers.messages[:count], answers.messages[count:]
+    extras = {"held": answers.held, "images": images[0] if images else None}
+    return {"messages": messages} | {name: value for name, value in extras.items() if value}
+
+
+TOOL_ENDPOINTS = (
+    Endpoint("GET", "/v1/tools", list_tools, gives=ToolList),
+    Endpoint("POST", "/v1/tools/select", select_tools, SelectBody, Selected),
+    Endpoint("POST", "/v1/tools/call", call_tools, CallBody, Called),
+)
 
 
 def tool_routes(engine: Engine) -> list[Route]:
-    async def read(request: Request, model: type[Body]) -> Body:
-        try:
-            return model.model_validate(await read_json(request, engine.config.http.max_body_mb))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            fix = (
-                "is required"
-                if problem["type"] == "missing"
-                else problem["msg"].replace("Input should", "must")
-            )
-            raise RequestError(".".join(map(str, problem["loc"])), fix) from None
-
-    async def list_tools(request: Request) -> Response:
-        toolbox = engine.toolbox(request.scope["caller"])
-        await engine.pool.wait_briefly(toolbox.caller)
-        return json_response({"tools": [tool_view(tool, engine.config) for tool in toolbox.tools.values()]})
-
-    async def select(request: Request) -> Response:
-        body = await read(request, SelectBody)
-        limit = 20 if body.limit is None else body.limit
-        selection = await own_loop.select(
-            engine, request.scope["caller"].named(body.user), body.messages, limit
-        )
-        ranking = [match_view(match) for match in selection.ranking]
-        return json_response(vars(selection) | {"ranking": ranking})
-
-    async def call(request: Request) -> Response:
-        body = await read(request, CallBody)
-
-        async def is_listed(call: Call, run: Run) -> bool | None:
-            return call.id in (body.approve or ()) or None
-
-        with until_client_leaves(request.receive):
-            answers = await own_loop.call(
-                engine, request.scope["caller"].named(body.user), body.tool_calls, is_listed
-            )
-        count = len(answers.calls)
-        messages, images = answers.messages[:count], answers.messages[count:]
-        extras = {"held": answers.held, "images": images[0] if images else None}
-        return json_response(
-            {"messages": messages} | {name: value for name, value in extras.items() if value}
-        )
-
-    return [
-        Route("/v1/tools", list_tools),
-        Route("/v1/tools/select", select, methods=["POST"]),
-        Route("/v1/tools/call", call, methods=["POST"]),
-    ]
+    return [endpoint.route(engine) for endpoint in TOOL_ENDPOINTS]

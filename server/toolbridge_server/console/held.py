@@ -1,0 +1,47 @@
+"""Held calls."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from starlette.requests import Request
+
+from toolbridge import holds
+from toolbridge.engine import Engine
+from toolbridge.errors import BridgeError
+from toolbridge.store import StoreError
+from toolbridge.wire import Json
+from toolbridge_server.http.endpoints import Endpoint, NoInput, Shape
+
+
+class DecisionBody(Shape):
+    id: str
+    decision: holds.Decision
+
+
+async def list_held_calls(engine: Engine, request: Request, _: NoInput) -> Json:
+    """The calls that wait for approval, on any replica."""
+    with _needing_the_store():
+        return {"held": await holds.waiting(engine.store, engine.config)}
+
+
+async def decide_held_call(engine: Engine, request: Request, body: DecisionBody) -> Json:
+    """Mark a held call as approved or denied. The user's next message resumes its turn."""
+    with _needing_the_store():
+        if not await holds.decide(engine.store, body.id, body.decision):
+            message = "Too late: the call has expired, or has already been decided or answered."
+            raise BridgeError(message, status=409, code="already_decided")
+    return {"decision": body.decision}
+
+
+@contextmanager
+def _needing_the_store() -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise BridgeError("The bridge's store is down.", status=503, code="store_down") from None
+
+
+ENDPOINTS = (
+    Endpoint("GET", "/console/api/held", list_held_calls),
+    Endpoint("POST", "/console/api/held/decide", decide_held_call, DecisionBody),
+)

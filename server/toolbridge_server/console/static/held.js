@@ -1,0 +1,88 @@
+// The Held calls view.
+
+import { h } from "./dom.js";
+import { clock, duration, indented, visible } from "./format.js";
+import { act, get, notify, post } from "./session.js";
+import { badge, block, effectBadge, empty, facts, heading, icon, toolName } from "./widgets.js";
+
+export const title = "Held calls";
+
+const NEXT = {
+  approved: "It runs when the user sends their next message, whatever that says.",
+  denied: "It will not run, even if the user approves it in the conversation.",
+};
+
+const busy = new Set();
+let calls = [];
+let problem = null;
+
+export async function refresh() {
+  try {
+    calls = (await get("held")).held;
+    problem = null;
+  } catch (error) {
+    problem = error.message;
+  }
+}
+
+export function alerts() {
+  return calls.filter((call) => !call.decision).length;
+}
+
+export function draw() {
+  // Oldest first, so that a new call cannot slide under a pointer that is on its way to Approve.
+  return [
+    heading(title, "Calls that wait for a person. Decide here, or leave it to the user in their conversation."),
+    problem && h("p.note.bad", { role: "alert" }, problem),
+    calls.toReversed().map(card),
+    !calls.length && !problem && nothingHeld(),
+  ];
+}
+
+function card(call) {
+  const decide = (decision) => () =>
+    act(busy, call.id, async () => {
+      await post("held/decide", { id: call.id, decision });
+      await refresh();
+      notify(`${call.tool} ${decision}.`);
+      document.getElementById(`held-${call.id}`)?.focus();
+    });
+  const waits = busy.has(call.id);
+  return h(
+    "article.card.hold",
+    { key: call.id, id: `held-${call.id}`, tabindex: -1, class: call.decision, "aria-label": call.tool },
+    h(
+      "div.card-head",
+      null,
+      h("h2", null, toolName(call.tool), effectBadge(call.effect)),
+      h("span.muted", null, `Held at ${clock(call.at)} · expires in ${duration(Math.max(call.expires - Date.now() / 1000, 10))}`),
+    ),
+    h(
+      "div.card-body",
+      null,
+      h("p.muted.clamp", null, call.description),
+      h("div.pair", null, block("Arguments", visible(indented(call.arguments))), call.prompt && block("The user said", call.prompt, "prose")),
+      facts({ Key: call.key, User: call.user, Conversation: call.conversation }),
+    ),
+    h(
+      "div.card-foot",
+      null,
+      call.decision
+        ? [badge(call.decision, call.decision === "approved" ? "good" : "bad"), h("span.muted", null, NEXT[call.decision])]
+        : [
+            h("button.primary", { onclick: decide("approved"), "aria-busy": waits }, icon("check"), "Approve"),
+            h("button.danger", { onclick: decide("denied"), "aria-busy": waits }, icon("close"), "Deny"),
+            h("span.muted", null, "The turn goes on with the user's next message."),
+          ],
+    ),
+  );
+}
+
+function nothingHeld() {
+  return empty(
+    "held",
+    "No call is waiting",
+    h("p", null, "When a model calls a destructive tool, or one that ", h("code", null, "policy.ask"), " names, the call stops here until somebody approves it."),
+    h("p", null, "To let a tool run unasked, name it in ", h("code", null, "policy.allow"), "."),
+  );
+}

@@ -1,0 +1,80 @@
+// The Servers view.
+
+import { h } from "./dom.js";
+import { count, number, short } from "./format.js";
+import { act, get, notify, post } from "./session.js";
+import { badge, disclosure, empty, heading, icon, linkTo, meter } from "./widgets.js";
+
+export const title = "Servers";
+
+const TONES = { ready: "good", starting: "info", idle: "plain", down: "bad", misconfigured: "bad" };
+const EXAMPLE = '{\n  "mcpServers": {\n    "git": { "command": "uvx", "args": ["mcp-server-git"] }\n  }\n}';
+
+const busy = new Set();
+const opened = new Set();
+let latest = { servers: [] };
+
+export async function refresh() {
+  latest = await get("servers");
+}
+
+export function list() {
+  return latest.servers;
+}
+
+export function alerts() {
+  return latest.servers.filter(isInTrouble).length;
+}
+
+function isInTrouble(server) {
+  return TONES[server.state] === "bad";
+}
+
+export function draw() {
+  const { servers, config, budget_tokens } = latest;
+  if (!servers.length) return [heading(title, "The MCP servers behind the bridge."), noServers(config)];
+  const total = (field) => servers.reduce((sum, server) => sum + server[field], 0);
+  const fate = total("tokens") > budget_tokens ? "so each conversation gets a selection" : "so a small catalogue goes whole";
+  const about = `${count(total("tools"), "tool")} on ${count(servers.length, "server")}, about ${short(total("tokens"))} tokens. The budget is ${number(budget_tokens)}, ${fate}.`;
+  const most = Math.max(...servers.map((server) => server.tokens));
+  return [
+    heading(title, about),
+    h("section.card", { "aria-label": "Servers" }, servers.map((server) => row(server, most))),
+    config && h("p.muted", null, "From ", h("code", null, config), ". Changes to it take effect when it is saved."),
+  ];
+}
+
+function row(server, most) {
+  const { name, state, problem, stderr } = server;
+  const restart = () =>
+    act(busy, name, async () => {
+      const after = await post("servers/restart", { server: name });
+      await refresh();
+      if (after.problem) notify(`${name} did not come up: ${after.problem}`, "bad");
+      else notify(`${name} has restarted.`);
+    });
+  const button = { onclick: restart, "aria-busy": busy.has(name), "aria-label": `Restart ${name}` };
+  // The box is laid out from the bottom, so it shows the latest lines and follows them.
+  const tail = () => h("div.tail", { tabindex: 0, role: "group", "aria-label": `stderr of ${name}` }, h("pre", null, stderr));
+  const lastLine = stderr?.trimEnd().split("\n").at(-1).slice(0, 300);
+  return h(
+    "article.server",
+    { key: name, "aria-label": name },
+    h("div.who", null, h("h2", null, name), h("span.muted", null, [server.transport, server.reached_by].filter(Boolean).join(" · "))),
+    h("span.state", null, badge(state, `${TONES[state]} lit`)),
+    h("a.count", { href: linkTo("tools", { server: name }) }, count(server.tools, "tool")),
+    h("span.weight", null, meter(server.tokens / most), h("span.muted", null, `${short(server.tokens)} tokens`)),
+    state !== "misconfigured" && h("button", button, icon("restart"), "Restart"),
+    problem && h("p.note.bad", null, problem),
+    lastLine && disclosure("details.stderr", opened, name, ["stderr", h("span.name", null, lastLine)], tail),
+  );
+}
+
+function noServers(config) {
+  return empty(
+    "servers",
+    "No servers yet",
+    h("p", null, "Run ", h("code", null, "toolbridge import"), " to copy those of your IDEs, or add one to ", h("code", null, config ?? "toolbridge.json"), ":"),
+    h("pre", null, EXAMPLE),
+  );
+}

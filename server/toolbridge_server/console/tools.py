@@ -1,0 +1,126 @@
+"""Finding, reading and calling tools."""
+
+import secrets
+from typing import Annotated
+
+from pydantic import Field
+from starlette.requests import Request
+
+from toolbridge import own_loop
+from toolbridge.calls.model import Call
+from toolbridge.calls.steps import Run
+from toolbridge.catalogue import Tool
+from toolbridge.engine import Engine
+from toolbridge.errors import BridgeError
+from toolbridge.policy import is_asked_for, needs_approval
+from toolbridge.schemas import inline_references
+from toolbridge.selection import Need, signature
+from toolbridge.toolbox import Toolbox
+from toolbridge.wire import Json, to_text
+from toolbridge_server.http.endpoints import Endpoint, Shape
+from toolbridge_server.http.leaving import until_client_leaves
+
+_RANKED = 40
+_SUMMARY_LENGTH = 200
+
+
+class SearchQuery(Shape):
+    query: str = ""
+    """A request, as a user would word it, or part of a name."""
+    server: str = ""
+    limit: Annotated[int, Field(ge=1)] = 100
+
+
+class ToolQuery(Shape):
+    name: str
+
+
+class ConsoleCallBody(Shape):
+    name: str
+    arguments: str
+    """A JSON object, as text."""
+    approve: bool = False
+
+
+async def search_tools(engine: Engine, request: Request, search: SearchQuery) -> Json:
+    """List the tools, or rank them and say what a conversation that opens with `query` is offered."""
+    toolbox, query = engine.toolbox(request.scope["caller"]), search.query.strip()
+    permitted, everything = toolbox.tools, engine.pool.catalogue(toolbox.caller)
+    answer: Json = {"available": len(permitted), "available_tokens": permitted.tokens, "offer": None}
+    found: dict[Tool, Json] = {}
+    if query:
+        need = Need([query])
+        offer = await toolbox.first_offer(need)
+        for match in await toolbox.selector.rank(permitted, need, _RANKED):
+            found[match.tool] = {"score": match.score, "tier": offer.tier(match.tool.name)}
+        offered = [permitted[name] for name in (*offer.defined, *offer.described) if name in permitted]
+        for tool in offered:
+            found.setdefault(tool, {"tier": offer.tier(tool.name)})
+        signatures = len(offer.described)
+        answer["offer"] = {
+            "definitions": len(offered) - signatures,
+            "signatures": signatures,
+            "tokens": offer.tokens,
+        }
+    # The ranker knows neither half a word nor a denied tool, and a person may be looking for either.
+    named = [tool for tool in everything.values() if query.lower() in tool.name.lower()]
+    for tool in named:
+        found.setdefault(tool, {"tier": "search"} if query and tool.name in permitted else {})
+    shown = [tool for tool in found if search.server in ("", tool.server)]
+    rows = [_row(tool, toolbox) | found[tool] for tool in shown[: search.limit]]
+    return answer | {"found": len(shown), "tools": rows}
+
+
+async def read_tool(engine: Engine, request: Request, query: ToolQuery) -> Json:
+    """One tool in full."""
+    toolbox = engine.toolbox(request.scope["caller"])
+    tool = engine.pool.catalogue(toolbox.caller).get(query.name)
+    if tool is None:
+        raise BridgeError(f"There is no tool named {query.name[:200]!r}.", status=404, code="tool_not_found")
+    return _row(tool, toolbox) | {
+        "description": tool.description,
+        "signature": signature(tool),
+        "schema": to_text(tool.input_schema),
+        "form": inline_references(tool.definition["function"]["parameters"]),
+    }
+
+
+async def call_tool(engine: Engine, request: Request, body: ConsoleCallBody) -> Json:
+    """Run one tool, under the same policy as any other call."""
+
+    async def as_asked(call: Call, run: Run) -> bool | None:
+        return body.approve or None
+
+    call_id = f"console_{secrets.token_hex(4)}"
+    entry = {"id": call_id, "type": "function", "function": {"name": body.name, "arguments": body.arguments}}
+    with until_client_leaves(request.receive):
+        answers = await own_loop.call(engine, request.scope["caller"], [entry], as_asked)
+    result = answers.results[call_id]
+    images = [image.url for image in result.images]
+    return {"text": result.text, "is_error": result.is_error, "held": bool(answers.held), "images": images}
+
+
+def _row(tool: Tool, toolbox: Toolbox) -> Json:
+    return {
+        "name": tool.name,
+        "server": tool.server,
+        "tool": tool.tool,
+        "description": tool.description[:_SUMMARY_LENGTH],
+        "tokens": tool.tokens,
+        "effect": tool.effect,
+        "policy": _policy(tool, toolbox),
+    }
+
+
+def _policy(tool: Tool, toolbox: Toolbox) -> str:
+    policy = toolbox.config.policy
+    if tool.name not in toolbox.tools:
+        return "denied"
+    return "ask" if is_asked_for(policy, tool) else "held" if needs_approval(policy, tool) else "runs"
+
+
+ENDPOINTS = (
+    Endpoint("GET", "/console/api/tools", search_tools, SearchQuery),
+    Endpoint("GET", "/console/api/tool", read_tool, ToolQuery),
+    Endpoint("POST", "/console/api/call", call_tool, ConsoleCallBody),
+)
