@@ -1,8 +1,11 @@
 """Output for a terminal. What a server or a model wrote stays text: it can neither move the cursor nor forge a line."""
 
+import json
 import logging
+import os
 import re
 import sys
+from datetime import UTC, datetime
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -17,9 +20,18 @@ class _OneLine(logging.Formatter):
         return printable(super().formatMessage(record)).replace("\n", "\\n")
 
 
+class _JsonLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields = getattr(record, "fields", None) or {"message": record.getMessage()}
+        traceback = {"traceback": self.formatException(record.exc_info)} if record.exc_info else {}
+        return json.dumps({"time": when, "level": record.levelname.lower()} | fields | traceback)
+
+
 def start_logging(level: int) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    as_json = os.environ.get("TOOLBRIDGE_LOG_FORMAT", "").lower() == "json"
+    handler.setFormatter(_JsonLine() if as_json else _OneLine("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for name in ("toolbridge", "toolbridge_server"):
         logging.getLogger(name).setLevel(level)

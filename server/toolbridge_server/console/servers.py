@@ -19,7 +19,8 @@ class RestartBody(Shape):
 async def list_servers(engine: Engine, request: Request, _: NoInput) -> Json:
     """Each server's state, tools, tokens and the tail of its stderr."""
     counts, tokens = Counter[str](), Counter[str]()
-    for tool in engine.toolbox(request.scope["caller"]).tools.values():
+    tools = engine.toolbox(request.scope["caller"]).tools
+    for tool in tools.values():
         counts[tool.server] += 1
         tokens[tool.server] += tool.tokens
     broken = engine.config.broken_servers
@@ -40,7 +41,7 @@ async def list_servers(engine: Engine, request: Request, _: NoInput) -> Json:
         }
     return {
         "config": engine.config.path and str(engine.config.path),
-        "budget_tokens": engine.config.selection.budget_tokens,
+        "is_sent_whole": engine.selector.fits(tools),
         "servers": [
             view | {"name": name, "tools": counts[name], "tokens": tokens[name]}
             for name, view in views.items()

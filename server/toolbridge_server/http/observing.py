@@ -54,7 +54,12 @@ class Observing:
             await send(message)
 
         with request:
-            await self._app(scope, receive, send_with_id)
+            try:
+                await self._app(scope, receive, send_with_id)
+            except Exception:
+                # Starlette sends the answer to a crash from outside all middleware.
+                request.status = request.status or 500
+                raise
             if request.key is None and "caller" in scope:
                 request.key = scope["caller"].key
             if request.outcome == "running" and request.status in (None, 499):

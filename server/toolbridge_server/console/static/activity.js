@@ -10,7 +10,14 @@ import { badge, disclosure, empty, estimated, heading } from "./widgets.js";
 export const title = "Activity";
 
 const PAGE = 40;
-const DOORS = { chat: "Chat", messages: "Messages", responses: "Responses", tools: "/v1/tools", mcp: "MCP", console: "Console" };
+const DOORS = {
+  chat: "Chat",
+  messages: "Messages",
+  responses: "Responses",
+  tools: "/v1/tools",
+  mcp: "MCP",
+  console: "Console",
+};
 const FILTERS = {
   All: () => true,
   "With calls": (request) => request.calls,
@@ -37,7 +44,10 @@ export async function refresh() {
 
 export function draw() {
   const all = [...requests.values()].sort((a, b) => b.number - a.number);
-  const about = heading(title, "Each request as it happens: what was offered, what the model asked for, and what it cost.");
+  const about = heading(
+    title,
+    "Each request as it happens: what was offered, what the model asked for, and what it cost.",
+  );
   if (!all.length) return [about, firstSteps()];
   const listed = all.filter(FILTERS[filter]);
   const more = h("button.more", { onclick: () => show(filter, shown + PAGE) }, "Show older requests");
@@ -74,9 +84,19 @@ function filters() {
   return h("div.segments", { role: "group", "aria-label": "Show" }, Object.keys(FILTERS).map(choice));
 }
 
-function totals({ turns, rounds, calls, failed_calls, input_tokens, cached_tokens, output_tokens, billed, everything }) {
-  const tile = (label, value, detail, mark) =>
-    h("div.card.tile", null, h("dt", null, label, mark), h("dd", null, value), h("dd.muted", null, detail));
+function totals({
+  turns,
+  rounds,
+  calls,
+  failed_calls,
+  input_tokens,
+  cached_tokens,
+  output_tokens,
+  billed,
+  everything,
+}) {
+  const tile = (label, value, detail, mark, tone) =>
+    h("div.card.tile", { class: tone }, h("dt", null, label, mark), h("dd", null, value), h("dd.muted", null, detail));
   const saved = everything - billed;
   const reported = `${percent(cached_tokens, input_tokens)} cached, ${short(output_tokens)} out`;
   return h(
@@ -90,6 +110,7 @@ function totals({ turns, rounds, calls, failed_calls, input_tokens, cached_token
       everything ? percent(Math.abs(saved), everything) : "–",
       everything ? `${short(Math.abs(saved))} tokens, net of caching` : "no turn with tools yet",
       estimated(),
+      saved > 0 && "good",
     ),
   );
 }
@@ -97,8 +118,13 @@ function totals({ turns, rounds, calls, failed_calls, input_tokens, cached_token
 function row(request) {
   const outcome = outcomeOf(request);
   const called = [...new Set(request.parts.map((part) => part.tool).filter(Boolean))].join(", ");
-  const about = [request.model, request.rounds && count(request.rounds, "round"), request.calls && count(request.calls, "call")];
-  const words = request.prompt || called || request.error || (request.status >= 400 ? `HTTP ${request.status}` : "No user text");
+  const about = [
+    request.model,
+    request.rounds && count(request.rounds, "round"),
+    request.calls && count(request.calls, "call"),
+  ];
+  const words =
+    request.prompt || called || request.error || (request.status >= 400 ? `HTTP ${request.status}` : "No user text");
   const summary = [
     h("time.muted", { id: `request-${request.number}` }, clock(request.at)),
     h(
@@ -121,7 +147,13 @@ function firstSteps() {
     "activity",
     "Nothing has come through yet",
     h("p", null, "Point a client at the bridge, and each of its turns appears here as it runs."),
-    h("dl.doors", null, door("OpenAI base URL", `${base}v1`), door("Anthropic base URL", base.slice(0, -1)), door("MCP endpoint", `${base}mcp`)),
+    h(
+      "dl.doors",
+      null,
+      door("OpenAI base URL", `${base}v1`),
+      door("Anthropic base URL", base.slice(0, -1)),
+      door("MCP endpoint", `${base}mcp`),
+    ),
     h("a.button.primary", { href: "#/tools" }, "Or call a tool from here"),
   );
 }

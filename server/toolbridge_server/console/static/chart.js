@@ -8,7 +8,10 @@ const MOST_TURNS = 30;
 
 /** `requests` are newest first. `onpick` gets the one whose bar is pressed. */
 export function chart(requests, onpick) {
-  const turns = requests.filter((request) => request.saving?.everything).slice(0, MOST_TURNS).reverse();
+  const turns = requests
+    .filter((request) => request.saving?.everything)
+    .slice(0, MOST_TURNS)
+    .reverse();
   if (!turns.length) return null;
   const top = roundUp(Math.max(...turns.flatMap(({ saving }) => [saving.billed, saving.everything])));
   const key = (kind, words) => h("span", null, h("i", { class: kind }), words);
@@ -24,8 +27,16 @@ export function chart(requests, onpick) {
     h(
       "div.plot",
       null,
-      h("div.axis", { "aria-hidden": true }, [top, top / 2, 0].map((mark) => h("span", null, short(mark)))),
-      h("div.bars", { onkeydown: step }, turns.map((turn) => bar(turn, top, onpick, turn === turns.at(-1)))),
+      h(
+        "div.axis",
+        { "aria-hidden": true },
+        [top, top / 2, 0].map((mark) => h("span", null, short(Math.round(mark)))),
+      ),
+      h(
+        "div.bars",
+        { onkeydown: step },
+        turns.map((turn) => bar(turn, top, onpick, turn === turns.at(-1))),
+      ),
     ),
     h(
       "p.caption",
@@ -55,5 +66,5 @@ function step(event) {
 
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * [2, 3, 4, 6, 8, 10].find((multiple) => multiple * unit >= value);
+  return unit * [1, 1.5, 2, 3, 4, 6, 8, 10].find((multiple) => multiple * unit >= value);
 }

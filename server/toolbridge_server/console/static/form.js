@@ -12,12 +12,19 @@ export function argumentsForm(schema, values) {
       value: values.get(field.name) ?? "",
       "aria-required": field.isRequired,
       "aria-describedby": `about-${place}`,
-      oninput: (event) => { values.set(field.name, event.target.value); },
+      oninput: (event) => {
+        values.set(field.name, event.target.value);
+      },
     };
     return h(
       "div.field",
       { key: field.name },
-      h("div.spread", null, h("label.name", { for: props.id }, field.name), h("span.muted", null, field.type, field.isRequired && ", required")),
+      h(
+        "div.spread",
+        null,
+        h("label.name", { for: props.id }, field.name),
+        h("span.muted", null, field.type, field.isRequired && ", required"),
+      ),
       control(field, props),
       h("p.muted.clamp", { id: `about-${place}` }, field.description),
     );

@@ -7,6 +7,7 @@ import { badge, block, effectBadge, empty, facts, heading, icon, toolName } from
 
 export const title = "Held calls";
 
+const SETTLING_MS = 700;
 const NEXT = {
   approved: "It runs when the user sends their next message, whatever that says.",
   denied: "It will not run, even if the user approves it in the conversation.",
@@ -15,10 +16,13 @@ const NEXT = {
 const busy = new Set();
 let calls = [];
 let problem = null;
+let shiftedAt = -Infinity;
 
 export async function refresh() {
   try {
-    calls = (await get("held")).held;
+    const { held } = await get("held");
+    if (calls.some((call) => !held.some(({ id }) => id === call.id))) shiftedAt = performance.now();
+    calls = held;
     problem = null;
   } catch (error) {
     problem = error.message;
@@ -48,6 +52,8 @@ function card(call) {
       document.getElementById(`held-${call.id}`)?.focus();
     });
   const waits = busy.has(call.id);
+  // When a card goes, the next one moves up, and must not catch a click that was meant for it.
+  const disabled = performance.now() - shiftedAt < SETTLING_MS;
   return h(
     "article.card.hold",
     { key: call.id, id: `held-${call.id}`, tabindex: -1, class: call.decision, "aria-label": call.tool },
@@ -55,22 +61,39 @@ function card(call) {
       "div.card-head",
       null,
       h("h2", null, toolName(call.tool), effectBadge(call.effect)),
-      h("span.muted", null, `Held at ${clock(call.at)} · expires in ${duration(Math.max(call.expires - Date.now() / 1000, 10))}`),
+      h(
+        "span.muted",
+        null,
+        `Held at ${clock(call.at)} · expires in ${duration(Math.max(call.expires - Date.now() / 1000, 10))}`,
+      ),
     ),
     h(
       "div.card-body",
       null,
       h("p.muted.clamp", null, call.description),
-      h("div.pair", null, block("Arguments", visible(indented(call.arguments))), call.prompt && block("The user said", call.prompt, "prose")),
+      h(
+        "div.pair",
+        null,
+        block("Arguments", visible(indented(call.arguments))),
+        call.prompt && block("The user said", call.prompt, "prose"),
+      ),
       facts({ Key: call.key, User: call.user, Conversation: call.conversation }),
     ),
     h(
       "div.card-foot",
       null,
       call.decision
-        ? [badge(call.decision, call.decision === "approved" ? "good" : "bad"), h("span.muted", null, NEXT[call.decision])]
+        ? [
+            badge(call.decision, call.decision === "approved" ? "good" : "bad"),
+            h("span.muted", null, NEXT[call.decision]),
+          ]
         : [
-            h("button.primary", { onclick: decide("approved"), "aria-busy": waits }, icon("check"), "Approve"),
+            h(
+              "button.primary",
+              { onclick: decide("approved"), disabled, "aria-busy": waits },
+              icon("check"),
+              "Approve",
+            ),
             h("button.danger", { onclick: decide("denied"), "aria-busy": waits }, icon("close"), "Deny"),
             h("span.muted", null, "The turn goes on with the user's next message."),
           ],
@@ -82,7 +105,13 @@ function nothingHeld() {
   return empty(
     "held",
     "No call is waiting",
-    h("p", null, "When a model calls a destructive tool, or one that ", h("code", null, "policy.ask"), " names, the call stops here until somebody approves it."),
+    h(
+      "p",
+      null,
+      "When a model calls a destructive tool, or one that ",
+      h("code", null, "policy.ask"),
+      " names, the call stops here until somebody approves it.",
+    ),
     h("p", null, "To let a tool run unasked, name it in ", h("code", null, "policy.allow"), "."),
   );
 }

@@ -62,8 +62,18 @@ function signIn() {
     await poll();
   }
   const advice = wantsToken
-    ? ["Open the link that ", h("code", null, "toolbridge serve"), " printed, or paste it here. It changes at each start."]
-    : ["Give ", h("code", null, "TOOLBRIDGE_KEY"), ", or a key with ", h("code", null, '"admin": true'), " in the config."];
+    ? [
+        "Open the link that ",
+        h("code", null, "toolbridge serve"),
+        " printed, or paste it here. It changes at each start.",
+      ]
+    : [
+        "Give ",
+        h("code", null, "TOOLBRIDGE_KEY"),
+        ", or a key with ",
+        h("code", null, '"admin": true'),
+        " in the config.",
+      ];
   const field = { id: "credential", type: "password", required: true, autofocus: true, autocomplete: "off" };
   return h(
     "main.sign-in",
@@ -84,7 +94,9 @@ function signIn() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem(THEME, (root.dataset.theme = isDark ? "light" : "dark"));
 }
 

@@ -1,7 +1,7 @@
 // The Servers view.
 
 import { h } from "./dom.js";
-import { count, number, short } from "./format.js";
+import { count, short } from "./format.js";
 import { act, get, notify, post } from "./session.js";
 import { badge, disclosure, empty, heading, icon, linkTo, meter } from "./widgets.js";
 
@@ -31,15 +31,19 @@ function isInTrouble(server) {
 }
 
 export function draw() {
-  const { servers, config, budget_tokens } = latest;
+  const { servers, config, is_sent_whole } = latest;
   if (!servers.length) return [heading(title, "The MCP servers behind the bridge."), noServers(config)];
   const total = (field) => servers.reduce((sum, server) => sum + server[field], 0);
-  const fate = total("tokens") > budget_tokens ? "so each conversation gets a selection" : "so a small catalogue goes whole";
-  const about = `${count(total("tools"), "tool")} on ${count(servers.length, "server")}, about ${short(total("tokens"))} tokens. The budget is ${number(budget_tokens)}, ${fate}.`;
+  const fate = is_sent_whole ? "That fits the budget, so all are sent" : "Each conversation gets a selection";
+  const about = `${count(total("tools"), "tool")} on ${count(servers.length, "server")}, about ${short(total("tokens"))} tokens. ${fate}.`;
   const most = Math.max(...servers.map((server) => server.tokens));
   return [
     heading(title, about),
-    h("section.card", { "aria-label": "Servers" }, servers.map((server) => row(server, most))),
+    h(
+      "section.card",
+      { "aria-label": "Servers" },
+      servers.map((server) => row(server, most)),
+    ),
     config && h("p.muted", null, "From ", h("code", null, config), ". Changes to it take effect when it is saved."),
   ];
 }
@@ -55,12 +59,18 @@ function row(server, most) {
     });
   const button = { onclick: restart, "aria-busy": busy.has(name), "aria-label": `Restart ${name}` };
   // The box is laid out from the bottom, so it shows the latest lines and follows them.
-  const tail = () => h("div.tail", { tabindex: 0, role: "group", "aria-label": `stderr of ${name}` }, h("pre", null, stderr));
+  const tail = () =>
+    h("div.tail", { tabindex: 0, role: "group", "aria-label": `stderr of ${name}` }, h("pre", null, stderr));
   const lastLine = stderr?.trimEnd().split("\n").at(-1).slice(0, 300);
   return h(
     "article.server",
     { key: name, "aria-label": name },
-    h("div.who", null, h("h2", null, name), h("span.muted", null, [server.transport, server.reached_by].filter(Boolean).join(" · "))),
+    h(
+      "div.who",
+      null,
+      h("h2", null, name),
+      h("span.muted", null, [server.transport, server.reached_by].filter(Boolean).join(" · ")),
+    ),
     h("span.state", null, badge(state, `${TONES[state]} lit`)),
     h("a.count", { href: linkTo("tools", { server: name }) }, count(server.tools, "tool")),
     h("span.weight", null, meter(server.tokens / most), h("span.muted", null, `${short(server.tokens)} tokens`)),
@@ -74,7 +84,15 @@ function noServers(config) {
   return empty(
     "servers",
     "No servers yet",
-    h("p", null, "Run ", h("code", null, "toolbridge import"), " to copy those of your IDEs, or add one to ", h("code", null, config ?? "toolbridge.json"), ":"),
+    h(
+      "p",
+      null,
+      "Run ",
+      h("code", null, "toolbridge import"),
+      " to copy those of your IDEs, or add one to ",
+      h("code", null, config ?? "toolbridge.json"),
+      ":",
+    ),
     h("pre", null, EXAMPLE),
   );
 }

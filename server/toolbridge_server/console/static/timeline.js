@@ -25,7 +25,10 @@ export function outcomeBadge(outcome) {
 export function outcomeOf(request) {
   if (request.outcome !== "ok") return request.outcome;
   const outcomes = request.parts.map((part) => part.outcome);
-  return ["held", "refused"].find((each) => outcomes.includes(each)) ?? (outcomes.some((each) => each !== "ok") ? "trouble" : "ok");
+  return (
+    ["held", "refused"].find((each) => outcomes.includes(each)) ??
+    (outcomes.some((each) => each !== "ok") ? "trouble" : "ok")
+  );
 }
 
 /** Gives whatever is still running a length up to `now`. */
@@ -38,7 +41,11 @@ export function withLengths(request, now) {
 /** The whole request in one line. */
 export function strip(request, parts = request.parts) {
   const span = (part) =>
-    h("i", { class: `${part.kind} ${part.outcome}`, "--from": part.start / request.length, "--share": part.length / request.length });
+    h("i", {
+      class: `${part.kind} ${part.outcome}`,
+      "--from": part.start / request.length,
+      "--share": part.length / request.length,
+    });
   return h("span.strip", { "aria-hidden": true }, parts.map(span));
 }
 
@@ -80,7 +87,7 @@ function selection(part, request) {
   const group = (title, names) =>
     names.length > 0 && h("div.block", null, h("h4", null, title), h("div.chips", null, names.map(toolLink)));
   const details = () => [
-    request.prompt && block("The user said", request.prompt),
+    request.prompt && block("The user said", request.prompt, "prose"),
     group("Sent as definitions", defined),
     group("Added as one-line signatures", part.described),
     h(
@@ -89,7 +96,8 @@ function selection(part, request) {
       part.earlier > 0 && `Earlier turns described ${count(part.earlier, "more tool")}. `,
       rest > 0 && `The other ${number(rest)} are a search away. `,
       `All ${number(part.available)} would be about ${short(part.available_tokens)} tokens. `,
-      request.prompt && h("a", { href: linkTo("tools", { query: request.prompt.slice(0, 1000) }) }, "See the scores for these words"),
+      request.prompt &&
+        h("a", { href: linkTo("tools", { query: request.prompt.slice(0, 1000) }) }, "See the scores for these words"),
     ),
   ];
   const offered = `${count(defined.length, "definition")} and ${count(part.described.length, "signature")}`;
@@ -98,7 +106,7 @@ function selection(part, request) {
 
 function round(part, request, place) {
   const details = () => [
-    part.text && block("The model said", part.text),
+    part.text && block("The model said", part.text, "prose"),
     facts({
       Model: part.model,
       Tokens: part.tokens ? usage(part.tokens) : "not reported",

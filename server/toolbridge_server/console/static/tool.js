@@ -33,10 +33,19 @@ export async function loadTool(name) {
 export function toolPanel(onclose) {
   if (!panel) return null;
   const { tool } = panel;
-  const folded = (label, text) => disclosure("details.folded", opened, label, label, () => h("pre", { tabindex: 0 }, text()));
+  const folded = (label, text) =>
+    disclosure("details.folded", opened, label, label, () => h("pre", { tabindex: 0 }, text()));
   return h(
     "aside.card.panel",
-    { key: tool.name, id: "tool", tabindex: -1, "aria-label": tool.name, onkeydown: (event) => { if (event.key === "Escape") onclose(); } },
+    {
+      key: tool.name,
+      id: "tool",
+      tabindex: -1,
+      "aria-label": tool.name,
+      onkeydown: (event) => {
+        if (event.key === "Escape") onclose();
+      },
+    },
     h(
       "div.card-head",
       null,
@@ -46,9 +55,23 @@ export function toolPanel(onclose) {
     h(
       "div.card-body",
       null,
-      h("p.description", { tabindex: 0 }, tool.description || "No description. Give it one with tool_descriptions in its server's entry."),
-      facts({ Server: tool.server, "Its own name": visible(tool.tool), Tokens: number(tool.tokens), Policy: POLICIES[tool.policy] }),
-      h("div", null, folded("Schema", () => indented(tool.schema)), folded("Signature", () => tool.signature)),
+      h(
+        "p.description",
+        { tabindex: 0 },
+        tool.description || "No description. Give it one with tool_descriptions in its server's entry.",
+      ),
+      facts({
+        Server: tool.server,
+        "Its own name": visible(tool.tool),
+        Tokens: number(tool.tokens),
+        Policy: POLICIES[tool.policy],
+      }),
+      h(
+        "div",
+        null,
+        folded("Schema", () => indented(tool.schema)),
+        folded("Signature", () => tool.signature),
+      ),
     ),
     tool.policy !== "denied" && callForm(panel),
   );
@@ -76,11 +99,24 @@ function callForm(state) {
     state.asking = null;
     session.redraw();
   }
-  const editor = { rows: 6, value: state.json, spellcheck: "false", "aria-label": "Arguments as JSON", oninput: (event) => { state.json = event.target.value; } };
+  const editor = {
+    rows: 6,
+    value: state.json,
+    spellcheck: "false",
+    "aria-label": "Arguments as JSON",
+    oninput: (event) => {
+      state.json = event.target.value;
+    },
+  };
   return h(
     "form.card-body.call",
     { onsubmit, oninput: cancel },
-    h("div.spread", null, h("h3", null, "Call it"), h("button.link", { type: "button", onclick: switchInput }, state.json === null ? "Edit as JSON" : "Use the form")),
+    h(
+      "div.spread",
+      null,
+      h("h3", null, "Call it"),
+      h("button.link", { type: "button", onclick: switchInput }, state.json === null ? "Edit as JSON" : "Use the form"),
+    ),
     state.json === null ? argumentsForm(tool.form, state.values) : h("textarea.name", editor),
     asking
       ? h(

@@ -69,7 +69,12 @@ export function draw() {
   const panel = toolPanel(() => pick(""));
   return [
     heading(title, "Type a request as a user would, and see what the model would be given."),
-    h("div.workbench", { class: panel && "split" }, h("div.catalogue", { onkeydown: step }, searchBar(), found && results()), panel),
+    h(
+      "div.workbench",
+      { class: panel && "split" },
+      h("div.catalogue", { onkeydown: step }, searchBar(), found && results()),
+      panel,
+    ),
   ];
 }
 
@@ -84,12 +89,21 @@ function searchBar() {
     "aria-label": "Search the tools",
     oninput: (event) => search({ query: event.target.value }),
   };
-  const choice = { value: wanted.server, "aria-label": "Server", onchange: (event) => search({ server: event.target.value }) };
+  const choice = {
+    value: wanted.server,
+    "aria-label": "Server",
+    onchange: (event) => search({ server: event.target.value }),
+  };
   return h(
     "div.search",
     { role: "search" },
     h("label", null, icon("search"), h("input", field), h("kbd", { "aria-hidden": true }, "/")),
-    h("select", choice, h("option", { value: "" }, "All servers"), servers.list().map(({ name }) => h("option", { key: name, value: name }, name))),
+    h(
+      "select",
+      choice,
+      h("option", { value: "" }, "All servers"),
+      servers.list().map(({ name }) => h("option", { key: name, value: name }, name)),
+    ),
   );
 }
 
@@ -97,7 +111,12 @@ function results() {
   if (!found.tools.length) {
     return found.available
       ? empty("search", "No tool matches", h("p", null, "Try other words, or all servers."))
-      : empty("tools", "No tools yet", h("p", null, "No server has listed any."), h("a.button", { href: "#/servers" }, "See the servers"));
+      : empty(
+          "tools",
+          "No tools yet",
+          h("p", null, "No server has listed any."),
+          h("a.button", { href: "#/servers" }, "See the servers"),
+        );
   }
   function showMore() {
     limit += 2 * PAGE;
@@ -115,14 +134,23 @@ function results() {
 
 function offer({ offer, available, available_tokens, found: listed }) {
   const strong = (text) => h("b", null, text);
-  if (!offer) return [strong(count(listed, "tool")), `. Sending all ${number(available)} permitted would take about ${short(available_tokens)} tokens a request.`];
-  if (offer.definitions === available) return ["The catalogue is small, so ", strong(`all ${count(available, "tool")}`), " are sent whatever the request."];
+  if (!offer)
+    return [
+      strong(count(listed, "tool")),
+      `. Sending all ${number(available)} permitted would take about ${short(available_tokens)} tokens a request.`,
+    ];
+  if (offer.definitions === available)
+    return [
+      "The catalogue is small, so ",
+      strong(`all ${count(available, "tool")}`),
+      " are sent whatever the request.",
+    ];
   return [
-    "This opens with ",
+    "The model gets ",
     strong(count(offer.definitions, "definition")),
     " and ",
     strong(count(offer.signatures, "signature")),
-    `: about ${number(offer.tokens)} tokens, ${percent(offer.tokens, available_tokens)} of the ${short(available_tokens)} for all ${number(available)}.`,
+    `: about ${number(offer.tokens)} tokens, ${percent(offer.tokens, available_tokens)} of everything.`,
   ];
 }
 
@@ -141,7 +169,7 @@ function row(tool) {
         null,
         tool.effect !== "read" && effectBadge(tool.effect),
         tool.policy === "denied" && badge("denied", "bad"),
-        ["ask", "held"].includes(tool.policy) && badge("needs approval", "warn"),
+        ["ask", "held"].includes(tool.policy) && badge("asks", "warn", "A call waits for approval"),
       ),
       tool.tier && h("span.tier", null, badge(...TIERS[tool.tier])),
       found.offer
