@@ -10,7 +10,7 @@ import pyjson5
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
 
-_NAMES = ("toolbridge.json", "toolbridge.toml")
+CONFIG_NAMES = ("toolbridge.json", "toolbridge.toml")
 
 
 def user_config_folder() -> Path:
@@ -19,25 +19,34 @@ def user_config_folder() -> Path:
 
 def find_config(*, working_folder: bool = True) -> Path | None:
     folders = [Path.cwd(), user_config_folder()] if working_folder else [user_config_folder()]
-    return next((folder / name for folder in folders for name in _NAMES if (folder / name).is_file()), None)
+    return next(filter(Path.is_file, (folder / name for folder in folders for name in CONFIG_NAMES)), None)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode(encoding)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: is not UTF-8 text at line {line}; save it as UTF-8") from None
 
 
 def read_document(path: Path) -> Json:
-    """A TOML file, or JSON with comments and trailing commas."""
     text = read_text(path)
     if not text.strip():
         raise ConfigError(f'{path}: is empty; list your servers under "mcpServers"')
+    return parse_document(text, path)
+
+
+def is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def parse_document(text: str, path: Path) -> Json:
+    """TOML, or JSON with comments and trailing commas."""
     try:
-        document = tomllib.loads(text) if path.suffix.lower() == ".toml" else pyjson5.decode(text)
+        document = tomllib.loads(text) if is_toml(path) else pyjson5.decode(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: is not valid TOML: {error}") from None
     except pyjson5.Json5DecoderException as error:

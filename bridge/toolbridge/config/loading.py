@@ -6,51 +6,113 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.checking import check, refuse_misspellings
+from toolbridge.config.digging import table_at
 from toolbridge.config.files import find_config, read_document
-from toolbridge.config.model import Config
-from toolbridge.config.servers import SECTION, bundled_servers, read_servers
+from toolbridge.config.formats import OURS, SECTION, SECTIONS, format_of, project_of
+from toolbridge.config.model import Config, PolicySettings
+from toolbridge.config.servers import ServerList, bundled_servers
 from toolbridge.config.upstream_entry import upstreams_from_environment
-from toolbridge.config.variables import expand
+from toolbridge.config.variables import Scope, current_workspace, expand
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
 MASTER_KEY = "TOOLBRIDGE_KEY"
+SKIPPED_SERVERS = "TOOLBRIDGE_SKIP"
+"""Servers to leave out, with commas between them: those that the IDE which started the bridge keeps to itself."""
+PROJECTS = "projects"
 _SECTIONS = [name for name in Config.model_fields if name not in ("servers", "path", "broken_servers")]
 
 
-def load_config(source: ConfigSource = None, *, working_folder: bool = True) -> Config:
-    """Load `source`. With none, take the first config file found, or else the bundled servers."""
+def load_config(
+    source: ConfigSource = None, *, working_folder: bool = True, tools_only: bool = False
+) -> Config:
+    """Load `source`. With none, take the first config file found, or else the bundled servers.
+
+    `tools_only` leaves out the sidecar's sections, whose variables an IDE has no reason to pass on.
+    """
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        return _build(dict(source), None)
+        return config_from(dict(source), None, tools_only=tools_only)
     path = (
         find_config(working_folder=working_folder) if source is None else Path(source).expanduser().absolute()
     )
     if path is None:
-        return _build({}, None).model_copy(update={"servers": bundled_servers()})
-    return _build(read_document(path), path)
+        return config_from({}, None, tools_only=tools_only).model_copy(update={"servers": bundled_servers()})
+    return config_from(read_document(path), path, tools_only=tools_only)
 
 
-def _build(document: Json, path: Path | None) -> Config:
+def config_from(document: Json, path: Path | None, *, tools_only: bool = False) -> Config:
+    """The config that `document` would be if it were saved at `path`."""
+    if tools_only:
+        document = without_sidecar(document)
     origin, folder = (path, path.parent) if path else ("config", Path.cwd())
+    file_format = format_of(path, document)
+    own_project = project_of(path, file_format) if path else None
+    scope = Scope(folder, own_project or current_workspace())
     try:
-        refuse_misspellings(document, [SECTION, *_SECTIONS])
-        servers, broken = read_servers(document, folder)
-        sections = {name: expand(document[name], name, folder) for name in _SECTIONS if name in document}
-        config = check(Config, _with_environment(sections))
+        if file_format is OURS:
+            _refuse_strays(document)
+        servers = ServerList(document, file_format, list(file_format.rules(document)))
+        projects = _projects_around(scope.workspace, document)
+        for project in projects:
+            servers.rules += file_format.rules(document[PROJECTS][project])
+        servers.read(scope, is_project=own_project is not None)
+        sections = {name: expand(document[name], name, scope) for name in _SECTIONS if name in document}
+        config = check(Config, sections if tools_only else _with_environment(sections))
         _refuse_shared_keys(config)
+        policy = _add_rules(config.policy, PolicySettings(ask=tuple(servers.ask)))
+        for project, root in projects.items():
+            servers.read(Scope(folder, root), (PROJECTS, project), is_project=True)
+            key = f"{PROJECTS}.{project}.policy"
+            written = expand(document[PROJECTS][project].get("policy", {}), key, scope)
+            policy = _add_rules(policy, check(PolicySettings, written, key))
     except ConfigError as error:
         raise ConfigError(f"{origin}: {error}") from None
     store = config.store
     if store and "://" not in store:
         store = str(folder / Path(store).expanduser())
-    broken = {name: f"{origin}: {problem}" for name, problem in broken.items()}
+    skipped = os.environ.get(SKIPPED_SERVERS, "").split(",")
+    entries = {name: entry for name, entry in servers.entries.items() if name not in skipped}
+    broken = {name: f"{origin}: {problem}" for name, problem in servers.broken.items() if name not in skipped}
     return config.model_copy(
-        update={"servers": servers, "broken_servers": broken, "path": path, "store": store}
+        update={"servers": entries, "broken_servers": broken, "policy": policy, "path": path, "store": store}
     )
+
+
+def without_sidecar(document: Json) -> Json:
+    return {name: section for name, section in document.items() if name not in ("upstreams", "keys", "http")}
+
+
+def _refuse_strays(document: Json) -> None:
+    known = [*(keys[0] for keys in SECTIONS), PROJECTS, *_SECTIONS]
+    refuse_misspellings(document, known)
+    for name, value in document.items():
+        if name not in known and table_at(value).keys() & {"command", "url"} and SECTION not in document:
+            raise ConfigError(f'{name}: looks like a server; put it inside "{SECTION}"')
+
+
+def _projects_around(workspace: Path, document: Json) -> dict[str, Path]:
+    """The keys of `projects` that hold the workspace, with their folders, outermost first."""
+    listed = table_at(document, PROJECTS)
+    roots = {
+        name: Path(os.path.expanduser(name))  # noqa: PTH111
+        for name in sorted(listed, key=len)
+        if isinstance(listed[name], dict)
+    }
+    here = workspace.resolve()
+    return {
+        name: root
+        for name, root in roots.items()
+        if root.is_absolute() and here.is_relative_to(root.resolve())
+    }
+
+
+def _add_rules(policy: PolicySettings, more: PolicySettings) -> PolicySettings:
+    lists = {name: getattr(policy, name) + getattr(more, name) for name in ("allow", "ask", "deny")}
+    return policy.model_copy(update=lists)
 
 
 def _with_environment(sections: Json) -> Json:

@@ -1,18 +1,23 @@
 """Reads the server entries of a config, each on its own, so that a bad one does not stop the others."""
 
+import glob
+import io
+import os
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.checking import check, refuse_misspellings
+from toolbridge.config.checking import check
+from toolbridge.config.files import read_text
+from toolbridge.config.formats import OURS, Format, Keys, entries_in
+from toolbridge.config.own_entry import is_the_bridge
 from toolbridge.config.server_entry import ServerEntry
-from toolbridge.config.variables import expand
+from toolbridge.config.spellings import SYNONYMS, is_switched_off, respell
+from toolbridge.config.tool_rules import Limits, Rule, limits_for
+from toolbridge.config.variables import Scope, expand
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
-
-SECTION = "mcpServers"
-
-_TRANSPORTS = {"streamable-http": "http", "streamablehttp": "http", "streamable_http": "http"}
 
 
 def bundled_servers() -> dict[str, ServerEntry]:
@@ -23,35 +28,91 @@ def bundled_servers() -> dict[str, ServerEntry]:
     }
 
 
-def read_servers(document: Json, folder: Path) -> tuple[dict[str, ServerEntry], dict[str, str]]:
-    """The usable entries, and what is wrong with each of the others."""
-    section = document.get(SECTION, {})
-    if not isinstance(section, dict):
-        raise ConfigError(f'{SECTION}: must be an object, such as {{"git": {{"command": "uvx"}}}}')
-    entries, broken = {}, {}
-    for name, written in section.items():
-        try:
-            if entry := _read_entry(written, f"{SECTION}.{name}", folder):
-                entries[name] = entry
-        except ConfigError as error:
-            broken[name] = str(error)
-    return entries, broken
+def policy_patterns(server: str, tools: list[str]) -> list[str]:
+    return [f"{glob.escape(server)}__{pattern}" for pattern in tools]
 
 
-def _read_entry(written: Any, key: str, folder: Path) -> ServerEntry | None:
-    if not isinstance(written, dict):
-        raise ConfigError(f'{key}: must be an object with a "command" or a "url"')
-    if written.get("disabled") is True or written.get("enabled") is False:
-        return None
-    refuse_misspellings(written, [*ServerEntry.model_fields, "disabled", "enabled"], key)
-    ours = {
-        name: value
-        for name, value in written.items()
-        if name in ServerEntry.model_fields and value is not None
+@dataclass
+class ServerList:
+    """The servers of one file. Those that are read later replace those of the same name."""
+
+    document: Json
+    format: Format
+    rules: list[Rule]
+    entries: dict[str, ServerEntry] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    """What is wrong with each entry that cannot be used."""
+    ask: list[str] = field(default_factory=list)
+    """The file's own rules that ask before a call, as patterns for `policy`."""
+
+    def read(self, scope: Scope, within: Keys = (), *, is_project: bool = False) -> None:
+        for keys, written in entries_in(self.document, within):
+            name, key = keys[-1], ".".join(keys)
+            self.entries.pop(name, None)
+            self.broken.pop(name, None)
+            limits = limits_for(name, self.rules)
+            if is_switched_off(written) or limits.switched_off_by or is_the_bridge(name, written):
+                continue
+            try:
+                spelled = respell(written, key, self.format)
+                if self.format is not OURS or is_project:
+                    spelled = start_in_workspace(spelled, always=is_project)
+                self.entries[name] = _narrow(build_entry(spelled, key, scope), limits)
+            except ConfigError as error:
+                self.broken[name] = _as_written(str(error), key, written)
+            self.ask += policy_patterns(name, limits.ask)
+
+
+def start_in_workspace(entry: Json, *, always: bool) -> Json:
+    """An IDE counts a server's paths from the open folder, where we count from the config's."""
+    anchored = {
+        key: f"${{workspaceFolder}}/{path}"
+        for key in ("cwd", "env_file")
+        if isinstance(path := entry.get(key), str) and path[:1] not in "$~" and not Path(path).is_absolute()
     }
-    fields = expand(ours, key, folder)
-    if isinstance(transport := fields.get("type"), str):
-        fields["type"] = _TRANSPORTS.get(transport.lower(), transport.lower())
-    if isinstance(cwd := fields.get("cwd"), str):
-        fields["cwd"] = folder / Path(cwd).expanduser()
+    if always and "command" in entry and "cwd" not in entry:
+        anchored["cwd"] = "${workspaceFolder}"
+    return entry | anchored
+
+
+def build_entry(spelled: Json, key: str, scope: Scope) -> ServerEntry:
+    """Fill in and check an entry that is in our spelling."""
+    fields = expand(spelled, key, scope)
+    for name in ("cwd", "env_file"):
+        if isinstance(fields.get(name), str):
+            fields[name] = scope.folder / os.path.expanduser(fields[name])  # noqa: PTH111
+    if (env_file := fields.pop("env_file", None)) and isinstance(fields.setdefault("env", {}), dict):
+        fields["env"] = _read_env_file(env_file, f"{key}.env_file") | fields["env"]
     return check(ServerEntry, fields, key)
+
+
+def _read_env_file(path: Any, key: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    if not isinstance(path, Path):
+        raise ConfigError(f"{key}: must be text; put it in quotes")
+    try:
+        values = dotenv_values(stream=io.StringIO(read_text(path), newline=None), interpolate=False)
+    except ConfigError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _narrow(entry: ServerEntry, limits: Limits) -> ServerEntry:
+    included, denied = entry.include_tools, limits.deny
+    if "*" in denied and limits.exceptions and included == ("*",):
+        included, denied = tuple(limits.exceptions), denied[denied.index("*") + 1 :]
+    return entry.model_copy(
+        update={"include_tools": included, "exclude_tools": (*entry.exclude_tools, *denied)}
+    )
+
+
+def _as_written(problem: str, key: str, written: Any) -> str:
+    """Name the key that the file has, not our word for it."""
+    for ours, synonyms in SYNONYMS.items():
+        if isinstance(written, dict) and (
+            theirs := next((name for name in synonyms if name in written), None)
+        ):
+            problem = problem.replace(f"{key}.{ours}:", f"{key}.{theirs}:")
+            problem = problem.replace(f"{key}.{ours}.", f"{key}.{theirs}.")
+    return problem

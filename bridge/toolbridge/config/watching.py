@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _POLL_S = 0.25
 
 
-async def watch_config(path: Path, apply: Callable[[Config], None]) -> None:
+async def watch_config(path: Path, apply: Callable[[Config], None], *, tools_only: bool = False) -> None:
     """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled."""
     # Polling one file follows editors that rename over it, swapped symlinks and container mounts alike.
     loaded = seen = _version(path)
@@ -26,7 +26,7 @@ async def watch_config(path: Path, apply: Callable[[Config], None]) -> None:
             continue
         loaded = seen
         try:
-            apply(load_config(path))
+            apply(load_config(path, tools_only=tools_only))
         except ConfigError as error:
             log.error("keeping the last good config: %s", error)
         else:

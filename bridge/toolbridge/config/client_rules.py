@@ -1,0 +1,122 @@
+"""Reads the rules about MCP tools out of each client's settings."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from toolbridge.config.digging import dig, list_at, table_at, texts_at
+from toolbridge.config.tool_rules import Decision, Rule, only_servers
+from toolbridge.wire import Json
+
+_ACTIONS: dict[str, Decision] = {"allow": "allow", "ask": "ask", "deny": "deny"}
+_CODEX_MODES: dict[str, Decision] = {"auto": "allow", "approve": "allow", "prompt": "ask"}
+_GEMINI_DECISIONS: dict[str, Decision] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
+_GEMINI_PLAIN_KEYS = {"toolName", "mcpName", "decision", "priority", "denyMessage", "deny_message"}
+# Gemini CLI's settings outrank its policy files, whose priorities end at 999.
+_ABOVE_PRIORITIES = 1000
+
+
+def claude_code(settings: Json) -> Iterator[Rule]:
+    for rank, action in enumerate(("ask", "deny")):
+        for text in texts_at(settings, "permissions", action):
+            pattern, _, arguments = text.partition("(")
+            decision = _ACTIONS[action] if arguments in ("", ")", "*)") else "other"
+            # `mcp__git` stands for every tool of the server.
+            for form in (pattern, f"{pattern}__*") if pattern.startswith("mcp__") else (pattern,):
+                yield Rule(decision, f'the {action} rule "{text}"', form, "mcp__{}__", rank)
+    if isinstance(allowed := settings.get("allowedMcpServers"), list):
+        names = [name for each in allowed for name in texts_at(each, "serverName")]
+        yield from only_servers(names, "allowedMcpServers")
+    for each in list_at(settings, "deniedMcpServers"):
+        name = dig(each, "serverName")
+        yield Rule.of("off" if name else "other", "deniedMcpServers", str(name or "*"), rank=1)
+    for key in ("disabledMcpServers", "disabledMcpjsonServers"):
+        yield from (Rule.of("off", key, name, rank=1) for name in texts_at(settings, key))
+
+
+def cursor(settings: Json) -> Iterator[Rule]:
+    for text in texts_at(settings, "permissions", "deny"):
+        if found := re.fullmatch(r"Mcp\(([^:]+)(?::(.+))?\)", text, re.IGNORECASE):
+            yield Rule.of("deny", f'the deny rule "{text}"', found[1], found[2] or "*")
+
+
+def vscode(settings: Json) -> Iterator[Rule]:
+    key = "chat.tools.eligibleForAutoApproval"
+    for name, is_eligible in table_at(settings, key).items():
+        if is_eligible is False:
+            yield Rule("ask", f'{key} "{name}"', name, "{}/" if "/" in name else "")
+
+
+def gemini(settings: Json) -> Iterator[Rule]:
+    for keys in (("mcp", "allowed"), ("allowMCPServers",)):
+        if names := texts_at(settings, *keys):
+            yield from only_servers(names, ".".join(keys))
+    for keys in (("mcp", "excluded"), ("excludeMCPServers",)):
+        yield from (Rule.of("off", ".".join(keys), name, rank=1) for name in texts_at(settings, *keys))
+    lists = {"tools.confirmationRequired": "ask", "tools.exclude": "deny", "excludeTools": "deny"}
+    for key, action in lists.items():
+        for name in texts_at(settings, *key.split(".")):
+            yield _gemini_rule(_ACTIONS[action], f'{key} "{name}"', name, _ABOVE_PRIORITIES)
+    for written in list_at(settings, "rule"):
+        yield from _gemini_policy(written) if isinstance(written, dict) else ()
+
+
+def gemini_switches(switches: Json) -> Iterator[Rule]:
+    """What `gemini mcp disable` has written."""
+    for name in switches:
+        if dig(switches, name, "enabled") is False:
+            any_case = "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in name)
+            yield Rule.of("off", "gemini mcp disable", any_case, rank=1)
+
+
+def codex(settings: Json) -> Iterator[Rule]:
+    for server, entry in table_at(settings, "mcp_servers").items():
+        modes = {"*": dig(entry, "default_tools_approval_mode")}
+        modes |= {tool: dig(own, "approval_mode") for tool, own in table_at(entry, "tools").items()}
+        for tool, mode in modes.items():
+            if mode is not None:
+                decision = _CODEX_MODES.get(str(mode), "other")
+                yield Rule.of(decision, f'the approval mode "{mode}" of "{tool}"', server, tool)
+
+
+def opencode(settings: Json) -> Iterator[Rule]:
+    yield from _opencode_rules(settings)
+    for agent, own in (table_at(settings, "agent") | table_at(settings, "mode")).items():
+        for rule in _opencode_rules(own):
+            # The bridge cannot tell which agent is calling. A rule for every tool goes on covering the bridge's.
+            if rule.pattern != "*":
+                yield replace(rule, decision="other", origin=f"{rule.origin} of the agent {agent}")
+
+
+def _opencode_rules(settings: Any) -> Iterator[Rule]:
+    for pattern, is_on in table_at(settings, "tools").items():
+        yield Rule("allow" if is_on else "deny", f'tools "{pattern}"', pattern, "{}_")
+    permission = dig(settings, "permission")
+    actions = {"*": permission} if isinstance(permission, str) else table_at(permission)
+    for pattern, action in actions.items():
+        if isinstance(action, dict) and list(action) == ["*"]:
+            action = action["*"]
+        yield Rule(_ACTIONS.get(str(action), "other"), f'permission "{pattern}"', pattern, "{}_")
+
+
+def _gemini_policy(written: Json) -> Iterator[Rule]:
+    decision = _GEMINI_DECISIONS.get(str(written.get("decision")), "other")
+    if written.keys() - _GEMINI_PLAIN_KEYS:
+        if decision == "allow":
+            return
+        decision = "other"
+    priority, server = written.get("priority"), written.get("mcpName")
+    rank = priority if isinstance(priority, int) else 0
+    for tool in texts_at(written, "toolName") or ["*"]:
+        origin = f'the policy rule for "{tool}"'
+        if isinstance(server, str):
+            yield Rule.of(decision, origin, server, tool, rank)
+        else:
+            yield _gemini_rule(decision, origin, tool, rank)
+
+
+def _gemini_rule(decision: Decision, origin: str, name: str, rank: float) -> Rule:
+    # Its names for MCP tools have been `tool`, `server__tool` and `mcp_server_tool`.
+    prefix = "mcp_{}_" if name.startswith("mcp_") else "{}__" if "__" in name else ""
+    return Rule(decision, origin, name, prefix, rank)
