@@ -1,14 +1,15 @@
-# Sourced by the other scripts: `prepare` brings .venv up to date, and needs only Python 3.11 or later.
+# Sourced by the other scripts: `prepare` brings .venv up to date, and needs only Python.
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv="$root/.venv"
 pins="$root/requirements-dev.txt"
 
+# ONNX Runtime has no wheels for Python 3.15.
 find_python() {
     for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
+        "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null && return
     done
-    echo "toolbridge needs Python 3.11 or later. Install it, or name it in PYTHON." >&2
+    echo "toolbridge needs Python 3.11 to 3.14. Install one, or name it in PYTHON." >&2
     exit 1
 }
 

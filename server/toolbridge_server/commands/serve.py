@@ -20,6 +20,7 @@ from toolbridge.config.watching import watch_config
 from toolbridge.engine import Engine
 from toolbridge.errors import ConfigError
 from toolbridge.upstreams import Upstreams
+from toolbridge_server.console import Console
 from toolbridge_server.http.app import create_app
 from toolbridge_server.http.guard import is_loopback
 from toolbridge_server.running import ConfigOption, run_command
@@ -51,8 +52,9 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
         async with Engine.running(config) as engine, aclosing(Upstreams()) as upstreams:
+            console = Console(engine)
             settings = uvicorn.Config(
-                create_app(engine, upstreams, is_exposed=not is_loopback(host)),
+                create_app(engine, upstreams, console, is_exposed=not is_loopback(host)),
                 lifespan="off",
                 log_config=None,
                 access_log=False,
@@ -72,7 +74,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
                 engine.reload(changed)
 
             watcher = asyncio.create_task(watch_config(config.path, reload)) if config.path else None
-            print(_welcome(config, host, port), flush=True)
+            print(_welcome(config, console, host, port), flush=True)
             # What the imports made lives for good, and need not be scanned at every collection.
             gc.freeze()
             await server.serve([listener])
@@ -123,7 +125,7 @@ def _raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _welcome(config: Config, host: str, port: int) -> str:
+def _welcome(config: Config, console: Console, host: str, port: int) -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     url = f"http://{reachable}:{port}"
     key = f' -H "Authorization: Bearer ${MASTER_KEY}"' if config.keys else ""
@@ -139,6 +141,7 @@ def _welcome(config: Config, host: str, port: int) -> str:
         f"  config:   {config.path or 'none found, so the bundled servers run'}",
         f"  servers:  {', '.join(config.servers) or 'none'}",
         f"  base URL: {url}/v1",
+        f"  console:  {console.link(url)}",
         "",
         "These need no model:",
         f"  curl {url}/v1/tools{key}",

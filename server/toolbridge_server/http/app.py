@@ -10,14 +10,17 @@ from starlette.routing import Route
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError
 from toolbridge.upstreams import Upstreams
+from toolbridge_server.console import Console
 from toolbridge_server.http.guard import Guard
+from toolbridge_server.http.metrics_route import metrics_route
 from toolbridge_server.http.model_routes import model_routes
 from toolbridge_server.http.observing import Observing
+from toolbridge_server.http.openapi import openapi_route
 from toolbridge_server.http.replies import error_response, json_response
-from toolbridge_server.http.tool_routes import tool_routes
+from toolbridge_server.http.tool_routes import TOOL_ENDPOINTS, tool_routes
 
 
-def create_app(engine: Engine, upstreams: Upstreams, *, is_exposed: bool) -> Starlette:
+def create_app(engine: Engine, upstreams: Upstreams, console: Console, *, is_exposed: bool) -> Starlette:
     """`is_exposed` says that the app listens beyond loopback."""
 
     async def health(request: Request) -> Response:
@@ -34,6 +37,9 @@ def create_app(engine: Engine, upstreams: Upstreams, *, is_exposed: bool) -> Sta
             Route("/healthz", health),
             Route("/readyz", readiness),
             *model_routes(engine, upstreams),
+            metrics_route(engine),
+            openapi_route([*TOOL_ENDPOINTS, *console.endpoints]),
+            *console.routes(),
         ],
         middleware=[
             Middleware(Observing, engine.activity),
