@@ -21,6 +21,7 @@ from toolbridge.ranking.names import identifiers, public_names
 from toolbridge.ranking.need import NAMED_SCORE, Match, Need
 from toolbridge.ranking.passages import passages, prose
 from toolbridge.ranking.semantic import SemanticIndex
+from toolbridge.ranking.small_talk import SmallTalk
 from toolbridge.ranking.translation import Translator
 from toolbridge.ranking.vector_cache import VectorCache
 from toolbridge.ranking.vectors import Floats, best, unit
@@ -30,6 +31,8 @@ _LEXICAL_WEIGHT = 0.3
 # A large server has more tools that match by chance.
 _SIZE_PENALTY = 0.015
 _SHORTLIST = 128
+# Small talk is still ranked, but with the scores of noise.
+_SMALL_TALK_WEIGHT = 0.25
 # Every ranking goes at least this deep, so that callers with different limits can share one.
 _DEPTH = 32
 
@@ -68,12 +71,14 @@ class Index:
         )
         self._prior = (-_SIZE_PENALTY * np.log(sizes / sizes.min()))[self._servers].astype(np.float32)
         self._semantic: SemanticIndex | None = None
+        self._small_talk: SmallTalk | None = None
         self._translator: Translator | None = None
         self._forget()
 
     def add_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         texts = [view for document in self._documents for view in document.views()]
         views = vectors.embed(encoder, texts).reshape(len(self._tools), -1, encoder.width)
+        self._small_talk = SmallTalk(encoder)
         self._semantic = SemanticIndex(encoder, views, self._servers)
         self._forget()
 
@@ -137,6 +142,8 @@ class Index:
         scores: Floats = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
         shortlist = best(np.where(allowed, scores, -np.inf), _SHORTLIST)
         scores[shortlist] += self._semantic.gains(meaning, tokens, shortlist)
+        if self._small_talk and self._small_talk.covers(meaning, float(scores[shortlist].max())):
+            scores *= _SMALL_TALK_WEIGHT
         return scores
 
     def _named_in(self, need: Need) -> list[int]:

@@ -28,7 +28,7 @@ _COURTESY = re.compile(
     | how.s\ it\ going | thank(?:s|\ you)(?:\ (?:so|very)\ much|\ a\ lot)?
     | привет | здравствуй(?:те)? | пока | (?:большое\ )?спасибо | благодарю | как\ дела
     | привіт | вітаю | бувай | (?:дуже\ )?дякую | як\ справи
-    | добр\w+\ (?:утро|день|дня|веч\w+|ран\w+) )\b""",
+    | (?:добр|хорош|гарн)\w+\ (?:утро|день|дня|веч\w+|ран\w+) )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 _PRAISE = frozenset(words("awesome cool good great nice perfect отлично супер чудово"))
