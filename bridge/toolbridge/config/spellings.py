@@ -63,8 +63,6 @@ _OTHER_KEYS = """
 """.split()
 _KNOWN_KEYS = {*OWN_KEYS, *_UNSUPPORTED, *_OTHER_KEYS, *(key for keys in SYNONYMS.values() for key in keys)}
 _KNOWN_OAUTH_KEYS = {key.removeprefix("oauth.") for keys in _OAUTH_SYNONYMS.values() for key in keys}
-    key.rpartition(".")[2] for keys in _OAUTH_SYNONYMS.values() for key in keys if key.startswith("oauth.")
-}
 
 # Where the client is unknown: a second is a likelier time-out than a quarter of an hour.
 _MILLISECONDS_FROM = 1000
