@@ -119,9 +119,9 @@ class Running:
 
 
 @contextmanager
-def running(contender, commands, folder, config, model):
+def running(contender, commands, folder, config, upstream_url):
     (folder / "mcp.json").write_text(json.dumps(config))
-    upstream = {"model": "openai/m", "api_base": model.url, "api_key": KEY}
+    upstream = {"model": "openai/m", "api_base": upstream_url, "api_key": KEY}
     servers = {name: entry | {"transport": "stdio"} for name, entry in config["mcpServers"].items()}
     litellm = {"model_list": [{"model_name": "m", "litellm_params": upstream}], "mcp_servers": servers}
     (folder / "litellm.json").write_text(json.dumps(litellm))
@@ -132,7 +132,7 @@ def running(contender, commands, folder, config, model):
         subprocess.Popen(
             [commands / program, *arguments, str(port)],
             cwd=folder,
-            env=isolated_environment(folder, OPENAI_BASE_URL=model.url, **ENVIRONMENT),
+            env=isolated_environment(folder, OPENAI_BASE_URL=upstream_url, **ENVIRONMENT),
             stdout=log,
             stderr=log,
         ) as process,

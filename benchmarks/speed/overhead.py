@@ -17,9 +17,9 @@ from pathlib import Path
 
 from contenders import CONTENDERS, running
 from meter import cpu_ms_each, print_heading, print_row, resident_mb, seconds
-from workload import history, question, reply, tools
+from upstream import running_upstream
+from workload import history, question, tools
 
-from support.model import Model
 from support.rig import Rig
 from support.sidecar import COMMAND, eventually
 
@@ -34,16 +34,15 @@ CHAT_CASES = {
 
 
 class Race:
-    def __init__(self, contenders, folder, model):
+    def __init__(self, contenders, folder, upstream_url):
         self.commands = {contender.name: contender.install() for contender in contenders}
-        self.contenders, self.folder, self.model = contenders, folder, model
+        self.contenders, self.folder, self.upstream_url = contenders, folder, upstream_url
         self.chatting = [each for each in contenders if each.chat_fields is not None]
         self.serving_mcp = [each for each in contenders if each.mcp_path]
 
-    def start(self, contender, tool_count=10, **sections):
-        self.model.script(then=reply)
-        config = {"mcpServers": {"rig": Rig(self.folder, tools=tools(tool_count)).entry}} | sections
-        return running(contender, self.commands[contender.name], self.folder, config, self.model)
+    def start(self, contender, tool_count=10):
+        config = {"mcpServers": {"rig": Rig(self.folder, tools=tools(tool_count)).entry}}
+        return running(contender, self.commands[contender.name], self.folder, config, self.upstream_url)
 
     def report(self, case, entrants, measure):
         """`measure` gives one figure for a contender. The last column is toolbridge over the best peer."""
@@ -60,7 +59,6 @@ class Race:
                 prepare(each)
 
             def measure(request, contender):
-                self.model.script(then=reply)
                 each = started[contender.name]
                 return cpu_ms_each(each.pid, partial(request, each))
 
@@ -83,8 +81,8 @@ def wait_for_ranker(started):
 
 def main(names):
     contenders = [each for each in CONTENDERS if not names or each.name in names]
-    with tempfile.TemporaryDirectory() as folder:
-        race = Race(contenders, Path(folder), Model())
+    with tempfile.TemporaryDirectory() as folder, running_upstream() as upstream_url:
+        race = Race(contenders, Path(folder), upstream_url)
         print_heading(
             "case (10 tools unless stated)", *(each.name for each in contenders), "over the best peer"
         )

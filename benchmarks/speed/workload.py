@@ -1,9 +1,8 @@
-"""Made-up tools, conversations and model replies of any size, the same in every run."""
+"""Made-up tools and conversations of any size, the same in every run."""
 
 import itertools
 import random
 
-from support.model import Raw, Says, call, calls, sse
 from support.rig_server import READ, TOOLS
 
 VERBS = "get list search create update archive export compare validate schedule".split()
@@ -55,17 +54,3 @@ def question(task="Answer"):
 def history(length):
     filler = "This is an earlier message of the conversation, of about the length that people write. " * 2
     return [{"role": ("user", "assistant")[i % 2], "content": f"{i}. {filler}"} for i in range(length)]
-
-
-_STREAM = [sse(each, done=False) for each in Says("word " * 199 + "Done.").chunks({"model": "m"})] + [sse()]
-
-
-def reply(body):
-    """Calls `add` when the question starts with "Call". A stream is 200 chunks, each written on its own."""
-    last = body["messages"][-1]
-    if last["role"] == "tool":
-        return f"Done. {last['content']}"
-    if "Call:" in str(last["content"]):
-        names = (tool["function"]["name"] for tool in body["tools"])
-        return calls(call(next((name for name in names if name.endswith("add")), "rig__add"), {"x": 41}))
-    return Raw(_STREAM) if body.get("stream") else "Done."

@@ -1,0 +1,49 @@
+"""A chat-completions API that answers at once. Unlike the tests' model it takes 300 tools, as the peers send."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from support.model import Says, call, calls, sse
+from support.programs import free_port, is_listening
+from support.sidecar import eventually
+
+CHUNKS = [*(sse(each, done=False) for each in Says("word " * 199 + "Done.").chunks({"model": "m"})), sse()]
+
+
+async def chat(request):
+    """Calls `add` when the question says "Call:". A stream is 200 chunks, each written on its own."""
+    body = await request.json()
+    last = body["messages"][-1]
+    if body.get("stream"):
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for chunk in CHUNKS:
+            await response.write(chunk)
+        return response
+    if "Call:" in str(last["content"]):
+        names = (tool["function"]["name"] for tool in body["tools"])
+        reply = calls(call(next(name for name in names if name.endswith("add")), {"x": 41}))
+    else:
+        reply = Says(f"Done. {last['content']}" if last["role"] == "tool" else "Done.")
+    return web.json_response(reply.whole(body))
+
+
+@contextmanager
+def running_upstream():
+    """Gives its base URL."""
+    port = free_port()
+    with subprocess.Popen([sys.executable, __file__, str(port)]) as process:
+        try:
+            eventually(lambda: is_listening(port))
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+if __name__ == "__main__":
+    app = web.Application(client_max_size=2**27)
+    app.router.add_post("/v1/chat/completions", chat)
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), print=None, access_log=None)
