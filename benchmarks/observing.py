@@ -1,0 +1,117 @@
+"""What watching a request costs, and how quick the console's Tools view is with 3,000 tools.
+
+python benchmarks/observing.py [CATALOGS]
+
+CATALOGS is a JSON file of `{"servers": {name: [tool, ...]}}`, whose tools are repeated up to 3,000.
+"""
+
+import asyncio
+import itertools
+import json
+import logging
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import redirect_stderr
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from toolbridge.activity import Activity, CallSpan, RoundSpan, SelectionSpan
+from toolbridge.activity.metrics import Metrics
+from toolbridge.activity.timeline import Timeline
+from toolbridge.caller import Caller
+from toolbridge.calls.model import Call, Result
+from toolbridge.calls.steps import Run
+from toolbridge.catalogue import Catalogue
+from toolbridge.dialects.interface import Reply
+from toolbridge.selection import Saving
+from toolbridge.servers.pool import ServerPool
+from toolbridge_server.http.observing import Observing
+from toolbridge_server.terminal import start_logging
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.console import console_link
+from support.rig import Rig
+from support.rig_server import TOOLS
+from support.sidecar import Sidecar
+
+REQUESTS = 5000
+QUERIES = ["open a pull request", "take a screenshot", "what time is it", "list the tables", "read a file"]
+
+
+async def watching_costs(calls: int) -> float:
+    """CPU milliseconds that the spans and all of `serve`'s observers add to a turn."""
+    activity, caller, tools = Activity(), Caller(), Catalogue.build({"rig": TOOLS})
+    activity.observers += [Timeline(), Metrics(ServerPool(lambda: None))]
+    block = [tool.definition for tool in tools.values()]
+    reply = Reply([], [], "Done.", usage={"prompt_tokens": 900, "completion_tokens": 20})
+    call, run = Call("1", "rig__add", '{"x":1}'), Run(tools["rig__add"], {"x": 1})
+
+    async def turn(scope, receive, send):
+        with activity.request("chat", caller) as request:
+            with SelectionSpan() as selection:
+                selection.chose(tools, block, (), tools, ["Add one to one."])
+            for number in range(calls + 1):
+                with RoundSpan("m", "chat") as asking:
+                    asking.replied(reply)
+                if number < calls:
+                    with CallSpan(call, run) as calling:
+                        calling.answered(Result("2"))
+            request.saving = Saving(10, 100)
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+
+    async def discard(message):
+        pass
+
+    app = Observing(turn, activity)
+    scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": [(b"a", b"b")] * 16}
+    began = time.process_time()
+    for _ in range(REQUESTS):
+        await app(scope, None, discard)
+    return 1000 * (time.process_time() - began) / REQUESTS
+
+
+def tools_view(folder: Path, catalogs: Path) -> None:
+    listed = [tool for tools in json.loads(catalogs.read_text())["servers"].values() for tool in tools]
+    many = [tool | {"name": f"{tool['name']}_{n}"} for n, tool in zip(range(3000), itertools.cycle(listed))]
+    config = {"mcpServers": {"big": Rig(folder, tools=many).entry}}
+    with Sidecar(folder, config) as sidecar, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(console_link(sidecar))
+        page.wait_for_selector("nav")
+
+        def until_drawn(action: str) -> float:
+            return page.evaluate(f"""async () => {{
+                const began = performance.now();
+                {action};
+                do await new Promise(requestAnimationFrame);
+                while (!document.querySelector('.catalogue [aria-busy="false"]'));
+                await new Promise(requestAnimationFrame);
+                return performance.now() - began;
+            }}""")
+
+        opening = until_drawn("location.hash = '#/tools'")
+        searches = [
+            until_drawn(f"query.value = {q!r}; query.dispatchEvent(new Event('input'))") for q in QUERIES
+        ]
+        print(f"Tools view, {len(sidecar.tool_names())} tools: opens in {opening:.0f} ms")
+        print(
+            f"  last key to drawn results: median {statistics.median(searches):.0f} ms, most {max(searches):.0f} ms"
+        )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        with redirect_stderr(log):
+            start_logging(logging.INFO)
+        for name, calls in (("plain request", 0), ("tool round", 1)):
+            print(f"watching a {name}: {asyncio.run(watching_costs(calls)):.3f} ms of CPU")
+        if len(sys.argv) > 1:
+            tools_view(Path(folder), Path(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()
