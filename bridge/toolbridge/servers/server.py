@@ -137,15 +137,14 @@ class Server:
 
     async def fetch(self, listed: Listed) -> None:
         """Bring what is `known` of the prompts or resources up to date, unless that would mean a wait."""
-        if not self.offering or not self.offers(LISTS[listed][0]):
+        lists = self.offering.lists if self.offering else {}
+        if self.state == "down" or (self.state != "ready" and listed in lists):
             return
-        if self.state == "down" or (self.state != "ready" and listed in self.offering.lists):
-            return
+        # A client that has to go without is then told when the server is up.
+        lists.setdefault(listed, [])
         with suppress(RpcError, NotDelivered, OutcomeUnknown), anyio.move_on_after(_LIST_WAIT_S):
-            # Set first, so that a client which goes without is told when the server is up.
-            self.offering.lists.setdefault(listed, [])
             items = await (await self.wait_connected()).list_all(listed)
-            if items != self.known(listed):
+            if self.offering:
                 self.offering.lists[listed] = items
                 self._remember()
 

@@ -1,5 +1,7 @@
 """The routes."""
 
+import asyncio
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -18,10 +20,13 @@ from toolbridge_server.http.observing import Observing
 from toolbridge_server.http.openapi import openapi_route
 from toolbridge_server.http.replies import error_response, json_response
 from toolbridge_server.http.tool_routes import TOOL_ENDPOINTS, tool_routes
+from toolbridge_server.mcp.http import McpOverHttp
 
 
 def create_app(engine: Engine, upstreams: Upstreams, console: Console, *, is_exposed: bool) -> Starlette:
-    """`is_exposed` says that the app listens beyond loopback."""
+    """`is_exposed` says that the app listens beyond loopback. Set `app.state.stopping` to end its endless streams."""
+    stopping = asyncio.Event()
+    mcp = McpOverHttp(engine, stopping)
 
     async def health(request: Request) -> Response:
         return json_response({"status": "ok"})
@@ -31,8 +36,11 @@ def create_app(engine: Engine, upstreams: Upstreams, console: Console, *, is_exp
             json_response({"status": "ready"}) if engine.ready else json_response({"status": "starting"}, 503)
         )
 
-    return Starlette(
+    app = Starlette(
         routes=[
+            Route("/mcp", mcp),
+            # Not every client follows the redirect that Starlette would send.
+            Route("/mcp/", mcp),
             *tool_routes(engine),
             Route("/healthz", health),
             Route("/readyz", readiness),
@@ -49,6 +57,8 @@ def create_app(engine: Engine, upstreams: Upstreams, console: Console, *, is_exp
             (BridgeError, HTTPException, ClientDisconnect, Exception), _on_error
         ),
     )
+    app.state.stopping = stopping
+    return app
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

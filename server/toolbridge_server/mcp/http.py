@@ -1,0 +1,228 @@
+"""The endpoint over Streamable HTTP. A reply is plain JSON unless something has to be sent ahead of it."""
+
+import asyncio
+import secrets
+from collections import OrderedDict
+from contextlib import suppress
+from typing import NamedTuple
+
+from mcp.shared import inbound
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from toolbridge import wire
+from toolbridge.engine import Engine
+from toolbridge.errors import BridgeError
+from toolbridge.servers.protocol import (
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    MISSING_CAPABILITY,
+    OLD_REVISIONS,
+    PARSE_ERROR,
+    RpcError,
+    object_at,
+)
+from toolbridge.wire import Json
+from toolbridge_server.http.leaving import until_client_leaves
+from toolbridge_server.http.replies import json_response, read_json
+from toolbridge_server.mcp.endpoint import Endpoint
+from toolbridge_server.mcp.exchange import Exchange, has_envelope
+from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
+
+_SESSION_HEADER = "mcp-session-id"
+_MAX_SESSIONS = 10_000
+# Late, because clients on the Python SDK refuse an event of over 1 MB, and take JSON of any size.
+_KEEP_ALIVE_S = 25
+_MAX_BACKLOG = 1000
+_STATUS_OF_ERROR = {METHOD_NOT_FOUND: 404, MISSING_CAPABILITY: 400}
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, error: RpcError) -> None:
+        self.status = status
+        self.error = error
+
+
+class _Held(NamedTuple):
+    session: Session
+    key: str | None
+
+
+class _Outbox:
+    """What is waiting to be written to one response."""
+
+    def __init__(self, *, can_stream: bool) -> None:
+        self.can_stream = can_stream
+        self._messages = asyncio.Queue[Json | None]()
+
+    def put(self, message: Json) -> None:
+        # Only a notification can be spared when a client reads too slowly.
+        has_room = "id" in message or self._messages.qsize() < _MAX_BACKLOG
+        if "method" not in message or (self.can_stream and has_room):
+            self._messages.put_nowait(message)
+
+    def close(self, *_: object) -> None:
+        self._messages.put_nowait(None)
+
+    async def next(self) -> Json | None:
+        """The next message, an empty one after a long silence, or `None` at the end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_KEEP_ALIVE_S if self.can_stream else None):
+                return await self._messages.get()
+        return {}
+
+    async def stream(self, send: Send, message: Json | None) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        while message is not None:
+            event = b"event: message\ndata: %b\n\n" % wire.dumps(message) if message else b": keep-alive\n\n"
+            await send({"type": "http.response.body", "body": event, "more_body": True})
+            message = await self.next()
+        await send({"type": "http.response.body"})
+
+
+class McpOverHttp:
+    def __init__(self, engine: Engine, stopping: asyncio.Event) -> None:
+        """`stopping` ends the streams that would otherwise keep the server from shutting down."""
+        self._engine = engine
+        self._endpoint = Endpoint(engine)
+        self._stopping = stopping
+        self._sessions: OrderedDict[str, _Held] = OrderedDict()
+        """Least recently used first. An IDE may be idle for days, so only their number is limited."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, message = Request(scope, receive), {}
+        try:
+            if request.method == "POST":
+                message = await self._read(request)
+                await self._post(request, message, send)
+            elif request.method not in ("GET", "DELETE") or _SESSION_HEADER not in request.headers:
+                raise _Refused(
+                    405, RpcError(INVALID_REQUEST, "This is an MCP endpoint: POST a request to it.")
+                )
+            elif request.method == "GET":
+                await self._announce(request, send)
+            else:
+                self._session(request)
+                self._sessions.pop(request.headers[_SESSION_HEADER]).session.close()
+                await Response(status_code=204)(scope, receive, send)
+        except _Refused as refusal:
+            headers = {"allow": "POST"} if refusal.status == 405 else None
+            reply = error_reply(message.get("id"), refusal.error)
+            await json_response(reply, refusal.status, headers)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+
+    async def _read(self, request: Request) -> Json:
+        try:
+            return await read_json(request, self._engine.config.http.max_body_mb)
+        except BridgeError as error:
+            code = PARSE_ERROR if "not valid JSON" in error.message else INVALID_REQUEST
+            raise _Refused(error.status, RpcError(code, error.message)) from None
+
+    async def _post(self, request: Request, message: Json, send: Send) -> None:
+        try:
+            wants_reply = is_request(message)
+        except RpcError as error:
+            raise _Refused(400, error) from None
+        revision = request.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, OLD_REVISIONS[-1])
+        is_new = has_envelope(message) or revision not in OLD_REVISIONS
+        if is_new and wants_reply:
+            self._check_envelope(request, message)
+        # A request that names no session is served alone, which lets a script skip the handshake.
+        is_alone = is_new or message.get("method") == "initialize" or _SESSION_HEADER not in request.headers
+        session = Session() if is_alone else self._session(request)
+        if not wants_reply:
+            session.hear(message)
+            await Response(status_code=202)(request.scope, request.receive, send)
+            return
+        try:
+            await self._reply(request, session, message, send)
+        finally:
+            if is_alone:
+                session.close()
+
+    async def _reply(self, request: Request, session: Session, message: Json, send: Send) -> None:
+        accepted = request.headers.get("accept", "*/*")
+        outbox = _Outbox(can_stream="text/event-stream" in accepted or "*/*" in accepted)
+        exchange = Exchange(session, request.scope["caller"], message, outbox.put)
+        is_endless = exchange.method == "subscriptions/listen"
+        if not outbox.can_stream and is_endless:
+            raise _Refused(406, RpcError(INVALID_REQUEST, "Accept must include text/event-stream."))
+        if not outbox.can_stream and not exchange.is_new:
+            exchange.capabilities = {}
+        work = session.start(exchange.id, self._endpoint.answer(exchange))
+        work.add_done_callback(outbox.close)
+        if is_endless:
+            self._cancel_at_shutdown(work)
+        try:
+            # No stream can be resumed, so the result of a client that has left could never be delivered.
+            with until_client_leaves(request.receive):
+                first = await outbox.next()
+                if not first or "method" in first:
+                    await outbox.stream(send, first)
+                    return
+        finally:
+            work.cancel()
+        status = (
+            _STATUS_OF_ERROR.get(first["error"]["code"], 200) if exchange.is_new and "error" in first else 200
+        )
+        is_opening = exchange.method == "initialize" and "result" in first
+        headers = {_SESSION_HEADER: self._hold(session, exchange.caller.key)} if is_opening else None
+        await json_response(first, status, headers)(request.scope, request.receive, send)
+
+    async def _announce(self, request: Request, send: Send) -> None:
+        session, outbox = self._session(request), _Outbox(can_stream=True)
+        session.announce = outbox.put
+        # A client that opens a second stream has given up on the first.
+        session.hear({"method": "notifications/cancelled", "params": {"requestId": _SESSION_HEADER}})
+        work = session.start(
+            _SESSION_HEADER, self._endpoint.announce_changes(session, request.scope["caller"])
+        )
+        work.add_done_callback(outbox.close)
+        self._cancel_at_shutdown(work)
+        try:
+            with until_client_leaves(request.receive):
+                await outbox.stream(send, {})
+        finally:
+            work.cancel()
+            if session.announce == outbox.put:
+                session.announce = drop
+
+    def _check_envelope(self, request: Request, message: Json) -> None:
+        verdict: object = inbound.classify_inbound_request(message, headers=request.headers)
+        if repeated := inbound.find_duplicated_routing_header(request.headers.items()):
+            raise _Refused(400, RpcError(INVALID_REQUEST, f"The {repeated} header appears more than once."))
+        if isinstance(verdict, inbound.InboundModernRoute) and message["method"] == "tools/call":
+            params = message["params"]
+            if tool := self._engine.toolbox(request.scope["caller"]).tools.get(str(params.get("name"))):
+                arguments = object_at(params, "arguments")
+                verdict = inbound.validate_mcp_param_headers(tool.input_schema, arguments, request.headers)
+        if isinstance(verdict, inbound.InboundLadderRejection):
+            raise _Refused(400, RpcError(verdict.code, verdict.message, verdict.data))
+
+    def _session(self, request: Request) -> Session:
+        session_id = request.headers[_SESSION_HEADER]
+        held = self._sessions.get(session_id)
+        if held is None or held.key != request.scope["caller"].key:
+            raise _Refused(404, RpcError(INVALID_REQUEST, "Session not found; initialize a new one."))
+        self._sessions.move_to_end(session_id)
+        return held.session
+
+    def _hold(self, session: Session, key: str | None) -> str:
+        if len(self._sessions) >= _MAX_SESSIONS:
+            idle = (session_id for session_id, held in self._sessions.items() if not held.session.running)
+            self._sessions.pop(next(idle, next(iter(self._sessions)))).session.close()
+        session_id = secrets.token_urlsafe(24)
+        self._sessions[session_id] = _Held(session, key)
+        return session_id
+
+    def _cancel_at_shutdown(self, work: asyncio.Task[None]) -> None:
+        waiting = asyncio.create_task(self._stopping.wait())
+        waiting.add_done_callback(lambda _: work.cancel())
+        work.add_done_callback(lambda _: waiting.cancel())

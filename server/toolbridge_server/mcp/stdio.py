@@ -1,0 +1,131 @@
+"""The endpoint on standard input and output, for one client, whose servers these then are."""
+
+import asyncio
+from contextlib import closing
+from typing import Any
+
+from toolbridge import wire
+from toolbridge.caller import Caller
+from toolbridge.config import Config
+from toolbridge.config.watching import watch_config
+from toolbridge.engine import Engine
+from toolbridge.servers.protocol import (
+    INVALID_REQUEST,
+    META_REVISION,
+    NEW_REVISION,
+    PARSE_ERROR,
+    UNSUPPORTED_REVISION,
+    RpcError,
+    object_at,
+)
+from toolbridge.wire import Json
+from toolbridge_server.mcp.endpoint import Endpoint
+from toolbridge_server.mcp.exchange import Exchange, has_envelope
+from toolbridge_server.mcp.pipes import Pipes
+from toolbridge_server.mcp.revisions import relayed_capabilities
+from toolbridge_server.mcp.session import Send, Session, error_reply, is_request
+
+# A script closes its output as soon as it has written its requests, and still wants the replies.
+_LAST_REPLIES_S = 3
+
+
+async def serve_stdio(config: Config) -> None:
+    """Serve until the client closes its end."""
+    max_mb = config.http.max_body_mb
+    with closing(Pipes(round(max_mb * 2**20))) as pipes:
+        # The servers start with the client's first request, which says what to tell them that it can do.
+        async with Engine.running(config.model_copy(update={"servers": {}, "broken_servers": {}})) as engine:
+            with closing(_Client(engine, config, pipes.send)) as client:
+                async for line in pipes.lines():
+                    if line is None:
+                        problem = f"The message is larger than {max_mb:g} MB (http.max_body_mb)."
+                        pipes.send(error_reply(None, RpcError(INVALID_REQUEST, problem)))
+                    else:
+                        client.receive(line)
+                await client.finish()
+
+
+class _Host(Exchange):
+    """The client as servers see it outside any call. On the new revision it cannot be reached there."""
+
+    def can_answer(self, method: str, params: Json) -> bool:
+        return not self.is_new and super().can_answer(method, params)
+
+    def notify(self, method: str, params: Json) -> None:
+        if not self.is_new:
+            self.log_level = self.session.log_level
+            super().notify(method, params)
+
+
+class _Client:
+    def __init__(self, engine: Engine, config: Config, send: Send) -> None:
+        self._engine = engine
+        self._config = config
+        self._send = send
+        self._endpoint = Endpoint(engine)
+        self._session = Session(send)
+        self._background: list[asyncio.Task[None]] = []
+        self._awaited: set[asyncio.Task[None]] = set()
+        self._is_announcing = False
+
+    def receive(self, line: bytes) -> None:
+        message: Any = None
+        try:
+            message = _parse(line)
+            if is_request(message):
+                self._start(message)
+            else:
+                self._hear(message)
+        except RpcError as error:
+            self._send(error_reply(message.get("id") if isinstance(message, dict) else None, error))
+
+    async def finish(self) -> None:
+        if self._awaited:
+            await asyncio.wait(self._awaited, timeout=_LAST_REPLIES_S)
+
+    def close(self) -> None:
+        self._session.close()
+        for task in self._background:
+            task.cancel()
+
+    def _start(self, request: Json) -> None:
+        if has_envelope(request) and (wanted := request["params"]["_meta"][META_REVISION]) != NEW_REVISION:
+            details = {"supported": [NEW_REVISION], "requested": wanted}
+            raise RpcError(UNSUPPORTED_REVISION, "Unsupported protocol version", details)
+        exchange = Exchange(self._session, Caller(), request, self._send)
+        # Created before the servers' own tasks, so that the reply to a handshake goes out first.
+        task = self._session.start(exchange.id, self._endpoint.answer(exchange))
+        if exchange.method != "subscriptions/listen":
+            self._awaited.add(task)
+            task.add_done_callback(self._awaited.remove)
+        if self._engine.pool.host is None and exchange.method != "ping":
+            self._start_servers(request)
+
+    def _start_servers(self, request: Json) -> None:
+        host = self._engine.pool.host = _Host(self._session, Caller(), request, self._send)
+        if not host.is_new:
+            host.capabilities = relayed_capabilities(object_at(host.params, "capabilities"))
+        self._engine.reload(self._config)
+        if self._config.path:
+            watching = watch_config(self._config.path, self._engine.reload, tools_only=True)
+            self._background.append(asyncio.create_task(watching))
+
+    def _hear(self, message: Json) -> None:
+        method = message.get("method")
+        if method == "notifications/roots/list_changed":
+            for server in self._engine.pool.servers.values():
+                server.roots_changed()
+        elif method == "notifications/initialized" and not self._is_announcing:
+            self._is_announcing = True
+            self._background.append(
+                asyncio.create_task(self._endpoint.announce_changes(self._session, Caller()))
+            )
+        else:
+            self._session.hear(message)
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return wire.loads(line.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}.") from None
