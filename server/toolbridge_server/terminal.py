@@ -31,7 +31,9 @@ class _JsonLine(logging.Formatter):
 def start_logging(level: int) -> None:
     handler = logging.StreamHandler(sys.stderr)
     as_json = os.environ.get("TOOLBRIDGE_LOG_FORMAT", "").lower() == "json"
-    handler.setFormatter(_JsonLine() if as_json else _OneLine("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    handler.setFormatter(
+        _JsonLine() if as_json else _OneLine("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
+    )
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for name in ("toolbridge", "toolbridge_server"):
         logging.getLogger(name).setLevel(level)

@@ -1,0 +1,30 @@
+"""Copies an IDE's servers and rules into the user's config. The IDE's own files stay as they are."""
+
+from collections.abc import Iterator
+
+from toolbridge.errors import ConfigError
+from toolbridge_server.ides import carrying
+from toolbridge_server.ides.merging import UserConfig
+from toolbridge_server.ides.survey import Survey
+
+
+def copy_servers(survey: Survey, config: UserConfig) -> Iterator[str]:
+    """Copy the user-wide servers and this project's, and say what became of each."""
+    for server in survey.servers:
+        if server.project not in (None, survey.project):
+            continue
+        try:
+            entry = survey.entry_of(server)
+        except ConfigError as reason:
+            yield f"{server.name} is left out: {reason}"
+            continue
+        name, present = config.place_for(server.name, entry, server.project, survey.client.name)
+        if present is None:
+            config.add_server(name, entry, server.project)
+        limits = carrying.limits_by_project(survey, server.name, server.project, None)
+        for project, own in limits.items():
+            config.add_rules(name, own, project)
+        renamed = f' as "{name}"' if name != server.name else ""
+        yield f"{server.name} is {'copied' if present is None else 'there already'}{renamed}"
+        if reason := carrying.obstacle(survey, server.name, [], limits.values()):
+            yield f"  Check its policy: {reason}"

@@ -1,0 +1,98 @@
+"""Adds an IDE's servers and rules to the user's config. What is there already is never replaced."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from toolbridge.config import ServerEntry
+from toolbridge.config.digging import table_at
+from toolbridge.config.files import CONFIG_NAMES, find_config, user_config_folder
+from toolbridge.config.formats import OURS, SECTION, Keys, entries_in, format_of
+from toolbridge.config.loading import PROJECTS
+from toolbridge.config.servers import policy_patterns
+from toolbridge.config.spellings import respell
+from toolbridge.config.tool_rules import Limits
+from toolbridge.errors import ConfigError
+from toolbridge.wire import Json
+from toolbridge_server.ides.editing import EditedFile, write_privately
+
+# Two entries that agree on these are one server, whatever the user has tuned in either.
+_IDENTITY = ("command", "args", "env", "env_file", "cwd", "url", "headers", "exclude_tools")
+_TIMEOUTS = ("start_timeout_s", "call_timeout_s")
+
+
+class UserConfig:
+    def __init__(self, path: Path | None) -> None:
+        path = path or find_config(working_folder=False) or user_config_folder() / CONFIG_NAMES[0]
+        self.file = EditedFile.open(path.expanduser().absolute())
+        self.path = self.file.path
+        if format_of(self.path, self.file.data) is not OURS:
+            raise ConfigError(
+                f"{self.path}: is an IDE's own file; give --config a file such as toolbridge.json"
+            )
+        self.additions: list[str] = []
+        """What has been added, in words that hold no secret."""
+
+    def servers(self, project: Path | None = None) -> dict[str, Any]:
+        try:
+            return {keys[-1]: written for keys, written in entries_in(self.file.data, _within(project))}
+        except ConfigError as error:
+            raise ConfigError(f"{self.path}: {error}") from None
+
+    def place_for(self, name: str, entry: Json, project: Path | None, client: str) -> tuple[str, Any]:
+        """The name that a server has or would get here, and its entry if it is here already."""
+        present = self.servers(project)
+        candidates = _names_for(name, client)
+        free = next(each for each in candidates if each not in present or _is_same(present[each], entry))
+        return free, present.get(free)
+
+    def add_server(self, name: str, entry: Json, project: Path | None) -> None:
+        self.file.update((*_within(project), SECTION), {name: entry})
+        self._note(f"server {name}", project)
+
+    def allow_time(self, name: str, entry: Json, project: Path | None) -> None:
+        """Give a server that is here already the time-outs of `entry`, where it has none of its own."""
+        keys = (*_within(project), SECTION, name)
+        if present := table_at(self.file.data, *keys):
+            longer = {
+                key: entry[key]
+                for key in _TIMEOUTS
+                if entry.get(key, 0) > ServerEntry.model_fields[key].default
+            }
+            for key in longer.keys() - present.keys():
+                self.file.update(keys, {key: longer[key]})
+                self._note(f"{key} {longer[key]:g} for {name}", project)
+
+    def add_rules(self, server: str, limits: Limits, project: Path | None) -> None:
+        for action, tools in (("deny", limits.deny), ("ask", limits.ask)):
+            added = self.file.extend((*_within(project), "policy", action), policy_patterns(server, tools))
+            for pattern in added:
+                self._note(f"policy.{action} {pattern}", project)
+
+    def save(self) -> None:
+        if self.file.is_changed:
+            write_privately(self.path, self.file.rebased().content)
+
+    def _note(self, addition: str, project: Path | None) -> None:
+        self.additions.append(f"{addition}, only in {project}" if project else addition)
+
+
+def _within(project: Path | None) -> Keys:
+    return (PROJECTS, str(project)) if project else ()
+
+
+def _names_for(name: str, client: str) -> Iterator[str]:
+    yield name
+    yield f"{name}-{client}"
+    yield from (f"{name}-{client}-{number}" for number in count(2))
+
+
+def _is_same(written: Any, entry: Json) -> bool:
+    with suppress(ConfigError):
+        present = respell({**written, "timeout": None} if isinstance(written, dict) else written, "", OURS)
+        return present.get("include_tools") == entry.get("include_tools") and all(
+            (present.get(key) or None) == entry.get(key) for key in _IDENTITY
+        )
+    return False
