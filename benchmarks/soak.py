@@ -31,7 +31,15 @@ SERVER_KILL_EVERY_S = 4
 REPLICA_KILL_EVERY_S = 15
 TOKEN = re.compile(r"token-\d+")
 # The model refuses a request with a call that has no answer, so that shows as a failed request.
-FAULTS = ("crossed result", "write run twice", "lost memory", "failed request", "hang", "traceback")
+FAULTS = (
+    "crossed result",
+    "write run twice",
+    "lost memory",
+    "call not held",
+    "failed request",
+    "hang",
+    "traceback",
+)
 
 
 def reply(body):
@@ -96,8 +104,12 @@ class Soak:
         self.counts["told of a crash"] += "Error" in first
         self.counts["lost memory"] += await say("recall") != first
         if number % 4 == 0:
-            code = re.search(r"approve (\w+)", await say(f"delete {token}"))[1]
-            await say(f"approve {code}", replicas=(0, 1))
+            asking = await say(f"delete {token}")
+            if approval := re.search(r"approve \w+", asking):
+                await say(approval[0], replicas=(0, 1))
+            else:
+                self.counts["call not held"] += 1
+                print(asking)
 
     async def ask(self, messages, idempotency_key, replica):
         body = {"model": "m", "messages": messages}

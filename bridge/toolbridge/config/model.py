@@ -17,30 +17,44 @@ from toolbridge.selection.settings import SelectionSettings
 
 class LoopSettings(Section):
     max_rounds: PositiveInt = 12
+    """The most replies of the model in one turn. At the limit the turn ends with a message that says so."""
     max_calls_per_reply: PositiveInt = 128
+    """Further calls of a reply are answered with an error."""
     max_result_tokens: Annotated[int, Field(ge=100)] = 8000
+    """A longer result is cut, and the model can page or search the whole of it with `read_result`."""
 
 
 class PolicySettings(Section):
     allow: Patterns = ()
+    """Destructive tools that run without approval. This is not a whitelist."""
     ask: Patterns = ()
+    """Tools that need approval whatever they do. Wins over `allow`."""
     deny: Patterns = ()
+    """Tools that are hidden and refused. Wins over `ask`."""
     approval_timeout_s: PositiveFloat = 3600
+    """How long an approval code is good for."""
 
 
 class KeyEntry(Section):
     key: Annotated[Secret, Field(min_length=1)]
+    """The secret that a client sends as its API key."""
     tools: Patterns = ("*",)
+    """The tools that the key may see and call."""
     admin: bool = False
     """Whether the key also opens the console."""
 
 
 class HttpSettings(Section):
     allowed_hosts: Patterns = ()
+    """`Host` names to accept beside loopback. Beyond loopback, an empty list accepts any."""
     allowed_origins: Patterns = ()
+    """Web origins to accept beside loopback and the bridge's own. They also get CORS headers."""
     max_body_mb: PositiveFloat = 32
+    """A larger request gets a 413."""
     max_requests: PositiveInt = 2048
+    """With this many requests in flight, another gets a 429."""
     drain_timeout_s: PositiveFloat = 30
+    """How long requests in flight may go on after SIGTERM."""
 
 
 class Config(Section):
@@ -54,7 +68,9 @@ class Config(Section):
     keys: dict[str, KeyEntry] = Field(default_factory=dict)
     http: HttpSettings = HttpSettings()
     store: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
+    """A SQLite file, or a `redis://` or `rediss://` URL. Default: `store.db` in the user's state folder."""
     retention_days: PositiveFloat = 30
+    """How long the store keeps a turn's rounds, a long result or a held call."""
 
     path: Path | None = None
     """The file that this came from."""

@@ -11,8 +11,10 @@ from redis.exceptions import ConnectionError as LostConnection
 from toolbridge.store.interface import FORMAT_VERSION, Entry, Store
 
 _PREFIX = f"toolbridge:{FORMAT_VERSION}:"
-# A store that is down must cost a chat little time.
-_TIMEOUT_S = 2
+# A store that is down must cost a chat little time, but a bridge that is merely busy must not take it for down.
+_CONNECT_S = 2
+_ANSWER_S = 5
+_QUEUE_S = 15
 
 _ADD = """
 local added = {}
@@ -35,9 +37,9 @@ class RedisStore(Store):
         pool = BlockingConnectionPool.from_url(
             url,
             max_connections=32,
-            timeout=_TIMEOUT_S,
-            socket_timeout=_TIMEOUT_S,
-            socket_connect_timeout=_TIMEOUT_S,
+            timeout=_QUEUE_S,
+            socket_timeout=_ANSWER_S,
+            socket_connect_timeout=_CONNECT_S,
             # One more try, for a pooled connection that a restart of the server has closed.
             retry=Retry(NoBackoff(), 1, (LostConnection,)),
         )

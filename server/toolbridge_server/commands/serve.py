@@ -45,6 +45,17 @@ def command(
     return run_command(_serve(config, host, port), logging.DEBUG if verbose else logging.INFO)
 
 
+class _Server(uvicorn.Server):
+    def __init__(self, settings: uvicorn.Config, stopping: asyncio.Event) -> None:
+        super().__init__(settings)
+        self._stopping = stopping
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # An MCP client's stream of notifications never ends by itself, and the drain would wait for it.
+        self._stopping.set()
+        await super().shutdown(sockets)
+
+
 async def _serve(config_path: Path | None, host: str, port: int) -> int:
     config = load_config(config_path)
     _check(config, host, port)
@@ -53,8 +64,9 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
         port = listener.getsockname()[1]
         async with Engine.running(config) as engine, aclosing(Upstreams()) as upstreams:
             console = Console(engine)
+            app = create_app(engine, upstreams, console, is_exposed=not is_loopback(host))
             settings = uvicorn.Config(
-                create_app(engine, upstreams, console, is_exposed=not is_loopback(host)),
+                app,
                 lifespan="off",
                 log_config=None,
                 access_log=False,
@@ -64,7 +76,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
                 timeout_keep_alive=_KEEP_ALIVE_S,
                 timeout_graceful_shutdown=round(config.http.drain_timeout_s),
             )
-            server = uvicorn.Server(settings)
+            server = _Server(settings, app.state.stopping)
             # uvicorn raises the signal again when it has drained, and the servers have yet to be stopped then.
             for stop in _stop_signals():
                 signal.signal(stop, server.handle_exit)
@@ -141,6 +153,7 @@ def _welcome(config: Config, console: Console, host: str, port: int) -> str:
         f"  config:   {config.path or 'none found, so the bundled servers run'}",
         f"  servers:  {', '.join(config.servers) or 'none'}",
         f"  base URL: {url}/v1",
+        f"  MCP:      {url}/mcp",
         f"  console:  {console.link(url)}",
         "",
         "These need no model:",
