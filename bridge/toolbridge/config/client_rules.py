@@ -13,8 +13,13 @@ _ACTIONS: dict[str, Decision] = {"allow": "allow", "ask": "ask", "deny": "deny"}
 _CODEX_MODES: dict[str, Decision] = {"auto": "allow", "approve": "allow", "prompt": "ask"}
 _GEMINI_DECISIONS: dict[str, Decision] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
 _GEMINI_PLAIN_KEYS = {"toolName", "mcpName", "decision", "priority", "denyMessage", "deny_message"}
-# Gemini CLI's settings outrank its policy files, whose priorities end at 999.
-_ABOVE_PRIORITIES = 1000
+# Where Gemini CLI's settings rank among the priorities of its policy files, which end at 999.
+_GEMINI_LISTS: dict[str, tuple[Decision, int]] = {
+    "tools.confirmationRequired": ("ask", 350),
+    "tools.exclude": ("deny", 400),
+    "excludeTools": ("deny", 400),
+}
+_GEMINI_ADMIN_RANK = 1000
 
 
 def claude_code(settings: Json) -> Iterator[Rule]:
@@ -54,12 +59,15 @@ def gemini(settings: Json) -> Iterator[Rule]:
             yield from only_servers(names, ".".join(keys))
     for keys in (("mcp", "excluded"), ("excludeMCPServers",)):
         yield from (Rule.of("off", ".".join(keys), name, rank=1) for name in texts_at(settings, *keys))
-    lists = {"tools.confirmationRequired": "ask", "tools.exclude": "deny", "excludeTools": "deny"}
-    for key, action in lists.items():
+    for key, (decision, rank) in _GEMINI_LISTS.items():
         for name in texts_at(settings, *key.split(".")):
-            yield _gemini_rule(_ACTIONS[action], f'{key} "{name}"', name, _ABOVE_PRIORITIES)
+            yield _gemini_rule(decision, f'{key} "{name}"', name, rank)
     for written in list_at(settings, "rule"):
         yield from _gemini_policy(written) if isinstance(written, dict) else ()
+
+
+def gemini_admin(policies: Json) -> Iterator[Rule]:
+    return (replace(rule, rank=rule.rank + _GEMINI_ADMIN_RANK) for rule in gemini(policies))
 
 
 def gemini_switches(switches: Json) -> Iterator[Rule]:
@@ -78,6 +86,13 @@ def codex(settings: Json) -> Iterator[Rule]:
             if mode is not None:
                 decision = _CODEX_MODES.get(str(mode), "other")
                 yield Rule.of(decision, f'the approval mode "{mode}" of "{tool}"', server, tool)
+        if list_at(entry, "omit_tools_from"):
+            yield Rule.of("other", "omit_tools_from", server)
+
+
+def codex_requirements(requirements: Json) -> Iterator[Rule]:
+    if "mcp_servers" in requirements:
+        yield from only_servers(list(table_at(requirements, "mcp_servers")), "requirements.toml")
 
 
 def opencode(settings: Json) -> Iterator[Rule]:

@@ -32,13 +32,6 @@ def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
         raise ConfigError(f"{path}: is not UTF-8 text at line {line}; save it as UTF-8") from None
 
 
-def read_document(path: Path) -> Json:
-    text = read_text(path)
-    if not text.strip():
-        raise ConfigError(f'{path}: is empty; list your servers under "mcpServers"')
-    return parse_document(text, path)
-
-
 def is_toml(path: Path) -> bool:
     return path.suffix.lower() == ".toml"
 

@@ -31,6 +31,8 @@ class Format:
     variables: Literal["ours", "none", "shell", "opencode"] = "ours"
     timeout_unit_s: float | None = None
     """What a `timeout` of 1 means."""
+    timeout_covers_start: bool = False
+    """Whether `timeout` also bounds the handshake."""
     rules: Callable[[Json], Iterable[Rule]] = lambda _: ()
 
 
@@ -57,6 +59,7 @@ GEMINI = Format(
     markers=("httpUrl", "trust", "includeTools", "excludeTools"),
     variables="shell",
     timeout_unit_s=0.001,
+    timeout_covers_start=True,
     rules=client_rules.gemini,
 )
 CODEX = Format(
@@ -72,6 +75,7 @@ OPENCODE = Format(
     markers=("environment",),
     variables="opencode",
     timeout_unit_s=0.001,
+    timeout_covers_start=True,
     rules=client_rules.opencode,
 )
 _CLIENTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VSCODE, WINDSURF, CLINE, GEMINI, CODEX, OPENCODE)
@@ -112,7 +116,14 @@ def entries_in(document: Json, within: Keys = ()) -> Iterator[tuple[Keys, Any]]:
             listed = {n: e for n, e in listed.items() if _is_entry(n, e)} if isinstance(listed, dict) else {}
         if listed is not None and not isinstance(listed, dict):
             raise ConfigError(f'{".".join(keys)}: must be an object, such as {{"git": {{"command": "uvx"}}}}')
-        yield from (((*keys, name), entry) for name, entry in (listed or {}).items())
+        for name, entry in (listed or {}).items():
+            if isinstance(entry, dict) or not is_comment(name):
+                yield (*keys, name), entry
+
+
+def is_comment(name: str) -> bool:
+    """Where a client reads strict JSON, people write their comments as members."""
+    return name.startswith(("//", "#", "_", "$comment"))
 
 
 def _is_entry(name: str, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Makes a `Config` from a file or a mapping, and from the environment."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,14 +8,18 @@ from typing import Any
 
 from toolbridge.config.checking import check, refuse_misspellings
 from toolbridge.config.digging import table_at
-from toolbridge.config.files import find_config, read_document
-from toolbridge.config.formats import OURS, SECTION, SECTIONS, format_of, project_of
+from toolbridge.config.files import find_config, is_toml, parse_document, read_text
+from toolbridge.config.formats import OURS, SECTION, SECTIONS, entries_in, format_of, is_comment, project_of
+from toolbridge.config.json_text import repeated_keys
 from toolbridge.config.model import Config, PolicySettings
 from toolbridge.config.servers import ServerList, bundled_servers
 from toolbridge.config.upstream_entry import upstreams_from_environment
-from toolbridge.config.variables import Scope, current_workspace, expand
+from toolbridge.config.variables import Scope, expand
+from toolbridge.config.workspace import current_workspace
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
+
+log = logging.getLogger(__name__)
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
@@ -41,7 +46,14 @@ def load_config(
     )
     if path is None:
         return config_from({}, None, tools_only=tools_only).model_copy(update={"servers": bundled_servers()})
-    return config_from(read_document(path), path, tools_only=tools_only)
+    text = read_text(path)
+    if not text.strip():
+        raise ConfigError(f'{path}: is empty; list your servers under "{SECTION}"')
+    document = parse_document(text, path)
+    config = config_from(document, path, tools_only=tools_only)
+    if not is_toml(path) and format_of(path, document) is OURS:
+        _refuse_repeats(text, document, path)
+    return config
 
 
 def config_from(document: Json, path: Path | None, *, tools_only: bool = False) -> Config:
@@ -92,6 +104,18 @@ def _refuse_strays(document: Json) -> None:
     for name, value in document.items():
         if name not in known and table_at(value).keys() & {"command", "url"} and SECTION not in document:
             raise ConfigError(f'{name}: looks like a server; put it inside "{SECTION}"')
+
+
+def _refuse_repeats(text: str, document: Json, path: Path) -> None:
+    """A second, pasted `policy` or `mcpServers` would replace the first without a word."""
+    servers = {keys for keys, _ in entries_in(document)}
+    for keys, line in repeated_keys(text):
+        problem = f"{path}: {'.'.join(keys)}: is given again at line {line}"
+        if any(map(is_comment, keys)):
+            continue
+        if not any(keys[:length] in servers for length in range(len(keys) + 1)):
+            raise ConfigError(f"{problem}; join the two")
+        log.warning("%s, and only that one counts", problem)
 
 
 def _projects_around(workspace: Path, document: Json) -> dict[str, Path]:

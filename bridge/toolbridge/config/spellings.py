@@ -164,6 +164,8 @@ def _timeouts(written: Json, key: str, source: Format) -> Json:
     if seconds < 1 and unit < 1:
         log.warning("%s.timeout: %g ms is too short for any call, so the default is used", key, timeout)
         return timeouts
+    if source.timeout_covers_start and seconds > ServerEntry.model_fields["start_timeout_s"].default:
+        timeouts.setdefault("start_timeout_s", seconds)
     return timeouts | ({"call_timeout_s": seconds} if seconds else {})
 
 

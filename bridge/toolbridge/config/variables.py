@@ -8,22 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.files import read_text
+from toolbridge.config.workspace import WORKSPACE, is_no_folder
 from toolbridge.errors import ConfigError
-
-WORKSPACE = "TOOLBRIDGE_WORKSPACE"
 
 PLACEHOLDER = re.compile(r"\$(?P<escape>\$?)\{(?P<expression>(?:[^{}]|\{[^{}]*\})*)\}")
 _VARIABLE = re.compile(
     r"(?P<env>env:)?(?P<name>[A-Za-z_][\w()]*)(?::-(?P<default>.*)|(?P<optional>\?))?", re.DOTALL
 )
-_PREDEFINED: dict[str, Callable[[Path], object]] = {
-    "workspaceFolder": lambda workspace: workspace,
-    "workspaceRoot": lambda workspace: workspace,
+_OF_WORKSPACE: dict[str, Callable[[Path], str]] = {
+    "workspaceFolder": str,
+    "workspaceRoot": str,
     "workspaceFolderBasename": lambda workspace: workspace.name,
-    "CLAUDE_PROJECT_DIR": lambda workspace: workspace,
-    "userHome": lambda _: Path.home(),
-    "pathSeparator": lambda _: os.sep,
-    "/": lambda _: os.sep,
+    "CLAUDE_PROJECT_DIR": str,
+}
+_OF_SYSTEM: dict[str, Callable[[], object]] = {
+    "userHome": Path.home,
+    "pathSeparator": lambda: os.sep,
+    "/": lambda: os.sep,
 }
 
 
@@ -32,12 +33,6 @@ class Scope:
     folder: Path
     """Where relative paths start."""
     workspace: Path
-
-
-def current_workspace() -> Path:
-    named = os.environ.get(WORKSPACE, "")
-    # An editor with no folder open passes its own placeholder on as it stands.
-    return Path(named).absolute() if named and "${" not in named else Path.cwd()
 
 
 def expand(value: Any, key: str, scope: Scope) -> Any:
@@ -59,9 +54,9 @@ def variables_in(value: Any) -> set[str]:
     for expression in expressions_in(value):
         if variable := _VARIABLE.fullmatch(expression):
             names |= variables_in(variable["default"])
-            if variable["env"] or variable["name"] not in _PREDEFINED:
+            if variable["env"] or variable["name"] not in _OF_WORKSPACE | _OF_SYSTEM:
                 names.add(variable["name"])
-            elif variable["name"] not in ("userHome", "pathSeparator"):
+            elif variable["name"] in _OF_WORKSPACE:
                 names.add(WORKSPACE)
     return names
 
@@ -77,7 +72,7 @@ def expressions_in(value: Any) -> Iterator[str]:
 
 def _is_left_out(value: Any) -> bool:
     variables = map(_VARIABLE.fullmatch, expressions_in(value)) if isinstance(value, str) else ()
-    return any(each and each["optional"] and not os.environ.get(each["name"]) for each in variables)
+    return any(each and each["optional"] and not _value_of(each["name"]) for each in variables)
 
 
 def _fill(text: str, scope: Scope) -> str:
@@ -89,8 +84,13 @@ def _fill(text: str, scope: Scope) -> str:
 def _look_up(expression: str, scope: Scope) -> str:
     if expression.startswith("file:"):
         return read_text(scope.folder / os.path.expanduser(_fill(expression[5:], scope))).strip()  # noqa: PTH111
-    if predefined := _PREDEFINED.get(expression.partition(":-")[0]):
-        return str(predefined(scope.workspace))
+    word = expression.partition(":-")[0]
+    if word in _OF_SYSTEM:
+        return str(_OF_SYSTEM[word]())
+    if word in _OF_WORKSPACE:
+        if is_no_folder(scope.workspace):
+            raise ConfigError(f"${{{word}}} needs an open folder; open one, or set {WORKSPACE}")
+        return _OF_WORKSPACE[word](scope.workspace)
     variable = _VARIABLE.fullmatch(expression)
     if variable is None:
         raise ConfigError(
@@ -98,9 +98,15 @@ def _look_up(expression: str, scope: Scope) -> str:
             "or $${ for a plain ${"
         )
     name = variable["name"]
-    value = os.environ.get(name)
+    value = _value_of(name)
     if variable["default"] is not None or variable["optional"]:
         return value or _fill(variable["default"] or "", scope)
     if value is None:
         raise ConfigError(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
     return value
+
+
+def _value_of(name: str) -> str | None:
+    value = os.environ.get(name)
+    # Asked to pass on a variable that it does not have, Cline passes on the placeholder.
+    return None if value in (f"${{env:{name}}}", f"${{{name}}}") else value

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from toolbridge.config.loading import load_config
 from toolbridge.config.model import Config
@@ -12,12 +14,21 @@ from toolbridge.errors import ConfigError
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.25
+_STARTED_NS = time.time_ns()
+
+
+class _Version(NamedTuple):
+    inode: int
+    changed_ns: int
+    size: int
 
 
 async def watch_config(path: Path, apply: Callable[[Config], None], *, tools_only: bool = False) -> None:
     """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled."""
     # Polling one file follows editors that rename over it, swapped symlinks and container mounts alike.
-    loaded = seen = _version(path)
+    seen = _version(path)
+    # The file was loaded a while ago, as the program started, and may have been saved since.
+    loaded = None if seen and _STARTED_NS <= seen.changed_ns <= time.time_ns() else seen
     while True:
         await asyncio.sleep(_POLL_S)
         previous, seen = seen, _version(path)
@@ -33,9 +44,9 @@ async def watch_config(path: Path, apply: Callable[[Config], None], *, tools_onl
             log.info("reloaded %s", path)
 
 
-def _version(path: Path) -> tuple[int, int, int] | None:
+def _version(path: Path) -> _Version | None:
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
+    return _Version(status.st_ino, status.st_mtime_ns, status.st_size)

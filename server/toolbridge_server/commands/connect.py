@@ -8,7 +8,7 @@ from pathlib import Path
 from toolbridge.config.own_entry import BRIDGE
 from toolbridge_server.ides.clients import Client, client_named
 from toolbridge_server.ides.connecting import Connection
-from toolbridge_server.ides.journal import Journal
+from toolbridge_server.ides.journal import Journal, connected_clients
 from toolbridge_server.ides.output import print_lines
 from toolbridge_server.running import run_command
 
@@ -94,10 +94,14 @@ def _describe(connection: Connection) -> Iterator[str]:
 def _cautions(connection: Connection, client: Client) -> Iterator[str]:
     if connection.moves and client.hides_tool_switches:
         yield f"Tools that you switched off in {client.title}'s window are not in its files; list them in policy.deny."
-    if connection.moves and client.passes_variables == "all":
+    if connection.moves:
+        yield f"The tools get new names, so {client.title} may ask again about those that you had approved."
+    if connection.moves and client.inherits:
         yield 'Behind the bridge a server gets only the variables in its "env", not your whole environment.'
-    if any(addition.startswith("policy.ask") for addition in connection.config.additions):
-        yield "A tool under policy.ask is refused if the client cannot show a question from an MCP server."
+    if not client.can_ask and any(each.startswith("policy.ask") for each in connection.config.additions):
+        yield f"{client.title} cannot show a question from the bridge, so tools under policy.ask will be refused."
+    if connection.config.additions and (others := connected_clients(but=client)):
+        yield f"What is added to the config also holds in {', '.join(others)}, if that uses the same config."
 
 
 def _confirmed() -> bool:

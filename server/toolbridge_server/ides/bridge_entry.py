@@ -11,7 +11,8 @@ from pathlib import Path
 from toolbridge.config.digging import table_at, texts_at
 from toolbridge.config.loading import PROJECTS, SKIPPED_SERVERS, without_sidecar
 from toolbridge.config.own_entry import command_line
-from toolbridge.config.variables import WORKSPACE, variables_in
+from toolbridge.config.variables import variables_in
+from toolbridge.config.workspace import WORKSPACE
 from toolbridge.wire import Json
 from toolbridge_server.ides.clients import Client
 from toolbridge_server.ides.merging import UserConfig

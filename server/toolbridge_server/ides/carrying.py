@@ -5,6 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from toolbridge.catalogue import CALL_TOOL
 from toolbridge.config.own_entry import BRIDGE
 from toolbridge.config.tool_rules import Limits, Rule, limits_for, name_forms
 from toolbridge_server.ides.survey import Survey
@@ -35,6 +36,17 @@ def obstacle(survey: Survey, server: str, tools: list[str], limits: Iterable[Lim
             return f"{hook.origin} names it"
     rule = next((each.untranslatable for each in limits if each.untranslatable), None)
     return rule and f"policy cannot express {rule}"
+
+
+def rule_against_bridge(survey: Survey) -> str | None:
+    """A user-wide rule that would keep the client from starting the bridge, or from calling any tool through it."""
+    rules = [rule for rule in survey.rules[None] if _applies(rule, BRIDGE, [CALL_TOOL])]
+    limits = limits_for(BRIDGE, rules)
+    if "*" in limits.deny and not limits.exceptions:
+        return next(
+            rule.origin for rule in rules if rule.decision == "deny" and rule.tools_of(BRIDGE) == ["*"]
+        )
+    return limits.switched_off_by
 
 
 def _limits(rules: list[Rule], server: str, tools: list[str] | None) -> Limits:

@@ -11,6 +11,7 @@ from toolbridge.config import client_rules, formats
 from toolbridge.config.tool_rules import Rule
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
+from toolbridge_server.ides import approvals
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,15 @@ class Client:
     title: str
     format: formats.Format
     files: tuple[str, ...]
-    """Its user-wide lists of servers. The first is the one to make if there is none."""
+    """Its user-wide lists of servers, in the order that it reads them."""
+    new_file: str | None = None
+    """The one to make if there is none. Default: the first."""
     settings: tuple[str, ...] = ()
     """Other files that hold rules or hooks."""
     switches: Mapping[str, Callable[[Json], Iterable[Rule]]] = field(default_factory=dict)
     """Files of rules that need a reader of their own."""
+    rule_paths: tuple[str, ...] = ()
+    """Settings that list further files, or folders, of rules."""
     scripts: tuple[str, ...] = ()
     """Hooks and plug-ins that are programs, and can only be searched for a server's name."""
     agents: tuple[str, ...] = ()
@@ -39,8 +44,13 @@ class Client:
     env_key: str = "env"
     passes_variables: Literal["all", "none", "by name", "${{env:{}}}", "${{{}}}"] = "${{env:{}}}"
     """How a variable of the client's own environment reaches a server."""
+    inherits: bool = False
+    """Whether a server also gets variables that its entry does not list."""
     workspace: str | None = None
-    """Its placeholder for the open folder, if it does not start servers there."""
+    """Its placeholder for the open folder, if it neither starts servers there nor names it as a root."""
+    can_ask: bool = True
+    """Whether it can show a server's question to its user, as `policy.ask` needs."""
+    approved: approvals.Approvals | None = None
     timeout_keys: tuple[str, ...] = ()
     call_timeout_s: float | None = None
     """What a call gets through the bridge, where the client by default waits longer than the bridge does."""
@@ -68,6 +78,7 @@ _ROWS = (
         settings=(
             "claude/settings.json",
             "claude/settings.local.json",
+            "claude/plugins/cache/*/*/*/hooks/hooks.json",
             "claude_admin/managed-settings.json",
             "claude_admin/managed-settings.d/*.json",
             "project/.claude/settings.json",
@@ -77,6 +88,7 @@ _ROWS = (
         tool_prefix="mcp__{}__",
         entry={"type": "stdio"},
         passes_variables="all",
+        inherits=True,
         call_timeout_s=600,
     ),
     Client(
@@ -92,6 +104,7 @@ _ROWS = (
             "project/.cursor/hooks.json",
         ),
         hides_tool_switches=True,
+        inherits=True,
         workspace="${workspaceFolder}",
     ),
     Client(
@@ -108,14 +121,19 @@ _ROWS = (
         hides_tool_switches=True,
         entry={"type": "stdio"},
         passes_variables="all",
-        workspace="${workspaceFolder}",
+        inherits=True,
+        # No `workspace`: in a user-wide entry that placeholder stops the server wherever it cannot be filled in.
         call_timeout_s=600,
     ),
     Client(
         "windsurf",
         "Windsurf",
         formats.WINDSURF,
-        files=("home/.codeium/windsurf/mcp_config.json", "devin/mcp_config.json"),
+        files=(
+            "home/.codeium/windsurf/mcp_config.json",
+            "home/.codeium/mcp_config.json",
+            "devin/mcp_config.json",
+        ),
         settings=(
             "home/.codeium/windsurf/hooks.json",
             "windsurf_admin/hooks.json",
@@ -137,6 +155,7 @@ _ROWS = (
             "project/.clinerules/hooks/*ToolUse*",
             "project/.cline/hooks/*ToolUse*",
         ),
+        approved=approvals.CLINE,
         timeout_keys=("timeout",),
     ),
     Client(
@@ -144,11 +163,17 @@ _ROWS = (
         "Gemini CLI",
         formats.GEMINI,
         files=("gemini/settings.json",),
-        settings=("gemini/policies/*.toml", "gemini_admin/settings.json", "gemini_admin/policies/*.toml"),
-        switches={"gemini/mcp-server-enablement.json": client_rules.gemini_switches},
+        settings=("gemini/policies/*.toml", "gemini_admin/settings.json"),
+        switches={
+            "gemini/mcp-server-enablement.json": client_rules.gemini_switches,
+            "gemini_admin/policies/*.toml": client_rules.gemini_admin,
+        },
+        rule_paths=("policyPaths", "adminPolicyPaths"),
         agents=("gemini/agents/*.md", "project/.gemini/agents/*.md"),
         tool_prefix="mcp_{}_",
         passes_variables="${{{}}}",
+        inherits=True,
+        can_ask=False,
         timeout_keys=("timeout",),
         call_timeout_s=600,
     ),
@@ -158,22 +183,28 @@ _ROWS = (
         formats.CODEX,
         files=("codex/config.toml",),
         settings=("codex/hooks.json", "project/.codex/hooks.json"),
+        switches={"codex_admin/requirements.toml": client_rules.codex_requirements},
         tool_prefix="mcp__{}__",
         passes_variables="by name",
+        approved=approvals.CODEX,
         timeout_keys=("startup_timeout_sec", "tool_timeout_sec"),
     ),
     Client(
         "opencode",
         "opencode",
         formats.OPENCODE,
-        files=("opencode/opencode.json", "opencode/opencode.jsonc", "opencode/config.json"),
+        files=("opencode/config.json", "opencode/opencode.json", "opencode/opencode.jsonc"),
+        new_file="opencode/opencode.json",
+        settings=("home/.opencode/opencode.json", "home/.opencode/opencode.jsonc"),
         scripts=("opencode/plugin*/*.[jt]s", "project/.opencode/plugin*/*.[jt]s"),
         agents=("opencode/agent*/**/*.md", "project/.opencode/agent*/**/*.md"),
         tool_prefix="{}_",
         entry={"type": "local"},
         has_command_list=True,
         env_key="environment",
+        can_ask=False,
         passes_variables="all",
+        inherits=True,
         timeout_keys=("timeout",),
     ),
 )

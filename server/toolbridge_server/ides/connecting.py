@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolbridge.catalogue import public_names
 from toolbridge.config import ServerEntry
 from toolbridge.config.digging import dig, table_at
 from toolbridge.config.formats import Keys
@@ -11,14 +12,14 @@ from toolbridge.config.loading import config_from
 from toolbridge.config.own_entry import BRIDGE, command_line, is_the_bridge
 from toolbridge.config.servers import build_entry, bundled_servers, start_in_workspace
 from toolbridge.config.spellings import is_switched_off
-from toolbridge.config.tool_rules import limits_for
 from toolbridge.config.variables import Scope
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
 from toolbridge_server.ides import carrying
+from toolbridge_server.ides.approvals import Approvals
 from toolbridge_server.ides.bridge_entry import bridge_entry, config_of, laid_over
 from toolbridge_server.ides.clients import Client
-from toolbridge_server.ides.editing import EditedFile
+from toolbridge_server.ides.editing import EditedFile, refuse_read_only
 from toolbridge_server.ides.journal import Journal
 from toolbridge_server.ides.merging import UserConfig
 from toolbridge_server.ides.probing import list_tools
@@ -32,6 +33,11 @@ class Move:
     """Its name in the user's config."""
     tools: list[str]
 
+    def approved_tools(self, approvals: Approvals) -> list[str]:
+        """The public names of those that the client ran without asking."""
+        names = public_names([(self.name, tool) for tool in self.tools], unprefixed=())
+        return [name for (_, tool), name in names.items() if approvals.has(self.server.written, tool)]
+
 
 class Connection:
     """Nothing is written until `save`."""
@@ -43,9 +49,9 @@ class Connection:
         self._project = survey.project if with_project else None
         if self._project in survey.unreadable:
             raise ConfigError(survey.unreadable[self._project])
-        if rule := limits_for(BRIDGE, survey.rules[None]).switched_off_by:
+        if rule := carrying.rule_against_bridge(survey):
             raise ConfigError(
-                f'{client.title} would not start the bridge; allow "{BRIDGE}" in its {rule} first'
+                f'{client.title} would not use the bridge, because of {rule}; allow "{BRIDGE}" there first'
             )
         in_use = [file for file in survey.files if table_at(file.data, *client.format.section)]
         self._homes = in_use or survey.files[:1]
@@ -80,6 +86,8 @@ class Connection:
     def save(self) -> list[Path]:
         """Write the config before the client's files, so that a failure loses no server. Returns the backups."""
         files = self.changed_files
+        for file in files:
+            refuse_read_only(file.path)
         self.config.save()
         self.journal.record.names |= {m.name: m.server.name for m in self.moves if m.server.project is None}
         backups = [
@@ -98,17 +106,19 @@ class Connection:
             raise ConfigError(
                 f'{file.path}: has a server named "{BRIDGE}" of its own; rename or remove it first'
             )
+        if is_switched_off(entry):
+            raise ConfigError(f'{file.path}: "{BRIDGE}" is switched off; switch it on first')
         return table_at(entry)
 
     def _candidates(self) -> dict[str, tuple[Listed, Json, ServerEntry]]:
         """The servers that are worth starting, each under a label of its own."""
-        candidates = {}
+        candidates: dict[str, tuple[Listed, Json, ServerEntry]] = {}
         for server in self.survey.servers:
             if server.project not in (None, self.survey.project):
                 continue
             try:
                 spelled = self._entry_to_move(server)
-                scope = Scope(self.config.path.parent, server.project or Path.cwd())
+                scope = Scope(self.config.path.parent, server.project or self.survey.project or Path.home())
                 anchored = start_in_workspace(spelled, always=server.project is not None)
                 entry = build_entry(anchored, ".".join(server.keys), scope)
             except ConfigError as reason:
@@ -141,7 +151,7 @@ class Connection:
         if present is None:
             self.config.add_server(name, spelled, server.project)
         else:
-            self.config.allow_time(name, spelled, server.project)
+            self.config.complete(name, spelled, server.project)
         for project, own in limits.items():
             self.config.add_rules(name, own, project)
         self.moves.append(Move(server, name, tools))
@@ -168,6 +178,18 @@ class Connection:
                 skipped.add(name)
         return skipped - moved_now
 
+    def _approvals(self, old: Json) -> Json:
+        if (approvals := self.client.approved) is None:
+            return {}
+        # The bridge's entry is user-wide, and what one project approved must not hold in another.
+        tools = [
+            tool
+            for move in self.moves
+            if move.server.project is None
+            for tool in move.approved_tools(approvals)
+        ]
+        return approvals.add(old, tools) if tools else {}
+
     def _point_at_bridge(self, skipped: set[str]) -> None:
         leaving: dict[tuple[EditedFile, Keys], dict[str, None]] = defaultdict(dict)
         for move in self.moves:
@@ -180,4 +202,5 @@ class Connection:
         for file in self._homes:
             old = self._old_entry(file)
             self.new_entry = bridge_entry(self.client, self.config, skipped, wait_s, old)
+            self.new_entry |= self._approvals(old)
             file.update(self.client.format.section, {BRIDGE: laid_over(old, self.new_entry, self.client)})

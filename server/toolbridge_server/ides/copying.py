@@ -26,5 +26,5 @@ def copy_servers(survey: Survey, config: UserConfig) -> Iterator[str]:
             config.add_rules(name, own, project)
         renamed = f' as "{name}"' if name != server.name else ""
         yield f"{server.name} is {'copied' if present is None else 'there already'}{renamed}"
-        if reason := carrying.obstacle(survey, server.name, [], limits.values()):
-            yield f"  Check its policy: {reason}"
+        if obstacle := carrying.obstacle(survey, server.name, [], limits.values()):
+            yield f"  Check its policy: {obstacle}"

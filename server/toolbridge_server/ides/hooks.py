@@ -35,6 +35,9 @@ class Hook:
             (tool_prefix or "").format(BRIDGE) + CALL_TOOL
         ):
             return True
+        # Gemini CLI also gives a hook the server's name by itself.
+        if "server_name" in self.text and re.search(rf"\b{re.escape(server)}\b", self.text):
+            return True
         if tool_prefix is None:
             mentions = [rf"{re.escape(word)}(?![^\W_])" for word in prefixes + called]
         else:

@@ -14,7 +14,7 @@ from toolbridge.config.formats import Keys
 from toolbridge.config.own_entry import BRIDGE, is_the_bridge
 from toolbridge.errors import ConfigError
 from toolbridge.wire import digest
-from toolbridge_server.ides.clients import Client
+from toolbridge_server.ides.clients import CLIENTS, Client
 from toolbridge_server.ides.editing import EditedFile, write_privately
 
 
@@ -36,8 +36,7 @@ class Record(BaseModel):
 class Journal:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._folder = platformdirs.user_state_path("toolbridge", appauthor=False) / "connections"
-        self._path = self._folder / f"{client.name}.json"
+        self._path = _record_path(client)
         try:
             self.record = (
                 Record.model_validate_json(read_text(self._path)) if self._path.exists() else Record()
@@ -52,7 +51,7 @@ class Journal:
         file, backup = file.rebased(), None
         if file.original is not None:
             # A copy inside a project could be committed, tokens and all.
-            backup = _backup_path(self._folder if is_in_project else file.path.parent, file.path.name)
+            backup = _backup_path(self._path.parent if is_in_project else file.path.parent, file.path.name)
             write_privately(backup, file.original)
         step = Step(path=file.path, before=file.original, digest_after=digest(file.content), moved=moved)
         self.record.steps.append(step)
@@ -98,6 +97,14 @@ class Journal:
 
     def _write_record(self) -> None:
         write_privately(self._path, self.record.model_dump_json())
+
+
+def connected_clients(but: Client) -> list[str]:
+    return [each.title for each in CLIENTS.values() if each is not but and _record_path(each).exists()]
+
+
+def _record_path(client: Client) -> Path:
+    return platformdirs.user_state_path("toolbridge", appauthor=False) / "connections" / f"{client.name}.json"
 
 
 def _backup_path(folder: Path, name: str) -> Path:

@@ -17,9 +17,10 @@ from toolbridge.config.tool_rules import Limits
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
 from toolbridge_server.ides.editing import EditedFile, write_privately
+from toolbridge_server.ides.inheriting import passed_on
 
 # Two entries that agree on these are one server, whatever the user has tuned in either.
-_IDENTITY = ("command", "args", "env", "env_file", "cwd", "url", "headers", "exclude_tools")
+_IDENTITY = ("command", "args", "env_file", "cwd", "url", "headers", "exclude_tools")
 _TIMEOUTS = ("start_timeout_s", "call_timeout_s")
 
 
@@ -50,10 +51,11 @@ class UserConfig:
 
     def add_server(self, name: str, entry: Json, project: Path | None) -> None:
         self.file.update((*_within(project), SECTION), {name: entry})
-        self._note(f"server {name}", project)
+        passed = ", ".join(passed_on(entry))
+        self._note(f"server {name}" + f" (passing on {passed})" * bool(passed), project)
 
-    def allow_time(self, name: str, entry: Json, project: Path | None) -> None:
-        """Give a server that is here already the time-outs of `entry`, where it has none of its own."""
+    def complete(self, name: str, entry: Json, project: Path | None) -> None:
+        """Give a server that is here already the time-outs and passed variables of `entry` that it lacks."""
         keys = (*_within(project), SECTION, name)
         if present := table_at(self.file.data, *keys):
             longer = {
@@ -61,9 +63,12 @@ class UserConfig:
                 for key in _TIMEOUTS
                 if entry.get(key, 0) > ServerEntry.model_fields[key].default
             }
-            for key in longer.keys() - present.keys():
+            for key in sorted(longer.keys() - present.keys()):
                 self.file.update(keys, {key: longer[key]})
                 self._note(f"{key} {longer[key]:g} for {name}", project)
+            for variable in sorted(passed_on(entry).keys() - table_at(present, "env").keys()):
+                self.file.update((*keys, "env"), {variable: entry["env"][variable]})
+                self._note(f"variable {variable} for {name}", project)
 
     def add_rules(self, server: str, limits: Limits, project: Path | None) -> None:
         for action, tools in (("deny", limits.deny), ("ask", limits.ask)):
@@ -92,7 +97,10 @@ def _names_for(name: str, client: str) -> Iterator[str]:
 def _is_same(written: Any, entry: Json) -> bool:
     with suppress(ConfigError):
         present = respell({**written, "timeout": None} if isinstance(written, dict) else written, "", OURS)
-        return present.get("include_tools") == entry.get("include_tools") and all(
-            (present.get(key) or None) == entry.get(key) for key in _IDENTITY
-        )
+        return _identity(present) == _identity(entry)
     return False
+
+
+def _identity(entry: Json) -> list[Any]:
+    env = {name: value for name, value in table_at(entry, "env").items() if name not in passed_on(entry)}
+    return [env, entry.get("include_tools"), *(entry.get(key) or None for key in _IDENTITY)]

@@ -1,12 +1,13 @@
 """Reads what one IDE has: its servers, and the rules and hooks that bear on them."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.digging import table_at
+from toolbridge.config.digging import table_at, texts_at
 from toolbridge.config.formats import Keys, entries_in
 from toolbridge.config.loading import PROJECTS
 from toolbridge.config.own_entry import is_the_bridge
@@ -20,6 +21,7 @@ from toolbridge_server.ides.clients import Client
 from toolbridge_server.ides.editing import EditedFile
 from toolbridge_server.ides.folders import existing_files, locate, named_folders
 from toolbridge_server.ides.hooks import Hook, agent_hook, hooks_in, script_hook
+from toolbridge_server.ides.inheriting import with_inherited
 
 
 @dataclass(eq=False)
@@ -48,7 +50,7 @@ class Survey:
         self.unreadable: dict[Path, str] = {}
         """What is wrong, by project."""
         folders = named_folders()
-        paths = existing_files(client.files, folders) or [locate(client.files[0], folders)]
+        paths = existing_files(client.files, folders) or [locate(client.new_file or client.files[0], folders)]
         self.files = [EditedFile.open(path) for path in paths]
         self._read(self.files, folders, None)
         self.project = self._current_project()
@@ -80,6 +82,8 @@ class Survey:
                 raise ConfigError(f"only {self.client.title} can fill in ${{{expression}}}")
         entry = map_text(entry, lambda text: _made_portable(text, server.file.path.parent))
         entry = start_in_workspace(entry, always=False)
+        if self.client.inherits:
+            entry = with_inherited(server.name, entry)
         return {key: value for key, value in entry.items() if _says_something(key, value)}
 
     def _current_project(self) -> Path | None:
@@ -109,7 +113,9 @@ class Survey:
         client = self.client
         for file in files:
             self._take_servers(file, project)
-        for file in files + [EditedFile.open(path) for path in existing_files(client.settings, folders)]:
+        files = files + [EditedFile.open(path) for path in existing_files(client.settings, folders)]
+        named = [name for file in files for key in client.rule_paths for name in texts_at(file.data, key)]
+        for file in files + [EditedFile.open(path) for name in named for path in _rule_files(name)]:
             self.rules[project] += client.format.rules(file.data)
             self.hooks += hooks_in(file.data, file.path, project)
         for place, read in client.switches.items():
@@ -129,6 +135,11 @@ class Survey:
             for keys, written in entries
             if keys[: len(section)] == section and not is_the_bridge(keys[-1], written)
         ]
+
+
+def _rule_files(name: str) -> list[Path]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    return sorted(path.glob("*.toml")) if path.is_dir() else [path]
 
 
 def _made_portable(text: str, folder: Path) -> str:

@@ -112,13 +112,19 @@ class EditedFile:
         self._text, self.data = text, data
 
 
+def refuse_read_only(path: Path) -> None:
+    """A file is replaced by way of its folder, which would get round its own mode."""
+    target = path.resolve()
+    if target.exists() and not (os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)):
+        raise ConfigError(f"{path}: is read-only, or its folder is")
+
+
 def write_privately(path: Path, content: str, *, keep_mode: bool = False) -> None:
     """Replace a file in one step, following a link to it. Only its owner may read it, since it may hold tokens."""
     target = path.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        if target.exists() and not os.access(target, os.W_OK):
-            raise ConfigError(f"{path}: is read-only")
+        refuse_read_only(path)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".toolbridge-") as folder:
             draft = Path(folder) / target.name
             draft.write_bytes(content.encode())

@@ -2,21 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pyjson5
-
 from toolbridge.config.formats import Keys
+from toolbridge.config.json_text import name_of, tokens
 from toolbridge_server.ides.editing.members import Members, Source, line_end, splice
 
 EMPTY = "{}\n"
 
-_TOKEN = re.compile(
-    r"""(?P<comment>//[^\r\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][{}:,]|[^][{}:,\s/"']+""",
-    re.DOTALL,
-)
 _REST_OF_LINE = re.compile(r"[ \t]*\r?\n")
 
 
@@ -55,12 +49,8 @@ def sources(text: str, keys: Keys) -> dict[str, str]:
     return {child.name or "": text[child.value_start : child.end] for child in children}
 
 
-def _tokens(text: str, start: int) -> Iterator[re.Match[str]]:
-    return (token for token in _TOKEN.finditer(text, start) if not token["comment"])
-
-
 def _find(text: str, keys: Keys) -> int:
-    opening = next(_tokens(text, 0)).start()
+    opening = next(tokens(text, 0)).start()
     for key in keys:
         # Of two members with one name, parsers take the last.
         opening = {child.name: child.value_start for child in _children(text, opening)[0]}[key]
@@ -71,14 +61,14 @@ def _children(text: str, opening: int) -> tuple[list[_Child], int]:
     """What the bracket at `opening` holds, and where it closes."""
     children: list[_Child] = []
     depth, has_colon = 0, False
-    for token in _tokens(text, opening + 1):
+    for token in tokens(text, opening + 1):
         word = token[0]
         if depth == 0 and word in ("}", "]"):
             return children, token.start()
         if depth == 0 and word == ",":
             children[-1].comma = token.start()
         elif depth == 0 and word == ":":
-            (children[-1].name,) = pyjson5.decode(f"{{{text[children[-1].start : children[-1].end]}:0}}")
+            children[-1].name = name_of(text[children[-1].start : children[-1].end])
             has_colon = True
         else:
             if not children or children[-1].comma is not None:
