@@ -20,9 +20,8 @@ class Approvals:
 
 
 def _codex_has(entry: Any, tool: str) -> bool:
-    return (
-        dig(entry, "tools", tool, "approval_mode") or dig(entry, "default_tools_approval_mode")
-    ) == "approve"
+    mode = dig(entry, "tools", tool, "approval_mode") or dig(entry, "default_tools_approval_mode")
+    return str(mode) == "approve"
 
 
 CODEX = Approvals(
