@@ -25,6 +25,7 @@ from toolbridge.engine import Engine
 from toolbridge.loop.output import Output
 from toolbridge.loop.turn import Turn
 from toolbridge.own_loop import Selection
+from toolbridge.transports.sdk import SdkTransport
 from toolbridge.upstream import Upstream
 from toolbridge.wire import Json
 
@@ -112,7 +113,7 @@ class Bridge:
         request = CHAT.read_request(
             _plain({name: value for name, value in fields.items() if value is not None})
         )
-        upstream = Upstream(client, str(client.base_url).rstrip("/"), headers=headers)
+        upstream = Upstream(SdkTransport(client), str(client.base_url).rstrip("/"), headers=headers)
         caller = Caller(credential=client.api_key, conversation=conversation)
         return await Turn(self._engine, request, caller, upstream, output, self._approver).run()
 

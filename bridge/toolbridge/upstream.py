@@ -1,14 +1,12 @@
-"""Requests to a model provider, as raw JSON over the `openai` client's connections and retries."""
+"""Requests to a model provider, as raw JSON."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
-import httpx2
-import openai
 
 from toolbridge import wire
 from toolbridge.approval import without_codes
@@ -16,6 +14,7 @@ from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.interface import Dialect, Reply
 from toolbridge.dialects.sse import EventReader
 from toolbridge.errors import UpstreamError
+from toolbridge.transports import Answer, Transport
 from toolbridge.wire import Json
 
 # What a client's SDK uses to pace itself, and what a provider's support asks for.
@@ -37,11 +36,11 @@ _OVERFLOW = re.compile(
 
 @dataclass(frozen=True)
 class Upstream:
-    client: openai.AsyncOpenAI
+    transport: Transport
     identity: str
     """Tells one provider from another, so that reasoning goes back only to the one that made it."""
     dialect: Dialect = CHAT
-    headers: Mapping[str, str | openai.Omit] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     async def ask(
         self,
@@ -51,31 +50,26 @@ class Upstream:
     ) -> tuple[Reply, bool]:
         """Get one reply, and say whether it came as a stream, whose events went to `on_events`."""
         content = without_codes(wire.dumps(body))
-        sending = self.client.post(
-            self.dialect.path,
-            cast_to=httpx2.Response,
-            content=content,
-            stream=True,
-            options={"headers": self.headers},
-        )
-        async with _response(sending) as response:
-            on_headers(_headers_to_pass(response))
-            if not response.headers.get("content-type", "").startswith("text/event-stream"):
-                whole = await response.aread()
-                if not whole.lstrip().startswith((b"data:", b"event:", b":")):
-                    return self.dialect.read_reply(_parse(whole)), False
-            return await self._assemble(response, on_events), True
+        async with self.transport.request("POST", self.dialect.path, content, self.headers) as answer:
+            await _raise_refusal(answer)
+            on_headers(_headers_to_pass(answer))
+            if answer.headers.get("content-type", "").startswith("text/event-stream"):
+                return await self._assemble(answer.chunks(), on_events), True
+            whole = await answer.read()
+            if whole.lstrip().startswith((b"data:", b"event:", b":")):
+                return await self._assemble(_only(whole), on_events), True
+            return self.dialect.read_reply(_parse(whole)), False
 
     async def get(self, path: str) -> Json:
-        sending = self.client.get(path, cast_to=httpx2.Response, options={"headers": self.headers})
-        async with _response(sending) as response:
-            return _parse(response.content)
+        async with self.transport.request("GET", path, None, self.headers) as answer:
+            await _raise_refusal(answer)
+            return _parse(await answer.read())
 
     async def _assemble(
-        self, response: httpx2.Response, on_events: Callable[[list[Json]], Awaitable[None]]
+        self, chunks: AsyncIterator[bytes], on_events: Callable[[list[Json]], Awaitable[None]]
     ) -> Reply:
         assembler, ended, has_shown = self.dialect.assembler(), False, False
-        async for batch in _event_batches(response):
+        async for batch in _event_batches(chunks):
             shown = []
             try:
                 for data in batch:
@@ -98,35 +92,21 @@ def is_overflow(error: UpstreamError) -> bool:
     return error.status == 413 or (error.status != 429 and bool(_OVERFLOW.search(described)))
 
 
-async def _event_batches(response: httpx2.Response) -> AsyncIterator[list[bytes]]:
-    reader, chunks = EventReader(), response.aiter_bytes()
+async def _event_batches(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    reader = EventReader()
     async for chunk in chunks:
         batch = reader.feed(chunk)
         yield batch
         if _END in batch:
             # Reading to the end lets the connection be used again, but some servers never close the stream.
-            with anyio.move_on_after(0.05), suppress(httpx2.HTTPError):
+            with anyio.move_on_after(0.05), suppress(Exception):
                 await anext(chunks, None)
             return
     yield reader.finish()
 
 
-@asynccontextmanager
-async def _response(sending: Awaitable[httpx2.Response]) -> AsyncIterator[httpx2.Response]:
-    try:
-        response = await sending
-        try:
-            yield response
-        finally:
-            if not response.is_closed:
-                with anyio.CancelScope(shield=True):
-                    await response.aclose()
-    except openai.APIStatusError as error:
-        raise _refusal(error.response) from None
-    except (openai.APITimeoutError, httpx2.TimeoutException):
-        raise UpstreamError("The upstream did not answer in time.", status=504) from None
-    except (openai.APIConnectionError, httpx2.HTTPError) as error:
-        raise UpstreamError(f"The connection to the upstream failed: {error.__cause__ or error}") from None
+async def _only(chunk: bytes) -> AsyncIterator[bytes]:
+    yield chunk
 
 
 def _parse(data: bytes) -> Json:
@@ -145,14 +125,22 @@ def _parse(data: bytes) -> Json:
     return body
 
 
-def _refusal(response: httpx2.Response) -> UpstreamError:
+async def _raise_refusal(answer: Answer) -> None:
+    if answer.status < 300:
+        return
+    if answer.status < 400:
+        raise UpstreamError(
+            f"The upstream redirects to {answer.headers.get('location', '')[:200]!r}; correct its base URL."
+        )
+    body = await answer.read()
     try:
-        detail = _detail(wire.loads(response.content))
+        detail = _detail(wire.loads(body))
     except ValueError:
-        detail = {"message": response.text[:2000] or f"The upstream answered HTTP {response.status_code}."}
-    status = response.status_code if response.status_code >= 400 else 502
-    return UpstreamError(
-        str(detail["message"]), status=status, detail=detail, headers=_headers_to_pass(response)
+        detail = {
+            "message": body[:2000].decode(errors="replace") or f"The upstream answered HTTP {answer.status}."
+        }
+    raise UpstreamError(
+        str(detail["message"]), status=answer.status, detail=detail, headers=_headers_to_pass(answer)
     )
 
 
@@ -168,5 +156,5 @@ def _detail(body: Any) -> Json:
     return {"message": wire.to_text(body)[:2000]}
 
 
-def _headers_to_pass(response: httpx2.Response) -> dict[str, str]:
-    return {name: value for name, value in response.headers.items() if name.startswith(_PASSED_BACK)}
+def _headers_to_pass(answer: Answer) -> dict[str, str]:
+    return {name: value for name, value in answer.headers.items() if name.startswith(_PASSED_BACK)}

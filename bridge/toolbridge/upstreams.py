@@ -5,13 +5,11 @@ import secrets
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-import httpx2
-import openai
-
 from toolbridge.caller import Caller
 from toolbridge.config import Config, UpstreamEntry
 from toolbridge.errors import BridgeError, UpstreamError
 from toolbridge.policy import matcher
+from toolbridge.transports.direct import DirectTransport, open_session
 from toolbridge.upstream import Upstream
 from toolbridge.wire import Json
 
@@ -22,10 +20,8 @@ class Upstreams:
     def __init__(self) -> None:
         self.instance = secrets.token_hex(8)
         """Sent with each request, so that a door can tell when the bridge is its own upstream."""
-        # Every open stream holds a connection, and the door already bounds their number.
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256)
-        self._http = openai.DefaultAioHttpClient(limits=limits)
-        self._clients: dict[str, tuple[UpstreamEntry, openai.AsyncOpenAI]] = {}
+        self._session = open_session()
+        self._transports: dict[str, tuple[UpstreamEntry, DirectTransport]] = {}
 
     def for_model(self, model: str, config: Config, caller: Caller) -> Upstream:
         for name, entry in config.upstreams.items():
@@ -53,11 +49,11 @@ class Upstreams:
         return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._session.close()
 
     def _upstream(self, name: str, config: Config, caller: Caller) -> Upstream:
         entry = config.upstreams[name]
-        headers: dict[str, str | openai.Omit] = {VIA_HEADER: self.instance}
+        headers = {VIA_HEADER: self.instance}
         key = entry.api_key.get_secret_value() if entry.api_key else None
         if not key and len(config.upstreams) == 1 and not config.keys:
             key = caller.credential
@@ -65,26 +61,18 @@ class Upstreams:
         if not key and is_openai and not entry.headers:
             message = "There is no provider key. Set OPENAI_API_KEY, or OPENAI_BASE_URL for a local model, and restart."
             raise BridgeError(message, status=401, code="missing_api_key")
-        headers["Authorization"] = f"Bearer {key}" if key else openai.omit
-        if not is_openai:
-            # The client takes these from the environment, and they are no other provider's business.
-            headers |= {"OpenAI-Organization": openai.omit, "OpenAI-Project": openai.omit}
-        return Upstream(
-            self._client(name, entry), entry.base_url.rstrip("/"), headers=headers | entry.headers
-        )
+        if key:
+            headers["authorization"] = f"Bearer {key}"
+        headers |= {header.lower(): value for header, value in entry.headers.items()}
+        return Upstream(self._transport(name, entry), entry.base_url.rstrip("/"), headers=headers)
 
-    def _client(self, name: str, entry: UpstreamEntry) -> openai.AsyncOpenAI:
-        if name not in self._clients or self._clients[name][0] is not entry:
-            # Each request says which key it carries. The placeholder keeps the client from finding its own.
-            client = openai.AsyncOpenAI(
-                api_key="unused",
-                base_url=entry.base_url,
-                max_retries=entry.max_retries,
-                timeout=httpx2.Timeout(entry.timeout_s, connect=10),
-                http_client=self._http,
+    def _transport(self, name: str, entry: UpstreamEntry) -> DirectTransport:
+        if name not in self._transports or self._transports[name][0] is not entry:
+            transport = DirectTransport(
+                self._session, entry.base_url, max_retries=entry.max_retries, timeout_s=entry.timeout_s
             )
-            self._clients[name] = entry, client
-        return self._clients[name][1]
+            self._transports[name] = entry, transport
+        return self._transports[name][1]
 
 
 def _routed_to(name: str, listed: Json, entries: Mapping[str, UpstreamEntry]) -> list[Json]:
