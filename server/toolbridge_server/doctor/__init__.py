@@ -1,0 +1,1 @@
+"""`toolbridge doctor`. Each module checks one thing and yields findings, and `checkup` runs them all."""

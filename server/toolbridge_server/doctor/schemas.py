@@ -1,0 +1,61 @@
+"""What is wrong with a tool's input schema, or would be to a provider."""
+
+import re
+from collections.abc import Iterator
+
+import jsonschema_rs
+
+from toolbridge import schemas
+from toolbridge.catalogue import Tool
+from toolbridge.wire import Json
+
+_REFUSED_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
+_PROPERTY_NAME = "[A-Za-z0-9_.-]{1,64}"
+
+
+def schema_faults(tool: Tool) -> Iterator[tuple[str, str]]:
+    """Each kind of fault, with where it is."""
+    root = tool.input_schema
+    if root.get("type") != "object":
+        yield "its root is not of type object, which every provider demands", ""
+    for keyword in _REFUSED_AT_ROOT:
+        if keyword in root:
+            yield "it has a choice of schemas at its root, which OpenAI and Anthropic refuse", keyword
+    try:
+        jsonschema_rs.meta.validate({key: value for key, value in root.items() if key != "$schema"})
+    except jsonschema_rs.ValidationError as error:
+        yield (
+            "it is not valid JSON Schema 2020-12, which providers check",
+            "/".join(map(str, error.instance_path)),
+        )
+    for node in _nodes(root):
+        reference, properties = node.get("$ref"), node.get("properties")
+        if isinstance(reference, str) and schemas.resolve(root, reference) is None:
+            yield "it has a $ref that leads outside the schema or nowhere", reference
+        for name, child in properties.items() if isinstance(properties, dict) else ():
+            if not re.fullmatch(_PROPERTY_NAME, name):
+                yield "it has a property name that Anthropic refuses", name
+            if any(map(_is_bare_array, _forms(child))):
+                yield 'it has an array with no "items", which OpenAI and Gemini refuse', name
+
+
+def _nodes(root: Json) -> list[Json]:
+    nodes = [root]
+
+    def queue(child: Json) -> Json:
+        nodes.append(child)
+        return child
+
+    for node in nodes:
+        schemas.map_children(node, queue)
+    return nodes
+
+
+def _forms(schema: object) -> list[Json]:
+    """A property's schema and those within it, short of its own properties, which are judged by their names."""
+    return _nodes({k: v for k, v in schema.items() if k != "properties"}) if isinstance(schema, dict) else []
+
+
+def _is_bare_array(node: Json) -> bool:
+    kind = node.get("type")
+    return "array" in (kind if isinstance(kind, list) else [kind]) and "items" not in node
