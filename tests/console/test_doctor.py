@@ -59,7 +59,7 @@ def test_a_sound_bridge_has_nothing_to_mend_and_no_tool_is_run(doctor, rig, mode
     checkup = doctor({"rig": rig.entry | {"exclude_tools": ["echo", "relist"]}}, upstreams=upstreams)
     assert [each for each in checkup.findings if each["level"] != "ok"] == []
     assert (model.offered(), len(model.requests), rig.ran()) == (["get_weather"], 1, [])
-    assert checkup.of("costliest")[0]["tools"][0] == "rig__put"
+    assert checkup.of("costliest")[0]["tools"][0] == "rig__reply"
 
 
 def test_a_config_that_does_not_load_is_a_failure_in_json_too(tmp_path):
