@@ -2,10 +2,11 @@
 
 import asyncio
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,9 @@ _LOCK_WAIT_S = 5
 _SWEEP_EVERY_S = 60
 # A sweep holds the write lock, so a backlog is cleared a part at a time.
 _SWEEP_KEYS = 500
+# About this much of the write-ahead log is filled between checkpoints. A small write changes some five pages.
+_LOG_BYTES = 8 * 2**20
+_BYTES_PER_ENTRY = 5 * 4096
 
 _TABLES = f"""
 begin immediate;
@@ -31,6 +35,7 @@ _READ = """
 select keys.key, field, fields.value from keys join fields on fields.key = keys.key
 where keys.key in (select value from json_each(?)) and expires > ?
 """
+_EXPIRED = "select key from keys where expires <= ? limit ?"
 _ADD = """
 insert or ignore into fields select :key, :field, :value
 where (select count(*) from fields where key = :key) < :most_fields
@@ -38,12 +43,18 @@ where (select count(*) from fields where key = :key) < :most_fields
 
 
 class SqliteStore(Store):
+    """Most work takes less CPU than a hand-over to a thread, so it is done on the event loop.
+
+    Whatever has to wait, for the disk or for another process's lock, goes to the thread.
+    """
+
     def __init__(self, path: str, retention_s: float) -> None:
         self._path = Path(path)
         self._retention_s = retention_s
         self._connection: sqlite3.Connection | None = None
         self._next_sweep = 0.0
-        # Waiting for the disk, or for another process's lock, must not stall the event loop.
+        self._logged_bytes = 0
+        self._in_use = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
 
     async def read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
@@ -60,30 +71,53 @@ class SqliteStore(Store):
             now = time.time()
             with db:
                 db.execute("begin immediate")
-                if now >= self._next_sweep:
-                    self._sweep(db, now)
                 renewals = {(entry.key, now + self._retention_s) for entry in entries}
                 db.executemany("insert or replace into keys values (?, ?)", renewals)
                 return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
 
-        return await self._run(insert, writing=True)
+        def tidy_and_insert(db: sqlite3.Connection) -> list[bool]:
+            self._tidy(db)
+            return insert(db)
+
+        self._logged_bytes += sum(len(entry.value) + _BYTES_PER_ENTRY for entry in entries)
+        if self._logged_bytes < _LOG_BYTES and time.time() < self._next_sweep:
+            return await self._run(insert, writing=True)
+        self._logged_bytes, self._next_sweep = 0, time.time() + _SWEEP_EVERY_S
+        return await self._run(tidy_and_insert, writing=True, is_slow=True)
 
     async def close(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
+        def disconnect() -> None:
+            with self._in_use:
+                self._disconnect()
+
+        await asyncio.get_running_loop().run_in_executor(self._thread, disconnect)
         self._thread.shutdown()
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T], *, writing: bool) -> T:
-        def connected() -> T:
-            self._connection = self._connection or self._connect()
+    async def _run(
+        self, work: Callable[[sqlite3.Connection], T], *, writing: bool, is_slow: bool = False
+    ) -> T:
+        with self._reporting(sqlite3.Error, OSError, writing=writing):
+            if not is_slow and self._in_use.acquire(blocking=False):
+                try:
+                    with suppress(sqlite3.Error):
+                        if self._connection:
+                            return work(self._connection)
+                finally:
+                    self._in_use.release()
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._patiently, work)
+
+    def _patiently(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with self._in_use:
+            db = self._connection = self._connection or self._connect()
             try:
-                return work(self._connection)
+                db.execute(f"pragma busy_timeout = {_LOCK_WAIT_S * 1000}")
+                result = work(db)
+                db.execute("pragma busy_timeout = 0")
             except sqlite3.Error:
                 # A file that was opened while read-only stays so until it is opened again.
                 self._disconnect()
                 raise
-
-        with self._reporting(sqlite3.Error, OSError, writing=writing):
-            return await asyncio.get_running_loop().run_in_executor(self._thread, connected)
+        return result
 
     def _connect(self) -> sqlite3.Connection:
         if not self._path.exists():
@@ -92,7 +126,9 @@ class SqliteStore(Store):
             self._path.touch(mode=0o600)
         with ExitStack() as on_failure:
             db = on_failure.enter_context(
-                closing(sqlite3.connect(self._path, _LOCK_WAIT_S, isolation_level=None))
+                closing(
+                    sqlite3.connect(self._path, _LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
+                )
             )
             (version,) = db.execute("pragma user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -102,7 +138,8 @@ class SqliteStore(Store):
             if version == 0:
                 _use_write_ahead_log(db)
                 db.executescript(_TABLES)
-            db.execute("pragma synchronous = normal")
+            # With these, only a checkpoint waits for the disk, and only `_tidy` makes one.
+            db.executescript("pragma synchronous = normal; pragma wal_autocheckpoint = 0")
             on_failure.pop_all()
         return db
 
@@ -111,12 +148,16 @@ class SqliteStore(Store):
             self._connection.close()
             self._connection = None
 
-    def _sweep(self, db: sqlite3.Connection, now: float) -> None:
-        expired = db.execute("select key from keys where expires <= ? limit ?", (now, _SWEEP_KEYS)).fetchall()
-        db.executemany("delete from fields where key = ?", expired)
-        db.executemany("delete from keys where key = ?", expired)
-        if len(expired) < _SWEEP_KEYS:
-            self._next_sweep = now + _SWEEP_EVERY_S
+    def _tidy(self, db: sqlite3.Connection) -> None:
+        with db:
+            db.execute("begin immediate")
+            expired = db.execute(_EXPIRED, (time.time(), _SWEEP_KEYS)).fetchall()
+            db.executemany("delete from fields where key = ?", expired)
+            db.executemany("delete from keys where key = ?", expired)
+        if len(expired) == _SWEEP_KEYS:
+            self._next_sweep = 0
+        # A passive checkpoint never catches up with a second process, and the log would grow without end.
+        db.execute("pragma wal_checkpoint(truncate)")
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:
