@@ -18,8 +18,18 @@ def test_every_required_scenario_passes(start, npm_package, tmp_path, revision, 
     modules = npm_package(f"{PACKAGE}@0.2.0-alpha.12", node=22)
     required = yaml.safe_load((modules / PACKAGE / "requirements" / f"{revision}.yaml").read_text())["server"]
     bridge = start({"full": full_server(behind, prefix=False)})
-    arguments = ["server", "--url", f"{bridge.url}/mcp", "--requirements", revision, "--output-dir", "results"]
-    run = subprocess.run([modules / ".bin/conformance", *arguments], cwd=tmp_path, capture_output=True, text=True)
+    arguments = [
+        "server",
+        "--url",
+        f"{bridge.url}/mcp",
+        "--requirements",
+        revision,
+        "--output-dir",
+        "results",
+    ]
+    run = subprocess.run(
+        [modules / ".bin/conformance", *arguments], cwd=tmp_path, capture_output=True, text=True
+    )
 
     def faults(scenario):
         [report] = tmp_path.glob(f"results/server-{scenario}-20*/checks.json")

@@ -209,7 +209,9 @@ async def test_trigger_tool_change(ctx):
 @tool
 async def test_trigger_prompt_change(ctx):
     prompts[name := f"added_{next(numbers)}"] = gives(text("New here."))
-    await (bus.publish(events.PromptsListChanged()) if is_new(ctx) else ctx.session.send_prompt_list_changed())
+    await (
+        bus.publish(events.PromptsListChanged()) if is_new(ctx) else ctx.session.send_prompt_list_changed()
+    )
     return name
 
 
@@ -326,7 +328,9 @@ async def main():
         on_completion=complete,
     )
     async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options(NotificationOptions(True, True, True)))
+        await server.run(
+            *streams, server.create_initialization_options(NotificationOptions(True, True, True))
+        )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def full_server(revision, **settings):
 
 def sdk_client(target, revision=OLD, **options):
     mode = "legacy" if revision == OLD else revision
-    return Client(target, mode=mode, read_timeout_seconds=60, cache=False, **options)
+    return Client(target, mode=mode, read_timeout_seconds=60, cache=None, **options)
 
 
 def stdio_arguments(folder, config):
@@ -68,7 +68,9 @@ class RawClient:
 
     def greet(self, revision=OLD, **capabilities):
         client = {"name": "tests", "version": "1"}
-        greeting = self.result("initialize", protocolVersion=revision, capabilities=capabilities, clientInfo=client)
+        greeting = self.result(
+            "initialize", protocolVersion=revision, capabilities=capabilities, clientInfo=client
+        )
         self.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
         return greeting
 
@@ -125,7 +127,9 @@ class StdioClient(RawClient):
         return self._log.read_text()
 
     def send(self, message):
-        self.process.stdin.write((message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n")
+        self.process.stdin.write(
+            (message if isinstance(message, bytes) else json.dumps(message).encode()) + b"\n"
+        )
         self.process.stdin.flush()
 
     def receive(self, **fields):

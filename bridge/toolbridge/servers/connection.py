@@ -21,6 +21,7 @@ from toolbridge.servers.failures import request_failure
 from toolbridge.servers.flights import Flights, clocks_stopped, is_one_client
 from toolbridge.servers.handshake import Greeting, envelope, greet
 from toolbridge.servers.link import Approach, Link
+from toolbridge.servers.loops import bridges_behind
 from toolbridge.servers.protocol import (
     FEATURES,
     LIST_CHANGED,
@@ -69,6 +70,8 @@ class Connection:
         self.link = link
         self.flights = Flights()
         self.list_is_fresh = asyncio.Event()
+        self.bridges: set[str] = set()
+        """If the server is a bridge itself: it, and those behind it."""
         self._entry = entry
         self._approach = approach
         self._host = host
@@ -122,6 +125,8 @@ class Connection:
         params: Json = {}
         while len(cursors) < _MAX_PAGES:
             page = await self._send(LISTS[listed][1], params)
+            if listed == "tools":
+                self.bridges = bridges_behind(page)
             if isinstance(entries := page.get(listed), list):
                 items += [entry for entry in entries if isinstance(entry, dict)]
             cursor = page.get("nextCursor")

@@ -1,6 +1,7 @@
 """All the configured servers, and the catalogue that they add up to."""
 
 import asyncio
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Mapping
@@ -24,6 +25,8 @@ _FIRST_SERVER_WAIT_S = 10
 # An MCP client can be told of a late server, but many do not listen, and they give up on a list after 10 to 30 s.
 _LIST_STRAGGLER_WAIT_S = 8
 _LIST_FIRST_SERVER_WAIT_S = 25
+# Servers that are still arriving mean a busy machine rather than a stuck server, so each prolongs the wait.
+_LIST_NEXT_SERVER_WAIT_S = 4
 _MAX_FORWARDED_CONNECTIONS = 256
 
 
@@ -35,6 +38,7 @@ class ServerPool:
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._wait_until = 0.0
+        self._last_arrival = 0.0
         self._personal: OrderedDict[tuple[str, str], Server] = OrderedDict()
         """Servers that belong to one key or one forwarded credential, least recently used first."""
         self._catalogues = LRUCache[tuple[tuple[str, str], ...], Catalogue](maxsize=8)
@@ -82,10 +86,12 @@ class ServerPool:
         """Wait, within an MCP client's patience, for the servers of which no list is known."""
         while True:
             servers = self.listing_for(caller)
-            unlisted = [server for server in servers if server.tools is None and not server.settled.is_set()]
-            patience = _LIST_STRAGGLER_WAIT_S if any(s.tools for s in servers) else _LIST_FIRST_SERVER_WAIT_S
-            left = max((server.created + patience - time.monotonic() for server in unlisted), default=0)
-            if left <= 0:
+            began = max((server.created for server in servers if server.is_awaited), default=-math.inf)
+            deadline = began + _LIST_FIRST_SERVER_WAIT_S
+            if any(server.tools for server in servers):
+                patience = max(began + _LIST_STRAGGLER_WAIT_S, self._last_arrival + _LIST_NEXT_SERVER_WAIT_S)
+                deadline = min(deadline, patience)
+            if (left := deadline - time.monotonic()) <= 0:
                 return
             await _at_most(left, self.next_change())
 
@@ -154,6 +160,7 @@ class ServerPool:
     def _server_changed(self, feature: Feature) -> None:
         self._wake()
         if feature == "tools":
+            self._last_arrival = time.monotonic()
             if any(server.tools is not None for server in self.servers.values()):
                 self._wait_until = min(self._wait_until, time.monotonic() + _STRAGGLER_WAIT_S)
             self._on_change()

@@ -12,6 +12,8 @@ import anyio
 import psutil
 from mcp.client.stdio import get_default_environment
 
+from toolbridge.servers.loops import CONFIGS_ABOVE
+
 # What `npx` and `uvx` need in order to work behind a proxy or a mirror. Names are listed one by one,
 # since the families that they belong to also hold publishing tokens.
 _INHERITED = frozenset(
@@ -25,7 +27,7 @@ _INHERITED = frozenset(
     XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR XDG_STATE_HOME
     LANG LC_ALL LC_CTYPE TMPDIR TZ DO_NOT_TRACK
     """.split()
-)
+) | {CONFIGS_ABOVE}
 
 # How long a server gets to leave after its input closes, and again after SIGTERM.
 _GRACE_S = 1.5

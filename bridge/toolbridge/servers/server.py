@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -14,6 +15,7 @@ import anyio
 from toolbridge.config import ServerEntry
 from toolbridge.policy import matcher
 from toolbridge.servers.link import Approach, Link, approaches
+from toolbridge.servers.loops import LeadsBack
 from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
     LIST_CHANGED,
@@ -101,6 +103,15 @@ class Server:
         self.entry = entry
         self._present_tools()
         return True
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether its first list may yet come."""
+        return self.tools is None and not self.settled.is_set()
+
+    @property
+    def bridges(self) -> set[str]:
+        return self._connection.bridges if self._connection else set()
 
     def offers(self, capability: str) -> bool:
         return self.offering is not None and capability in self.offering.capabilities
@@ -236,7 +247,8 @@ class Server:
 
     async def _connect_and_serve(self) -> str:
         """Serve one connection to its end, and say what ended it or kept it from starting."""
-        # The SDK is imported only now, so that `toolbridge stdio` can greet its client first.
+        # The SDK takes most of a second to import, in which `toolbridge stdio` can greet its client and list.
+        await asyncio.to_thread(import_module, "toolbridge.servers.connection")
         from toolbridge.servers.connection import Connection
         from toolbridge.servers.failures import describe, root_cause
 
@@ -251,6 +263,9 @@ class Server:
             except Exception as error:
                 cause = root_cause(error)
                 problems.append(describe(cause, entry, link))
+                if isinstance(cause, LeadsBack):
+                    self.offering, self.tools, self.tools_digest = None, None, ""
+                    return problems[-1]
                 if self._connection or link.is_refused:
                     return problems[-1]
                 if isinstance(cause, OSError):
@@ -270,7 +285,7 @@ class Server:
         self.is_remembered = False
         self._present_tools()
         self._remember()
-        if self.tools_digest != before:
+        if self.tools_digest != before or connection.bridges:
             self._on_change("tools")
         if self._connection is connection:
             return
@@ -281,6 +296,10 @@ class Server:
         )
         for uri in self._subscribers:
             connection.in_background(partial(connection.subscribe, uri))
+        for listed, (feature, _) in LISTS.items():
+            # Clients list these too as they connect, which would otherwise start a lazy server next time.
+            if self.entry.lazy and self.offers(feature) and listed not in self.offering.lists:
+                connection.in_background(partial(self.fetch, listed))
         for feature in {LISTS[listed][0] for listed in lists if listed != "tools"}:
             self._on_notice(LIST_CHANGED[feature], {})
         self._enter("ready")
@@ -315,8 +334,11 @@ class Server:
             last_words = self.stderr_tail()[-500:].strip()
             ending = f"; it last printed {last_words!r}" if last_words else ""
             log.warning("server %s is down: %s%s", self.name, problem, ending)
+        was_bridge = bool(self.bridges)
         self._connection, self.problem = None, problem
         self._enter("down")
+        if was_bridge:
+            self._on_change("tools")
 
     def _without_secrets(self, text: str) -> str:
         forwarded = (self._forwarded or {}).values()

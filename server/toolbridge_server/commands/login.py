@@ -75,5 +75,5 @@ async def _try_out(name: str, entry: ServerEntry) -> int:
             file=sys.stderr,
         )
         return 1
-    print(f"Logged in to {name}, which has {len(tools)} tools.")
+    print(f"Logged in to {name}, which has {len(tools)} tool{'' if len(tools) == 1 else 's'}.")
     return 0

@@ -11,6 +11,7 @@ import anyio
 from cyclopts import Parameter
 
 from toolbridge.config import load_config
+from toolbridge.servers.loops import claim_config
 from toolbridge_server.mcp.stdio import serve_stdio
 from toolbridge_server.running import run_command
 
@@ -35,6 +36,7 @@ def command(
 async def _serve(config_path: Path | None) -> int:
     # An IDE starts this inside whatever repository was cloned, and a config there could run any command.
     config = load_config(config_path, working_folder=False, tools_only=True)
+    claim_config(config.path)
     with anyio.CancelScope() as serving:
         with suppress(NotImplementedError):
             for stop in (signal.SIGINT, signal.SIGTERM):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 from toolbridge.servers.protocol import LIST_CHANGED, Feature
 from toolbridge.toolbox import Toolbox
 from toolbridge_server.mcp.gathering import servers_with
-from toolbridge_server.mcp.listing import list_tools
+from toolbridge_server.mcp.listing import bridges, list_tools
 
 
 def fingerprint(toolbox: Toolbox, feature: Feature) -> object:
     if feature == "tools":
-        return list_tools(toolbox, is_new=False).fingerprint
+        return list_tools(toolbox, is_new=False).fingerprint, bridges(toolbox)
     servers = [
         (s.name, s.created, s.entry.prefix, s.changes[feature]) for s in servers_with(toolbox, feature)
     ]

@@ -9,6 +9,7 @@ from typing import Any
 
 from toolbridge.caller import Caller
 from toolbridge.engine import Engine
+from toolbridge.servers.loops import META_BRIDGES
 from toolbridge.servers.protocol import (
     FEATURES,
     IMPLEMENTATION,
@@ -179,7 +180,8 @@ async def _ping(toolbox: Toolbox, exchange: Exchange) -> Json:
 
 
 async def _list_tools(toolbox: Toolbox, exchange: Exchange) -> Json:
-    return {"tools": listing.list_tools(toolbox, is_new=exchange.is_new).tools}
+    listed = listing.list_tools(toolbox, is_new=exchange.is_new)
+    return {"tools": listed.tools, "_meta": {META_BRIDGES: listing.bridges(toolbox)}}
 
 
 async def _set_log_level(toolbox: Toolbox, exchange: Exchange) -> Json:

@@ -1,11 +1,13 @@
 """Gathers the prompts or resources of every server that a caller may use."""
 
 import asyncio
+from collections.abc import Iterable
 
 from toolbridge.servers.protocol import LISTS, Feature, Listed
 from toolbridge.servers.server import Server
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json
+from toolbridge_server.mcp.validity import valid_entry
 
 
 def servers_with(toolbox: Toolbox, feature: Feature) -> list[Server]:
@@ -24,10 +26,12 @@ async def refresh(toolbox: Toolbox, *lists: Listed) -> None:
 
 
 def known(toolbox: Toolbox, listed: Listed, key: str) -> list[tuple[Server, Json]]:
-    """The entries that have a string for `key`, without the nulls that strict clients refuse."""
+    """The entries that have a string for `key`."""
+    servers = servers_with(toolbox, LISTS[listed][0])
     return [
-        (server, {name: value for name, value in entry.items() if value is not None})
-        for server in servers_with(toolbox, LISTS[listed][0])
-        for entry in server.known(listed)
-        if isinstance(entry.get(key), str)
+        (each, entry) for each in servers for entry in each.known(listed) if isinstance(entry.get(key), str)
     ]
+
+
+def page(listed: Listed, entries: Iterable[Json]) -> Json:
+    return {listed: [valid for entry in entries if (valid := valid_entry(listed, entry))]}

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 from toolbridge.catalogue import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Catalogue
 from toolbridge.selection import Selector, call_tool_definition
+from toolbridge.servers.loops import THIS_BRIDGE
+from toolbridge.servers.server import Server
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json, digest
 from toolbridge_server.mcp.revisions import fit_tool
 
 _MAX_SERVERS_NAMED = 60
+_MAX_OUTAGES_NAMED = 10
 _MAX_OWN_INSTRUCTIONS = 2000
 _HOW_TO_SEARCH = (
     f"To use one, describe what you need to {SEARCH_TOOLS}. Then run it with {CALL_READ_TOOL} if the search says "
@@ -23,7 +26,20 @@ class Listing(NamedTuple):
 
 
 def list_tools(toolbox: Toolbox, *, is_new: bool) -> Listing:
-    return _listing(toolbox.selector, toolbox.tools, is_new)
+    more_to_come = any(server.is_awaited for server in _unlisted(toolbox))
+    return _listing(toolbox.selector, toolbox.tools, is_new, more_to_come)
+
+
+def bridges(toolbox: Toolbox) -> list[str]:
+    """This bridge, and those that are behind it."""
+    servers = toolbox.pool.listing_for(toolbox.caller)
+    return sorted({THIS_BRIDGE}.union(*(server.bridges for server in servers)))
+
+
+def outages(toolbox: Toolbox) -> list[str]:
+    """What a model is looking for may be in a server that never came up, and its user can mend that."""
+    down = [server for server in _unlisted(toolbox) if server.problem][:_MAX_OUTAGES_NAMED]
+    return [f"The server {server.name} is unavailable: {server.problem}." for server in down]
 
 
 def instructions(toolbox: Toolbox) -> str:
@@ -31,7 +47,7 @@ def instructions(toolbox: Toolbox) -> str:
     tools = toolbox.tools
     with_tools = {tool.server for tool in tools.values()}
     servers = toolbox.pool.listing_for(toolbox.caller)
-    unlisted = [s.name for s in servers if s.tools is None and toolbox.access.permits(f"{s.name}__*")]
+    unlisted = [server.name for server in _unlisted(toolbox)]
     names = sorted({*with_tools, *unlisted})
     if not names:
         return "toolbridge has no servers for this client."
@@ -39,6 +55,7 @@ def instructions(toolbox: Toolbox) -> str:
     lines = [
         f"toolbridge gives you the tools of these servers: {', '.join(names[:_MAX_SERVERS_NAMED])}{more}."
     ]
+    lines += outages(toolbox)
     if not toolbox.selector.fits(tools):
         return "\n".join([*lines, f"Most of the {len(tools)} tools are not listed. {_HOW_TO_SEARCH}"])
     if unlisted:
@@ -52,13 +69,19 @@ def instructions(toolbox: Toolbox) -> str:
     return "\n".join(lines)
 
 
+def _unlisted(toolbox: Toolbox) -> list[Server]:
+    """The servers with no list yet that the caller may know of."""
+    servers = toolbox.pool.listing_for(toolbox.caller)
+    return [each for each in servers if each.tools is None and toolbox.access.permits(f"{each.name}__*")]
+
+
 @lru_cache(maxsize=32)
-def _listing(selector: Selector, tools: Catalogue, is_new: bool) -> Listing:
-    if selector.fits(tools):
-        listed = [fit_tool(tool, is_new=is_new) for tool in tools.values()]
-    else:
-        pinned = [fit_tool(tools[name], is_new=is_new) for name in selector.pinned(tools)]
-        listed = [*pinned, *_own_tools(selector.search_definition(tools)["function"])]
+def _listing(selector: Selector, tools: Catalogue, is_new: bool, more_to_come: bool) -> Listing:
+    fits = selector.fits(tools)
+    listed = [fit_tool(tools[name], is_new=is_new) for name in (tools if fits else selector.pinned(tools))]
+    # Some clients list only once, and a search is then their only way to a server that comes up late.
+    if more_to_come or not fits:
+        listed += _own_tools(selector.search_definition(tools)["function"])
     return Listing(listed, digest(listed))
 
 

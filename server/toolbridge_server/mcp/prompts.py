@@ -6,12 +6,12 @@ from toolbridge.servers.server import Server
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json
 from toolbridge_server.mcp.exchange import Exchange
-from toolbridge_server.mcp.gathering import known, refresh
+from toolbridge_server.mcp.gathering import known, page, refresh
 
 
 async def list_prompts(toolbox: Toolbox, exchange: Exchange) -> Json:
     await refresh(toolbox, "prompts")
-    return {"prompts": [prompt | {"name": name} for name, (_, prompt) in _by_name(toolbox).items()]}
+    return page("prompts", (prompt | {"name": name} for name, (_, prompt) in _by_name(toolbox).items()))
 
 
 async def get_prompt(toolbox: Toolbox, exchange: Exchange) -> Json:

@@ -12,7 +12,7 @@ from toolbridge.servers.server import Server
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json, digest
 from toolbridge_server.mcp.exchange import Exchange
-from toolbridge_server.mcp.gathering import known, refresh, servers_with
+from toolbridge_server.mcp.gathering import known, page, refresh, servers_with
 
 # Where several servers list one URI, the first keeps it and the others' are put behind this and their name.
 _SCHEME = "toolbridge://server/"
@@ -91,8 +91,8 @@ async def _list(toolbox: Toolbox, listed: Listed) -> Json:
         if _is_permitted(toolbox, Source(server, uri)):
             is_first = owners.setdefault(uri, server) is server
             shown = uri if is_first else f"{_SCHEME}{quote(server.name, safe='')}/{uri}"
-            entries.append({"name": uri} | entry | {key: shown})
-    return {listed: entries}
+            entries.append(entry | {"name": entry.get("name") or uri, key: shown})
+    return page(listed, entries)
 
 
 def _claiming(toolbox: Toolbox, uri: str) -> list[Source]:

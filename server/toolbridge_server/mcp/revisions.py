@@ -1,24 +1,18 @@
-"""Fits what a server sent to the client's revision. Clients validate strictly, and one odd part would lose the rest."""
+"""Fits what a server sent to the client's revision."""
 
 from typing import Any
 
 from toolbridge.catalogue import Tool
 from toolbridge.servers.protocol import IMPLEMENTATION, LISTS, META_SERVER, NEW_REVISION, object_at
 from toolbridge.wire import Json, to_text
+from toolbridge_server.mcp.validity import is_valid_block, object_schema, valid_entry, without_nulls
 
 _CACHEABLE = {"server/discover", "resources/read", *(method for _, method in LISTS.values())}
 _NEW_ONLY = ("resultType", "ttlMs", "cacheScope")
 # The capabilities that the bridge can stand in for, with their options.
 _RELAYED = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ("listChanged",)}
-# Each kind of content, the revision that brought it, and the fields that it must have.
-_BLOCKS: dict[str, tuple[str, dict[str, type]]] = {
-    "text": ("", {"text": str}),
-    "image": ("", {"data": str, "mimeType": str}),
-    "resource": ("", {"resource": dict}),
-    "audio": ("2025-03-26", {"data": str, "mimeType": str}),
-    "resource_link": ("2025-06-18", {"uri": str, "name": str}),
-}
-_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_BLOCK_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
+_BLOCK_ESSENTIALS = ("type", "text", "data", "mimeType", "resource", "uri", "name")
 
 
 def relayed_capabilities(declared: Json) -> Json:
@@ -58,6 +52,8 @@ def fit_tool_result(result: Json, revision: str) -> Json:
     blocks = content if isinstance(content, list) else [content] if content else []
     fitted = {key: value for key, value in result.items() if value is not None}
     fitted["content"] = [_fit_block(block, revision) for block in blocks]
+    if "isError" in fitted:
+        fitted["isError"] = fitted["isError"] is True
     if structured is not None and revision != NEW_REVISION:
         if not blocks:
             fitted["content"] = [text_block(to_text(structured))]
@@ -67,23 +63,15 @@ def fit_tool_result(result: Json, revision: str) -> Json:
 
 
 def fit_tool(tool: Tool, *, is_new: bool) -> Json:
-    listing = {key: value for key, value in tool.listing.items() if value is not None}
-    listing |= {"name": tool.name, "inputSchema": tool.input_schema | {"type": "object"}}
+    essentials = {"name": tool.name, "inputSchema": object_schema(tool.input_schema)}
+    output = object_at(tool.listing, "outputSchema")
     # The bridge runs no tasks, and the old revisions have structured content only as an object.
-    listing.pop("execution", None)
-    output = listing.get("outputSchema")
-    if not isinstance(output, dict) or (not is_new and output.get("type") != "object"):
-        listing.pop("outputSchema", None)
-    for key in ("description", "title"):
-        if not isinstance(listing.get(key), str):
-            listing.pop(key, None)
-    if "annotations" in listing:
-        listing["annotations"] = {
-            key: value
-            for key, value in object_at(listing, "annotations").items()
-            if (isinstance(value, bool) if key in _HINTS else value is not None)
-        }
-    return listing
+    fitted = {
+        "execution": None,
+        "outputSchema": object_schema(output) if output.get("type") == "object" else None,
+    }
+    listing = valid_entry("tools", tool.listing | essentials | fitted) or essentials
+    return listing | {"outputSchema": output} if is_new and output else listing
 
 
 def text_block(text: str) -> Json:
@@ -91,10 +79,14 @@ def text_block(text: str) -> Json:
 
 
 def _fit_block(block: Any, revision: str) -> Json:
-    if isinstance(block, dict) and (kind := str(block.get("type"))) in _BLOCKS:
-        since, fields = _BLOCKS[kind]
-        if revision >= since and all(isinstance(block.get(name), wanted) for name, wanted in fields.items()):
-            return {key: value for key, value in block.items() if value is not None}
-        if kind == "audio":
-            return text_block("[audio, which this client's revision of MCP cannot carry]")
-    return text_block(block if isinstance(block, str) else to_text(block))
+    if not isinstance(block, dict):
+        return text_block(block if isinstance(block, str) else to_text(block))
+    if revision >= _BLOCK_SINCE.get(str(block.get("type")), ""):
+        whole: Json = without_nulls(block)
+        if is_valid_block(whole):
+            return whole
+        if is_valid_block(bare := {key: whole[key] for key in _BLOCK_ESSENTIALS if key in whole}):
+            return bare
+    elif block["type"] == "audio":
+        return text_block("[audio, which this client's revision of MCP cannot carry]")
+    return text_block(to_text(block))

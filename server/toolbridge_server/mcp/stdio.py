@@ -4,11 +4,14 @@ import asyncio
 from contextlib import closing
 from typing import Any
 
+import anyio
+
 from toolbridge import wire
 from toolbridge.caller import Caller
 from toolbridge.config import Config
 from toolbridge.config.watching import watch_config
 from toolbridge.engine import Engine
+from toolbridge.servers.link import MAX_MESSAGE_BYTES
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
     META_REVISION,
@@ -26,19 +29,20 @@ from toolbridge_server.mcp.revisions import relayed_capabilities
 from toolbridge_server.mcp.session import Send, Session, error_reply, is_request
 
 # A script closes its output as soon as it has written its requests, and still wants the replies.
+# It gets this long for the servers to start, and then this long for the replies.
+_LAST_STARTS_S = 10
 _LAST_REPLIES_S = 3
 
 
 async def serve_stdio(config: Config) -> None:
     """Serve until the client closes its end."""
-    max_mb = config.http.max_body_mb
-    with closing(Pipes(round(max_mb * 2**20))) as pipes:
+    with closing(Pipes(MAX_MESSAGE_BYTES)) as pipes:
         # The servers start with the client's first request, which says what to tell them that it can do.
         async with Engine.running(config.model_copy(update={"servers": {}, "broken_servers": {}})) as engine:
             with closing(_Client(engine, config, pipes.send)) as client:
                 async for line in pipes.lines():
                     if line is None:
-                        problem = f"The message is larger than {max_mb:g} MB (http.max_body_mb)."
+                        problem = f"The message is larger than {MAX_MESSAGE_BYTES // 2**20} MB."
                         pipes.send(error_reply(None, RpcError(INVALID_REQUEST, problem)))
                     else:
                         client.receive(line)
@@ -80,6 +84,9 @@ class _Client:
             self._send(error_reply(message.get("id") if isinstance(message, dict) else None, error))
 
     async def finish(self) -> None:
+        with anyio.move_on_after(_LAST_STARTS_S):
+            while self._awaited and not self._engine.pool.settled:
+                await asyncio.wait(self._awaited, timeout=0.1)
         if self._awaited:
             await asyncio.wait(self._awaited, timeout=_LAST_REPLIES_S)
 

@@ -13,10 +13,9 @@ from toolbridge.servers.protocol import RpcError
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json, to_text
 from toolbridge_server.mcp.exchange import Exchange
+from toolbridge_server.mcp.listing import outages
 from toolbridge_server.mcp.resources import note_links
 from toolbridge_server.mcp.revisions import fit_tool_result, text_block
-
-_MAX_OUTAGES_NAMED = 10
 
 
 async def call_tool(toolbox: Toolbox, exchange: Exchange) -> Json:
@@ -87,12 +86,7 @@ async def _perform(toolbox: Toolbox, call: Call, step: Step) -> Result:
     if reads := [name for name in result.described if name in tools and tools[name].effect is Effect.READ]:
         notes.append(f"These only read, so use {CALL_READ_TOOL} for them instead: {', '.join(reads)}.")
     if isinstance(step, Search) or target_of(call) not in tools:
-        # What the model is looking for may be in a server that never came up, and the user can mend that.
-        notes += [
-            f"The server {server.name} is unavailable: {server.problem}."
-            for server in toolbox.pool.listing_for(toolbox.caller)
-            if server.problem and server.tools is None and toolbox.access.permits(f"{server.name}__*")
-        ][:_MAX_OUTAGES_NAMED]
+        notes += outages(toolbox)
     return replace(result, text="\n".join([result.text, *notes]))
 
 
