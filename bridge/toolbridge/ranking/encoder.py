@@ -12,6 +12,8 @@ from toolbridge.ranking.vectors import Floats, unit
 from toolbridge.wire import digest
 
 _MAX_TOKENS = 126
+# The model's time grows with its input, and a user is waiting.
+_REQUEST_END_TOKENS = 32
 
 
 class Encoder:
@@ -48,7 +50,7 @@ class Encoder:
         return [piece for piece in pieces if len(piece) > 1 and piece.isascii() and piece.isalpha()][:count]
 
     def encode(self, text: str) -> Floats:
-        return unit(self.token_vectors(text).mean(axis=0))
+        return unit(self._run([self.tokenize(text)])[0].mean(axis=0))
 
     def encode_together(self, texts: Sequence[str]) -> Floats:
         """Much quicker for single words, but a quantised model's vectors then vary with the batch."""
@@ -61,9 +63,11 @@ class Encoder:
             vectors[places] = self._run([tokens[place] for place in places]).mean(axis=1)
         return unit(vectors)
 
-    def token_vectors(self, text: str) -> Floats:
-        """A row for each token, between those of the opening and the closing mark."""
-        vectors: Floats = self._run([self.tokenize(text)])[0]
+    def token_vectors(self, request: str) -> Floats:
+        """A row for each token and for the two marks around them. A long request is read at its ends."""
+        tokens = self.tokenize(request)
+        del tokens[_REQUEST_END_TOKENS:-_REQUEST_END_TOKENS]
+        vectors: Floats = self._run([tokens])[0]
         return vectors
 
     def _run(self, rows: list[list[int]]) -> Floats:

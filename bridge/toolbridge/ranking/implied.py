@@ -1,45 +1,39 @@
-"""Steps that a request needs but does not name: a report must be saved, "tomorrow" needs the date.
-
-Each cue leads to a description of the step, which is ranked like any request. No cue names a tool.
-"""
+"""Finds which of the steps in `steps.toml` a request implies: a report must be saved, "tomorrow" needs the date."""
 
 import re
+import tomllib
+from importlib.resources import files
 
-_FILE = r"[\w-]\.[a-z][a-z0-9]{1,3}\b(?![\w@(-]|\.\w)"
-_KEEPING = (
-    r"\b(?:sav(?:e|ed|ing)|writ(?:e|ten|ing)|store|export|put|keep|create|generate|make|report|record|note)\b"
-)
-_URL = re.compile(
-    r"\bhttps?://\S+|\bwww\.\S+|(?<![\w@.-])[\w.-]+\.(?:com|org|net|io|gov|edu|dev|ai|co|cn|ru|ua)\b\S*",
-    re.IGNORECASE,
-)
-_EMAIL = re.compile(r"@[\w.-]+")
+import numpy as np
 
-# A step is implied when all of its cues occur.
-_STEPS = {
-    "write file: create a new file with text content": (_FILE, _KEEPING),
-    "read file: display the contents of a file": (_FILE,),
-    "change the current working directory": (r"\b(?:folder|directory)\b",),
-    "get the current date and time": (
-        r"\b(?:today|tonight|tomorrow|yesterday|ago)\b"
-        r"|\b(?:next|last|this|past) (?:\w+ )?(?:\w*days?|week\w*|months?)\b",
-    ),
-    "calculate a mathematical expression": (
-        r"\d\s*[*×÷^]\s*\d|\d [-+/] \d|\b(?:how much|percent|total)\b",
-        r"\d",
-    ),
-    "search the web for information": (
-        r"^\W*(?:who|what) (?:is|was|are|were) (?!the\b|my\b|our\b)"
-        r"|\b(?:news|look up|information (?:on|about))\b",
-    ),
-    "store or search facts in memory": (r"\b(?:remember|forget|recall|memori[sz]e|know about)\b",),
+from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.literals import masked
+from toolbridge.ranking.vector_cache import VectorCache
+from toolbridge.ranking.vectors import Floats, best, dots
+
+_MIN_NEARNESS = 0.35
+_MAX_BY_EXAMPLE = 2
+
+STEPS = tomllib.loads(files(__package__).joinpath("steps.toml").read_text(encoding="utf-8"))
+_CUES = {
+    step: [re.compile(cue, re.IGNORECASE) for cue in signs["cues"]]
+    for step, signs in STEPS.items()
+    if "cues" in signs
 }
-_CUES = {step: [re.compile(cue, re.IGNORECASE) for cue in cues] for step, cues in _STEPS.items()}
-_FETCH_STEP = "fetch the content of a web page from a URL"
+_EXAMPLES = {example: step for step, signs in STEPS.items() for example in signs.get("examples", ())}
 
 
-def implied_steps(text: str) -> list[str]:
-    rest, addresses = _URL.subn(" ", text)
-    rest = _EMAIL.sub(" ", rest)
-    steps = [step for step, cues in _CUES.items() if all(cue.search(rest) for cue in cues)]
-    return [_FETCH_STEP, *steps] if addresses else steps
+def cued_steps(text: str) -> list[str]:
+    text = masked(text)
+    return [step for step, cues in _CUES.items() if all(cue.search(text) for cue in cues)]
+
+
+class StepExamples:
+    def __init__(self, encoder: Encoder, vectors: VectorCache) -> None:
+        self._steps = list(_EXAMPLES.values())
+        self._examples = vectors.embed(encoder, list(_EXAMPLES)).astype(np.float32)
+
+    def steps_near(self, request: Floats) -> list[str]:
+        nearness = dots(self._examples, request)
+        near = (place for place in best(nearness, len(nearness)) if nearness[place] > _MIN_NEARNESS)
+        return list(dict.fromkeys(self._steps[place] for place in near))[:_MAX_BY_EXAMPLE]

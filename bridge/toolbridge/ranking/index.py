@@ -14,9 +14,10 @@ from toolbridge.ranking.companions import Companions
 from toolbridge.ranking.documents import documents
 from toolbridge.ranking.encoder import Encoder
 from toolbridge.ranking.glossary import explain
-from toolbridge.ranking.implied import implied_steps
+from toolbridge.ranking.implied import STEPS, StepExamples, cued_steps
 from toolbridge.ranking.languages import is_foreign
 from toolbridge.ranking.lexical import LexicalIndex
+from toolbridge.ranking.literals import labelled
 from toolbridge.ranking.names import identifiers, public_names
 from toolbridge.ranking.need import NAMED_SCORE, Match, Need
 from toolbridge.ranking.passages import passages, prose
@@ -51,8 +52,9 @@ _COMPANION_LANE = (6.5, 3.0)
 class _Reading:
     original: str
     english: str
-    translated: Floats | None = None
-    """What the multilingual model makes of the original."""
+    meaning: Floats | None = None
+    """None if no model can read it."""
+    tokens: Floats | None = None
 
 
 class Index:
@@ -72,20 +74,24 @@ class Index:
         self._prior = (-_SIZE_PENALTY * np.log(sizes / sizes.min()))[self._servers].astype(np.float32)
         self._semantic: SemanticIndex | None = None
         self._small_talk: SmallTalk | None = None
+        self._step_examples: StepExamples | None = None
         self._translator: Translator | None = None
         self._forget()
 
     def add_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         texts = [view for document in self._documents for view in document.views()]
         views = vectors.embed(encoder, texts).reshape(len(self._tools), -1, encoder.width)
-        self._small_talk = SmallTalk(encoder)
+        self._small_talk = SmallTalk(encoder, vectors)
+        self._step_examples = StepExamples(encoder, vectors)
         self._semantic = SemanticIndex(encoder, views, self._servers)
         self._forget()
+        for step in STEPS:
+            self._step_scores(step)
 
     def add_multilingual_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         if self._semantic:
             self._translator = Translator(encoder, self._semantic.encoder, self._documents, vectors)
-            self._forget()
+            self._ranking.cache_clear()
 
     def needs_translation(self, need: Need) -> bool:
         return any(self._is_foreign(passage.text) for passage in passages(need))
@@ -99,7 +105,7 @@ class Index:
 
     def _forget(self) -> None:
         self._ranking = lru_cache(maxsize=4)(self._rank)
-        self._step_scores = cache(lambda step: self._scores(_Reading(step, step)))
+        self._step_scores = cache(lambda step: self._scores(self._encoded(step, step)))
 
     def _rank(self, mask: bytes, need: Need, limit: int) -> list[Match]:
         allowed = np.frombuffer(mask, bool)
@@ -108,7 +114,9 @@ class Index:
         for passage in passages(need):
             reading = self._read(passage.text)
             scores = np.maximum(scores, passage.weight * self._scores(reading, allowed))
-            steps += implied_steps(reading.english)
+            steps += cued_steps(reading.english)
+            if self._step_examples and reading.meaning is not None:
+                steps += self._step_examples.steps_near(reading.meaning)
         named = [place for place in self._named_in(need) if allowed[place]]
         scores[named] = NAMED_SCORE + np.maximum(scores[named], 0)
         scores[~allowed] = -np.inf
@@ -127,18 +135,25 @@ class Index:
 
     def _read(self, text: str) -> _Reading:
         if self._translator and self._is_foreign(text):
-            return _Reading(text, self._translator.gloss(text), self._translator.vector(text))
-        return _Reading(text, explain(text))
+            return self._encoded(text, labelled(self._translator.gloss(text)), self._translator.vector(text))
+        return self._encoded(text, labelled(explain(text)))
+
+    def _encoded(self, original: str, english: str, translated: Floats | None = None) -> _Reading:
+        """`translated` is what the multilingual model makes of the original."""
+        if self._semantic is None or (translated is None and not words(english)):
+            return _Reading(original, english)
+        tokens = self._semantic.encoder.token_vectors(english)
+        meaning = unit(tokens.mean(axis=0))
+        if translated is not None:
+            meaning = unit(meaning + translated) if words(english) else translated
+        return _Reading(original, english, meaning, tokens)
 
     def _scores(self, reading: _Reading, allowed: npt.NDArray[np.bool_] | bool = True) -> Floats:
         # The original words stay, for tools that are described in the user's language.
         lexical = self._lexical.scores(f"{reading.english} {reading.original}")
-        if self._semantic is None or (reading.translated is None and not words(reading.english)):
+        meaning, tokens = reading.meaning, reading.tokens
+        if self._semantic is None or meaning is None or tokens is None:
             return np.where(lexical > 0, lexical, -np.inf)
-        tokens = self._semantic.encoder.token_vectors(reading.english)
-        meaning = unit(tokens.mean(axis=0))
-        if reading.translated is not None:
-            meaning = unit(meaning + reading.translated) if words(reading.english) else reading.translated
         scores: Floats = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
         shortlist = best(np.where(allowed, scores, -np.inf), _SHORTLIST)
         scores[shortlist] += self._semantic.gains(meaning, tokens, shortlist)

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+
+from cachetools import LRUCache
 
 from toolbridge.catalogue import Catalogue, Tool
 from toolbridge.ranking.background import Job, Stopped
@@ -25,6 +26,8 @@ _GRACE_S = 3.0
 # A bridge that says it is ready must give its best answer. So a model that is loaded on first need is
 # waited for longer, unless the hub has not begun to send it.
 _PATIENCE_S = 40.0
+# Callers who forward their own credentials may each see a catalogue of their own.
+_MAX_INDEXES = 8
 
 
 @dataclass
@@ -42,10 +45,11 @@ class Ranker:
     def __init__(self, model: str | None, multilingual_model: str | None) -> None:
         self._model = model
         self._multilingual_model = multilingual_model
-        self._stages: WeakKeyDictionary[Catalogue, _Stages] = WeakKeyDictionary()
+        self._stages: LRUCache[Catalogue, _Stages] = LRUCache(_MAX_INDEXES)
         self._encoders: dict[str, Encoder | None] = {}
         self._found: set[str] = set()
         self._cache: VectorCache | None = None
+        self._latest: Catalogue | None = None
         self._waiting: Catalogue | None = None
         self._preparing: Job[None] | None = None
         self._lock = threading.Lock()
@@ -57,7 +61,9 @@ class Ranker:
     def prepare(self, catalogue: Catalogue) -> None:
         """Index a catalogue in the background. Servers start one by one, so only the newest waits its turn."""
         with self._lock:
-            self._waiting = catalogue
+            if self._latest not in (None, catalogue):
+                self._stages.pop(self._latest, None)
+            self._latest = self._waiting = catalogue
             self._preparing = self._preparing or Job(self._prepare_waiting, self._stop)
 
     @property

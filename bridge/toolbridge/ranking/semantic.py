@@ -8,13 +8,16 @@ from toolbridge.ranking.vectors import Floats, Halves, Indices, dots, unit
 _SERVER_WEIGHT = 0.15
 _VIEW_WEIGHT = 0.5
 _TOKEN_WEIGHT = 0.2
+_LEVELS = 2**14
 
 
 class SemanticIndex:
     def __init__(self, encoder: Encoder, views: Halves, servers: Indices) -> None:
         """`views` holds several vectors for each tool, the fullest first."""
         self.encoder = encoder
-        self._views = views
+        # Whole numbers turn into floats several times faster than halves do.
+        self._views = np.empty(views.shape, np.int16)
+        np.multiply(views, _LEVELS, out=self._views, dtype=np.float32, casting="unsafe")
         self._tools = unit(views.sum(axis=1, dtype=np.float32) + views[:, 0])
         self._server_of = servers
         sums = np.zeros((servers.max() + 1, encoder.width), np.float32)
@@ -32,7 +35,7 @@ class SemanticIndex:
         reflects its clause, which finds the tool for each step of a request in one pass of the model.
         """
         means = self._tools[tools]
-        best_view = dots(self._views[tools].astype(np.float32), request).max(axis=1)
+        best_view = dots(self._views[tools].astype(np.float32), request).max(axis=1) / _LEVELS
         best_token = dots(means[:, None], unit(tokens)).max(axis=1)
         by_view = best_view - dots(means, request)
         by_token = best_token - dots(means, unit(tokens.mean(axis=0)))

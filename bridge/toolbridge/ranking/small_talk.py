@@ -3,6 +3,7 @@
 import numpy as np
 
 from toolbridge.ranking.encoder import Encoder
+from toolbridge.ranking.vector_cache import VectorCache
 from toolbridge.ranking.vectors import Floats, dots
 
 _EXAMPLES = """Hello, how are you? | Good to meet you | Good evening, my friend | How was your day? | How is life?
@@ -19,8 +20,8 @@ _GOOD_MATCH = 0.55
 
 
 class SmallTalk:
-    def __init__(self, encoder: Encoder) -> None:
-        self._examples = np.array([encoder.encode(example) for example in _EXAMPLES.split("|")])
+    def __init__(self, encoder: Encoder, vectors: VectorCache) -> None:
+        self._examples = vectors.embed(encoder, _EXAMPLES.split("|")).astype(np.float32)
 
     def covers(self, request: Floats, best_score: float) -> bool:
         nearness = float(dots(self._examples, request).max())
