@@ -25,9 +25,8 @@ async def rank_cases(
 ) -> list[Ranked]:
     results = []
     for case in cases:
-        need = need_of(case)
-        await selector.settle(tools, need)
-        results.append(Ranked(case, [match.tool.name for match in await selector.rank(tools, need, DEPTH)]))
+        matches = await selector.rank(tools, need_of(case), DEPTH, patient=True)
+        results.append(Ranked(case, [match.tool.name for match in matches]))
         advance()
     return results
 

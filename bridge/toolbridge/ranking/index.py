@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -19,7 +18,7 @@ from toolbridge.ranking.languages import is_foreign
 from toolbridge.ranking.lexical import LexicalIndex
 from toolbridge.ranking.literals import labelled
 from toolbridge.ranking.names import identifiers, public_names
-from toolbridge.ranking.need import NAMED_SCORE, Match, Need
+from toolbridge.ranking.need import NAMED_SCORE, Match, Need, Ranking
 from toolbridge.ranking.passages import passages, prose
 from toolbridge.ranking.semantic import SemanticIndex
 from toolbridge.ranking.small_talk import SmallTalk
@@ -34,8 +33,6 @@ _SIZE_PENALTY = 0.015
 _SHORTLIST = 128
 # Small talk is still ranked, but with the scores of noise.
 _SMALL_TALK_WEIGHT = 0.25
-# Every ranking goes at least this deep, so that callers with different limits can share one.
-_DEPTH = 32
 
 _STEP_SCORE = 0.5
 _STEP_MARGIN = 0.15
@@ -76,7 +73,9 @@ class Index:
         self._small_talk: SmallTalk | None = None
         self._step_examples: StepExamples | None = None
         self._translator: Translator | None = None
-        self._forget()
+        self.models = 0
+        """How many it has been given. Each one changes the rankings."""
+        self._step_scores = self._score_steps()
 
     def add_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         texts = [view for document in self._documents for view in document.views()]
@@ -84,35 +83,26 @@ class Index:
         self._small_talk = SmallTalk(encoder, vectors)
         self._step_examples = StepExamples(encoder, vectors)
         self._semantic = SemanticIndex(encoder, views, self._servers)
-        self._forget()
-        for step in STEPS:
-            self._step_scores(step)
+        self._step_scores = self._score_steps()
+        self.models += 1
 
     def add_multilingual_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         if self._semantic:
             self._translator = Translator(encoder, self._semantic.encoder, self._documents, vectors)
-            self._ranking.cache_clear()
+            self.models += 1
 
-    def needs_translation(self, need: Need) -> bool:
-        return any(self._is_foreign(passage.text) for passage in passages(need))
-
-    def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
+    def rank(self, tools: Catalogue, need: Need, limit: int) -> Ranking:
         """The best of `tools`, which is this index's catalogue or a part of it."""
-        is_whole = len(tools) == len(self._tools)
-        mask = b"\1" * len(tools) if is_whole else bytes(name in tools for name in self._places)
-        read = Need(tuple(need.texts), need.last_reply, tuple(need.used))
-        return self._ranking(mask, read, max(limit, _DEPTH))[:limit]
-
-    def _forget(self) -> None:
-        self._ranking = lru_cache(maxsize=4)(self._rank)
-        self._step_scores = cache(lambda step: self._scores(self._encoded(step, step)))
-
-    def _rank(self, mask: bytes, need: Need, limit: int) -> list[Match]:
-        allowed = np.frombuffer(mask, bool)
+        allowed = np.ones(len(self._tools), bool)
+        if len(tools) < len(self._tools):
+            allowed = np.fromiter(map(tools.__contains__, self._places), bool)
         scores = np.full(len(self._tools), -np.inf, np.float32)
         steps: list[str] = []
+        lacks_translation = False
         for passage in passages(need):
-            reading = self._read(passage.text)
+            foreign = self._semantic is not None and is_foreign(passage.text, self._semantic.encoder)
+            lacks_translation |= foreign and self._translator is None
+            reading = self._read(passage.text, foreign)
             scores = np.maximum(scores, passage.weight * self._scores(reading, allowed))
             steps += cued_steps(reading.english)
             if self._step_examples and reading.meaning is not None:
@@ -125,16 +115,14 @@ class Index:
         order = sorted(filter(allowed.__getitem__, order), key=lambda place: place not in named)[:limit]
         # A tool that was given a place takes the score of that place, so scores never rise down the list.
         levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
-        return [
+        matches = [
             Match(self._tools[place], round(score, 4), self._documents[place].description)
             for place, score in zip(order, levelled, strict=True)
         ]
+        return Ranking(matches, lacks_translation)
 
-    def _is_foreign(self, text: str) -> bool:
-        return self._semantic is not None and is_foreign(text, self._semantic.encoder)
-
-    def _read(self, text: str) -> _Reading:
-        if self._translator and self._is_foreign(text):
+    def _read(self, text: str, foreign: bool) -> _Reading:
+        if self._translator and foreign:
             return self._encoded(text, labelled(self._translator.gloss(text)), self._translator.vector(text))
         return self._encoded(text, labelled(explain(text)))
 
@@ -161,6 +149,9 @@ class Index:
             scores *= _SMALL_TALK_WEIGHT
         return scores
 
+    def _score_steps(self) -> dict[str, Floats]:
+        return {step: self._scores(self._encoded(step, step)) for step in STEPS}
+
     def _named_in(self, need: Need) -> list[int]:
         text = need.texts[-1] if need.texts else ""
         # A public name is meant wherever it stands. A server's own may be chance, in code or in a log.
@@ -170,7 +161,7 @@ class Index:
     def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
         found = []
         for step in dict.fromkeys(steps):
-            scores = np.where(allowed, self._step_scores(step), -np.inf)
+            scores = np.where(allowed, self._step_scores[step], -np.inf)
             enough = max(_STEP_SCORE, scores.max() - _STEP_MARGIN)
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]

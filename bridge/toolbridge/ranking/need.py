@@ -27,3 +27,10 @@ class Match:
     """Above 0.5 is a likely match and below 0.2 is noise. A named tool has `NAMED_SCORE` or more."""
     gist: str = ""
     """The tool's description, without what the other tools of its server repeat."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    matches: list[Match]
+    lacks_translation: bool
+    """Whether the request is in another language, and was ranked without the multilingual model."""

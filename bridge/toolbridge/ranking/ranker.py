@@ -4,14 +4,14 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
 from toolbridge.catalogue import Catalogue, Tool
 from toolbridge.ranking.background import Job, Stopped
-from toolbridge.ranking.need import Match, Need
+from toolbridge.ranking.need import Match, Need, Ranking
 
 if TYPE_CHECKING:
     from toolbridge.ranking.encoder import Encoder
@@ -28,6 +28,8 @@ _GRACE_S = 3.0
 _PATIENCE_S = 40.0
 # Callers who forward their own credentials may each see a catalogue of their own.
 _MAX_INDEXES = 8
+# Every ranking goes at least this deep, so that callers with different limits can share one.
+_DEPTH = 32
 
 
 @dataclass
@@ -37,6 +39,14 @@ class _Stages:
     words: "Job[Index]"
     meaning: Job[None]
     languages: Job[None] | None = None
+    _recent: LRUCache[object, Ranking] = field(default_factory=lambda: LRUCache(4))
+
+    async def rank(self, tools: Catalogue, need: Need, limit: int) -> Ranking:
+        index = self.words.future.result()
+        key = (index.models, tools, tuple(need.texts), need.last_reply, tuple(need.used), limit)
+        if (ranking := self._recent.get(key)) is None:
+            ranking = self._recent[key] = await asyncio.to_thread(index.rank, tools, need, limit)
+        return ranking
 
 
 class Ranker:
@@ -74,15 +84,24 @@ class Ranker:
         while job := self._preparing:
             await job.wait()
 
-    async def settle(self, catalogue: Catalogue, need: Need) -> None:
-        """Wait for every model that `need` calls for, however long that takes."""
-        await self._index_for(catalogue, need, in_full=True)
-
-    async def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
+    async def rank(self, tools: Catalogue, need: Need, limit: int, *, patient: bool = False) -> list[Match]:
+        """A `patient` caller waits for every model that `need` calls for, however long that takes."""
         if not tools or limit < 1:
             return []
-        index = await self._index_for(tools, need, in_full=False)
-        return await asyncio.to_thread(index.rank, tools, need, limit)
+        stages, is_ready = self._stages_of(tools), self.ready
+
+        async def rank_after(job: Job[None], model: str | None) -> Ranking:
+            await job.wait(None if patient else _GRACE_S)
+            if is_ready and model in self._found:
+                await job.wait(_PATIENCE_S)
+            return await stages.rank(tools, need, max(limit, _DEPTH))
+
+        await stages.words.wait()
+        ranking = await rank_after(stages.meaning, self._model)
+        if ranking.lacks_translation and self._multilingual_model:
+            stages.languages = stages.languages or self._improve(stages.words, self._add_languages)
+            ranking = await rank_after(stages.languages, self._multilingual_model)
+        return ranking.matches[:limit]
 
     def close(self) -> None:
         self._stop.set()
@@ -103,23 +122,6 @@ class Ranker:
                 words = Job(lambda: _new_index(tools), self._stop)
                 self._stages[catalogue.whole] = _Stages(words, self._improve(words, self._add_meaning))
             return self._stages[catalogue.whole]
-
-    async def _index_for(self, catalogue: Catalogue, need: Need, *, in_full: bool) -> "Index":
-        stages, is_ready = self._stages_of(catalogue), self.ready
-
-        async def wait(job: Job[None], model: str | None) -> None:
-            await job.wait(None if in_full else _GRACE_S)
-            if is_ready and model in self._found:
-                await job.wait(_PATIENCE_S)
-
-        await stages.words.wait()
-        await wait(stages.meaning, self._model)
-        index = stages.words.future.result()
-        settled = not self._multilingual_model or (stages.languages and stages.languages.future.done())
-        if not settled and await asyncio.to_thread(index.needs_translation, need):
-            stages.languages = stages.languages or self._improve(stages.words, self._add_languages)
-            await wait(stages.languages, self._multilingual_model)
-        return index
 
     def _improve(self, words: "Job[Index]", add: "Callable[[Index], None]") -> Job[None]:
         def work() -> None:

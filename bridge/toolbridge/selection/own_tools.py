@@ -1,9 +1,10 @@
 """`search_tools` and `call_tool`, through which a model reaches tools outside the block."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from toolbridge.catalogue import CALL_TOOL, SEARCH_TOOLS, Catalogue, function_definition
 from toolbridge.ranking.words import words
+from toolbridge.selection.grouping import by_server
 from toolbridge.selection.signatures import escape
 from toolbridge.wire import BYTES_PER_TOKEN, Json
 
@@ -46,9 +47,7 @@ def call_tool_definition() -> Json:
 
 def _summarise_servers(tools: Catalogue, room: int) -> str:
     """Each server, with as many of the commonest words in its tools' names as there is room for."""
-    names = defaultdict(list)
-    for tool in tools.values():
-        names[tool.server].append(tool.tool)
+    names = {server: [tool.tool for tool in own] for server, own in by_server(tools).items()}
     # The largest first, in case not all of them fit.
     servers = sorted(names, key=lambda server: (-len(names[server]), server))[: room // 8]
     topics = {escape(server[:_MAX_WORD]): _topics(server, names[server]) for server in servers}

@@ -32,9 +32,9 @@ class Selector:
         self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
         self._search_definitions: WeakKeyDictionary[Catalogue, Json] = WeakKeyDictionary()
 
-    def prepare(self, catalogue: Catalogue, *, eager: bool = False) -> None:
-        """Index a new catalogue in the background. One that is sent whole is indexed only if `eager`."""
-        if catalogue and (eager or not self.fits(catalogue)):
+    def prepare(self, catalogue: Catalogue) -> None:
+        """Index a new catalogue in the background. One that is sent whole is indexed only if it is searched."""
+        if not self.fits(catalogue):
             self._ranker.prepare(catalogue)
 
     @property
@@ -44,11 +44,6 @@ class Selector:
 
     async def wait_ready(self) -> None:
         await self._ranker.wait_ready()
-
-    async def settle(self, tools: Catalogue, need: Need) -> None:
-        """Wait until `need` can be ranked at its best, by the multilingual model too if it calls for that."""
-        if tools:
-            await self._ranker.settle(tools, need)
 
     def fits(self, tools: Catalogue, reserved: int = 0) -> bool:
         """Whether `tools` can be sent whole."""
@@ -99,8 +94,9 @@ class Selector:
         rankings = [await self.rank(tools, Need([need]), SEARCH_HITS) for need in needs]
         return tiers.search_result(rankings, offered, max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS))
 
-    async def rank(self, tools: Catalogue, need: Need, limit: int) -> list[Match]:
-        return await self._ranker.rank(tools, need, limit)
+    async def rank(self, tools: Catalogue, need: Need, limit: int, *, patient: bool = False) -> list[Match]:
+        """The best `limit` tools. A `patient` caller waits for models that are still loading."""
+        return await self._ranker.rank(tools, need, limit, patient=patient)
 
     def close(self) -> None:
         self._ranker.close()

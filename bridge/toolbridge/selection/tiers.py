@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
 from toolbridge.ranking import NAMED_SCORE, Match
+from toolbridge.selection.grouping import by_server
 from toolbridge.selection.offer import Offer
 from toolbridge.selection.signatures import describe, enclose, signature
 from toolbridge.wire import count_tokens
@@ -96,8 +97,8 @@ def _near_the_best(ranking: Sequence[Match], share: float) -> list[Match]:
 def _siblings(tools: Catalogue, server: str, known: Collection[str]) -> dict[str, str]:
     lines = {}
     room = _SIBLING_TOKENS
-    for tool in tools.values():
-        if tool.server == server and tool.name not in known:
+    for tool in by_server(tools)[server]:
+        if tool.name not in known:
             lines[tool.name] = signature(tool, "")
             if (room := room - count_tokens(lines[tool.name])) < 0:
                 return {}

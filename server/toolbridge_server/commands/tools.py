@@ -67,12 +67,11 @@ async def _list_tools(query: str | None, config_path: Path | None, limit: int, *
 
 
 async def _rank(engine: Engine, tools: Catalogue, need: Need, limit: int) -> Json:
-    engine.selector.prepare(tools.whole, eager=True)
-    await engine.wait_ready()
+    ranking = await engine.selector.rank(tools, need, limit, patient=True)
     offer = await engine.toolbox(Caller()).first_offer(need)
     defined = set(map(name_in, offer.block))
     rows = []
-    for match in await engine.selector.rank(tools, need, limit):
+    for match in ranking:
         row = tool_view(match.tool, engine.config) | match_view(match)
         if match.tool.name in defined:
             rows.append(row | {"tier": "block"})
