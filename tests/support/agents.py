@@ -1,0 +1,159 @@
+"""Real coding agents, each in a home of its own, with updates and telemetry off and a scripted model."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import tomlkit
+
+
+class Agent:
+    """`config` is the user's own file, in `home`. The agent works in `project`."""
+
+    def __init__(self, folder, config, **variables):
+        self.home, self.project = Path(folder) / "home", Path(folder) / "project"
+        self.config = self.home / config
+        for needed in (self.config.parent, self.project):
+            needed.mkdir(parents=True, exist_ok=True)
+        self.environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "DO_NOT_TRACK": "1",
+        } | variables
+
+    def run(self, *command):
+        run = subprocess.run(
+            command,
+            cwd=self.project,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert run.returncode == 0, run.stdout + run.stderr
+        return run.stdout
+
+
+class Opencode(Agent):
+    """It speaks chat completions. Before each turn it also asks for a title, in a request without tools."""
+
+    def __init__(self, npm_package, folder, model_url, servers):
+        switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+        off = {f"OPENCODE_DISABLE_{name}": "1" for name in switches}
+        super().__init__(folder, ".config/opencode/opencode.json", npm_config_offline="true", **off)
+        machine = "x64" if platform.machine() == "x86_64" else "arm64"
+        self._program = npm_package("opencode-ai@1.19.5") / f"opencode-{sys.platform}-{machine}/bin/opencode"
+        options = {"baseURL": model_url, "apiKey": "x"}
+        settings = {
+            "autoupdate": False,
+            "share": "disabled",
+            "enabled_providers": ["local"],
+            "model": "local/m",
+            "provider": {
+                "local": {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+            },
+            "mcp": servers,
+        }
+        self.config.write_text(json.dumps(settings, indent=2))
+
+    def say(self, prompt):
+        return self.run(self._program, "run", "--pure", prompt)
+
+
+class Codex(Agent):
+    """It speaks Responses. With nobody to ask, it runs only tools that are marked read-only."""
+
+    def __init__(self, npm_package, folder, model_url, servers):
+        super().__init__(folder, ".codex/config.toml", MODEL_KEY="x")
+        self._program = npm_package("@openai/codex@0.177.4") / ".bin/codex"
+        features = "plugins apps remote_plugin daemon_auto_start daemon_updates in_app_updates".split()
+        provider = {"name": "local", "base_url": model_url, "env_key": "MODEL_KEY", "wire_api": "responses"}
+        settings = {
+            "model": "m",
+            "model_provider": "local",
+            "check_for_update_on_startup": False,
+            "web_search": "disabled",
+            "analytics": {"enabled": False},
+            "feedback": {"enabled": False},
+            "otel": {"metrics_exporter": "none"},
+            "features": dict.fromkeys(features, False),
+            "model_providers": {"local": provider},
+            "mcp_servers": servers,
+        }
+        self.config.write_text(tomlkit.dumps(settings))
+
+    def say(self, prompt, *options):
+        return self.run(self._program, "exec", "--skip-git-repo-check", *options, prompt)
+
+
+def after_the_title(*replies):
+    """For `Model.script(then=...)`: the replies of opencode's turn, whenever its request for a title comes."""
+    replies = list(replies)
+
+    def reply(body):
+        upcoming = replies.pop(0) if body.get("tools") else "A title"
+        return upcoming(body) if callable(upcoming) else upcoming
+
+    return reply
+
+
+def codex_call(server, tool, /, **arguments):
+    return {
+        "type": "function_call",
+        "namespace": f"mcp__{server}",
+        "name": tool,
+        "arguments": json.dumps(arguments),
+    }
+
+
+class CodexModel(ThreadingHTTPServer):
+    """Answers each request with the next of `replies`: a text, a `codex_call`, or a function that gives one."""
+
+    def __init__(self, *replies):
+        super().__init__(("127.0.0.1", 0), _Responses)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.replies, self.requests = list(replies), []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def results(self):
+        """Each tool's output in the last request, as JSON text."""
+        items = self.requests[-1]["input"]
+        return [json.dumps(item["output"]) for item in items if item.get("type") == "function_call_output"]
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Responses(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        reply, number = self.server.replies.pop(0), len(self.server.requests)
+        reply = reply() if callable(reply) else reply
+        if isinstance(reply, str):
+            item = {
+                "type": "message",
+                "role": "assistant",
+                "content": [{"type": "output_text", "text": reply}],
+            }
+        else:
+            item = reply | {"call_id": f"call_{number}"}
+        response = {"response": {"id": f"resp_{number}"}}
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        for kind, fields in {
+            "created": response,
+            "output_item.done": {"item": item},
+            "completed": response,
+        }.items():
+            self.wfile.write(f"data: {json.dumps({'type': f'response.{kind}'} | fields)}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
