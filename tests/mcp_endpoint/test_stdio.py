@@ -101,6 +101,16 @@ def test_a_server_is_told_what_the_client_can_do_and_that_its_roots_changed(tmp_
         eventually(lambda: rig.received("notifications/roots/list_changed"))
 
 
+def test_started_in_the_home_folder_it_takes_the_first_root_for_the_workspace(tmp_path):
+    (project := tmp_path / "my project").mkdir()
+    config = {"mcpServers": {"rig": Rig(tmp_path, cwd="${workspaceFolder}").entry}}
+    with StdioClient(tmp_path, config, HOME=str(tmp_path)) as client:
+        assert "these servers: rig." in client.greet(roots={})["instructions"]
+        asked = client.receive(method="roots/list")
+        client.send({"jsonrpc": "2.0", "id": asked["id"], "result": {"roots": [{"uri": project.as_uri()}]}})
+        assert json.loads(text_of(client.call("rig__process")))["cwd"] == str(project)
+
+
 def test_a_saved_config_is_taken_up_and_announced(tmp_path):
     with StdioClient(tmp_path, {"mcpServers": {"rig": Rig(tmp_path).entry}}) as client:
         client.greet()

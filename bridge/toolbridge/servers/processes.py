@@ -14,8 +14,8 @@ from mcp.client.stdio import get_default_environment
 
 from toolbridge.servers.loops import CONFIGS_ABOVE
 
-# What `npx` and `uvx` need in order to work behind a proxy or a mirror. Names are listed one by one,
-# since the families that they belong to also hold publishing tokens.
+# What `npx` and `uvx` need in order to work behind a proxy or a mirror, and a browser or Docker to find
+# the user's session. Names are listed one by one, since the families also hold publishing tokens.
 _INHERITED = frozenset(
     """
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
@@ -25,6 +25,7 @@ _INHERITED = frozenset(
     UV_CACHE_DIR UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_INDEX UV_INDEX_URL UV_NATIVE_TLS UV_OFFLINE
     UV_PYTHON_INSTALL_DIR UV_SYSTEM_CERTS UV_TOOL_DIR
     XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR XDG_STATE_HOME
+    DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS DOCKER_CONTEXT DOCKER_HOST
     LANG LC_ALL LC_CTYPE TMPDIR TZ DO_NOT_TRACK
     """.split()
 ) | {CONFIGS_ABOVE}

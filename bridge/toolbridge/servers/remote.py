@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 
 import anyio
@@ -16,6 +17,8 @@ from toolbridge.servers.oauth import needs_login, stored_login
 # Each call has its own time-out, and a stream of notifications may be silent for days.
 _TIMEOUT = httpx2.Timeout(10, read=None, pool=None)
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+# Loading the trusted certificates takes 30 ms and a megabyte, so all connections share them.
+_tls = cache(httpx2.create_ssl_context)
 
 
 @asynccontextmanager
@@ -78,5 +81,5 @@ def _http_client(entry: ServerEntry, login: httpx2.Auth | None, link: Link) -> h
 
     hooks = {"response": [note_status]}
     return httpx2.AsyncClient(
-        headers=entry.headers, auth=login, timeout=_TIMEOUT, limits=_LIMITS, event_hooks=hooks
+        headers=entry.headers, auth=login, verify=_tls(), timeout=_TIMEOUT, limits=_LIMITS, event_hooks=hooks
     )

@@ -163,7 +163,7 @@ async def _initialize(toolbox: Toolbox, exchange: Exchange) -> Json:
         "protocolVersion": session.revision,
         "capabilities": _CAPABILITIES,
         "serverInfo": IMPLEMENTATION,
-        "instructions": listing.instructions(toolbox),
+        "instructions": listing.instructions(toolbox, session.servers_to_come),
     }
 
 

@@ -1,5 +1,6 @@
 """What a client is shown of the tools: all of them, or the pinned ones and a way to the rest."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,12 +43,12 @@ def outages(toolbox: Toolbox) -> list[str]:
     return [f"The server {server.name} is unavailable: {server.problem}." for server in down]
 
 
-def instructions(toolbox: Toolbox) -> str:
+def instructions(toolbox: Toolbox, to_come: Sequence[str] = ()) -> str:
     """Which servers are behind the bridge. It is needed at the handshake, when some may not have started."""
     tools = toolbox.tools
     with_tools = {tool.server for tool in tools.values()}
     servers = toolbox.pool.listing_for(toolbox.caller)
-    unlisted = [server.name for server in _unlisted(toolbox)]
+    unlisted = [*to_come, *(server.name for server in _unlisted(toolbox))]
     names = sorted({*with_tools, *unlisted})
     if not names:
         return "toolbridge has no servers for this client."

@@ -56,6 +56,8 @@ class Session:
         self.revision: str = OLD_REVISIONS[-1]
         self.capabilities: Json = {}
         self.log_level = "info"
+        self.servers_to_come: list[str] = []
+        """Those that cannot start before the handshake is over, for its instructions to name."""
         self.last_listed: dict[Feature, object] = {}
         """A fingerprint of each list as the client knows it."""
         self.subscriptions: dict[str, Callable[[], None]] = {}

@@ -1,16 +1,19 @@
 """The endpoint on standard input and output, for one client, whose servers these then are."""
 
 import asyncio
-from contextlib import closing
+import logging
+from contextlib import closing, suppress
 from typing import Any
 
 import anyio
 
 from toolbridge import wire
 from toolbridge.caller import Caller
-from toolbridge.config import Config
+from toolbridge.config import Config, load_config
 from toolbridge.config.watching import watch_config
+from toolbridge.config.workspace import needs_roots, take_roots
 from toolbridge.engine import Engine
+from toolbridge.errors import ConfigError
 from toolbridge.servers.link import MAX_MESSAGE_BYTES
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
@@ -28,10 +31,13 @@ from toolbridge_server.mcp.pipes import Pipes
 from toolbridge_server.mcp.revisions import relayed_capabilities
 from toolbridge_server.mcp.session import Send, Session, error_reply, is_request
 
+log = logging.getLogger(__name__)
+
 # A script closes its output as soon as it has written its requests, and still wants the replies.
 # It gets this long for the servers to start, and then this long for the replies.
 _LAST_STARTS_S = 10
 _LAST_REPLIES_S = 3
+_ROOTS_WITHIN_S = 5
 
 
 async def serve_stdio(config: Config) -> None:
@@ -70,7 +76,8 @@ class _Client:
         self._session = Session(send)
         self._background: list[asyncio.Task[None]] = []
         self._awaited: set[asyncio.Task[None]] = set()
-        self._is_announcing = False
+        self._greeted = asyncio.Event()
+        self._has_servers = asyncio.Event()
 
     def receive(self, line: bytes) -> None:
         message: Any = None
@@ -101,18 +108,44 @@ class _Client:
             raise RpcError(UNSUPPORTED_REVISION, "Unsupported protocol version", details)
         exchange = Exchange(self._session, Caller(), request, self._send)
         # Created before the servers' own tasks, so that the reply to a handshake goes out first.
-        task = self._session.start(exchange.id, self._endpoint.answer(exchange))
+        task = self._session.start(exchange.id, self._answer(exchange))
         if exchange.method != "subscriptions/listen":
             self._awaited.add(task)
             task.add_done_callback(self._awaited.remove)
         if self._engine.pool.host is None and exchange.method != "ping":
-            self._start_servers(request)
+            self._meet(request)
 
-    def _start_servers(self, request: Json) -> None:
+    async def _answer(self, exchange: Exchange) -> None:
+        if exchange.method not in ("initialize", "ping"):
+            await self._has_servers.wait()
+        await self._endpoint.answer(exchange)
+
+    def _meet(self, request: Json) -> None:
         host = self._engine.pool.host = _Host(self._session, Caller(), request, self._send)
         if not host.is_new:
             host.capabilities = relayed_capabilities(object_at(host.params, "capabilities"))
+        if self._config.path and needs_roots() and host.can_answer("roots/list", {}):
+            self._session.servers_to_come = [*self._config.servers, *self._config.broken_servers]
+            self._background.append(asyncio.create_task(self._start_in_first_root(host)))
+        else:
+            self._start_servers()
+
+    async def _start_in_first_root(self, host: _Host) -> None:
+        roots = None
+        with suppress(RpcError, TimeoutError):
+            async with asyncio.timeout(_ROOTS_WITHIN_S):
+                await self._greeted.wait()
+                roots = await host.ask("roots/list", {})
+        take_roots(roots)
+        try:
+            self._config = load_config(self._config.path, tools_only=True)
+        except ConfigError as error:
+            log.error("keeping the last good config: %s", error)
+        self._start_servers()
+
+    def _start_servers(self) -> None:
         self._engine.reload(self._config)
+        self._has_servers.set()
         if self._config.path:
             watching = watch_config(self._config.path, self._engine.reload, tools_only=True)
             self._background.append(asyncio.create_task(watching))
@@ -122,8 +155,8 @@ class _Client:
         if method == "notifications/roots/list_changed":
             for server in self._engine.pool.servers.values():
                 server.roots_changed()
-        elif method == "notifications/initialized" and not self._is_announcing:
-            self._is_announcing = True
+        elif method == "notifications/initialized" and not self._greeted.is_set():
+            self._greeted.set()
             self._background.append(
                 asyncio.create_task(self._endpoint.announce_changes(self._session, Caller()))
             )
