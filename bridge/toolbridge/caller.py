@@ -14,6 +14,10 @@ class Caller:
     """The name of the bridge key that was presented."""
     credential: str | None = field(default=None, repr=False)
     """The client's own provider key. Never a bridge key."""
+    is_bearer: bool = False
+    """The credential came in `Authorization`."""
+    provider_headers: Mapping[str, str] = field(default_factory=dict)
+    """The request's headers that are meant for a provider, such as `anthropic-beta`."""
     forwarded: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The request headers that some server entry asks for, by lower-case name."""
     user: str | None = None

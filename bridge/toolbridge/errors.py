@@ -1,8 +1,29 @@
 """Errors that reach the bridge's user. Each says whose fault it is."""
 
 from collections.abc import Mapping
+from typing import Any, Self
 
-from toolbridge.wire import Json
+from toolbridge.wire import Json, to_text
+
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+"""Anthropic's types of error, most of which OpenAI shares."""
+_STATUS_OF_CODE = {
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "context_length_exceeded": 400,
+    "invalid_prompt": 400,
+}
 
 
 class ConfigError(Exception):
@@ -59,9 +80,43 @@ class UpstreamError(BridgeError):
         status: int = 502,
         detail: Json | None = None,
         headers: Mapping[str, str] | None = None,
+        is_transient: bool = False,
     ) -> None:
         super().__init__(message, status=status, code=None if detail else "upstream_error", headers=headers)
         self.detail = detail or {}
         """The provider's own error object, which the client gets whole."""
-        self.is_mid_reply = False
-        """Part of the reply had already arrived."""
+        self.is_transient = is_transient
+        """The connection failed, which it may not do twice."""
+
+    @classmethod
+    def reported(cls, body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> Self:
+        """An error in the provider's words. One that came under status 200 gets the status that it stands for."""
+        detail = _detail(body)
+        code = detail.get("code")
+        if status is None and isinstance(code, int) and 400 <= code < 600:
+            status = code
+        status = status or _STATUS_OF_CODE.get(str(code)) or STATUS_OF_TYPE.get(str(detail.get("type")), 502)
+        return cls(detail["message"], status=status, detail=detail, headers=headers)
+
+    @classmethod
+    def broke_off(cls) -> Self:
+        return cls("The upstream's stream broke off before the reply was complete.", is_transient=True)
+
+    @property
+    def wording(self) -> str:
+        """All that the provider said. A router puts the words of the provider behind it in a field of their own."""
+        return " ".join(
+            value if isinstance(value, str) else to_text(value) for value in self.detail.values()
+        )[:4000]
+
+
+def _detail(body: Any) -> Json:
+    """A provider's error object, whichever way it was wrapped."""
+    match body:
+        case [dict(only)] | {"error": dict(only)}:
+            return _detail(only)
+        case {"message": str()}:
+            return dict(body)
+        case {"error": str(message)} | {"detail": str(message)}:
+            return {"message": message}
+    return {"message": to_text(body)[:2000]}

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Any
 
 import anyio
@@ -20,13 +21,16 @@ from toolbridge.calls.steps import Run
 from toolbridge.catalogue import Tool
 from toolbridge.config import ConfigSource, load_config
 from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.interface import Writer
+from toolbridge.dialects.interface import Dialect, Writer
+from toolbridge.dialects.responses import RESPONSES
 from toolbridge.engine import Engine
 from toolbridge.loop.output import Output
 from toolbridge.loop.turn import Turn
 from toolbridge.own_loop import Selection
+from toolbridge.profiles.providers import settings_for
 from toolbridge.transports.sdk import SdkTransport
-from toolbridge.upstream import Upstream
+from toolbridge.upstreams import Upstream
+from toolbridge.upstreams.knowledge import Knowledge, host_of
 from toolbridge.wire import Json
 
 Message = Mapping[str, Any] | BaseModel
@@ -39,6 +43,7 @@ class Bridge:
     def __init__(self, engine: Engine, approve: Approve | None) -> None:
         self._engine = engine
         self._approver = _approver(approve) if approve else None
+        self._knowledge = lru_cache(maxsize=256)(_knowledge)
 
     @classmethod
     @asynccontextmanager
@@ -113,7 +118,9 @@ class Bridge:
         request = CHAT.read_request(
             _plain({name: value for name, value in fields.items() if value is not None})
         )
-        upstream = Upstream(SdkTransport(client), str(client.base_url).rstrip("/"), headers=headers)
+        upstream = Upstream(
+            SdkTransport(client), *self._knowledge(str(client.base_url), request.model), headers
+        )
         caller = Caller(credential=client.api_key, conversation=conversation)
         return await Turn(self._engine, request, caller, upstream, output, self._approver).run()
 
@@ -125,6 +132,13 @@ class _QueuedOutput(Output):
 
     async def send(self, events: Sequence[Json]) -> None:
         await self.sender.send(events)
+
+
+def _knowledge(base_url: str, model: str) -> tuple[Dialect, Knowledge]:
+    # An `openai` client has no credentials for the Messages API.
+    wants_responses = settings_for(host=host_of(base_url), model=model).get("api") == RESPONSES.name
+    dialect = RESPONSES if wants_responses else CHAT
+    return dialect, Knowledge(base_url, model, dialect.name)
 
 
 def _approver(approve: Approve) -> Approver:

@@ -12,15 +12,19 @@ from toolbridge.calls.model import Call, Result, failure
 from toolbridge.calls.runner import Approver, Held, Runner
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import read_calls
-from toolbridge.dialects.chat.requests import check_calls, check_messages
+from toolbridge.dialects.chat.requests import check_calls
+from toolbridge.dialects.translation import Translation
 from toolbridge.engine import Engine
 from toolbridge.errors import RequestError
 from toolbridge.loop.conversation import Conversation
 from toolbridge.loop.offers import Offers
 from toolbridge.policy import is_switched_off
+from toolbridge.profiles.fitting import fit_definition
+from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Match
 from toolbridge.wire import Json
 
+_ANY_PROVIDER = Profile()
 _AFTER_HELD = failure("not run, because an earlier call is held for approval. Send it again with that call.")
 
 
@@ -46,12 +50,13 @@ class Answers:
     @property
     def messages(self) -> list[Json]:
         """One tool message for each call, and then a user message with the images, if there are any."""
-        return CHAT.answer(self.calls, self.results, [])
+        return CHAT.answer(self.calls, self.results, [], "after")
 
 
 async def select(engine: Engine, caller: Caller, messages: object, limit: int) -> Selection:
     toolbox = engine.toolbox(caller)
-    conversation = Conversation(engine.archive, check_messages(messages), CHAT, "", caller)
+    request = CHAT.read_request({"model": "", "messages": messages})
+    conversation = Conversation(engine.archive, Translation(request, CHAT), "", caller)
     offers = Offers(toolbox)
     if not is_switched_off(caller.tools):
         with engine.activity.request("library", caller), SelectionSpan() as span:
@@ -61,7 +66,8 @@ async def select(engine: Engine, caller: Caller, messages: object, limit: int) -
             span.chose(toolbox.tools, offers.block, offers.added.described, offers.offered, said)
     tools = toolbox.tools
     ranking = await toolbox.selector.rank(tools, conversation.need(tools), limit) if limit and tools else []
-    return Selection(offers.sendable(), offers.added.text, ranking, offers.tokens())
+    definitions = [fit_definition(definition, _ANY_PROVIDER) for definition in offers.sendable()]
+    return Selection(definitions, offers.added.text, ranking, offers.tokens())
 
 
 async def call(

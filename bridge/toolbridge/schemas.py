@@ -58,7 +58,7 @@ def trim(schema: Json) -> Json:
     trimmed = _without_dialect(schema)
     body = {keyword: value for keyword, value in trimmed.items() if keyword not in _DEFINITIONS}
     used: set[tuple[str, ...]] = set()
-    waiting = list(_references(body))
+    waiting = list(references(body))
     while waiting:
         reference = waiting.pop()
         if not reference.startswith("#/") and reference != "#":
@@ -67,7 +67,7 @@ def trim(schema: Json) -> Json:
         place = tuple(_steps(reference)[:2])
         if len(place) == 2 and place[0] in _DEFINITIONS and place not in used:
             used.add(place)
-            waiting.extend(_references(resolve(trimmed, "/".join(reference.split("/")[:3])) or {}))
+            waiting.extend(references(resolve(trimmed, "/".join(reference.split("/")[:3])) or {}))
     for keyword in _DEFINITIONS:
         definitions = trimmed.get(keyword)
         if isinstance(definitions, dict):
@@ -105,7 +105,7 @@ def _without_dialect(schema: Json) -> Json:
     return map_children({key: value for key, value in schema.items() if key != "$schema"}, _without_dialect)
 
 
-def _references(schema: Json) -> Iterator[str]:
+def references(schema: Json) -> Iterator[str]:
     waiting = [schema]
 
     def queue(child: Json) -> Json:

@@ -5,30 +5,15 @@ Ranking and approval both read this, so text that a file or a web page brought i
 
 import re
 
-# Blocks that agents and chat UIs inject into user messages.
-_INJECTED_TAGS = (
-    "system-reminder",
-    "system_reminder",
-    "environment_details",
-    "environment_context",
-    "user_instructions",
-    "ide_opened_file",
-    "ide_selection",
-    "local-command-stdout",
-    "file_content",
-    "tool_result",
-    "tool_response",
-    "context",
-    "source",
-    "document",
-    "attachment",
-)
-# Tags that they put around the user's words.
-_WRAPPERS = re.compile(r"</?(?:task|user_message|user_query|feedback|answer)>")
-_OPENING = re.compile(rf"<({'|'.join(_INJECTED_TAGS)})(?:\s[^<>]{{0,1000}})?>")
+from toolbridge.profiles.clients import listed, patterns
+
+_WRAPPERS = re.compile(rf"</?(?:{'|'.join(listed('wrapper_tags'))})>")
+_OPENING = re.compile(rf"<({'|'.join(listed('injected_tags'))})(?:\s[^<>]{{0,1000}})?>")
 
 
 def own_text(text: str) -> str:
+    for pattern in patterns("injected_text"):
+        text = pattern.sub("", text)
     if "<" not in text:
         return text.strip()
     kept, position = [], 0

@@ -30,7 +30,7 @@ async def ask(
 ) -> Json:
     """Run one turn of a chat-completions request, and give the reply's choice."""
     request = CHAT.read_request(body)
-    upstream = upstreams.for_model(request.model, engine.config, caller)
+    upstream = await upstreams.for_model(request.model, engine.config, caller)
     writer = await Turn(engine, request, caller, upstream, output, approver).run()
     choice: Json = writer.body()["choices"][0]
     return choice

@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from toolbridge.calls.model import Call, Result
 from toolbridge.errors import BridgeError
+from toolbridge.profiles.providers import Images, Profile
 from toolbridge.wire import Json
+
+if TYPE_CHECKING:
+    from toolbridge.dialects.translator import Translator
 
 NO_TOOLS = ":notools"
 
@@ -27,16 +31,23 @@ class Choice:
 
 @dataclass(frozen=True)
 class Request:
+    dialect: "Dialect"
     body: Json
     items: list[Json]
     client_tools: frozenset[str]
+    hosted_tools: frozenset[str]
+    """The names or types of the tools that the provider defines."""
     choice: Choice
     stream: bool
     parallel: bool
     structured: bool
     """The reply's text must follow a format."""
-    several_replies: bool
     user: str | None
+    several_replies: bool = False
+    reply_id: str | None = None
+    """The id by which a later request can continue from this one's reply."""
+    earlier_ids: Mapping[int, str] = field(default_factory=dict)
+    """The same for earlier replies, by the position of their last item."""
 
     @property
     def model(self) -> str:
@@ -72,8 +83,26 @@ class Reply:
     """The rest of the response."""
 
 
+class Renamer(NamedTuple):
+    """What the names and ids in a history become. They are asked for in the history's order."""
+
+    name: Callable[[str], str]
+    call_id: Callable[[str], str]
+    answered_id: Callable[[str], str]
+
+
+class Counting(NamedTuple):
+    """The route that counts a request's tokens, and the fields that it takes."""
+
+    path: str
+    fields: tuple[str, ...]
+
+
 class Assembler(ABC):
     """Puts one streamed reply together."""
+
+    is_complete = False
+    """The event that ends a reply has come."""
 
     @abstractmethod
     def feed(self, event: Json) -> Json | None:
@@ -90,6 +119,10 @@ class Writer(ABC):
     @abstractmethod
     def relay(self, events: Sequence[Json]) -> list[Json]:
         """The events to send for what an `Assembler` gave back."""
+
+    @abstractmethod
+    def write(self, deltas: Sequence[Json]) -> list[Json]:
+        """The events to send for chat deltas, which is how text comes from another dialect."""
 
     @abstractmethod
     def show(self, reply: Reply) -> list[Json]:
@@ -114,6 +147,10 @@ class Writer(ABC):
     def last_events(self) -> list[Json]: ...
 
     @abstractmethod
+    def failure(self, error: BridgeError) -> list[Json]:
+        """The last events of a stream that has gone wrong."""
+
+    @abstractmethod
     def body(self) -> Json:
         """The whole reply, for a client that did not ask for a stream."""
 
@@ -122,16 +159,28 @@ class Dialect(ABC):
     name: str
     path: str
     """Below the base URL."""
+    history_fields: tuple[str, ...]
+    """The fields of a request that become its items. The list of messages is first."""
+    translator: "Translator"
+    counting: Counting | None = None
 
     @abstractmethod
     def read_request(self, body: Json) -> Request:
         """Raises `RequestError`."""
 
     @abstractmethod
-    def write_request(
-        self, request: Request, items: list[Json], block: Sequence[Json], choice: Choice
-    ) -> Json:
-        """The upstream request. `block` holds chat-completions definitions."""
+    def write_request(self, fields: Json, items: list[Json], profile: Profile) -> Json:
+        """The upstream request, from its history and its other fields."""
+
+    @abstractmethod
+    def with_choice(self, fields: Json, choice: Choice) -> Json: ...
+
+    @abstractmethod
+    def without_format(self, fields: Json) -> Json: ...
+
+    def after_lost_reasoning(self, body: Json) -> Json:
+        """An upstream request, made acceptable although calls in its history lack their reasoning."""
+        return body
 
     @abstractmethod
     def read_reply(self, body: Json) -> Reply: ...
@@ -149,6 +198,9 @@ class Dialect(ABC):
     def assistant_item(self, text: str) -> Json: ...
 
     @abstractmethod
+    def user_item(self, text: str) -> Json: ...
+
+    @abstractmethod
     def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
         """`items` with `text` at the end of the last user message."""
 
@@ -158,9 +210,20 @@ class Dialect(ABC):
 
     @abstractmethod
     def answer(
-        self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json]
+        self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
     ) -> list[Json]:
         """One answer for each call, in order, from `results` or else from the client's `items`; then the rest."""
+
+    @abstractmethod
+    def renamed(self, items: Sequence[Json], renamer: Renamer) -> list[Json]: ...
+
+    @abstractmethod
+    def is_signed(self, items: Sequence[Json]) -> bool:
+        """Whether a reply holds reasoning that its provider wants back."""
+
+    def in_place_of(self, items: list[Json], copy: Sequence[Json]) -> list[Json]:
+        """A stored reply's `items`, with what the client has attached to its own `copy` of them."""
+        return items
 
     @abstractmethod
     def portable(self, items: Sequence[Json]) -> list[Json]:

@@ -2,9 +2,44 @@
 
 from collections.abc import Collection, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolbridge.wire import Json
+
+
+class Counts(NamedTuple):
+    """One reply's usage, in the terms of chat completions: `prompt` includes what was cached."""
+
+    prompt: int = 0
+    completion: int = 0
+    cached: int = 0
+    cache_written: int = 0
+    reasoning: int = 0
+
+    @classmethod
+    def from_chat(cls, usage: Json | None) -> "Counts":
+        return cls(
+            count(usage, "prompt_tokens"),
+            count(usage, "completion_tokens"),
+            count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
+            count(usage, "prompt_tokens_details", "cache_write_tokens"),
+            count(usage, "completion_tokens_details", "reasoning_tokens"),
+        )
+
+    def to_chat(self) -> Json:
+        return {
+            "prompt_tokens": self.prompt,
+            "completion_tokens": self.completion,
+            "total_tokens": self.prompt + self.completion,
+            "prompt_tokens_details": {"cached_tokens": self.cached, "cache_write_tokens": self.cache_written},
+            "completion_tokens_details": {"reasoning_tokens": self.reasoning},
+        }
+
+
+def count(usage: Any, *path: str) -> int:
+    for name in path:
+        usage = usage.get(name) if isinstance(usage, dict) else None
+    return usage if isinstance(usage, int) else 0
 
 
 def report_usage(rounds: Sequence[Json | None], *, last_only: Collection[str] = ()) -> Json | None:
@@ -12,16 +47,16 @@ def report_usage(rounds: Sequence[Json | None], *, last_only: Collection[str] = 
     counted = [usage for usage in rounds if usage]
     if not counted:
         return None
-    total: Json = reduce(_add, counted)
+    total = dict(reduce(add_usage, counted))
     total.pop("toolbridge", None)
     reported = {name: value for name, value in total.items() if name not in last_only}
     last = {name: value for name, value in counted[-1].items() if name in last_only}
     return reported | last | {"toolbridge": total | {"rounds": len(rounds)}}
 
 
-def _add(earlier: Any, later: Any) -> Any:
+def add_usage(earlier: Any, later: Any) -> Any:
     if isinstance(earlier, dict) and isinstance(later, dict):
-        return earlier | {name: _add(earlier.get(name), value) for name, value in later.items()}
+        return earlier | {name: add_usage(earlier.get(name), value) for name, value in later.items()}
     if type(earlier) in (int, float) and type(later) in (int, float):
         return earlier + later
     return earlier if later is None else later

@@ -8,7 +8,7 @@ from toolbridge.caller import Caller
 from toolbridge.calls.long_results import LongResults
 from toolbridge.calls.steps import target_of
 from toolbridge.catalogue import Catalogue
-from toolbridge.dialects.interface import Dialect
+from toolbridge.dialects.translation import Translation
 from toolbridge.loop.needs import need_of
 from toolbridge.memory.archive import Archive, name_of
 from toolbridge.memory.history import History
@@ -22,16 +22,14 @@ _SHORTEST_STUBBED = 500
 
 
 class Conversation:
-    def __init__(
-        self, archive: Archive, items: Sequence[Json], dialect: Dialect, upstream: str, caller: Caller
-    ) -> None:
+    def __init__(self, archive: Archive, translation: Translation, upstream: str, caller: Caller) -> None:
+        request = translation.request
         self._archive = archive
-        self._dialect = dialect
-        self._upstream = upstream
+        self._reply_id = request.reply_id
         self._is_named = caller.conversation is not None
         self._new_stubs: dict[str, str] = {}
-        self.history = History(items, dialect, caller)
-        self.transcript = Transcript(dialect, upstream)
+        self.history = History(request.items, request.dialect, caller, request.earlier_ids)
+        self.transcript = Transcript(translation, upstream)
         self.parent: str | None = None
         self.latest = Record()
         """The last record that holds a selection."""
@@ -42,7 +40,9 @@ class Conversation:
     async def recall(self, *, splice: bool) -> None:
         matches = await self._archive.recall(self.history.earlier)
         for exchange, match in zip(self.history.earlier, matches, strict=True):
-            self.transcript.replay(exchange, match.record if match and splice else None)
+            self.transcript.replay(
+                exchange, match and (match.record if splice else match.record.without_tools())
+            )
             if match:
                 self.parent = match.id or self.parent
                 self.latest = match.record if match.record.block else self.latest
@@ -90,10 +90,13 @@ class Conversation:
             parent=self.parent,
             prompt=exchange.prompt if self._is_named else "",
             history=exchange.history if self._is_named else "",
-            dialect=self._dialect.name,
-            upstream=self._upstream if turn.rounds else "",
+            dialect=self.transcript.dialect.name if turn.rounds else "",
+            upstream=self.transcript.upstream,
+            dropped_reasoning=self.transcript.has_dropped_reasoning,
+            tail=self.transcript.tail,
             block=name_of(wire.dumps(block)) if block else None,
             granted=tuple(sorted(self.granted)),
             stubs=self._new_stubs,
         )
-        return await self._archive.save(exchange.key, record, block, named=self._is_named)
+        keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
+        return await self._archive.save(keys, record, block, named=self._is_named)

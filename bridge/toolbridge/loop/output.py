@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from toolbridge.wire import Json
 
 SELECTION_HEADER = "x-toolbridge-selection"
+LEFT_OUT_HEADER = "x-toolbridge-left-out"
 
 
 class Output:

@@ -1,34 +1,35 @@
 """One turn: from a client's request, through any number of rounds, to one reply."""
 
-import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 from pydantic import TypeAdapter
 
 from toolbridge import approval, holds
-from toolbridge.activity import CallSpan, RoundSpan, SelectionSpan
+from toolbridge.activity import CallSpan, SelectionSpan
 from toolbridge.caller import Caller
 from toolbridge.calls.journal import Journal
 from toolbridge.calls.model import Call, Result
 from toolbridge.calls.runner import Approver, ForClient, Held, Runner, refuse
 from toolbridge.calls.steps import Run, plan
 from toolbridge.dialects.interface import Reply, Request, Writer
+from toolbridge.dialects.translation import Translation
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError, RequestError, UpstreamError
+from toolbridge.errors import BridgeError, RequestError
+from toolbridge.loop.asking import Asker
 from toolbridge.loop.choices import relaxed, veto
 from toolbridge.loop.conversation import Conversation
+from toolbridge.loop.counting import count_input
 from toolbridge.loop.offers import Offers
 from toolbridge.loop.output import SELECTION_HEADER, Output
+from toolbridge.loop.tool_cap import keep_within
 from toolbridge.memory.records import Hold, Pause, Record, Round
 from toolbridge.policy import is_switched_off
+from toolbridge.profiles.clients import is_background_prompt
 from toolbridge.selection import Offer
-from toolbridge.upstream import Upstream, is_overflow
+from toolbridge.upstreams import Upstream
 from toolbridge.wire import Json, digest
-
-log = logging.getLogger(__name__)
 
 _REPLY = TypeAdapter(Reply)
 
@@ -48,14 +49,19 @@ class Turn:
         caller = caller.named(request.user)
         if request.tools_off:
             caller = replace(caller, tools="none")
-        self._toolbox = toolbox = engine.toolbox(caller, request.client_tools)
+        elif _is_background(request):
+            caller = replace(caller, tools="none", conversation=None)
+        # Some tools that a provider defines, such as a shell, are the client's to run.
+        self._toolbox = toolbox = engine.toolbox(caller, request.client_tools | request.hosted_tools)
         self._upstream = upstream
         self._output = output
         self._choice = request.choice
-        self._writer = upstream.dialect.writer(request)
+        self._translation = translation = Translation(request, upstream.dialect)
+        self.writer = request.dialect.writer(request)
         self._conversation = Conversation(
-            engine.archive, request.items, upstream.dialect, upstream.identity, toolbox.caller
+            engine.archive, translation, upstream.known.identity, toolbox.caller
         )
+        self._asker = Asker(translation, upstream, self._conversation, toolbox, self.writer, output)
         self._transcript = self._conversation.transcript
         self._offers = Offers(toolbox)
         self._runner = Runner(
@@ -69,7 +75,6 @@ class Turn:
         self._journal = Journal(toolbox.store)
         self._rounds: list[Round] = []
         self._resumed: dict[str, Result] | None = None
-        self._has_made_room = False
 
     async def run(self) -> Writer:
         """Answer the request. The turn is on record by the time that this returns the reply's ending."""
@@ -85,7 +90,14 @@ class Turn:
             if self._toolbox.caller.retry_count is not None and not isinstance(error, RequestError):
                 await self._journal.supersede()
             raise
-        return self._writer
+        return self.writer
+
+    async def count(self) -> Json:
+        """The input tokens of the first request that `run` would send."""
+        await self._select()
+        return await count_input(
+            self._upstream, self._asker.draft(self._offers.sendable(), self._choice).body
+        )
 
     async def _select(self) -> None:
         toolbox, conversation = self._toolbox, self._conversation
@@ -97,11 +109,14 @@ class Turn:
             with SelectionSpan() as span:
                 offers = self._offers
                 await offers.select(conversation)
+                offers.admit(self._choice)
+                await keep_within(self._asker.profile.max_tools, self._request, offers, toolbox, conversation)
                 span.chose(
                     toolbox.tools, offers.block, offers.added.described, offers.offered, current.own_texts
                 )
             self._journal = await Journal.for_request(toolbox.store, toolbox.caller, self._request.body)
-        self._offers.admit(self._choice)
+        else:
+            self._offers.admit(self._choice)
         if self._request.several_replies and self._offers.sendable():
             raise RequestError(
                 "n",
@@ -168,7 +183,6 @@ class Turn:
             self._rounds.append(current)
             self._transcript.add_round(current)
             if not reply.calls:
-                _hint_at_calls_in_text(reply.text)
                 await self._record()
                 return
             self._output.accepted()
@@ -182,54 +196,17 @@ class Turn:
             was_cut_off = reply.cut_off
         notice = f"I stopped at the limit of {max_rounds} tool rounds (loop.max_rounds). Ask me to continue if need be."
         self._rounds.append(Round([self._upstream.dialect.assistant_item(notice)]))
-        await self._send(self._writer.say(notice))
+        await self._asker.send(self.writer.say(notice))
         await self._record()
 
     async def _reply(self, number: int) -> Reply:
-        """The model's next reply, with what the client may see of it sent on."""
-        writer, field = self._writer, f"round {number}"
-        # Text that must follow a format is shown only if it is the last, which is not known until it ends.
-        must_wait = self._request.structured and bool(self._offers.block)
-        waiting: list[Json] = []
-
-        async def on_events(events: list[Json]) -> None:
-            if must_wait:
-                waiting.extend(events)
-            else:
-                await self._send(writer.relay(events))
-
+        field = f"round {number}"
         if stored := self._journal.recall(field):
-            reply, streamed = _REPLY.validate_json(stored), False
-        else:
-            with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
-                reply, streamed = await self._ask(on_events)
-                span.replied(reply)
-            if reply.calls:
-                self._journal.note(field, _REPLY.dump_json(reply))
-        if not must_wait or all(call.name in self._request.client_tools for call in reply.calls):
-            await self._send(writer.relay(waiting) if streamed else writer.show(reply))
-        writer.end_round(reply)
-        return reply
-
-    async def _ask(self, on_events: Callable[[list[Json]], Awaitable[None]]) -> tuple[Reply, bool]:
-        def on_headers(headers: dict[str, str]) -> None:
-            self._output.headers.update(headers)
-            self._output.accepted()
-
-        block = self._offers.sendable()
-        body = self._upstream.dialect.write_request(
-            self._request, self._transcript.items(), block, self._choice
-        )
-        try:
-            return await self._upstream.ask(body, on_headers, on_events)
-        except UpstreamError as error:
-            if self._has_made_room or error.is_mid_reply or not is_overflow(error):
-                raise
-            self._has_made_room = True
-            if not await self._conversation.make_room(self._toolbox.long_results):
-                raise
-        reply = await self._ask(on_events)
-        self._has_made_room = False
+            await self._asker.repeat(reply := _REPLY.validate_json(stored))
+            return reply
+        reply = await self._asker.ask(self._offers.sendable(), self._choice)
+        if reply.calls:
+            self._journal.note(field, _REPLY.dump_json(reply))
         return reply
 
     async def _after_calls(self, current: Round, stop: Held | ForClient | None, pause: Pause) -> bool:
@@ -238,7 +215,7 @@ class Turn:
             await self._hold(stop, pause)
             return False
         if isinstance(stop, ForClient):
-            self._writer.hand_over(current.items, stop.calls)
+            self.writer.hand_over(self._translation.reply_items(current.items), stop.calls)
             with_client = [*pause.with_client, *(call.id for call in stop.calls)]
             is_all_theirs = len(with_client) == len(current.calls)
             await self._record(None if is_all_theirs else replace(pause, with_client=with_client))
@@ -254,38 +231,39 @@ class Turn:
         config = self._toolbox.config
         hold = Hold(held.call.id, approval.new_code(), time.time() + config.policy.approval_timeout_s)
         # The code is shown only once it is on record, or nothing could come of approving it.
-        unasked = deepcopy(self._writer, {id(self._request): self._request})
-        events = self._writer.say(approval.ask_for_approval(held.run, hold.code, config))
+        unasked = deepcopy(self.writer, {id(self._request): self._request})
+        events = self.writer.say(approval.ask_for_approval(held.run, hold.code, config))
         if await self._record(replace(pause, hold=hold)):
             await holds.announce(self._toolbox.store, hold, held.run)
         else:
-            self._writer = unasked
+            self.writer = unasked
             events = unasked.say(
                 f"This call was not run:\n\n{approval.show_call(held.run)}\n\n"
                 "It needs your approval, which cannot be taken while the bridge's store is down."
             )
-        await self._send(events)
+        await self._asker.send(events)
 
     async def _record(self, pause: Pause | None = None) -> bool:
-        has_hidden_part = pause or self._resumed is not None or any(each.results for each in self._rounds)
+        has_hidden_part = (
+            pause or self._resumed is not None or any(map(self._says_more_than_its_copy, self._rounds))
+        )
         added = self._offers.added if self._conversation.history.current.inputs else Offer()
         turn = Record(
             narrowing=self._toolbox.caller.tools,
-            tail=added.text,
             described=tuple(added.described),
             resumed=self._resumed,
             rounds=self._rounds if has_hidden_part else [],
             pause=pause,
         )
-        return await self._conversation.record(self._writer.seen(), turn, self._offers.block)
+        return await self._conversation.record(self.writer.seen(), turn, self._offers.block)
 
-    async def _send(self, events: Sequence[Json]) -> None:
-        if events and self._request.stream:
-            await self._output.send(events)
+    def _says_more_than_its_copy(self, done: Round) -> bool:
+        return bool(done.results) or self._upstream.dialect.is_signed(done.items)
 
 
-def _hint_at_calls_in_text(text: str) -> None:
-    if "<tool_call>" in text or (text.lstrip().startswith('{"name"') and '"arguments"' in text):
-        log.warning(
-            "the model wrote a tool call as text; check the upstream's tool-call parser or chat template"
-        )
+def _is_background(request: Request) -> bool:
+    ends = map(request.dialect.said, request.items[:1] + request.items[-1:])
+    return any(
+        said.role == role and is_background_prompt(said.text)
+        for said, role in zip(ends, ("system", "user"), strict=False)
+    )

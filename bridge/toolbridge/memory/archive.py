@@ -44,12 +44,15 @@ class Archive:
             return list(wire.loads(fields["definitions"]))
         return None
 
-    async def save(self, key: str, record: Record, block: Sequence[Json] | None, *, named: bool) -> bool:
-        """Store `record` and the block that it names. Says whether that worked."""
+    async def save(
+        self, keys: Sequence[str], record: Record, block: Sequence[Json] | None, *, named: bool
+    ) -> bool:
+        """Store `record` under each key, and the block that it names. Says whether that worked."""
         value = _RECORD.dump_json(record, exclude_defaults=True)
         # Named after its content, so that two turns that differ in nothing are not twins.
-        entry = Entry(key, name_of(value), value)
-        entries = [entry if named else entry._replace(most_fields=_MAX_TWINS)]
+        entries = [Entry(key, name_of(value), value) for key in keys]
+        if not named:
+            entries = [entry._replace(most_fields=_MAX_TWINS) for entry in entries]
         new_block = record.block if block is not None and record.block not in self._stored_blocks else None
         if new_block:
             entries.append(Entry(f"block:{new_block}", "definitions", wire.dumps(block)))

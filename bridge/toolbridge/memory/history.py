@@ -1,11 +1,12 @@
 """A client's history, cut into exchanges, with the key that each reply's record hangs on."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from toolbridge.caller import Caller
 from toolbridge.dialects.interface import Dialect, Said
+from toolbridge.profiles.clients import without_reasoning
 from toolbridge.user_text import own_text
 from toolbridge.wire import Json, digest, dumps
 
@@ -32,17 +33,27 @@ class Exchange:
 
 
 class History:
-    def __init__(self, items: Sequence[Json], dialect: Dialect, caller: Caller) -> None:
+    def __init__(
+        self,
+        items: Sequence[Json],
+        dialect: Dialect,
+        caller: Caller,
+        reply_ids: Mapping[int, str] | None = None,
+    ) -> None:
+        """`reply_ids` has the ids by which the client named replies, by the position of each one's last item."""
         self._dialect = dialect
         self._caller = caller
         self._hash = hashlib.blake2b(caller.scope.encode(), digest_size=16)
         self.earlier: list[Exchange] = []
         self.current = Exchange()
-        for item in items:
+        for position, item in enumerate(items):
             said = dialect.said(item)
             if said.role == "assistant":
                 self.current.reply.append(item)
                 self.current.answered.append(said)
+                if reply_ids and position in reply_ids:
+                    self._close_current()
+                    self.earlier[-1].key = self.key_of(reply_ids[position])
                 continue
             if self.current.reply:
                 self._close_current()
@@ -57,6 +68,9 @@ class History:
         self._key(exchange, self._hash.copy())
         return exchange
 
+    def key_of(self, reply_id: str) -> str:
+        return f"turn:{digest(self._caller.scope, reply_id)}"
+
     def _close_current(self) -> None:
         self._key(self.current, self._hash)
         self.earlier.append(self.current)
@@ -66,6 +80,8 @@ class History:
         conversation = self._caller.conversation
         # Clients trim the white space around a reply.
         text = "".join([said.text.strip() for said in exchange.answered])
+        if text.startswith("<"):
+            text = without_reasoning(text)
         reply = (text, [call for said in exchange.answered for call in said.calls])
         # A named conversation may change its system text from one request to the next.
         asked = [

@@ -40,7 +40,11 @@ class Record:
     history: str = ""
     """The same for all that came before."""
     dialect: str = ""
+    """The upstream's, which the rounds are in."""
     upstream: str = ""
+    """Who made the reply, and so may be sent its reasoning."""
+    dropped_reasoning: bool = False
+    """The upstream refused the reasoning of earlier turns, and got none of it from this turn on."""
 
     block: str | None = None
     """Where the conversation's function definitions are stored."""
@@ -61,4 +65,20 @@ class Record:
 
     def without_rounds(self) -> "Record":
         """The selection alone, which follows from the visible history and so is safe to give to a twin."""
-        return Record(block=self.block, narrowing=self.narrowing, tail=self.tail, described=self.described)
+        return Record(
+            upstream=self.upstream,
+            block=self.block,
+            narrowing=self.narrowing,
+            tail=self.tail,
+            described=self.described,
+        )
+
+    def without_tools(self) -> "Record":
+        """What a request with the tools off may use: the reasoning of a reply that ran none."""
+        is_plain = not self.pause and self.resumed is None and not any(each.results for each in self.rounds)
+        return Record(
+            dialect=self.dialect,
+            upstream=self.upstream,
+            dropped_reasoning=self.dropped_reasoning,
+            rounds=self.rounds if is_plain else [],
+        )

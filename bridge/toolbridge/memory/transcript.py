@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from toolbridge.approval import without_approvals
 from toolbridge.calls.model import Result
-from toolbridge.dialects.interface import Dialect
+from toolbridge.dialects.translation import DIALECTS, Translation
 from toolbridge.memory.history import Exchange
 from toolbridge.memory.records import Pause, Record, Round
+from toolbridge.profiles.providers import Images
 from toolbridge.wire import Json, digest
 
 
@@ -24,13 +25,20 @@ class _Stretch:
 
 
 class Transcript:
-    def __init__(self, dialect: Dialect, upstream: str) -> None:
-        self._dialect = dialect
-        self._upstream = upstream
+    """It is in the upstream's dialect."""
+
+    def __init__(self, translation: Translation, upstream: str) -> None:
+        self.dialect = translation.upstream
+        self.upstream = upstream
+        self._translation = translation
         self._stretches = [_Stretch(None)]
+        self._open_inputs: tuple[_Stretch, int, Sequence[Json]] = (self._stretches[0], 0, ())
         self.pause: Pause | None = None
         """Set while the last round waits to be resumed."""
         self.stubs: dict[str, str] = {}
+        self.tail = ""
+        """What the bridge has put after the latest inputs."""
+        self.has_dropped_reasoning = False
 
     @property
     def rounds(self) -> Iterator[Round]:
@@ -42,33 +50,57 @@ class Transcript:
 
     def replay(self, exchange: Exchange, record: Record | None) -> None:
         """Add an earlier exchange, as its record says that it went."""
-        self.add_inputs(exchange.inputs, record.tail if record else "")
-        paused, self.pause = self.last_round if self.pause else None, None
-        if record is not None:
-            self.stubs |= record.stubs
-        if record is None or record.dialect != self._dialect.name or not (record.rounds or paused):
-            self._stretches[-1].then += exchange.reply
+        if record is None and self.pause is None and not self._translation.is_needed:
+            self._stretches[-1].then += (*exchange.inputs, *exchange.reply)
             return
+        record = record or Record(upstream=self.upstream)
+        self.add_inputs(exchange.inputs, record.tail)
+        paused, self.pause = self.last_round if self.pause else None, record.pause
+        self.stubs |= record.stubs
+        if record.dropped_reasoning:
+            self._strip()
         if paused:
             paused.results.update(record.resumed or {})
-            if record.resumed is None and not record.rounds:
-                self._stretches[-1].then += exchange.reply
+        is_own = record.upstream == self.upstream
+        if not record.rounds and not (paused and record.resumed is not None):
+            door = self._translation.door
+            # Translation leaves reasoning out by itself, and refuses what it cannot carry.
+            copy = exchange.reply if is_own or self._translation.is_needed else door.portable(exchange.reply)
+            self._stretches[-1].then += self._translation.items(copy, door)
         for stored in record.rounds:
-            items = (
-                stored.items if record.upstream == self._upstream else self._dialect.portable(stored.items)
-            )
+            source, items = DIALECTS[record.dialect], list(stored.items)
+            if not is_own or source is not self.dialect:
+                items = list(self._translation.items(source.portable(items), source))
+            if stored is record.rounds[-1] and not self._translation.is_needed:
+                items = self.dialect.in_place_of(items, exchange.reply)
             self.add_round(Round(items, stored.calls, dict(stored.results)))
-        self.pause = record.pause
 
     def add_inputs(self, inputs: Sequence[Json], tail: str) -> None:
         if self.pause and self.pause.hold:
-            inputs = self._dialect.edit_user_text(inputs, without_approvals)
-        self._stretches[-1].then += self._dialect.add_user_text(inputs, tail) if tail else inputs
+            inputs = self._translation.door.edit_user_text(inputs, without_approvals)
+        inputs = self._translation.items(inputs, self._translation.door)
+        stretch = self._stretches[-1]
+        self._open_inputs, self.tail = (stretch, len(stretch.then), inputs), tail
+        stretch.then += self.dialect.add_user_text(inputs, tail) if tail else inputs
+
+    def add_note(self, note: str) -> None:
+        """Add to the tail of the latest inputs, unless the model has already replied to them."""
+        stretch, start, inputs = self._open_inputs
+        if stretch is self._stretches[-1] and note not in self.tail and (inputs or self.pause):
+            self.tail = f"{self.tail}\n\n{note}" if self.tail else note
+            stretch.then[start:] = self.dialect.add_user_text(inputs, self.tail)
+
+    def drop_reasoning(self) -> bool:
+        """Leave out all the reasoning so far, now and in later turns. Says whether there was any."""
+        before = self.items()
+        self._strip()
+        self.has_dropped_reasoning = True
+        return self.items() != before
 
     def add_round(self, added: Round) -> None:
         self._stretches.append(_Stretch(added))
 
-    def items(self) -> list[Json]:
+    def items(self, images: Images = "after") -> list[Json]:
         items: list[Json] = []
         for stretch in self._stretches:
             if stretch.round is None or not stretch.round.calls:
@@ -80,12 +112,18 @@ class Transcript:
             # Answers belong to the nearest reply before them, and a later one may use the same ids.
             own = next((i for i, item in enumerate(stretch.then) if self._is_reply(item)), len(stretch.then))
             items += stretch.round.items
-            items += self._dialect.answer(stretch.round.calls, results, stretch.then[:own])
+            items += self.dialect.answer(stretch.round.calls, results, stretch.then[:own], images)
             items += stretch.then[own:]
         return items
 
+    def _strip(self) -> None:
+        for stretch in self._stretches:
+            stretch.then = self.dialect.portable(stretch.then)
+            if stretch.round:
+                stretch.round.items[:] = self.dialect.portable(stretch.round.items)
+
     def _is_reply(self, item: Json) -> bool:
-        return self._dialect.said(item).role == "assistant"
+        return self.dialect.said(item).role == "assistant"
 
     def _stubbed(self, call_id: str, result: Result) -> Result:
         stub = self.stubs.get(stub_key(call_id, result))

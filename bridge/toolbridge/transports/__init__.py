@@ -18,15 +18,22 @@ class Answer(NamedTuple):
 
 
 class Transport(Protocol):
+    @property
+    def max_retries(self) -> int:
+        """For the loop, which alone knows whether any of a reply has reached the client."""
+
     def request(
         self, method: str, path: str, content: bytes | None, headers: Mapping[str, str]
     ) -> AbstractAsyncContextManager[Answer]:
-        """Retries what is safe to. A failed connection is an `UpstreamError`, also while the body is read."""
+        """Tries once. A failed connection is an `UpstreamError`, also while the body is read."""
 
 
 def timed_out() -> UpstreamError:
+    # The provider may still be working, and billing, so this is not tried again.
     return UpstreamError("The upstream did not answer in time.", status=504)
 
 
 def connection_failed(cause: BaseException) -> UpstreamError:
-    return UpstreamError(f"The connection to the upstream failed: {str(cause) or type(cause).__name__}")
+    return UpstreamError(
+        f"The connection to the upstream failed: {str(cause) or type(cause).__name__}", is_transient=True
+    )

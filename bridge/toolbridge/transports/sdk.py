@@ -1,4 +1,4 @@
-"""A program's own `AsyncOpenAI`, with its key, proxies and retries, but without its typed layer."""
+"""A program's own `AsyncOpenAI`, with its key, proxies and limits, but without its typed layer."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -14,6 +14,10 @@ from toolbridge.transports import Answer, connection_failed, timed_out
 @dataclass(frozen=True)
 class SdkTransport:
     client: openai.AsyncOpenAI
+
+    @property
+    def max_retries(self) -> int:
+        return self.client.max_retries
 
     @asynccontextmanager
     async def request(
@@ -36,7 +40,7 @@ class SdkTransport:
     async def _send(
         self, method: str, path: str, content: bytes | None, headers: Mapping[str, str]
     ) -> httpx2.Response:
-        options: openai.RequestOptions = {"headers": headers}
+        options: openai.RequestOptions = {"headers": headers, "max_retries": 0}
         try:
             if method == "GET":
                 return await self.client.get(path, cast_to=httpx2.Response, options=options)

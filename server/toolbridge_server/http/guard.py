@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -15,10 +16,19 @@ from toolbridge.config import Config
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError, RequestError
 from toolbridge.policy import matcher
+from toolbridge.profiles import clients
 from toolbridge.upstreams import VIA_HEADER
-from toolbridge_server.http.replies import error_response
+from toolbridge_server.http.replies import dialect_of, error_response
 
 _PROBES = ("/healthz", "/readyz")
+_PROVIDER_HEADERS = (
+    "anthropic-version",
+    "anthropic-beta",
+    "openai-beta",
+    "openai-organization",
+    "openai-project",
+    VIA_HEADER,
+)
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
@@ -44,13 +54,16 @@ class Guard:
             await self._app(scope, receive, send)
             return
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        if "anthropic-beta" in headers:
+            # It may come once for each beta.
+            headers["anthropic-beta"] = ",".join(Headers(scope=scope).getlist("anthropic-beta"))
 
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
             try:
                 self._check_source(headers)
                 scope["caller"] = self._identify(headers, scope["path"])
             except BridgeError as error:
-                await error_response(error)(scope, receive, send)
+                await error_response(error, dialect_of(scope))(scope, receive, send)
                 return
             self._in_flight += 1
             try:
@@ -82,7 +95,7 @@ class Guard:
         ):
             message = f"The Origin {origin[:200]!r} is not allowed; add it to http.allowed_origins."
             raise BridgeError(message, status=403, code="origin_not_allowed")
-        if headers.get(VIA_HEADER) == self._instance:
+        if self._instance in headers.get(VIA_HEADER, ""):
             raise RequestError(
                 None, "The bridge's upstream is the bridge itself. Point it at a model provider."
             )
@@ -106,17 +119,25 @@ class Guard:
         forwarded = {name: headers[name] for name in wanted if not _key_named(_token(headers[name]), config)}
         if not all(value.isascii() for value in (*presented, *forwarded.values())):
             raise RequestError(None, "A credential header must be ASCII text.")
+        is_background = clients.has_background_header(headers)
+        conversation = headers.get("x-toolbridge-conversation") or clients.conversation_in(headers)
         retries = headers.get("x-stainless-retry-count", "")
         return Caller(
             key=key,
             credential=None if config.keys else next(filter(None, presented), None),
+            is_bearer="x-api-key" not in headers,
+            provider_headers=_provider_headers(headers),
             forwarded=forwarded,
-            user=headers.get("x-toolbridge-user") or None,
-            conversation=headers.get("x-toolbridge-conversation") or None,
-            tools=headers.get("x-toolbridge-tools") or None,
+            user=headers.get("x-toolbridge-user") or clients.user_in(headers),
+            conversation=None if is_background else conversation,
+            tools="none" if is_background else headers.get("x-toolbridge-tools") or None,
             idempotency_key=headers.get("idempotency-key") or None,
             retry_count=int(retries[:6]) if retries.isdecimal() else None,
         )
+
+
+def _provider_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in _PROVIDER_HEADERS if name in headers and headers[name].isascii()}
 
 
 def _token(value: str) -> str:

@@ -1,20 +1,25 @@
 """A provider's own route, such as `/v1/chat/completions`, with the tool loop behind it."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from toolbridge.dialects.interface import Dialect
+from toolbridge.dialects.responses import RESPONSES
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError
 from toolbridge.loop.output import Output
 from toolbridge.loop.turn import Turn
+from toolbridge.memory.responses import StoredResponses
 from toolbridge.upstreams import Upstreams
 from toolbridge.wire import Json
 from toolbridge_server.http.leaving import until_client_leaves
 from toolbridge_server.http.replies import error_response, json_response, read_json
+
+log = logging.getLogger(__name__)
 
 _KEEP_ALIVE_S = 10
 _STREAM_HEADERS = {
@@ -31,28 +36,48 @@ class ModelDoor:
         self._dialect = dialect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        config, caller, dialect = self._engine.config, scope["caller"], self._dialect
-        stream = _EventStream(dialect, send)
+        engine, caller, dialect = self._engine, scope["caller"], self._dialect
+        stream, turn = _EventStream(dialect, send), None
         try:
-            request = dialect.read_request(await read_json(Request(scope, receive), config.http.max_body_mb))
-            upstream = self._upstreams.for_model(request.model, config, caller)
+            request = dialect.read_request(
+                await read_json(Request(scope, receive), engine.config.http.max_body_mb)
+            )
             output = stream if request.stream else Output()
+            stored = (
+                StoredResponses(engine.store, caller.named(request.user).scope)
+                if dialect is RESPONSES
+                else None
+            )
             with until_client_leaves(receive):
-                writer = await Turn(self._engine, request, caller, upstream, output).run()
+                request = await stored.resolve(request) if stored else request
+                upstream = await self._upstreams.for_model(request.model, engine.config, caller, dialect.name)
+                turn = Turn(engine, request, caller, upstream, output)
+                writer = await turn.run()
+                ending = writer.last_events() if request.stream else []
+                if stored and request.reply_id:
+                    await stored.save(writer.body())
             if request.stream:
-                await stream.write(dialect.encode_events(writer.last_events(), last=True), last=True)
+                await stream.write(dialect.encode_events(ending, last=True), last=True)
             else:
                 await json_response(writer.body(), headers=output.headers)(scope, receive, send)
-        except BridgeError as error:
-            if stream.has_begun:
-                await stream.write(dialect.encode_events([dialect.error_body(error)], last=True), last=True)
-            else:
-                await error_response(error, dialect)(scope, receive, send)
         except ClientDisconnect:
             if not stream.has_begun:
                 raise
+        except Exception as failure:
+            if not (turn and stream.has_begun):
+                if not isinstance(failure, BridgeError):
+                    raise
+                await error_response(failure, dialect)(scope, receive, send)
+                return
+            error = failure if isinstance(failure, BridgeError) else _crash()
+            await stream.write(dialect.encode_events(turn.writer.failure(error), last=True), last=True)
         finally:
             stream.stop_keeping_alive()
+
+
+def _crash() -> BridgeError:
+    log.exception("a stream failed")
+    return BridgeError("The bridge failed; its log has the details.", status=500)
 
 
 class _EventStream(Output):

@@ -1,21 +1,100 @@
 """The routes that model providers define."""
 
+from datetime import UTC, datetime
+
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolbridge.dialects.chat import CHAT
+from toolbridge.dialects.interface import NO_TOOLS
+from toolbridge.dialects.messages import MESSAGES
+from toolbridge.dialects.translation import DIALECTS
 from toolbridge.engine import Engine
+from toolbridge.errors import BridgeError
+from toolbridge.loop.output import Output
+from toolbridge.loop.turn import Turn
+from toolbridge.memory.responses import StoredResponses
 from toolbridge.upstreams import Upstreams
+from toolbridge.wire import Json
 from toolbridge_server.http.model_door import ModelDoor
-from toolbridge_server.http.replies import json_response
+from toolbridge_server.http.relay import Relay
+from toolbridge_server.http.replies import dialect_of, json_response, read_json
 
 
 def model_routes(engine: Engine, upstreams: Upstreams) -> list[Route]:
+    """The last of them takes every path under `/v1`."""
+
+    async def count_tokens(request: Request) -> Response:
+        config, caller = engine.config, request.scope["caller"]
+        asked = MESSAGES.read_request({"max_tokens": 1} | await read_json(request, config.http.max_body_mb))
+        upstream = await upstreams.for_model(asked.model, config, caller, MESSAGES.name)
+        return json_response(await Turn(engine, asked, caller, upstream, Output()).count())
+
+    async def listed(request: Request) -> Json:
+        listing = await upstreams.models(engine.config, request.scope["caller"])
+        if dialect_of(request.scope) is not MESSAGES:
+            return listing | {"data": [*map(_as_openai_lists, listing["data"])]}
+        ids = [model.get("id") for model in listing["data"]] or [None]
+        page = {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
+        return page | {"data": [*map(_as_anthropic_lists, listing["data"])]}
+
     async def models(request: Request) -> Response:
-        return json_response(await upstreams.models(engine.config, request.scope["caller"]))
+        return json_response(await listed(request))
+
+    async def model(request: Request) -> Response:
+        wanted = request.path_params["model"].removesuffix(NO_TOOLS)
+        for each in (await listed(request))["data"]:
+            if each.get("id") == wanted:
+                return json_response(each)
+        raise BridgeError(
+            f"No upstream lists the model {wanted[:200]!r}.", status=404, code="model_not_found"
+        )
+
+    def stored(request: Request) -> tuple[StoredResponses, str]:
+        return StoredResponses(
+            engine.store, request.scope["caller"].scope
+        ), f"resp_{request.path_params['id']}"
+
+    async def response(request: Request) -> Response:
+        responses, response_id = stored(request)
+        if request.method != "DELETE":
+            return json_response((await responses.get(response_id))["response"])
+        await responses.delete(response_id)
+        return json_response({"id": response_id, "object": "response", "deleted": True})
+
+    async def input_items(request: Request) -> Response:
+        responses, response_id = stored(request)
+        items = (await responses.get(response_id))["input"]
+        in_order = items if request.query_params.get("order") == "asc" else items[::-1]
+        return json_response({"object": "list", "data": in_order, "has_more": False})
 
     return [
-        Route("/v1/chat/completions", ModelDoor(engine, upstreams, CHAT), methods=["POST"]),
+        *(
+            Route(f"/v1{each.path}", ModelDoor(engine, upstreams, each), methods=["POST"])
+            for each in DIALECTS.values()
+        ),
+        Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
         Route("/v1/models", models),
+        Route("/v1/models/{model:path}", model),
+        Route("/v1/responses/resp_{id}", response, methods=["GET", "DELETE"]),
+        Route("/v1/responses/resp_{id}/input_items", input_items),
+        Route("/v1/{path:path}", Relay(engine, upstreams)),
     ]
+
+
+def _as_openai_lists(model: Json) -> Json:
+    if model.get("type") != "model" or "object" in model:
+        return model
+    try:
+        created = int(datetime.fromisoformat(model["created_at"]).timestamp())
+    except (KeyError, TypeError, ValueError):
+        created = 0
+    return {"object": "model", "created": created, "owned_by": "anthropic"} | model
+
+
+def _as_anthropic_lists(model: Json) -> Json:
+    try:
+        created = datetime.fromtimestamp(model["created"], UTC)
+    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+        created = datetime.fromtimestamp(0, UTC)
+    return {"display_name": model.get("id"), "created_at": created.isoformat()} | model | {"type": "model"}

@@ -4,15 +4,17 @@ from collections.abc import Mapping
 
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Scope
 
 from toolbridge import wire
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.interface import Dialect
+from toolbridge.dialects.messages import MESSAGES
 from toolbridge.errors import BridgeError, RequestError
 from toolbridge.wire import Json
 
 
-async def read_json(request: Request, max_mb: float) -> Json:
+async def read_body(request: Request, max_mb: float) -> bytes:
     limit = max_mb * 2**20
     chunks, size = [], 0
     declared = request.headers.get("content-length", "0")
@@ -24,8 +26,12 @@ async def read_json(request: Request, max_mb: float) -> Json:
     if max(size, int(declared)) > limit:
         message = f"The request is larger than {max_mb:g} MB (http.max_body_mb)."
         raise BridgeError(message, status=413, code="request_too_large")
+    return b"".join(chunks)
+
+
+async def read_json(request: Request, max_mb: float) -> Json:
     try:
-        body = wire.loads(b"".join(chunks).removeprefix(b"\xef\xbb\xbf"))
+        body = wire.loads((await read_body(request, max_mb)).removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         problem = (
             "is nested more than 200 deep" if "recursion" in str(error) else f"is not valid JSON: {error}"
@@ -38,6 +44,12 @@ async def read_json(request: Request, max_mb: float) -> Json:
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(wire.dumps(body), status, headers, media_type="application/json")
+
+
+def dialect_of(scope: Scope) -> Dialect:
+    """The dialect in whose shape a request's errors go. The two of OpenAI share one."""
+    is_anthropic = any(name == b"anthropic-version" for name, _ in scope["headers"])
+    return MESSAGES if is_anthropic or scope["path"].startswith("/v1/messages") else CHAT
 
 
 def error_response(error: BridgeError, dialect: Dialect = CHAT) -> Response:

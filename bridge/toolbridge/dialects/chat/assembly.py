@@ -62,7 +62,7 @@ class ChatAssembler(Assembler):
 
     def finish(self, *, ended: bool) -> Reply:
         if not ended and not self._choice.get("finish_reason"):
-            raise UpstreamError("The upstream's stream broke off before the reply was complete.")
+            raise UpstreamError.broke_off()
         calls = [call.entry() for call in self._calls if call.name or any(call.arguments)]
         message = merged(self._message) | {"tool_calls": calls}
         return read_reply(self._envelope | {"choices": [self._choice | {"message": message}]})

@@ -2,44 +2,51 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from toolbridge.calls.model import Call, Result, failure
+from toolbridge.calls.model import Call, Result
+from toolbridge.dialects import common
 from toolbridge.dialects.chat import replies, requests
 from toolbridge.dialects.chat.assembly import ChatAssembler
+from toolbridge.dialects.chat.translator import ChatTranslator, image_part
 from toolbridge.dialects.chat.writer import ChatWriter
-from toolbridge.dialects.interface import Assembler, Choice, Dialect, Reply, Request, Said, Writer
-from toolbridge.errors import BridgeError, UpstreamError
+from toolbridge.dialects.common import NO_ANSWER, picked, without
+from toolbridge.dialects.interface import Assembler, Choice, Dialect, Renamer, Reply, Request, Said, Writer
+from toolbridge.errors import BridgeError
+from toolbridge.profiles.providers import Images, Profile
 from toolbridge.wire import Json, dumps
 
-_NO_ANSWER = failure("no result was recorded for this call.")
 _ROLE_ALIASES: Json = {"developer": "system", "function": "tool"}
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_SIGNED_FIELDS = frozenset(("reasoning_details", "thinking_blocks", "extra_content"))
 
 
 class ChatDialect(Dialect):
     name = "chat"
     path = "/chat/completions"
+    history_fields = ("messages",)
+    translator = ChatTranslator()
 
     def read_request(self, body: Json) -> Request:
-        return requests.read_request(body)
+        return requests.read_request(self, body)
 
-    def write_request(
-        self, request: Request, items: list[Json], block: Sequence[Json], choice: Choice
-    ) -> Json:
-        body = request.body | {"model": request.model, "messages": items}
-        if block:
-            body["tools"] = [*(body.get("tools") or ()), *block]
-        elif not body.get("tools"):
-            # Providers refuse these where there are no tools.
-            return {k: v for k, v in body.items() if k not in ("tools", "tool_choice", "parallel_tool_calls")}
-        if choice != request.choice:
-            forced = request.body["tool_choice"]
-            relaxed = (
-                forced | {"allowed_tools": forced["allowed_tools"] | {"mode": "auto"}}
-                if choice.allowed
-                else None
-            )
-            body["tool_choice"] = relaxed or "auto"
+    def write_request(self, fields: Json, items: list[Json], profile: Profile) -> Json:
+        if profile.unsigned_call or profile.unsigned_message:
+            items = [_with_stand_ins(item, profile) if item.get("tool_calls") else item for item in items]
+        body = fields | {"messages": items}
+        if profile.cache_markers and b'"cache_control"' not in dumps(body):
+            # The router puts this on the last block that can be cached.
+            body["cache_control"] = {"type": "ephemeral"}
         return body
+
+    def with_choice(self, fields: Json, choice: Choice) -> Json:
+        kinds = {replies.details_of(tool).get("name"): requests.kind_of(tool) for tool in fields["tools"]}
+        tools = [
+            {"type": kinds[name], kinds[name]: {"name": name}} if name in kinds else {"type": name}
+            for name in choice.names
+        ]
+        allowed = {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
+        return fields | {"tool_choice": tools[0] if choice.named else allowed if tools else choice.mode}
+
+    def without_format(self, fields: Json) -> Json:
+        return without(fields, "response_format")
 
     def read_reply(self, body: Json) -> Reply:
         return replies.read_reply(body)
@@ -74,71 +81,81 @@ class ChatDialect(Dialect):
     def assistant_item(self, text: str) -> Json:
         return {"role": "assistant", "content": text}
 
+    def user_item(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
     def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
-        for index in reversed(range(len(items))):
-            if items[index]["role"] == "user":
-                content = items[index]["content"]
-                longer = f"{content}\n\n{text}" if isinstance(content, str) else [*content, _text_part(text)]
-                return [*items[:index], items[index] | {"content": longer}, *items[index + 1 :]]
-        return [*items, {"role": "user", "content": text}]
+        return common.add_user_text(items, text, "text")
 
     def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
-        def edited(content: str | list[Json]) -> str | list[Json]:
-            if isinstance(content, str):
-                return edit(content)
-            parts = (
-                part | {"text": edit(part["text"])} if part["type"] == "text" else part for part in content
-            )
-            return [part for part in parts if part.get("text") != ""]
-
-        changed = (
-            item | {"content": edited(item["content"])} if item["role"] == "user" else item for item in items
-        )
-        return [item for item in changed if item["role"] != "user" or item["content"]]
+        return common.edit_user_text(items, edit, "text")
 
     def answer(
-        self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json]
+        self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
     ) -> list[Json]:
         from_client = {item["tool_call_id"]: item for item in items if item["role"] == "tool"}
-        answers, images = [], []
+        answers: list[Json] = []
+        later: list[Json] = []
         for call in calls:
-            result = results.get(call.id)
-            if result is None and call.id in from_client:
+            if call.id not in results and call.id in from_client:
                 answers.append(from_client[call.id])
                 continue
-            answers.append({"role": "tool", "tool_call_id": call.id, "content": (result or _NO_ANSWER).text})
-            if result and result.images:
-                images.append(_text_part(f"Images from the result of tool call {call.id}:"))
-                images += [{"type": "image_url", "image_url": {"url": image.url}} for image in result.images]
-        if images:
-            # A tool message holds only text, and nothing may come between the answers to one reply.
-            answers.append({"role": "user", "content": images})
+            result = results.get(call.id, NO_ANSWER)
+            content = common.result_content(call, result, images, later, "text", lambda i: image_part(i.url))
+            answers.append({"role": "tool", "tool_call_id": call.id, "content": content})
+        if later:
+            # Nothing may come between the answers to one reply.
+            answers.append({"role": "user", "content": later})
         return answers + [item for item in items if item["role"] != "tool"]
+
+    def renamed(self, items: Sequence[Json], renamer: Renamer) -> list[Json]:
+        def entry(call: Json) -> Json:
+            kind, details = requests.kind_of(call), replies.details_of(call)
+            named = {kind: details | {"name": renamer.name(details["name"])}} if "name" in details else {}
+            return call | {"id": renamer.call_id(call["id"])} | named
+
+        def message(item: Json) -> Json:
+            if item["role"] == "tool":
+                return item | {"tool_call_id": renamer.answered_id(item["tool_call_id"])}
+            return (
+                item | {"tool_calls": [*map(entry, item["tool_calls"])]} if item.get("tool_calls") else item
+            )
+
+        return [*map(message, items)]
+
+    def is_signed(self, items: Sequence[Json]) -> bool:
+        for item in items:
+            calls = item.get("tool_calls") or ()
+            if isinstance(item.get("content"), list) or any(map(item.get, _SIGNED_FIELDS)):
+                return True
+            if calls and ("reasoning_content" in item or any("extra_content" in call for call in calls)):
+                return True
+        return False
 
     def portable(self, items: Sequence[Json]) -> list[Json]:
         def plain(item: Json) -> Json:
-            message = {"role": "assistant", "content": replies.text_of(item.get("content")) or None}
+            message = picked(item, "role", "name") | {"content": self.said(item).text or None}
             kept = ("id", "type", "function", "custom")
-            calls = [{key: call[key] for key in kept if key in call} for call in item.get("tool_calls", ())]
+            calls = [{key: call[key] for key in kept if key in call} for call in item.get("tool_calls") or ()]
             return (
                 message | {"tool_calls": calls} if calls else message | {"content": message["content"] or ""}
             )
 
-        return [plain(item) for item in items]
+        return [plain(item) if item["role"] == "assistant" else item for item in items]
 
     def error_body(self, error: BridgeError) -> Json:
-        kind = _ERROR_TYPES.get(
-            error.status, "invalid_request_error" if error.status < 500 else "server_error"
-        )
-        detail = error.detail if isinstance(error, UpstreamError) else {}
-        ran = {"toolbridge": {"ran": error.ran}} if error.ran else {}
-        described = {"message": None, "type": kind, "param": error.param, "code": error.code}
-        return {"error": described | detail | {"message": str(error)} | ran}
+        return common.openai_error(error)
 
     def encode_events(self, events: Sequence[Json], *, last: bool = False) -> bytes:
         encoded = b"".join([b"data: %b\n\n" % dumps(event) for event in events])
         return encoded + b"data: [DONE]\n\n" if last else encoded
 
 
-def _text_part(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _with_stand_ins(message: Json, profile: Profile) -> Json:
+    first, *rest = calls = message["tool_calls"]
+    # A provider signs only the first of parallel calls.
+    if not any(field in call for call in calls for field in profile.unsigned_call):
+        message = message | {"tool_calls": [first | profile.unsigned_call, *rest]}
+    return message | {
+        field: value for field, value in profile.unsigned_message.items() if message.get(field) is None
+    }

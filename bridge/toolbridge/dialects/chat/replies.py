@@ -1,11 +1,10 @@
 """Reads a whole chat reply, mending what would break the next request."""
 
-import secrets
-import string
 from typing import Any
 
 from toolbridge.calls.arguments import valid_json
 from toolbridge.calls.model import Call
+from toolbridge.dialects.common import usable_id
 from toolbridge.dialects.interface import Reply
 from toolbridge.errors import UpstreamError
 from toolbridge.wire import Json, to_text
@@ -44,10 +43,7 @@ def read_calls(entries: list[Json], *, cut_off: bool = False) -> list[Call]:
     calls: dict[str, Call] = {}
     for entry in entries:
         details = details_of(entry)
-        call_id, arguments = entry.get("id"), details.get("arguments", details.get("input"))
-        if not call_id or not isinstance(call_id, str) or call_id in calls:
-            # Nine letters or digits is the one form that every provider takes.
-            call_id = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+        call_id, arguments = usable_id(entry.get("id"), calls), details.get("arguments", details.get("input"))
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else to_text(arguments)
         unfinished = cut_off and entry is entries[-1] and valid_json(arguments) != arguments
@@ -64,6 +60,10 @@ def write_call(entry: Json, call: Call, arguments: str) -> Json:
         "type": "function",
         "function": details_of(entry) | {"name": call.name, "arguments": arguments},
     }
+
+
+def call_entry(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def details_of(entry: Json) -> Json:

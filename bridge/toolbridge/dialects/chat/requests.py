@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from toolbridge.dialects.interface import Choice, Request
+from toolbridge.dialects.chat.replies import details_of
+from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.interface import Choice, Dialect, Request
 from toolbridge.errors import RequestError
 from toolbridge.wire import Json
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "an array", dict: "an object"}
+CLIENT_KINDS = ("function", "custom")
 
 
-def read_request(body: Json) -> Request:
+def read_request(dialect: Dialect, body: Json) -> Request:
     require(body.get("model"), str, "model")
     messages = check_messages(body.get("messages"))
     optional(body, "stream_options", dict)
@@ -19,10 +21,16 @@ def read_request(body: Json) -> Request:
         raise RequestError("n", "must be at least 1")
     users = [optional(body, name, str) for name in ("user", "safety_identifier")]
     tools = optional(body, "tools", list) or []
+    names = [_tool_name(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
+    hosted = frozenset(
+        name for name, tool in zip(names, tools, strict=True) if kind_of(tool) not in CLIENT_KINDS
+    )
     return Request(
+        dialect=dialect,
         body=body,
         items=messages,
-        client_tools=frozenset(_tool_name(tool, f"tools[{index}]") for index, tool in enumerate(tools)),
+        client_tools=frozenset(names) - hosted,
+        hosted_tools=hosted,
         choice=_read_choice(body.get("tool_choice")),
         stream=bool(optional(body, "stream", bool)),
         parallel=optional(body, "parallel_tool_calls", bool) is not False,
@@ -52,14 +60,8 @@ def check_calls(calls: Any, param: str) -> list[Json]:
     return checked
 
 
-def require(value: Any, kind: type, param: str) -> Any:
-    if type(value) is not kind:
-        raise RequestError(param, "is required" if value is None else f"must be {_KINDS[kind]}")
-    return value
-
-
-def optional(body: Json, name: str, kind: type) -> Any:
-    return None if body.get(name) is None else require(body[name], kind, name)
+def kind_of(tool: Json) -> str:
+    return str(tool.get("type") or "function")
 
 
 def _check_message(message: Any, param: str) -> None:
@@ -68,10 +70,7 @@ def _check_message(message: Any, param: str) -> None:
         raise RequestError(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
     content = message.get("content")
     if isinstance(content, list):
-        for index, part in enumerate(content):
-            place = f"{param}.content[{index}]"
-            if require(require(part, dict, place).get("type"), str, f"{place}.type") == "text":
-                require(part.get("text"), str, f"{place}.text")
+        check_parts(content, f"{param}.content", {"text": {"text": str}})
     elif not isinstance(content, str) and (content is not None or role not in ("assistant", "function")):
         raise RequestError(f"{param}.content", "must be a string or an array of parts")
     if role == "tool":
@@ -82,9 +81,9 @@ def _check_message(message: Any, param: str) -> None:
 
 def _tool_name(tool: Any, param: str) -> str:
     kind = require(require(tool, dict, param).get("type") or "function", str, f"{param}.type")
-    if kind not in ("function", "custom"):
-        # A tool that the provider hosts.
-        return str(kind)
+    if kind not in CLIENT_KINDS:
+        # A tool that the provider hosts. A few are called by name, and wait for the client's answer.
+        return str(details_of(tool).get("name") or kind)
     return str(
         require(require(tool.get(kind), dict, f"{param}.{kind}").get("name"), str, f"{param}.{kind}.name")
     )

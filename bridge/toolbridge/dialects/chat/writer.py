@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from toolbridge.calls.model import Call
 from toolbridge.dialects.chat.merging import merge, merged
 from toolbridge.dialects.chat.replies import write_call
+from toolbridge.dialects.common import BETWEEN_ROUNDS
 from toolbridge.dialects.interface import Reply, Request, Writer
 from toolbridge.dialects.usage import report_usage
+from toolbridge.errors import BridgeError
 from toolbridge.wire import Json
 
-_BETWEEN_ROUNDS = "\n\n"
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = (
     "prompt_tokens",
@@ -40,6 +41,9 @@ class ChatWriter(Writer):
                 if not choice.get("index"):
                     self._show_delta(choice["delta"])
         return list(events)
+
+    def write(self, deltas: Sequence[Json]) -> list[Json]:
+        return self.relay([self._chunk(delta, {}) for delta in deltas])
 
     def show(self, reply: Reply) -> list[Json]:
         delta = {name: value for name, value in reply.items[0].items() if name not in ("role", "tool_calls")}
@@ -83,6 +87,9 @@ class ChatWriter(Writer):
             events[-1]["usage"] = usage
         return events
 
+    def failure(self, error: BridgeError) -> list[Json]:
+        return [self._request.dialect.error_body(error)]
+
     def body(self) -> Json:
         envelope = self._envelope
         choices = [self._last_choice() | {"message": self.seen()[0]}, *envelope.get("choices", [])[1:]]
@@ -97,7 +104,7 @@ class ChatWriter(Writer):
         text = delta.get("content")
         if text and isinstance(text, str):
             if self._needs_gap:
-                delta["content"] = _BETWEEN_ROUNDS + text
+                delta["content"] = BETWEEN_ROUNDS + text
             self._has_text, self._needs_gap = True, False
         merge(self._message, delta)
         if not self._has_role:

@@ -1,0 +1,210 @@
+"""The Messages adapter: its history items, its requests and its errors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
+
+from toolbridge.calls.model import Call, Image, Result
+from toolbridge.dialects import common
+from toolbridge.dialects.common import NO_ANSWER, as_object, objects_in, parts_of, picked, without
+from toolbridge.dialects.interface import (
+    Assembler,
+    Choice,
+    Counting,
+    Dialect,
+    Renamer,
+    Reply,
+    Request,
+    Said,
+    Writer,
+)
+from toolbridge.dialects.messages import caching, replies, requests
+from toolbridge.dialects.messages.requests import INSTRUCTIONS
+from toolbridge.dialects.messages.translator import FOREIGN, MessagesTranslator
+from toolbridge.dialects.messages.writer import MessagesWriter
+from toolbridge.errors import STATUS_OF_TYPE, BridgeError
+from toolbridge.profiles.providers import Images, Profile
+from toolbridge.wire import Json
+
+_ERROR_TYPES = {status: kind for kind, status in STATUS_OF_TYPE.items()}
+_ROLE_ALIASES: Json = {INSTRUCTIONS: "system"}
+_PORTABLE = {"text": ("text",), "tool_use": ("id", "name", "input"), "compaction": ("content",)}
+
+
+class MessagesDialect(Dialect):
+    name = "messages"
+    path = "/messages"
+    history_fields = ("messages", "system")
+    translator = MessagesTranslator()
+    counting = Counting(
+        "/messages/count_tokens",
+        (
+            "model",
+            "messages",
+            "system",
+            "tools",
+            "tool_choice",
+            "thinking",
+            "output_config",
+            "context_management",
+            "mcp_servers",
+        ),
+    )
+
+    def read_request(self, body: Json) -> Request:
+        return requests.read_request(self, body)
+
+    def write_request(self, fields: Json, items: list[Json], profile: Profile) -> Json:
+        system: list[Json] = objects_in(fields.get("system"))
+        messages: list[Json] = []
+        for item in items:
+            # Always blocks: a string would turn into one when it took a marker, and back when the marker moved on.
+            blocks = [
+                b
+                for b in parts_of(item["content"])
+                if not replies.is_blank(b) and b.get("signature") != FOREIGN
+            ]
+            if item["role"] == INSTRUCTIONS:
+                system += blocks
+            elif messages and messages[-1]["role"] == item["role"] != "system":
+                messages[-1]["content"] += blocks
+            elif blocks or item["role"] != "assistant":
+                messages.append(item | {"content": blocks})
+        body = fields | ({"system": system} if system else {}) | {"messages": messages}
+        return caching.with_markers(body) if profile.cache_markers else body
+
+    def with_choice(self, fields: Json, choice: Choice) -> Json:
+        kind = "tool" if choice.named else "any" if choice.mode == "required" else choice.mode
+        kept = {} if kind == "none" else without(fields.get("tool_choice") or {}, "name")
+        return fields | {
+            "tool_choice": kept | {"type": kind} | ({"name": choice.named} if choice.named else {})
+        }
+
+    def without_format(self, fields: Json) -> Json:
+        output = without(fields.get("output_config") or {}, "format")
+        return without(fields, "output_format", "output_config") | (
+            {"output_config": output} if output else {}
+        )
+
+    def after_lost_reasoning(self, body: Json) -> Json:
+        # With a thinking budget, a turn that is still making calls must have begun with thinking.
+        turn = list(takewhile(lambda m: m["role"] != "user" or _holds_results(m), reversed(body["messages"])))
+        if (
+            as_object(body.get("thinking")).get("type") == "enabled"
+            and turn
+            and not self.is_signed(turn[-1:])
+        ):
+            return without(body, "thinking")
+        return body
+
+    def read_reply(self, body: Json) -> Reply:
+        return replies.read_reply(body)
+
+    def assembler(self) -> Assembler:
+        return replies.MessagesAssembler()
+
+    def writer(self, request: Request) -> Writer:
+        return MessagesWriter(request)
+
+    def said(self, item: Json) -> Said:
+        role, content = _ROLE_ALIASES.get(item["role"]) or item["role"], item["content"]
+        if isinstance(content, str):
+            return Said(role, content)
+        if role == "assistant":
+            calls = tuple((block["id"], block["name"]) for block in content if block["type"] == "tool_use")
+            return Said(role, "".join(common.as_text(block.get("text")) for block in content), calls)
+        if _holds_results(item):
+            blocks = [block for result in content for block in parts_of(result.get("content"))]
+            return Said(
+                "tool", replies.text_in(blocks, "\n"), (), tuple(b.get("tool_use_id") for b in content)
+            )
+        # Clients move their cache markers from one request to the next.
+        other = tuple(without(block, "cache_control") for block in content if block["type"] != "text")
+        return Said(role, replies.text_in(content, "\n"), (), other)
+
+    def assistant_item(self, text: str) -> Json:
+        return {"role": "assistant", "content": [common.text_part(text)]}
+
+    def user_item(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
+        # As a message of its own, which `write_request` joins to the user's, so that it lands in no result.
+        end = max((i + 1 for i, item in enumerate(items) if item["role"] == "user"), default=len(items))
+        return [*items[:end], self.user_item(text), *items[end:]]
+
+    def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
+        return common.edit_user_text(items, edit, "text")
+
+    def answer(
+        self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
+    ) -> list[Json]:
+        from_client = {
+            b.get("tool_use_id"): b for item in items if _holds_results(item) for b in item["content"]
+        }
+        answers: list[Json] = []
+        later: list[Json] = []
+        for call in calls:
+            if call.id not in results and call.id in from_client:
+                answers.append(from_client[call.id])
+                continue
+            result = results.get(call.id, NO_ANSWER)
+            content = common.result_content(call, result, images, later, "text", _image_block)
+            flag = {"is_error": True} if result.is_error else {}
+            answers.append({"type": "tool_result", "tool_use_id": call.id, "content": content} | flag)
+        return [
+            {"role": "user", "content": answers + later},
+            *(item for item in items if not _holds_results(item)),
+        ]
+
+    def renamed(self, items: Sequence[Json], renamer: Renamer) -> list[Json]:
+        def rename(block: Json) -> Json:
+            if block["type"] == "tool_use":
+                return block | {"id": renamer.call_id(block["id"]), "name": renamer.name(block["name"])}
+            if block["type"] == "tool_result":
+                return block | {"tool_use_id": renamer.answered_id(block["tool_use_id"])}
+            return block
+
+        return [
+            item if isinstance(item["content"], str) else item | {"content": [*map(rename, item["content"])]}
+            for item in items
+        ]
+
+    def is_signed(self, items: Sequence[Json]) -> bool:
+        blocks = (block for item in items for block in parts_of(item["content"]))
+        return any(block["type"] in (*replies.THINKING, "server_tool_use") for block in blocks)
+
+    def in_place_of(self, items: list[Json], copy: Sequence[Json]) -> list[Json]:
+        marker = next(
+            (marker for item in copy for marker in caching.markers_in(parts_of(item["content"]))), None
+        )
+        content = marker and items and caching.marked(parts_of(items[-1]["content"]), marker)
+        return [*items[:-1], items[-1] | {"content": content}] if content else items
+
+    def portable(self, items: Sequence[Json]) -> list[Json]:
+        def plain(item: Json) -> Json:
+            blocks = (block for block in parts_of(item["content"]) if block["type"] in _PORTABLE)
+            return item | {
+                "content": [picked(b, "type", *_PORTABLE[b["type"]], "cache_control") for b in blocks]
+            }
+
+        return [plain(item) if item["role"] == "assistant" else item for item in items]
+
+    def error_body(self, error: BridgeError) -> Json:
+        detail = common.error_detail(error)
+        if detail.get("type") not in _ERROR_TYPES.values():
+            detail["type"] = (
+                _ERROR_TYPES.get(error.status) or _ERROR_TYPES[400 if error.status < 500 else 500]
+            )
+        return {"type": "error", "error": detail, "request_id": error.headers.get("request-id")}
+
+    def encode_events(self, events: Sequence[Json], *, last: bool = False) -> bytes:
+        return common.named_events(events)
+
+
+def _holds_results(item: Json) -> bool:
+    content = item["content"]
+    return isinstance(content, list) and bool(content) and content[0]["type"] == "tool_result"
+
+
+def _image_block(image: Image) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}

@@ -1,0 +1,95 @@
+"""Checks and reads a Messages request. Only what the bridge relies on is checked; the rest is the provider's."""
+
+from typing import Any
+
+from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.interface import Choice, Dialect, Request
+from toolbridge.errors import RequestError
+from toolbridge.wire import Json
+
+INSTRUCTIONS = "instructions"
+"""The role of the item that stands for the `system` field."""
+
+_ROLES = ("user", "assistant", "system")
+_BLOCKS: dict[str, dict[str, type]] = {
+    "text": {"text": str},
+    "image": {"source": dict},
+    "document": {"source": dict},
+    "tool_use": {"id": str, "name": str, "input": dict},
+    "tool_result": {"tool_use_id": str},
+}
+
+
+def read_request(dialect: Dialect, body: Json) -> Request:
+    require(body.get("model"), str, "model")
+    if require(body.get("max_tokens"), int, "max_tokens") < 0:
+        raise RequestError("max_tokens", "must not be negative")
+    optional(body, "thinking", dict)
+    tools = optional(body, "tools", list) or []
+    names = [_tool_name(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
+    hosted = frozenset(name for name, tool in zip(names, tools, strict=True) if not is_custom(tool))
+    choice = optional(body, "tool_choice", dict) or {"type": "auto"}
+    output = optional(body, "output_config", dict) or {}
+    return Request(
+        dialect=dialect,
+        body=body,
+        items=_read_items(body),
+        client_tools=frozenset(names) - hosted,
+        hosted_tools=hosted,
+        choice=_read_choice(choice),
+        stream=bool(optional(body, "stream", bool)),
+        parallel=choice.get("disable_parallel_tool_use") is not True,
+        structured=bool(
+            optional(output, "format", dict, "output_config") or optional(body, "output_format", dict)
+        ),
+        user=optional(optional(body, "metadata", dict) or {}, "user_id", str, "metadata"),
+    )
+
+
+def is_custom(tool: Json) -> bool:
+    return tool.get("type") in (None, "custom")
+
+
+def _read_items(body: Json) -> list[Json]:
+    items = []
+    if (system := body.get("system")) is not None:
+        check_parts(system, "system", _BLOCKS)
+        items.append({"role": INSTRUCTIONS, "content": system})
+    if not require(body.get("messages"), list, "messages"):
+        raise RequestError("messages", "must hold at least one message")
+    for index, message in enumerate(body["messages"]):
+        param = f"messages[{index}]"
+        if require(message, dict, param).get("role") not in _ROLES:
+            raise RequestError(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
+        content = message.get("content")
+        check_parts(content, f"{param}.content", _BLOCKS)
+        blocks = content if isinstance(content, list) else []
+        for place, block in enumerate(blocks):
+            if block["type"] == "tool_result" and block.get("content") is not None:
+                check_parts(block["content"], f"{param}.content[{place}].content", _BLOCKS)
+        results = [block for block in blocks if block["type"] == "tool_result"]
+        if 0 < len(results) < len(blocks):
+            rest = [block for block in blocks if block["type"] != "tool_result"]
+            items += [message | {"content": results}, message | {"content": rest}]
+        else:
+            items.append(message)
+    return items
+
+
+def _tool_name(tool: Any, param: str) -> str:
+    if not is_custom(require(tool, dict, param)):
+        return str(tool.get("name") or tool["type"])
+    name: str = require(tool.get("name"), str, f"{param}.name")
+    require(tool.get("input_schema"), dict, f"{param}.input_schema")
+    return name
+
+
+def _read_choice(choice: Json) -> Choice:
+    match choice:
+        case {"type": "auto" | "none" as mode}:
+            return Choice(mode)
+        case {"type": "any"}:
+            return Choice("required")
+        case {"type": "tool", "name": str(name)}:
+            return Choice("required", named=name)
+    raise RequestError("tool_choice", "must have the type auto, any or none, or the type tool and a name")

@@ -1,0 +1,213 @@
+"""Translates Messages requests and replies to and from chat."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from toolbridge.dialects.chat import translator as chat
+from toolbridge.dialects.common import as_object, as_text, objects_in, picked, text_part, without
+from toolbridge.dialects.interface import Reply, Request
+from toolbridge.dialects.messages import content
+from toolbridge.dialects.messages.replies import CUT_OFF
+from toolbridge.dialects.messages.requests import is_custom
+from toolbridge.dialects.translator import FieldRules, Translator, Untranslatable
+from toolbridge.dialects.usage import Counts, count
+from toolbridge.profiles.providers import Profile
+from toolbridge.profiles.schema_fitting import fit_format
+from toolbridge.wire import Json, to_text
+
+FOREIGN = "toolbridge"
+"""The signature on another API's reasoning, which is shown to the client and never sent to a provider."""
+
+_TO_CHAT = FieldRules(
+    renamed={"stop_sequences": "stop"},
+    hints=("cache_control", "context_management", "diagnostics", "service_tier"),
+    refused={"container": (), "mcp_servers": ([],), "inference_geo": ("global",), "speed": ("standard",)},
+)
+_FROM_CHAT = FieldRules(
+    renamed={"max_completion_tokens": "max_tokens", "safety_identifier": "user"},
+    hints=(
+        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+        *("metadata", "prediction", "service_tier"),
+    ),
+    refused=chat.CHAT_ONLY | {"store": (False,), "verbosity": ("medium",), "moderation": ()},
+)
+# The thinking budget that each level of effort stands for.
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
+_STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+
+
+class MessagesTranslator(Translator):
+    own_names: ClassVar[Mapping[str, str]] = {"stop": "stop_sequences"}
+
+    def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:
+        fields = _TO_CHAT.apply(fields, ignored)
+        if fields.pop("tool_choice", {}).get("disable_parallel_tool_use"):
+            fields["parallel_tool_calls"] = False
+        if user := fields.pop("metadata", {}).get("user_id"):
+            fields["user"] = chat.short_user(user)
+        output, thinking = fields.pop("output_config", {}), fields.pop("thinking", {})
+        if unknown := sorted(output.keys() - {"format", "effort"}):
+            raise Untranslatable("a setting", f"output_config.{unknown[0]}")
+        if wanted := fields.pop("output_format", None) or output.get("format"):
+            schema = {
+                "name": "output",
+                "schema": wanted.get("schema"),
+                "strict": _is_strict(wanted.get("schema")),
+            }
+            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if effort := output.get("effort"):
+            fields["reasoning_effort"] = "xhigh" if effort == "max" else effort
+        elif budget := count(thinking, "budget_tokens"):
+            fields["reasoning_effort"] = next((e for e in ("low", "medium") if budget <= _BUDGETS[e]), "high")
+        elif thinking:
+            # Without an effort, the model reasons as much as it does by default.
+            ignored.add("thinking")
+        return fields
+
+    def fields_from_chat(self, fields: Json, profile: Profile, ignored: set[str]) -> Json:
+        fields = _FROM_CHAT.apply(fields, ignored)
+        if stop := fields.pop("stop", None):
+            fields["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        if user := fields.pop("user", None):
+            fields["metadata"] = {"user_id": user}
+        if fields.pop("parallel_tool_calls", True) is False:
+            fields["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
+        output = dict(as_object(fields.pop("output_config", None)))
+        wanted = chat.format_of(fields)
+        if wanted["type"] == "json_schema":
+            output["format"] = {"type": "json_schema", "schema": fit_format(as_object(wanted.get("schema")))}
+        elif wanted["type"] == "json_object":
+            fields["system"] = [text_part("Answer with one JSON object, and no other text or code fence.")]
+        elif wanted["type"] != "text":
+            raise Untranslatable("a format", "response_format")
+        if (effort := fields.pop("reasoning_effort", "none")) != "none":
+            _ask_to_think(fields, output, effort, profile)
+        fields.setdefault("max_tokens", profile.max_tokens + count(fields, "thinking", "budget_tokens"))
+        return fields | ({"output_config": output} if output else {})
+
+    def tool_to_chat(self, tool: Json) -> list[Json] | None:
+        if not is_custom(tool):
+            return None
+        details = picked(tool, "name", "description", "strict") | {"parameters": tool["input_schema"]}
+        if examples := tool.get("input_examples"):
+            details["description"] = (
+                f"{details.get('description', '')}\nExamples: {to_text(examples)}".strip()
+            )
+        return [{"type": "function", "function": details}]
+
+    def tool_from_chat(self, definition: Json) -> Json:
+        if "function" not in definition:
+            raise Untranslatable("a custom tool, whose input is free text,")
+        details = definition["function"]
+        schema = details.get("parameters") or {"type": "object", "properties": {}}
+        strict = (
+            {"strict": True, "input_schema": fit_format(as_object(schema))} if details.get("strict") else {}
+        )
+        named = picked(details, "name", "description") | {"input_schema": schema}
+        return named | strict | picked(definition, "cache_control")
+
+    def items_to_chat(self, items: Sequence[Json]) -> list[Json]:
+        return [message for item in items for message in content.to_chat(item)]
+
+    def items_from_chat(self, messages: Sequence[Json]) -> list[Json]:
+        return [content.from_chat(message) for message in messages]
+
+    def reply_to_chat(self, reply: Reply) -> Reply:
+        blocks, usage = reply.items[0]["content"], reply.usage
+        cited = (each for block in blocks for each in objects_in(block.get("citations")) if each.get("url"))
+        whole_text = {"start_index": 0, "end_index": len(reply.text)}
+        message = {
+            "content": reply.text,
+            "reasoning_content": "".join(as_text(block.get("thinking")) for block in blocks),
+            "tool_calls": content.calls_to_chat(blocks),
+            "annotations": [
+                {"type": "url_citation", "url_citation": picked(each, "url", "title") | whole_text}
+                for each in cited
+            ],
+        }
+        reason = reply.envelope.get("stop_reason")
+        # A paused turn is unfinished, and "length" is chat's only word for that.
+        ending = (
+            "length"
+            if reason in (*CUT_OFF, "pause_turn")
+            else "content_filter"
+            if reason == "refusal"
+            else "stop"
+        )
+        cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        thought = count(usage, "output_tokens_details", "thinking_tokens")
+        prompt = count(usage, "input_tokens") + cached + written
+        return chat.as_chat_reply(
+            reply, message, ending, Counts(prompt, count(usage, "output_tokens"), cached, written, thought)
+        )
+
+    def reply_from_chat(self, reply: Reply, request: Request) -> Reply:
+        message, counts = reply.items[0], Counts.from_chat(reply.usage)
+        shown = dict(chat.shown_in(message))
+        blocks = (
+            [foreign_thinking(shown["reasoning"])] if "reasoning" in shown and wants_thinking(request) else []
+        )
+        blocks += [text_part(shown[kind]) for kind in ("text", "refusal") if kind in shown]
+        reason = (
+            "refusal" if "refusal" in shown else _STOP_REASONS.get(chat.finish_reason_of(reply), "end_turn")
+        )
+        usage = {
+            "input_tokens": max(counts.prompt - counts.cached - counts.cache_written, 0),
+            "cache_read_input_tokens": counts.cached,
+            "cache_creation_input_tokens": counts.cache_written,
+            "output_tokens": counts.completion,
+        }
+        item = {"role": "assistant", "content": blocks + content.calls_from_chat(message)}
+        envelope = {"model": reply.envelope.get("model"), "stop_reason": reason}
+        return replace(reply, items=[item], usage=usage, envelope=envelope)
+
+    def delta_of(self, event: Json) -> Json | None:
+        match event.get("delta") or event.get("content_block"):
+            case {"text": str(text)} if text:
+                return {"content": text}
+            case {"thinking": str(text)} if text:
+                return {"reasoning_content": text}
+        return None
+
+
+def wants_thinking(request: Request) -> bool:
+    """A client that has not asked for thinking takes the first block to be text."""
+    return as_object(request.body.get("thinking")).get("type") not in (None, "disabled")
+
+
+def foreign_thinking(text: str) -> Json:
+    return {"type": "thinking", "thinking": text, "signature": FOREIGN}
+
+
+def _ask_to_think(fields: Json, output: Json, effort: object, profile: Profile) -> None:
+    if not isinstance(effort, str) or effort not in _BUDGETS:
+        raise Untranslatable("a level of effort", "reasoning_effort")
+    if profile.adaptive_thinking:
+        fields.setdefault("thinking", {"type": "adaptive"})
+        output["effort"] = "low" if effort == "minimal" else effort
+        return
+    budget, limit = _BUDGETS[effort], count(fields, "max_tokens")
+    if 0 < limit <= _BUDGETS["minimal"]:
+        raise Untranslatable(f"thinking within {limit} tokens", "reasoning_effort")
+    if limit:
+        # Thinking counts against the limit, and must leave room for the answer.
+        budget = max(min(budget, limit // 2), _BUDGETS["minimal"])
+    fields.setdefault("thinking", {"type": "enabled", "budget_tokens": budget})
+
+
+def _is_strict(schema: object) -> bool:
+    """OpenAI enforces a schema only if each object requires all its properties, and refuses to try otherwise."""
+    if isinstance(schema, list):
+        return all(map(_is_strict, schema))
+    if not isinstance(schema, dict):
+        return True
+    required = schema.get("required")
+    if schema.get("type") == "object" and not (
+        schema.get("additionalProperties") is False
+        and all(
+            isinstance(required, list) and name in required for name in as_object(schema.get("properties"))
+        )
+    ):
+        return False
+    return all(map(_is_strict, without(schema, "required").values()))

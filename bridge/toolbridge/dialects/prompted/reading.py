@@ -1,0 +1,200 @@
+"""Reads calls out of a model's text, as it arrives."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import regex
+
+from toolbridge.calls.arguments import BadArguments, parse_arguments
+from toolbridge.wire import to_text
+
+Written = tuple[str, str]
+"""A call's name, and its arguments as text."""
+
+_CLOSING = "</tool_call>"
+_FENCE = r"```\w{0,12}\s{0,8}"
+_BODY = rf"\s{{0,16}}(?:{_FENCE})?(?=[\[{{]|<function=)"
+# The white space before a call is held back with it.
+_TAGGED = regex.compile(rf"\s{{0,8}}<tool_call>{_BODY}")
+# Small models leave out the tags or add a fence. That counts only where the reply is nothing else.
+_UNTAGGED = regex.compile(
+    rf"\s{{0,8}}(?:{_FENCE}<tool_call>{_BODY}|(?:{_FENCE}|\[TOOL_CALLS\] ?)?"
+    rf'(?=\[?\s{{0,16}}\{{\s{{0,16}}"(?:name|arguments|tool|function)"))'
+)
+_MORE_ON_THE_LINE = regex.compile(r"[ \t]*[^\s<]")
+_BETWEEN = regex.compile(r"(?:\s|```\w*|</?tool_call>)*")
+_NAME = regex.compile(r"""["']?name["']?\s*:\s*["']([^"']+)["']|<function=([^>]+)>""")
+_PARAMETER = regex.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", regex.DOTALL)
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class CallReader:
+    """Text is given back as soon as it cannot be part of a call. From the first call on, nothing is."""
+
+    def __init__(self, is_tool: Callable[[str], bool], *, trusts_tags: bool) -> None:
+        """With `trusts_tags`, a tagged call of an unknown tool is still a call, so that the model is told."""
+        self._is_tool = is_tool
+        self._trusts_tags = trusts_tags
+        self._shown: list[str] = []
+        self._held: list[str] = []
+        self._is_holding = False
+        self._is_at_start = True
+        self._quoting = _Quoting()
+
+    @property
+    def text(self) -> str:
+        return "".join(self._shown)
+
+    def feed(self, piece: str) -> str:
+        self._held.append(piece)
+        if self._is_holding:
+            return ""
+        text, self._held = "".join(self._held), []
+        if self._is_at_start and (opening := _UNTAGGED.match(text, partial=True)):
+            self._held, self._is_holding = [text], not opening.partial
+            return ""
+        self._is_at_start = False
+        shown, position = [], 0
+        while opening := _TAGGED.search(text, position, partial=True):
+            shown.append(self._show(text[position : opening.start()]))
+            if opening.partial or not self._quoting.covers(opening[0]):
+                self._held, self._is_holding = [text[opening.start() :]], not opening.partial
+                return "".join(shown)
+            shown.append(self._show(opening[0]))
+            position = opening.end()
+        return "".join(shown) + self._show(text[position:])
+
+    def finish(self) -> tuple[str, list[Written]]:
+        """The rest of the text, and the calls."""
+        rest: list[str] = []
+        while self._is_holding:
+            text, self._held, self._is_holding = "".join(self._held), [], False
+            calls, end = self._whole_reply(text) if self._is_at_start else self._tagged(text)
+            if calls:
+                return "".join(rest), calls
+            self._is_at_start = False
+            rest += [self._show(text[:end]), self.feed(text[end:])]
+        return "".join(rest) + self._show("".join(self._held)), []
+
+    def _show(self, text: str) -> str:
+        self._shown.append(text)
+        self._quoting.feed(text)
+        return text
+
+    def _whole_reply(self, text: str) -> tuple[list[Written], int]:
+        opening = _UNTAGGED.match(text)
+        calls, position = list[Written](), opening.end() if opening else 0
+        while position < len(text):
+            found, position = _read_json(text, position)
+            if not found or not all(self._is_tool(name) for name, _ in found):
+                return [], 0
+            calls += found
+            between = _BETWEEN.match(text, position)
+            position = between.end() if between else position
+        return calls, 0
+
+    def _tagged(self, text: str) -> tuple[list[Written], int]:
+        """The calls in `text`, which starts with a tag; or none, and where the tag's element ends."""
+        calls, position = list[Written](), 0
+        while opening := _TAGGED.search(text, position):
+            between = text[position : opening.start()]
+            if "<tool_response" in between or between.endswith("`"):
+                # The model has gone on to make up the results, and what it would do with them.
+                break
+            found, position = _read_element(text, opening.end())
+            follows_text = self._quoting.line_has_text and not _starts_a_line(opening[0])
+            is_in_sentence = follows_text and _MORE_ON_THE_LINE.match(text, position)
+            is_unknown = not self._trusts_tags and not all(self._is_tool(name) for name, _ in found)
+            if not calls and (is_in_sentence or is_unknown or not found):
+                return [], position
+            calls += [] if is_unknown else found
+        return calls, position
+
+
+class _Quoting:
+    """Follows the text, to tell whether its end is inside code or reasoning, where a tag is only an example."""
+
+    _MARKS = regex.compile(r"`|\n|</?think>")
+
+    def __init__(self) -> None:
+        self.line_has_text = False
+        self._ticks_in_line = 0
+        self._ticks_in_a_row = 0
+        self._is_fenced = False
+        self._is_thinking = False
+        self._end = ""
+
+    def covers(self, opening: str) -> bool:
+        is_inline = self._ticks_in_line % 2 == 1 and not _starts_a_line(opening)
+        return self._is_fenced or self._is_thinking or is_inline
+
+    def feed(self, text: str) -> None:
+        # A mark may be cut in two, so the end of the text before is read again.
+        joined = self._end + text
+        for mark in self._MARKS.finditer(joined):
+            if mark.end() <= len(self._end):
+                continue
+            if mark[0] == "`":
+                follows_one = joined[mark.start() - 1 : mark.start()] == "`"
+                self._ticks_in_a_row = self._ticks_in_a_row * follows_one + 1
+                self._ticks_in_line += 1
+                self._is_fenced ^= self._ticks_in_a_row == 3
+            elif mark[0] == "\n":
+                self._ticks_in_line = 0
+            else:
+                self._is_thinking = mark[0] == "<think>"
+        _, newline, last_line = text.rpartition("\n")
+        self.line_has_text = bool(last_line.strip()) or (self.line_has_text and not newline)
+        self._end = joined[-len("</think>") :]
+
+
+def _starts_a_line(opening: str) -> bool:
+    return "\n" in opening.partition("<")[0]
+
+
+def _read_element(text: str, start: int) -> tuple[list[Written], int]:
+    """The calls in one element, and where it ends. A stop token may have taken its closing tag."""
+    calls, position = _read_json(text, start)
+    # A string among the arguments may hold the closing tag, so the search for it starts after them.
+    end = min(
+        (i for tag in (_CLOSING, "<tool_call>") if (i := text.find(tag, position)) >= 0), default=len(text)
+    )
+    while calls and position < end:
+        more, position = _read_json(text, end - len(text[position:end].lstrip(" \t\r\n,")))
+        if not more:
+            break
+        calls += more
+    calls = calls or _read_leniently(text[start:end].strip().removesuffix("```"))
+    return calls, end + len(_CLOSING) * text.startswith(_CLOSING, end)
+
+
+def _read_json(text: str, start: int) -> tuple[list[Written], int]:
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except (ValueError, RecursionError):
+        return [], start
+    return _calls_in(value), end
+
+
+def _read_leniently(body: str) -> list[Written]:
+    if body.startswith("<function=") and body.endswith("</function>") and (name := _NAME.match(body)):
+        # Qwen's coding models write this whatever they are asked. The schema gives the values their types.
+        return [(name[2], to_text(dict(_PARAMETER.findall(body))))]
+    with suppress(BadArguments):
+        return _calls_in(parse_arguments(body))
+    # Arguments that cannot be read get the model an error that says so.
+    return [(name[1] or name[2], body)] if (name := _NAME.search(body)) else []
+
+
+def _calls_in(value: Any) -> list[Written]:
+    match value:
+        case list():
+            return [call for each in value if isinstance(each, dict) for call in _calls_in(each)]
+        case {"function": dict(inner)}:
+            return _calls_in(inner)
+        case {"name": str(name), **rest} | {"tool": str(name), **rest} if name:
+            arguments = next((rest[key] for key in ("arguments", "parameters", "args") if key in rest), rest)
+            return [(name, arguments if isinstance(arguments, str) else to_text(arguments or {}))]
+    return []

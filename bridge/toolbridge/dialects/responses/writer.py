@@ -1,0 +1,235 @@
+"""One response for the client, made of all the rounds of a turn."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from toolbridge.calls.arguments import BadArguments, parse_arguments
+from toolbridge.calls.model import Call
+from toolbridge.dialects.chat.translator import shown_in
+from toolbridge.dialects.common import BETWEEN_ROUNDS, as_object, as_text, objects_in, picked, without
+from toolbridge.dialects.interface import Reply, Request, Writer
+from toolbridge.dialects.responses.events import PartEvents, added, done, item_events
+from toolbridge.dialects.responses.items import (
+    OURS,
+    flat_name,
+    functions_in,
+    is_call,
+    message_item,
+    output_text,
+)
+from toolbridge.dialects.responses.replies import ITEM_ADDED, ITEM_DONE, LEFT_OVER
+from toolbridge.dialects.responses.translator import shown_item, usage_from
+from toolbridge.dialects.usage import Counts, count, report_usage
+from toolbridge.errors import BridgeError
+from toolbridge.wire import Json
+
+# An agent reads these as the size of its context.
+_INPUT_COUNTS = ("input_tokens", "input_tokens_details")
+# A response repeats these from the client's request, never from the one that went upstream.
+_ECHOED: Json = {
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "instructions": None,
+    "previous_response_id": None,
+    "metadata": {},
+    "store": True,
+    "text": {"format": {"type": "text"}},
+}
+_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
+
+
+def new_response_id() -> str:
+    return f"resp_{OURS}{secrets.token_hex(16)}"
+
+
+class ResponsesWriter(Writer):
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._id = request.reply_id or new_response_id()
+        self._created_at = int(time.time())
+        self._rounds: list[Reply] = []
+        self._output: list[Json] = []
+        self._positions: dict[int, int] = {}
+        self._sequence = 0
+        self._ids_made = 0
+        self._writing: PartEvents | None = None
+        self._calls: list[Json] = []
+        self._has_text = False
+        self._needs_gap = False
+        self._gaps: dict[int, object] = {}
+        """The part that starts with the gap between two rounds, by the position of its item."""
+        self._bridge_spoke = False
+
+    def relay(self, events: Sequence[Json]) -> list[Json]:
+        sent = []
+        for event in events:
+            if event["type"] == LEFT_OVER:
+                sent += self.relay(event["events"])
+            elif not event.pop("announced", True):
+                sent += self._play([event["item"]])
+            else:
+                sent += self._place(event)
+        return sent
+
+    def write(self, deltas: Sequence[Json]) -> list[Json]:
+        sent = []
+        for kind, text in (shown for delta in deltas for shown in shown_in(delta)):
+            if not (shown := shown_item(kind, "", self._request)):
+                continue
+            item, part = shown
+            starts_a_round = self._needs_gap and kind == "text"
+            if self._writing is None or self._writing.kind != part["type"] or starts_a_round:
+                writing = PartEvents(self._with_id(item), part)
+                sent += self.relay([added(writing.item), writing.added()])
+                self._writing = writing
+            sent += self._place(self._writing.delta(text))
+        return sent
+
+    def show(self, reply: Reply) -> list[Json]:
+        return self._play([item for item in reply.items if not is_call(item)])
+
+    def end_round(self, reply: Reply) -> None:
+        self._rounds.append(reply)
+        self._needs_gap = self._has_text
+
+    def say(self, text: str) -> list[Json]:
+        self._bridge_spoke = True
+        self._needs_gap = self._has_text
+        part = {"type": "refusal", "refusal": text} if self._request.structured else output_text(text)
+        return self._play([message_item([part])])
+
+    def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:
+        written = {item["call_id"]: item for item in items if is_call(item)}
+        tools = self._request.body.get("tools") or []
+        own = {flat_name(space, tool["name"]): (space, tool) for space, tool in functions_in(tools)}
+        for call in calls:
+            item = written[call.id]
+            if call.name in own and item["type"] == "function_call":
+                item = _as_defined(item, call, *own[call.name])
+            self._calls.append(self._with_id(item))
+
+    def seen(self) -> list[Json]:
+        if self._writing:
+            self._output[-1] = self._with_gap(len(self._output) - 1, self._writing.item_so_far)
+        return self._output + self._calls
+
+    def last_events(self) -> list[Json]:
+        calls, self._calls = self._calls, []
+        sent = self._begin() + self._close() + self._play(calls)
+        body = self.body()
+        return [*sent, self._numbered({"type": f"response.{body['status']}", "response": body})]
+
+    def failure(self, error: BridgeError) -> list[Json]:
+        described = self._request.dialect.error_body(error)["error"]
+        problem = {"code": str(described["code"] or described["type"]), "message": described["message"]}
+        failed = self._response("failed") | {"error": problem, "output": self._output}
+        # The OpenAI SDK raises on the first, and Codex waits for the second.
+        endings = [
+            {"type": "error", "param": described["param"], "error": described} | problem,
+            {"type": "response.failed", "response": failed},
+        ]
+        return self._begin() + [self._numbered(event) for event in endings]
+
+    def body(self) -> Json:
+        envelope = self._rounds[-1].envelope if self._rounds else {}
+        details = None if self._bridge_spoke else envelope.get("incomplete_details")
+        rounds = [reply.usage for reply in self._rounds]
+        usage = usage_from(Counts()) | (
+            report_usage(rounds, last_only=_INPUT_COUNTS if self._request.client_tools else ()) or {}
+        )
+        usage["total_tokens"] = count(usage, "input_tokens") + count(usage, "output_tokens")
+        whole = {"output": self.seen(), "usage": usage, "incomplete_details": details}
+        return self._response("incomplete" if details else "completed", envelope) | whole
+
+    def _response(self, status: str, envelope: Json | None = None) -> Json:
+        own = {"id": self._id, "object": "response", "created_at": self._created_at, "status": status}
+        empty: Json = {"model": self._request.model, "output": [], "error": None, "incomplete_details": None}
+        settings = picked(
+            self._request.body, "temperature", "top_p", "max_output_tokens", "reasoning", "user"
+        )
+        echoed = _ECHOED | picked(self._request.body, *_ECHOED)
+        return empty | settings | picked(envelope or {}, *(envelope or ())) | echoed | own
+
+    def _play(self, items: Sequence[Json]) -> list[Json]:
+        return self.relay([event for item in items for event in item_events(self._with_id(item))])
+
+    def _place(self, event: Json) -> list[Json]:
+        """Give an event its place in the one stream."""
+        kind, before = event["type"], []
+        if kind == ITEM_ADDED:
+            before = self._begin() + self._close()
+            self._positions[event["output_index"]] = len(self._output)
+            self._output.append(event["item"])
+        position = event["output_index"] = self._positions[event["output_index"]]
+        if kind == "response.output_text.delta" and as_text(event.get("delta")):
+            if self._needs_gap:
+                self._gaps[position] = event.get("content_index")
+                event["delta"] = BETWEEN_ROUNDS + event["delta"]
+            self._has_text, self._needs_gap = True, False
+        elif kind == ITEM_DONE:
+            self._output[position] = event["item"] = self._with_gap(position, event["item"])
+        elif position in self._gaps and self._gaps[position] == event.get("content_index"):
+            event = _after_gap(event)
+        return [*before, self._numbered(event)]
+
+    def _begin(self) -> list[Json]:
+        if self._sequence:
+            return []
+        response = self._response("in_progress")
+        return [
+            self._numbered({"type": f"response.{s}", "response": response})
+            for s in ("created", "in_progress")
+        ]
+
+    def _close(self) -> list[Json]:
+        writing, self._writing = self._writing, None
+        return self.relay([*writing.done(), done(writing.item_so_far)]) if writing else []
+
+    def _numbered(self, event: Json) -> Json:
+        event["sequence_number"] = self._sequence
+        self._sequence += 1
+        return event
+
+    def _with_id(self, item: Json) -> Json:
+        if item.get("id"):
+            return item
+        self._ids_made += 1
+        prefix = _ID_PREFIXES.get(item["type"], "fc")
+        return {"id": f"{prefix}_{self._id.partition('_')[2]}_{self._ids_made}"} | without(item, "id")
+
+    def _with_gap(self, position: int, item: Json) -> Json:
+        if position not in self._gaps:
+            return item
+        parts = enumerate(objects_in(item.get("content")))
+        return item | {
+            "content": [_after_gap(part) if i == self._gaps[position] else part for i, part in parts]
+        }
+
+
+def _after_gap(value: Json) -> Json:
+    """A part, an annotation or an event about one, as it is with the gap ahead of its text."""
+    moved = {
+        name: value[name] + len(BETWEEN_ROUNDS)
+        for name in ("start_index", "end_index", "index")
+        if isinstance(value.get(name), int)
+    }
+    moved |= {name: _after_gap(as_object(value[name])) for name in ("part", "annotation") if name in value}
+    if as_text(value.get("text")):
+        moved["text"] = BETWEEN_ROUNDS + value["text"]
+    if value.get("annotations"):
+        moved["annotations"] = [_after_gap(each) for each in objects_in(value["annotations"])]
+    return value | moved
+
+
+def _as_defined(item: Json, call: Call, namespace: str | None, tool: Json) -> Json:
+    """A call as its tool was defined. On the way to the model it may have become a plain function."""
+    item = item | {"name": tool["name"]} | ({"namespace": namespace} if namespace else {})
+    if tool["type"] == "function":
+        return item | {"arguments": call.arguments if call.arguments.strip() else "{}"}
+    text = call.arguments
+    with suppress(BadArguments):
+        text = as_text(parse_arguments(text).get("input")) or text
+    return without(item, "arguments", "id") | {"type": "custom_tool_call", "input": text}

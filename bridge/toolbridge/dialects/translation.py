@@ -1,0 +1,81 @@
+"""Carries a request from a client's dialect to an upstream's, and the reply back."""
+
+from collections.abc import Sequence
+
+from toolbridge.dialects.chat import CHAT
+from toolbridge.dialects.common import without
+from toolbridge.dialects.interface import Dialect, Reply, Request
+from toolbridge.dialects.messages import MESSAGES
+from toolbridge.dialects.responses import RESPONSES
+from toolbridge.dialects.translator import Untranslatable
+from toolbridge.errors import RequestError
+from toolbridge.profiles.providers import Profile
+from toolbridge.wire import Json
+
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MESSAGES, RESPONSES)}
+
+
+def translate_items(items: Sequence[Json], source: Dialect, target: Dialect) -> Sequence[Json]:
+    """Raises `Untranslatable`."""
+    if source is target:
+        return items
+    return target.translator.items_from_chat(source.translator.items_to_chat(items))
+
+
+class Translation:
+    """Between two dialects that are the same, it changes nothing. Methods raise `RequestError`."""
+
+    def __init__(self, request: Request, upstream: Dialect) -> None:
+        self.request = request
+        self.door = request.dialect
+        self.upstream = upstream
+        self.is_needed = self.door is not upstream
+        self.left_out: set[str] = set()
+        """Fields of the request that cannot change the reply, and that the upstream has no place for."""
+
+    def items(self, items: Sequence[Json], source: Dialect) -> Sequence[Json]:
+        try:
+            return translate_items(items, source, self.upstream)
+        except Untranslatable as problem:
+            raise self.refusal(problem, self._place_of(items, source)) from None
+
+    def fields(self, profile: Profile) -> Json:
+        """The request without its history and its tools."""
+        fields = without(self.request.body, *self.door.history_fields, "tools") | {
+            "model": self.request.model
+        }
+        if not self.is_needed:
+            return fields
+        try:
+            in_chat = self.door.translator.fields_to_chat(fields, self.left_out)
+            return self.upstream.translator.fields_from_chat(in_chat, profile, self.left_out)
+        except Untranslatable as problem:
+            raise self.refusal(
+                problem, self.door.translator.own_names.get(problem.field, problem.field)
+            ) from None
+
+    def reply(self, reply: Reply) -> Reply:
+        if not self.is_needed:
+            return reply
+        return self.door.translator.reply_from_chat(
+            self.upstream.translator.reply_to_chat(reply), self.request
+        )
+
+    def reply_items(self, items: list[Json]) -> list[Json]:
+        return self.reply(Reply(items, [], "")).items
+
+    def refusal(self, problem: Untranslatable, param: str) -> RequestError:
+        return RequestError(
+            param,
+            f"holds {problem.what} that cannot be translated for the upstream's API ({self.upstream.name})",
+        )
+
+    def _place_of(self, items: Sequence[Json], source: Dialect) -> str:
+        field = self.door.history_fields[0]
+        written = self.request.body.get(field)
+        for item in items if isinstance(written, list) else ():
+            try:
+                translate_items([item], source, self.upstream)
+            except Untranslatable:
+                return next((f"{field}[{i}]" for i, each in enumerate(written or ()) if each is item), field)
+        return field

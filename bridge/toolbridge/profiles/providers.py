@@ -1,0 +1,140 @@
+"""What a provider accepts: the fields of a profile, and which rows of providers.toml apply to a model."""
+
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+
+from toolbridge.profiles import read_table
+from toolbridge.wire import Json
+
+Api = Literal["chat", "messages", "responses"]
+Images = Literal["inside", "after", "none"]
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
+
+
+class Profile(BaseModel):
+    """The defaults suit a chat-completions server of which nothing is known."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    native_tools: bool = True
+    """If false, tools are described in the prompt and calls are read from the text."""
+    calls_in_text: bool = False
+    """Read calls from the text as well, for a server whose own parser misses some."""
+    lists_capabilities: bool = True
+    """`/v1/models` may say what a model can do, so it is worth asking."""
+
+    name_character: Pattern = "[A-Za-z0-9_-]"
+    """What each character of a tool's name must match."""
+    max_name_length: Annotated[int, Field(ge=16)] = 64
+    """The longest name that a tool may have."""
+    max_tools: PositiveInt = 128
+    """The most tools in one request, the client's included."""
+    call_id: Pattern | None = None
+    """What a call's id must match. Any other id is replaced by nine letters or digits."""
+    unique_call_ids: bool = False
+    """No two calls in a history may have one id."""
+    images: Images = "after"
+    """Where a result's images go: inside the result, in a user message after it, or nowhere."""
+
+    forced_choice: bool = True
+    """If false, a forcing `tool_choice` is asked for in words."""
+    named_choice: bool = True
+    """If false, a named tool is forced by offering no other."""
+    allowed_tools: bool = True
+    """If false, the list in an `allowed_tools` choice is given in words."""
+    format_with_tools: bool = True
+    """If false, the rounds go without the response format, and one more request with it and no tools."""
+
+    references: bool = False
+    """A `$ref` into `$defs` may stay."""
+    schema_keywords: tuple[str, ...] | None = None
+    """The only keywords that a schema may hold."""
+    drop_keywords: tuple[str, ...] = ()
+    """Keywords that are left out of schemas."""
+    single_types: bool = False
+    """`type` may not be a list, and `enum` may hold only strings."""
+    property_name: Pattern | None = None
+    """What the name of a parameter must match. Others are described in words."""
+    schemas_in_words: tuple[str, ...] = ()
+    """Patterns of the tools whose whole schema goes in their description."""
+
+    unsigned_call: Json = {}
+    """Fields for a call that this provider did not make, where it demands its own signature."""
+    unsigned_message: Json = {}
+    """The same, for the message that holds the call."""
+    encrypted_reasoning: bool = True
+    """Responses that are not stored are asked to include their encrypted reasoning."""
+    adaptive_thinking: bool = False
+    """Reasoning is asked for by effort, not by a budget of tokens."""
+
+    cache_markers: bool = False
+    """The bridge adds `cache_control`."""
+    cache_key: bool = True
+    """A translated request keeps its `prompt_cache_key`."""
+    stream_usage: bool = True
+    """A translated stream asks for usage with `stream_options`."""
+    max_tokens: PositiveInt = 8192
+    """For an API that needs a limit, when the client gave none."""
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """What a translated request calls its limit on output."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        # Schemas that have been fitted are cached by their profile, on every request's path.
+        return id(self)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Profile":
+        return Profile.model_validate(vars(self) | dict(changes)) if changes else self
+
+
+class Lesson(NamedTuple):
+    changes: Json
+    lasting: bool
+
+
+@cache
+def _table() -> Json:
+    return read_table("providers")
+
+
+def profile_names() -> list[str]:
+    return list(_table()["profiles"])
+
+
+def settings_for(*, like: tuple[str, ...] = (), **facts: str) -> Json:
+    """The rows that match `facts` (host, model, api, door, owner) or are named in `like`, laid over one another."""
+
+    def holds(condition: Mapping[str, str]) -> bool:
+        return all(fnmatchcase(facts.get(fact, "").lower(), pattern) for fact, pattern in condition.items())
+
+    rows = _table()["profiles"]
+    chosen = [name for name, row in rows.items() if any(map(holds, row["when"]))]
+    return {key: value for name in (*chosen, *like) for key, value in rows[name].items() if key != "when"}
+
+
+def profile_for(*, like: tuple[str, ...] = (), **facts: str) -> Profile:
+    settings = settings_for(like=like, **facts)
+    return Profile.model_validate({key: value for key, value in settings.items() if key != "api"})
+
+
+def lessons_in(refusal: str) -> Iterator[Lesson]:
+    for row in _table()["lessons"]:
+        if re.search(row["says"], refusal, re.IGNORECASE):
+            yield Lesson(row["set"], row.get("lasting", True))

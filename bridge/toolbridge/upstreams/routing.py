@@ -1,0 +1,95 @@
+"""The configured upstreams: which one serves a model, and with whose credential."""
+
+import asyncio
+import secrets
+from contextlib import AbstractAsyncContextManager
+
+from toolbridge.caller import Caller
+from toolbridge.config import Config
+from toolbridge.dialects.common import objects_in
+from toolbridge.errors import BridgeError
+from toolbridge.policy import matcher
+from toolbridge.transports import Answer
+from toolbridge.transports.direct import open_session
+from toolbridge.upstreams.provider import Provider
+from toolbridge.upstreams.upstream import Upstream
+from toolbridge.wire import Json
+
+
+class Upstreams:
+    def __init__(self) -> None:
+        self.instance = secrets.token_hex(8)
+        self._session = open_session()
+        self._providers: dict[str, Provider] = {}
+
+    async def for_model(self, model: str, config: Config, caller: Caller, door: str = "chat") -> Upstream:
+        provider = self._provider(_serving(model, config), config)
+        return await provider.upstream(model, door, caller, passes_credential=_passes_credential(config))
+
+    async def models(self, config: Config, caller: Caller) -> Json:
+        """Each upstream's list, cut to the models that are routed to it. One that is down is left out."""
+
+        async def ask(name: str) -> Json | BridgeError:
+            provider = self._provider(name, config)
+            try:
+                headers = provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
+                return await provider.models(headers)
+            except BridgeError as error:
+                return error
+
+        answers = dict(zip(config.upstreams, await asyncio.gather(*map(ask, config.upstreams)), strict=True))
+        lists = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
+        if not lists:
+            raise next(answer for answer in answers.values() if isinstance(answer, BridgeError))
+        models = [
+            model
+            for name, listed in lists.items()
+            for model in objects_in(listed["data"])
+            if _route(str(model.get("id")), config) == name
+        ]
+        return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
+
+    def relay(
+        self,
+        method: str,
+        path: str,
+        content: bytes,
+        headers: dict[str, str],
+        *,
+        model: str | None,
+        config: Config,
+        caller: Caller,
+    ) -> AbstractAsyncContextManager[Answer]:
+        """Send a request as it is: to the upstream of its model, or else to the first of its client's kind."""
+        is_anthropic = "anthropic-version" in caller.provider_headers
+        alike = (n for n in config.upstreams if (self._provider(n, config).api == "messages") == is_anthropic)
+        name = (model and _route(model, config)) or next(alike, next(iter(config.upstreams)))
+        provider = self._provider(name, config)
+        own = provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
+        return provider.transport.request(method, path, content or None, headers | own)
+
+    async def aclose(self) -> None:
+        for provider in self._providers.values():
+            provider.close()
+        await self._session.close()
+
+    def _provider(self, name: str, config: Config) -> Provider:
+        entry, provider = config.upstreams[name], self._providers.get(name)
+        if provider is None or provider.entry is not entry:
+            provider = self._providers[name] = Provider(name, entry, self._session, self.instance)
+        return provider
+
+
+def _passes_credential(config: Config) -> bool:
+    return len(config.upstreams) == 1 and not config.keys
+
+
+def _route(model: str, config: Config) -> str | None:
+    return next((name for name, entry in config.upstreams.items() if matcher(entry.models)(model)), None)
+
+
+def _serving(model: str, config: Config) -> str:
+    if (name := _route(model, config)) is None:
+        message = f"No upstream serves the model {model[:200]!r}; add it to `models` of one in the config."
+        raise BridgeError(message, status=404, code="model_not_found", param="model")
+    return name

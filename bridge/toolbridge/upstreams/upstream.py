@@ -1,0 +1,98 @@
+"""One request to a model provider, as raw JSON."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import anyio
+
+from toolbridge import wire
+from toolbridge.approval import without_codes
+from toolbridge.dialects.interface import Dialect, Reply
+from toolbridge.dialects.sse import EventReader
+from toolbridge.errors import UpstreamError
+from toolbridge.transports import Transport
+from toolbridge.upstreams.knowledge import Knowledge
+from toolbridge.upstreams.refusals import headers_to_pass, refusal_in
+from toolbridge.wire import Json
+
+_END = b"[DONE]"
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """One model at one provider, as one caller reaches it."""
+
+    transport: Transport
+    dialect: Dialect
+    known: Knowledge
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    async def ask(
+        self,
+        body: Json,
+        on_headers: Callable[[dict[str, str]], None],
+        on_events: Callable[[list[Json]], Awaitable[None]],
+    ) -> tuple[Reply, bool]:
+        """Get one reply, and say whether it came as a stream, whose events went to `on_events`."""
+        content = without_codes(wire.dumps(body))
+        async with self.transport.request("POST", self.dialect.path, content, self.headers) as answer:
+            if answer.status >= 300:
+                raise await refusal_in(answer)
+            on_headers(headers_to_pass(answer))
+            if answer.headers.get("content-type", "").startswith("text/event-stream"):
+                return await self._assemble(answer.chunks(), on_events), True
+            whole = await answer.read()
+            if whole.lstrip().startswith((b"data:", b"event:", b":")):
+                return await self._assemble(_only(whole), on_events), True
+            return self.dialect.read_reply(_parse(whole)), False
+
+    async def _assemble(
+        self, chunks: AsyncIterator[bytes], on_events: Callable[[list[Json]], Awaitable[None]]
+    ) -> Reply:
+        assembler, reader, ended = self.dialect.assembler(), EventReader(), False
+        while not (ended or assembler.is_complete):
+            chunk, shown = await anext(chunks, None), []
+            try:
+                for data in reader.finish() if chunk is None else reader.feed(chunk):
+                    ended = ended or data == _END
+                    if not ended and (event := assembler.feed(_parse(data))):
+                        shown.append(event)
+            finally:
+                # Text that came in the same read as an error is still the client's.
+                if shown:
+                    await on_events(shown)
+            if chunk is None:
+                break
+        # Reading to the end lets the connection be used again, but some servers never close the stream.
+        with anyio.move_on_after(0.05), suppress(Exception):
+            await anext(chunks, None)
+        return assembler.finish(ended=ended)
+
+
+async def fetch(
+    transport: Transport, path: str, headers: Mapping[str, str], body: Json | None = None
+) -> Json:
+    """A GET, or with a `body` a POST, that is answered with one JSON object."""
+    content = body and without_codes(wire.dumps(body))
+    async with transport.request("POST" if content else "GET", path, content or None, headers) as answer:
+        if answer.status >= 300:
+            raise await refusal_in(answer)
+        return _parse(await answer.read())
+
+
+async def _only(chunk: bytes) -> AsyncIterator[bytes]:
+    yield chunk
+
+
+def _parse(data: bytes) -> Json:
+    try:
+        body = wire.loads(data)
+    except ValueError:
+        body = None
+    if not isinstance(body, dict):
+        raise UpstreamError(f"The upstream sent something other than a JSON object: {data[:200]!r}")
+    if body.get("error"):
+        # Routers report errors under status 200, and every provider does once a stream has begun.
+        raise UpstreamError.reported(body)
+    return body
