@@ -141,11 +141,14 @@ class Model:
 
     async def _start(self):
         app = web.Application(client_max_size=2**27)
-        app.add_routes([web.post("/v1/chat/completions", self._chat), web.get("/v1/models", self._models)])
+        app.add_routes(self._routes())
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+
+    def _routes(self):
+        return [web.post("/v1/chat/completions", self._chat), web.get("/v1/models", self._models)]
 
     async def _models(self, request):
         self.headers.append(request.headers)
