@@ -18,7 +18,7 @@ OPENCODE = "home/.config/opencode/opencode.json"
 CODEX = "home/.codex/config.toml"
 
 
-def test_a_vs_code_file_with_a_mark_comments_and_trailing_commas_loads(load):
+def test_a_vs_code_file_with_a_mark_comments_and_trailing_commas_loads(load):  # F1
     text = '{/* team */ "inputs":[],"servers":{"a":{"type":"http","url":"U","headers":{"X-Note":"a//b"}},},}'
     config = load("\ufeff" + text.replace('"U"', f'"{U}"'), "mcp.json")
     assert config.servers == {"a": ServerEntry(url=U, type="http", headers={"X-Note": "a//b"})}
@@ -39,7 +39,9 @@ def test_a_vs_code_file_with_a_mark_comments_and_trailing_commas_loads(load):
         ({"transport": {"type": "streamableHttp", "url": U}}, "http"),
     ],
 )
-def test_every_spelling_of_a_remote_server_loads_and_a_stated_transport_holds(entry, written, transport):
+def test_every_spelling_of_a_remote_server_loads_and_a_stated_transport_holds(
+    entry, written, transport
+):  # F2
     assert entry(written) == ServerEntry(url=U, type=transport)
 
 
@@ -57,12 +59,12 @@ def test_every_spelling_of_a_remote_server_loads_and_a_stated_transport_holds(en
         ("claude_desktop_config.json", "pa${T}", "pa${T}"),
     ],
 )
-def test_each_clients_variables_are_filled_in(entry, name, header, sent):
+def test_each_clients_variables_are_filled_in(entry, name, header, sent):  # F3
     assert entry({"url": U, "headers": {"Authorization": header}}, name).headers == {"Authorization": sent}
 
 
 @pytest.mark.parametrize(("header", "named"), [("${UNSET}", "UNSET"), ("${input:key}", "${input:key}")])
-def test_a_variable_with_no_value_fails_that_server_alone(load, header, named):
+def test_a_variable_with_no_value_fails_that_server_alone(load, header, named):  # F3
     config = load({"servers": {"a": {"url": U, "headers": {"K": header}}, "b": {"url": U}}}, "mcp.json")
     assert list(config.servers) == ["b"]
     assert named in config.broken_servers["a"]
@@ -87,12 +89,17 @@ def test_gemini_leaves_a_shells_own_variables_in_arguments(entry):
         ("copy.json", {"tool_timeout_sec": 45}, 45),
     ],
 )
-def test_a_time_out_is_read_in_its_clients_unit(entry, name, written, seconds):
+def test_a_time_out_is_read_in_its_clients_unit(entry, name, written, seconds):  # F4
     assert entry({"command": "x"} | written, name).call_timeout_s == seconds
 
 
+@pytest.mark.parametrize(("name", "seconds"), [(GEMINI, 120), (OPENCODE, 120), ("p/.mcp.json", 30)])
+def test_a_time_out_covers_the_start_where_it_does_in_its_client(entry, name, seconds):
+    assert entry({"command": "x", "timeout": 120000}, name).start_timeout_s == seconds
+
+
 @pytest.mark.parametrize("timeout", [45, 45000])
-def test_the_unit_chosen_for_an_unknown_clients_time_out_is_shown(entry, caplog, timeout):
+def test_the_unit_chosen_for_an_unknown_clients_time_out_is_shown(entry, caplog, timeout):  # F4
     assert entry({"command": "x", "timeout": timeout}, "copy.json").call_timeout_s == 45
     assert f"mcpServers.a.timeout: {timeout} is taken as 45 s" in caplog.text
 
@@ -135,7 +142,7 @@ def test_a_codex_file_loads_with_its_named_variables_and_approval_modes(load):
     "credentials",
     ['[mcp_servers.a.http_headers]\nAuthorization = "Bearer abc"', 'bearer_token_env_var = "T"'],
 )
-def test_a_codex_token_is_sent_with_one_bearer_prefix(tmp_path, save, credentials):
+def test_a_codex_token_is_sent_with_one_bearer_prefix(tmp_path, save, credentials):  # F5
     received = []
 
     class Refuser(BaseHTTPRequestHandler):
@@ -152,7 +159,7 @@ def test_a_codex_token_is_sent_with_one_bearer_prefix(tmp_path, save, credential
     assert "abc" not in listed.stderr.replace(str(tmp_path), "")
 
 
-def test_only_a_tool_on_codexs_allow_list_can_be_listed_or_called(tmp_path, save):
+def test_only_a_tool_on_codexs_allow_list_can_be_listed_or_called(tmp_path, save):  # F5
     rig = Rig(tmp_path)
     lines = [
         f"{key} = {json.dumps(value)}" for key, value in (rig.entry | {"enabled_tools": ["now"]}).items()

@@ -61,6 +61,11 @@ def test_a_cloned_repository_is_not_read_when_the_working_folder_is_skipped(save
         ("[loop]\nmax_rounds = \n", "toolbridge.toml", "line 2"),
         ("[" * 100_000, "toolbridge.json", "is not valid JSON"),
         ("", "toolbridge.json", 'is empty; list your servers under "mcpServers"'),
+        (
+            '{"policy": {"deny": ["*"]},\n policy: {}}',
+            "toolbridge.json",
+            "policy: is given again at line 2; join",
+        ),
         ("[]", "toolbridge.json", "must hold an object"),
         (b'{\n"a": "caf\xe9"}', "toolbridge.json", "not UTF-8 text at line 2"),
         ({"mcpServer": {}}, "toolbridge.json", 'mcpServer: is not a setting; did you mean "mcpServers"?'),
@@ -113,6 +118,12 @@ def test_a_bad_entry_is_named_and_the_others_load(load, written, said):
     assert list(config.servers) == ["b"]
     assert config.broken_servers["a"].startswith(f"{config.path}: {said}")
     assert "s3cret" not in config.broken_servers["a"]
+
+
+def test_comments_written_as_members_and_a_repeated_server_stop_nothing(load, caplog):
+    config = load('{"mcpServers": {"//": "x", "//": "y", "a": {"command": "old"},\n"a": {"command": "new"}}}')
+    assert (config.servers, config.broken_servers) == ({"a": ServerEntry(command="new")}, {})
+    assert "mcpServers.a: is given again at line 2, and only that one counts" in caplog.text
 
 
 def test_the_command_reports_a_bad_entry_and_lists_the_rest(tmp_path, save):

@@ -22,11 +22,13 @@ from toolbridge.config import load_config
         ('${UNSET:-{"a":1}}', '{"a":1}'),
         ("$${T}", "${T}"),
         ("$T and $$ and 5$", "$T and $$ and 5$"),
+        ("${ECHOED:-x}", "x"),
         ("${TRICK}", "${T}"),
     ],
 )
 def test_a_variable_is_filled_in_once(entry, monkeypatch, written, filled):
     monkeypatch.setenv("EMPTY", "")
+    monkeypatch.setenv("ECHOED", "${env:ECHOED}")
     monkeypatch.setenv("TRICK", "${T}")
     assert entry({"command": "x", "args": [written]}).args == (filled,)
 

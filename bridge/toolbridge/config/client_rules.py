@@ -27,9 +27,11 @@ def claude_code(settings: Json) -> Iterator[Rule]:
         for text in texts_at(settings, "permissions", action):
             pattern, _, arguments = text.partition("(")
             decision = _ACTIONS[action] if arguments in ("", ")", "*)") else "other"
-            # `mcp__git` stands for every tool of the server.
-            for form in (pattern, f"{pattern}__*") if pattern.startswith("mcp__") else (pattern,):
-                yield Rule(decision, f'the {action} rule "{text}"', form, "mcp__{}__", rank)
+            origin = f'the {action} rule "{text}"'
+            yield Rule(decision, origin, pattern, "mcp__{}__", rank)
+            if pattern.startswith("mcp__"):
+                # `mcp__git` stands for every tool of the server.
+                yield Rule.of(decision, origin, pattern.removeprefix("mcp__"), rank=rank)
     if isinstance(allowed := settings.get("allowedMcpServers"), list):
         names = [name for each in allowed for name in texts_at(each, "serverName")]
         yield from only_servers(names, "allowedMcpServers")

@@ -33,7 +33,9 @@ class Rule:
         """Patterns over the server's own names for the tools that this rule covers."""
         if self.prefix == _APART:
             servers, _, tools = self.pattern.partition("\0")
-            return [tools] if server == servers or fnmatchcase(server, servers) else []
+            # A rule that switches a server on must not reach one that only looks like it.
+            forms = {server} if self.decision in ("on", "allow") else name_forms(server)
+            return [tools] if any(name == servers or fnmatchcase(name, servers) for name in forms) else []
         found = {
             rest for name in name_forms(server) for rest in _after(self.pattern, self.prefix.format(name))
         }

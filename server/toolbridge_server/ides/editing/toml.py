@@ -42,7 +42,7 @@ def update(text: str, keys: Keys, members: Members) -> str:
     )
     if has_tables_only and all(value is None or isinstance(plain(value), dict) for value in members.values()):
         return _update_tables(text, keys, members)
-    document = tomlkit.parse(text)
+    document = tomlkit.parse(_update_tables(text, keys, dict.fromkeys(members)))
     table = _table_at(document, keys)
     for name, value in members.items():
         if value is None:

@@ -1,0 +1,69 @@
+"""A project's servers and rules stay with it."""
+
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+
+def test_a_projects_file_is_neither_edited_nor_run_unasked(desk):
+    desk.install("claude-code", {"git": desk.server()})
+    committed = desk.write(desk.project / ".mcp.json", {"mcpServers": {"db": desk.server("db")}})
+    before = committed.read_bytes()
+    assert "db stays direct: it belongs to this project; --project moves it too" in desk.connect(
+        "claude-code"
+    )
+    assert committed.read_bytes() == before
+    assert (desk.folder / "db.log").read_text() == ""
+    assert "db.log" not in desk.config.read_text()
+
+
+async def test_on_request_a_projects_servers_move_and_run_only_inside_it(desk):
+    inner = desk.project / "src"
+    inner.mkdir()
+    projects = {
+        str(desk.project): {"mcpServers": {"local": desk.server("local")}},
+        str(desk.folder / "other"): {"mcpServers": {"other": desk.server("other")}},
+    }
+    state = desk.install("claude-code", {"git": desk.server()}, projects=projects)
+    committed = desk.write(desk.project / ".mcp.json", {"mcpServers": {"db": desk.server("db")}})
+    before = state.read_bytes(), committed.read_bytes()
+
+    desk.connect("claude-code", "--project", folder=inner)
+    assert desk.read(committed) == {"mcpServers": {}}
+    assert [list(own["mcpServers"]) for own in desk.read(state)["projects"].values()] == [[], ["other"]]
+    assert not list(desk.project.rglob("*.bak"))
+    async with desk.launch("claude-code", cwd=inner) as bridge:
+        assert await bridge.servers() == {"git", "local", "db"}
+        assert (await bridge.process("db"))["cwd"] == str(desk.project)
+    async with desk.launch("claude-code", cwd=desk.folder) as bridge:
+        assert await bridge.servers() == {"git"}
+
+    desk.run("connect", "claude-code", "--undo")
+    assert (state.read_bytes(), committed.read_bytes()) == before
+
+
+async def test_the_rules_of_each_project_that_the_client_knows_hold_only_there(desk):
+    shop = desk.folder / "shop"
+    desk.write(shop / ".claude/settings.json", {"permissions": {"deny": ["mcp__git__delete"]}})
+    servers = {"git": desk.server(), "db": desk.server("db")}
+    desk.install("claude-code", servers, projects={str(shop): {"disabledMcpServers": ["db"]}})
+    desk.connect("claude-code")
+    async with desk.launch("claude-code", cwd=shop) as inside, desk.launch("claude-code") as outside:
+        hidden = await outside.tools() - await inside.tools()
+    assert {name for name in hidden if not name.startswith("db__")} == {"git__delete"}
+    assert "db__now" in hidden
+
+
+def test_a_server_that_a_project_overrides_stays_direct(desk):
+    desk.install("cursor", {"db": desk.server("live")})
+    override = desk.write(desk.project / ".cursor/mcp.json", {"mcpServers": {"db": desk.server("test")}})
+    assert f"db stays direct: {override} has another entry of that name" in desk.connect("cursor")
+    assert "db" in desk.servers("cursor")
+
+
+def test_an_unreadable_project_file_is_reported_with_its_line(desk):
+    desk.install("cursor", {"git": desk.server()})
+    broken = desk.write(desk.project / ".cursor/mcp.json", '{\n"mcpServers": oops}')
+    assert f"{broken}: is not valid JSON" in desk.connect("cursor", "--project", code=2)
+    assert "line 2" in desk.connect("cursor")
+    assert broken.read_text() == '{\n"mcpServers": oops}'
