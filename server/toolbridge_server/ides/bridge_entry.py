@@ -28,7 +28,7 @@ def bridge_entry(
 ) -> Json:
     """The keys that `connect` sets. `old` is the entry of an earlier run, whose PATH and variables are kept."""
     words = [*_bridge_command(), "stdio", "--config", str(config.path)]
-    entry = client.entry | (
+    entry = {key: old.get(key, value) for key, value in client.entry.items()} | (
         {"command": words} if client.has_command_list else {"command": words[0], "args": words[1:]}
     )
     # A desktop app's PATH lacks what the shell's profile adds, which is where `npx` and `uvx` live.

@@ -39,7 +39,7 @@ class Client:
     """Whether tools can be switched off in its window, with no trace in these files."""
 
     entry: Json = field(default_factory=dict)
-    """What each of its stdio entries starts with."""
+    """What the bridge's entry starts with."""
     has_command_list: bool = False
     env_key: str = "env"
     passes_variables: Literal["all", "none", "by name", "${{env:{}}}", "${{{}}}"] = "${{env:{}}}"
@@ -185,6 +185,8 @@ _ROWS = (
         settings=("codex/hooks.json", "project/.codex/hooks.json"),
         switches={"codex_admin/requirements.toml": client_rules.codex_requirements},
         tool_prefix="mcp__{}__",
+        # Codex waits one second for any other server, and then starts the turn without its tools.
+        entry={"required": True},
         passes_variables="by name",
         approved=approvals.CODEX,
         timeout_keys=("startup_timeout_sec", "tool_timeout_sec"),
