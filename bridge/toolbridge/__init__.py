@@ -1,7 +1,7 @@
 """Gives a model the few MCP tools that a conversation needs, and keeps the prompt cache.
 
 A request flows one way: `engine` (servers, catalogue, store) → `toolbox` (one caller's view) → `loop`
-(selection, memory, `upstream`, `calls`), in a `dialects` adapter's plain dicts.
+(selection, memory, `upstreams`, `calls`), in a `dialects` adapter's plain dicts.
 """
 
 from importlib import import_module

@@ -1,5 +1,6 @@
 """The parts that live as long as the bridge does, shared by all its doors."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,6 +18,8 @@ from toolbridge.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
+_INDEX_DELAY_S = 1.0
+
 
 class Engine:
     def __init__(self, config: Config) -> None:
@@ -25,7 +28,8 @@ class Engine:
         self.store = open_store(config)
         self.archive = Archive(self.store)
         self.selector = Selector(config.selection)
-        self.pool = ServerPool(on_change=self._index)
+        self._indexing: asyncio.TimerHandle | None = None
+        self.pool = ServerPool(on_change=self._index_soon)
 
     @classmethod
     @asynccontextmanager
@@ -71,5 +75,15 @@ class Engine:
         self.config = config.model_copy(update={"servers": kept | config.servers})
         self.pool.apply(self.config.servers)
 
+    def _index_soon(self) -> None:
+        # Servers come up one by one, and a catalogue for each of them would take quadratic time.
+        if self.pool.settled:
+            self._index()
+        elif self._indexing is None:
+            self._indexing = asyncio.get_running_loop().call_later(_INDEX_DELAY_S, self._index)
+
     def _index(self) -> None:
+        if self._indexing:
+            self._indexing.cancel()
+            self._indexing = None
         self.selector.prepare(self.toolbox(Caller()).tools.whole)
