@@ -109,6 +109,7 @@ def test_a_turn_is_shown_while_it_runs_and_then_in_full(bridge, page, visit, mod
         turn.result()
     expect(row).to_contain_text("20 in, 10 out")
     expect(row.locator(".label")).to_have_text(["Selection", "Model, round 1", "rig__add", "Model, round 2"])
+    expect(step).to_contain_text("The model had its definition.")
     # The update kept the keyboard where it was.
     expect(step.locator("summary")).to_be_focused()
     unfold(row.locator("details.selection")).get_by_role("link", name="rig__add", exact=True).click()
@@ -123,6 +124,14 @@ def test_the_filter_keeps_requests_with_problems(bridge, page, visit):
     page.get_by_role("button", name="Problems").click()
     expect(request_row(page, "rig__now")).to_be_hidden()
     expect(unfold(request_row(page, "rig__add"))).to_contain_text("invalid")
+
+
+def test_a_request_is_found_by_the_id_in_its_log_line(bridge, page, visit):
+    bridge.run(call("rig__now"), headers={"x-request-id": "Sought-1"})
+    bridge.run(call("rig__process"))
+    visit(bridge, "Activity")
+    page.get_by_label("Find a request").fill("sought-1")
+    expect(page.locator(".request .words")).to_have_text(["rig__now"])
 
 
 @pytest.mark.parametrize(("button", "ran"), [("Approve", 1), ("Deny", 0)])
@@ -216,6 +225,7 @@ def test_servers_show_their_state_and_restart(bridge, page, visit):
 
     before = pid()
     visit(bridge, "Servers")
+    expect(page.get_by_role("heading", level=2)).to_have_text(["typo", "failing", "rig", "odd"])
     expect(page.get_by_role("article", name="rig")).to_contain_text("11 tools")
     expect(page.get_by_role("article", name="typo")).to_contain_text("misconfigured")
     expect(page.get_by_role("article", name="failing")).to_contain_text("***")
@@ -270,7 +280,8 @@ def test_the_theme_follows_the_system_until_it_is_switched(bridge, page, visit):
 
 
 def test_3000_tools_come_a_page_at_a_time_with_tiers_and_a_chart(start, tmp_path, page, visit, model):
-    listed = [tool(f"get_item_{n}", f"Read item number {n} of the stock.", READ) for n in range(2999)]
+    listed = [tool(f"get_item_{n}", f"Read item number {n} of the stock.", READ) for n in range(2998)]
+    listed.append(tool("wordy", "Say much. " * 50, READ))
     listed.append(tool("forecast", "Forecast the weather for a city.", READ, city="string"))
     bridge = start({"big": Rig(tmp_path, "big", tools=listed).entry})
     visit(bridge, "Tools")
@@ -278,6 +289,8 @@ def test_3000_tools_come_a_page_at_a_time_with_tiers_and_a_chart(start, tmp_path
     expect(rows).to_have_count(100)
     page.get_by_role("button", name="Show more (2,900 left)").click()
     expect(rows).to_have_count(300)
+    page.get_by_role("button", name="Costliest first").click()
+    expect(rows.first).to_contain_text("big__wordy")
     page.get_by_role("searchbox").fill("weather in Oslo")
     expect(rows.first.locator(".tier")).to_have_text("definition")
     body = {"messages": [{"role": "user", "content": "weather in Oslo"}]}
@@ -285,11 +298,21 @@ def test_3000_tools_come_a_page_at_a_time_with_tiers_and_a_chart(start, tmp_path
     expect(rows.first).to_contain_text(best["name"])
     expect(rows.first.locator(".score")).to_have_text(f"{best['score']:.2f}")
 
-    Chat(bridge.client).say("Will it rain? Get the forecast.")
+    chat = Chat(bridge.client)
+    for words in ("Hello.", "Will it rain? Get the forecast."):
+        chat.say(words)
+    model.script(calls(call("big__forecast")), calls(call("big__wordy")))
+    chat.say("Thanks!")
     visit(bridge, "Activity")
     chart = page.get_by_role("region", name="Tokens billed for tools")
     expect(chart.get_by_role("heading")).to_contain_text("estimate")
-    billed, everything = (chart.locator(f".bars .{kind}").bounding_box() for kind in ("billed", "everything"))
+    billed, everything = (
+        chart.locator(f".bars .{kind}").last.bounding_box() for kind in ("billed", "everything")
+    )
     assert billed["height"] < everything["height"] / 5
-    chart.get_by_role("button").click()
-    expect(request_row(page, "Will it rain?").locator("summary").first).to_be_focused()
+    row = request_row(page, "Thanks!")
+    chart.get_by_role("button").last.click()
+    expect(row.locator("summary").first).to_be_focused()
+    expect(unfold(row.locator("details.selection"))).to_contain_text("in earlier turnsbig__forecast")
+    expect(unfold(row.locator("details.call").first)).to_contain_text("An earlier turn had described it.")
+    expect(unfold(row.locator("details.call").last)).to_contain_text("Selection had not offered it.")

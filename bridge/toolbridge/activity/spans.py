@@ -158,8 +158,8 @@ class SelectionSpan(Span):
     """The block."""
     described: Sequence[str] = ()
     """The signatures that this turn adds."""
-    earlier = 0
-    """How many more tools earlier turns described."""
+    offered: Sequence[str] = ()
+    """Every name that the conversation has been given so far."""
 
     def chose(
         self,
@@ -169,11 +169,10 @@ class SelectionSpan(Span):
         offered: Collection[str],
         own_texts: Sequence[str],
     ) -> None:
-        """`offered` is every name that the conversation has been given so far."""
         self.available, self.available_tokens = len(tools), tools.tokens
         self.defined = [definition["function"]["name"] for definition in block]
         self.described = described
-        self.earlier = max(len(offered) - len(block) - len(described), 0)
+        self.offered = tuple(offered)
         if request := self._request():
             request.prompt = request.clip("\n".join(filter(None, own_texts)))
 

@@ -16,7 +16,7 @@ _SHOWN: dict[type[Span], tuple[str, str]] = {
         "request",
         "id at door status key user conversation model prompt rounds calls parts_left_out",
     ),
-    SelectionSpan: ("selection", "available available_tokens defined described earlier"),
+    SelectionSpan: ("selection", "available available_tokens defined described offered"),
     RoundSpan: ("round", "model text asked_for cut_off"),
     CallSpan: ("call", "tool server arguments result"),
 }

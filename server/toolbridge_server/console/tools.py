@@ -1,7 +1,7 @@
 """Finding, reading and calling tools."""
 
 import secrets
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 from starlette.requests import Request
@@ -28,6 +28,8 @@ class SearchQuery(Shape):
     query: str = ""
     """A request, as a user would word it, or part of a name."""
     server: str = ""
+    order: Literal["name", "tokens"] = "name"
+    """Of the tools that are not ranked."""
     limit: Annotated[int, Field(ge=1)] = 100
 
 
@@ -64,6 +66,8 @@ async def search_tools(engine: Engine, request: Request, search: SearchQuery) ->
         }
     # The ranker knows neither half a word nor a denied tool, and a person may be looking for either.
     named = [tool for tool in everything.values() if query.lower() in tool.name.lower()]
+    if search.order == "tokens":
+        named.sort(key=lambda tool: -tool.tokens)
     for tool in named:
         found.setdefault(tool, {"tier": "search"} if query and tool.name in permitted else {})
     shown = [tool for tool in found if search.server in ("", tool.server)]

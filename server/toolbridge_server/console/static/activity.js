@@ -28,6 +28,7 @@ const requests = new Map();
 const opened = new Set();
 let latest = { instance: "", version: 0, totals: {} };
 let filter = "All";
+let sought = "";
 let shown = PAGE;
 
 export async function refresh() {
@@ -49,7 +50,7 @@ export function draw() {
     "Each request as it happens: what was offered, what the model asked for, and what it cost.",
   );
   if (!all.length) return [about, firstSteps()];
-  const listed = all.filter(FILTERS[filter]);
+  const listed = all.filter(FILTERS[filter]).filter(mentionsSought);
   const more = h("button.more", { onclick: () => show(filter, shown + PAGE) }, "Show older requests");
   return [
     about,
@@ -58,7 +59,7 @@ export function draw() {
     h(
       "section.card",
       { key: "requests", "aria-label": "Requests" },
-      h("div.card-head", null, h("h2", null, "Requests"), filters()),
+      h("div.card-head", null, h("h2", null, "Requests"), finder(), filters()),
       listed.slice(0, shown).map((request) => row(withLengths(request, latest.now))),
       !listed.length && h("p.none", null, `None of the latest ${count(all.length, "request")}.`),
       listed.length > shown && more,
@@ -73,10 +74,26 @@ function show(name, howMany) {
 
 function reveal(request) {
   opened.add(request.number);
+  sought = "";
   show("All", Math.max(shown, [...requests.keys()].filter((key) => key >= request.number).length));
   const summary = document.getElementById(`request-${request.number}`).parentElement;
   summary.focus({ preventScroll: true });
   summary.scrollIntoView({ block: "center" });
+}
+
+function mentionsSought({ id, prompt, model, key, user, conversation, parts }) {
+  const words = sought.trim().toLowerCase();
+  const texts = [id, prompt, model, key, user, conversation, ...parts.map((part) => part.tool)];
+  return !words || texts.some((text) => text?.toLowerCase().includes(words));
+}
+
+function finder() {
+  function oninput(event) {
+    sought = event.target.value;
+    show(filter, PAGE);
+  }
+  const labels = { placeholder: "Words, tool, user or request id", "aria-label": "Find a request" };
+  return h("input.finder", { type: "search", value: sought, autocomplete: "off", oninput, ...labels });
 }
 
 function filters() {
@@ -106,9 +123,9 @@ function totals({
     tile("Tool calls", number(calls), failed_calls ? `${number(failed_calls)} failed` : "none failed"),
     tile("Input tokens", short(input_tokens), input_tokens ? reported : "none reported yet"),
     tile(
-      saved < 0 ? "Extra on tools" : "Saved on tools",
+      saved < 0 ? "Extra" : "Saved",
       everything ? percent(Math.abs(saved), everything) : "–",
-      everything ? `${short(Math.abs(saved))} tokens, net of caching` : "no turn with tools yet",
+      everything ? `${short(Math.abs(saved))} tokens on tools` : "no turn with tools yet",
       estimated(),
       saved > 0 && "good",
     ),

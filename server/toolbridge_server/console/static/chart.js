@@ -21,7 +21,7 @@ export function chart(requests, onpick) {
     h(
       "div.card-head",
       null,
-      h("h2", null, "Tokens billed for tools", estimated()),
+      h("h2", null, "Tokens billed for tools, net of caching", estimated()),
       h("div.legend", null, key("billed", "With selection"), key("everything", "Sending everything")),
     ),
     h(
@@ -41,8 +41,8 @@ export function chart(requests, onpick) {
     h(
       "p.caption",
       null,
-      `The latest ${count(turns.length, "turn")}, net of caching: a cached token counts as 0.1 and a newly cached one as 1.25. `,
-      "Sending everything is taken to hit the cache every time, and search rounds count against selection.",
+      `The latest ${count(turns.length, "turn")}. A cached token counts as 0.1 and a newly cached one as 1.25. `,
+      "Sending everything is taken to hit the cache every time.",
     ),
   );
 }
@@ -66,5 +66,5 @@ function step(event) {
 
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * [1, 1.5, 2, 3, 4, 6, 8, 10].find((multiple) => multiple * unit >= value);
+  return unit * [1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10].find((multiple) => multiple * unit >= value);
 }

@@ -77,7 +77,6 @@ function card(call) {
         block("Arguments", visible(indented(call.arguments))),
         call.prompt && block("The user said", call.prompt, "prose"),
       ),
-      facts({ Key: call.key, User: call.user, Conversation: call.conversation }),
     ),
     h(
       "div.card-foot",
@@ -97,6 +96,7 @@ function card(call) {
             h("button.danger", { onclick: decide("denied"), "aria-busy": waits }, icon("close"), "Deny"),
             h("span.muted", null, "The turn goes on with the user's next message."),
           ],
+      facts({ Key: call.key, User: call.user, Conversation: call.conversation }),
     ),
   );
 }

@@ -27,7 +27,8 @@ export function alerts() {
 }
 
 function isInTrouble(server) {
-  return TONES[server.state] === "bad";
+  // Not by its state, which is "starting" during each new attempt.
+  return Boolean(server.problem);
 }
 
 export function draw() {
@@ -42,7 +43,7 @@ export function draw() {
     h(
       "section.card",
       { "aria-label": "Servers" },
-      servers.map((server) => row(server, most)),
+      servers.toSorted((a, b) => isInTrouble(b) - isInTrouble(a)).map((server) => row(server, most)),
     ),
     config && h("p.muted", null, "From ", h("code", null, config), ". Changes to it take effect when it is saved."),
   ];
@@ -75,7 +76,7 @@ function row(server, most) {
     h("a.count", { href: linkTo("tools", { server: name }) }, count(server.tools, "tool")),
     h("span.weight", null, meter(server.tokens / most), h("span.muted", null, `${short(server.tokens)} tokens`)),
     state !== "misconfigured" && h("button", button, icon("restart"), "Restart"),
-    problem && h("p.note.bad", null, problem),
+    problem && h("p.note.bad", null, problem.replace(/^(it|its|the) /, (word) => word[0].toUpperCase() + word.slice(1))),
     lastLine && disclosure("details.stderr", opened, name, ["stderr", h("span.name", null, lastLine)], tail),
   );
 }

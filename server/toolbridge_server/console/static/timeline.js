@@ -83,17 +83,19 @@ export function timeline(request, opened) {
 
 function selection(part, request) {
   const defined = part.defined.filter((name) => !OWN_TOOLS.includes(name));
-  const rest = Math.max(part.available - defined.length - part.described.length - part.earlier, 0);
+  const now = new Set([...OWN_TOOLS, ...part.defined, ...part.described]);
+  const earlier = part.offered.filter((name) => !now.has(name)).sort();
+  const rest = Math.max(part.available - defined.length - part.described.length - earlier.length, 0);
   const group = (title, names) =>
     names.length > 0 && h("div.block", null, h("h4", null, title), h("div.chips", null, names.map(toolLink)));
   const details = () => [
     request.prompt && block("The user said", request.prompt, "prose"),
     group("Sent as definitions", defined),
     group("Added as one-line signatures", part.described),
+    group("Described in earlier turns", earlier),
     h(
       "p.muted",
       null,
-      part.earlier > 0 && `Earlier turns described ${count(part.earlier, "more tool")}. `,
       rest > 0 && `The other ${number(rest)} are a search away. `,
       `All ${number(part.available)} would be about ${short(part.available_tokens)} tokens. `,
       request.prompt &&
@@ -118,7 +120,7 @@ function round(part, request, place) {
   return { label: `Model, round ${place}`, brief: part.text.slice(0, 200) || asked, details };
 }
 
-function call(part) {
+function call(part, request) {
   const details = () => [
     h(
       "div.pair",
@@ -126,9 +128,20 @@ function call(part) {
       block("Arguments", visible(indented(part.arguments))),
       part.result && block("Result", indented(part.result), part.outcome !== "ok" && "bad"),
     ),
-    part.server && h("p", null, h("a", { href: linkTo("tools", { tool: part.tool }) }, "Open this tool")),
+    part.server &&
+      h("p.muted", null, howOffered(part, request), h("a", { href: linkTo("tools", { tool: part.tool }) }, "Open this tool")),
   ];
   return { label: toolName(part.tool), brief: h("span.name", null, visible(part.arguments.slice(0, 200))), details };
+}
+
+function howOffered({ tool, start }, request) {
+  const chosen = request.parts.find((part) => part.kind === "selection");
+  if (!chosen) return null;
+  if (chosen.defined.includes(tool)) return "The model had its definition. ";
+  if (chosen.described.includes(tool)) return "The model had its signature. ";
+  if (chosen.offered.includes(tool)) return "An earlier turn had described it. ";
+  const wasFound = (part) => part.tool === "search_tools" && part.start < start && part.result.includes(tool);
+  return request.parts.some(wasFound) ? "The model found it by a search. " : "Selection had not offered it. ";
 }
 
 function usage({ input, cache_read, output }) {

@@ -17,21 +17,21 @@ const TIERS = {
   search: ["search", "outline", "Not sent. The model can find it with search_tools"],
 };
 
-let wanted = { query: "", server: "", tool: "" };
+let wanted = { query: "", server: "", tool: "", order: "" };
 let limit = PAGE;
 let found = null;
 let asked = null;
 let typing = null;
 
-export function open({ query = "", server = "", tool = "" }) {
-  wanted = { query, server, tool };
+export function open({ query = "", server = "", tool = "", order = "" }) {
+  wanted = { query, server, tool, order };
   limit = PAGE;
   loadTool(tool);
 }
 
 /** Asks again only if the search or the servers have changed. */
 export async function refresh() {
-  const search = { query: wanted.query, server: wanted.server, limit };
+  const search = { query: wanted.query, server: wanted.server, order: wanted.order || "name", limit };
   const question = JSON.stringify([search, servers.list().map(({ name, tools, tokens }) => [name, tools, tokens])]);
   if (question === asked) return;
   asked = question;
@@ -126,10 +126,15 @@ function results() {
   return h(
     "section.card",
     { "aria-label": "Tools", "aria-busy": found.query !== wanted.query },
-    h("p.offer", { role: "status" }, offer(found)),
+    h("div.offer.spread", null, h("p", { role: "status" }, offer(found)), !found.offer && sorter()),
     h("ul.rows", null, found.tools.map(row)),
     left > 0 && h("button.more", { onclick: showMore }, `Show more (${number(left)} left)`),
   );
+}
+
+function sorter() {
+  const onclick = () => search({ order: wanted.order ? "" : "tokens" });
+  return h("button.link", { onclick }, wanted.order ? "Sort by name" : "Costliest first");
 }
 
 function offer({ offer, available, available_tokens, found: listed }) {
