@@ -55,8 +55,16 @@ class Catalogue(Mapping[str, Tool]):
         """The catalogue that this one was narrowed from, which is the one to index."""
 
     @classmethod
-    def build(cls, listings: Mapping[str, Sequence[Json]], unprefixed: Collection[str] = ()) -> "Catalogue":
-        """Make a catalogue from each server's `tools/list`. The `unprefixed` servers' tools keep their own names."""
+    def build(
+        cls,
+        listings: Mapping[str, Sequence[Json]],
+        unprefixed: Collection[str] = (),
+        earlier: Iterable[Tool] = (),
+    ) -> "Catalogue":
+        """Make a catalogue from each server's `tools/list`. The `unprefixed` servers' tools keep their own names.
+
+        Those of the `earlier` tools that have not changed are kept, so one server's news costs only its own share.
+        """
         entries = {
             (server, listing["name"]): listing
             for server, listed in listings.items()
@@ -64,9 +72,12 @@ class Catalogue(Mapping[str, Tool]):
             if _is_for_models(server, listing)
         }
         names = public_names(entries, unprefixed)
-        return cls(
-            _make_tool(names[server, own], server, listing) for (server, own), listing in entries.items()
-        )
+        kept = {
+            pair: tool
+            for tool in earlier
+            if entries.get(pair := (tool.server, tool.tool)) is tool.listing and names[pair] == tool.name
+        }
+        return cls(kept.get(pair) or _make_tool(names[pair], pair[0], entries[pair]) for pair in entries)
 
     def narrow(self, keep: Callable[[Tool], bool]) -> "Catalogue":
         kept = [tool for tool in self._tools.values() if keep(tool)]

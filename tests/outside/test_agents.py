@@ -77,13 +77,14 @@ def test_opencode_with_the_sidecar_as_its_provider(npm_package, tmp_path, start,
     assert rigs["rig"].ran("add") == [{"x": 41}]
 
 
-@pytest.mark.parametrize("options", [(), ("--enable", "mcp_2026_07_28")], ids=["old", "new"])
-@pytest.mark.parametrize("door", ["stdio", "http"])
-def test_codex_searches_and_calls(npm_package, tmp_path, start, rigs, servers, door, options):
+@pytest.mark.parametrize("door", ["stdio", "http", "http on the new revision"])
+def test_codex_searches_and_calls(npm_package, tmp_path, start, rigs, servers, door):
+    switch = "--disable" if door == "http" else "--enable"
     if door == "stdio":
         entry = {"command": COMMAND, "args": stdio_arguments(tmp_path, {"mcpServers": servers})}
     else:
-        entry = {"url": f"{start(servers).url}/mcp"}
+        bridge = start(servers)
+        entry = {"url": f"{bridge.url}/mcp"}
     entry |= {"required": True, "startup_timeout_sec": 120}
     with CodexModel(
         codex_call("toolbridge", "search_tools", query=NEED),
@@ -92,5 +93,9 @@ def test_codex_searches_and_calls(npm_package, tmp_path, start, rigs, servers, d
         ),
         "Done.",
     ) as model:
-        assert "Done." in Codex(npm_package, tmp_path, model.url, {"toolbridge": entry}).say(PROMPT, *options)
+        assert "Done." in Codex(npm_package, tmp_path, model.url, {"toolbridge": entry}).say(
+            PROMPT, switch, "mcp_2026_07_28"
+        )
     assert "42" in model.results()[1] and rigs["rig"].ran("add") == [{"x": 41}]
+    # Only the old handshake has a notification, which is answered with 202.
+    assert door == "stdio" or ("status=202" in bridge.log) == (door == "http")

@@ -42,6 +42,7 @@ class ServerPool:
         self._personal: OrderedDict[tuple[str, str], Server] = OrderedDict()
         """Servers that belong to one key or one forwarded credential, least recently used first."""
         self._catalogues = LRUCache[tuple[tuple[str, str], ...], Catalogue](maxsize=8)
+        self._latest = Catalogue(())
         self._retiring: dict[Server, asyncio.Task[None]] = {}
 
     def apply(self, entries: Mapping[str, ServerEntry]) -> None:
@@ -104,9 +105,10 @@ class ServerPool:
         listed = [server for server in self.listing_for(caller) if server.tools]
         versions = tuple((server.name, server.tools_digest) for server in listed)
         if versions not in self._catalogues:
-            self._catalogues[versions] = Catalogue.build(
+            self._latest = self._catalogues[versions] = Catalogue.build(
                 {server.name: server.tools or [] for server in listed},
                 unprefixed={server.name for server in listed if not server.entry.prefix},
+                earlier=self._latest.values(),
             )
         return self._catalogues[versions]
 

@@ -18,7 +18,7 @@ from toolbridge_server.http.metrics_route import metrics_route
 from toolbridge_server.http.model_routes import model_routes
 from toolbridge_server.http.observing import Observing
 from toolbridge_server.http.openapi import openapi_route
-from toolbridge_server.http.replies import error_response, json_response
+from toolbridge_server.http.replies import dialect_of, error_response, json_response
 from toolbridge_server.http.tool_routes import TOOL_ENDPOINTS, tool_routes
 from toolbridge_server.mcp.http import McpOverHttp
 
@@ -64,12 +64,14 @@ def create_app(engine: Engine, upstreams: Upstreams, console: Console, *, is_exp
 async def _on_error(request: Request, error: Exception) -> Response:
     match error:
         case BridgeError():
-            return error_response(error)
+            told = error
         case HTTPException():
             message = f"{error.detail}: {request.method} {request.url.path[:200]}"
-            return error_response(BridgeError(message, status=error.status_code, headers=error.headers))
+            told = BridgeError(message, status=error.status_code, headers=error.headers)
         case ClientDisconnect():
             return Response(status_code=499)
-    # A write may have run, so the client's SDK must not send the request again unasked.
-    message = "The bridge failed; its log has the details."
-    return error_response(BridgeError(message, status=500, headers={"x-should-retry": "false"}))
+        case _:
+            # A write may have run, so the client's SDK must not send the request again unasked.
+            message = "The bridge failed; its log has the details."
+            told = BridgeError(message, status=500, headers={"x-should-retry": "false"})
+    return error_response(told, dialect_of(request.scope))
