@@ -20,7 +20,7 @@ _CUES = {
     for step, signs in STEPS.items()
     if "cues" in signs
 }
-_EXAMPLES = {example: step for step, signs in STEPS.items() for example in signs.get("examples", ())}
+EXAMPLES = {example: step for step, signs in STEPS.items() for example in signs.get("examples", ())}
 
 
 def cued_steps(text: str) -> list[str]:
@@ -30,8 +30,8 @@ def cued_steps(text: str) -> list[str]:
 
 class StepExamples:
     def __init__(self, encoder: Encoder, vectors: VectorCache) -> None:
-        self._steps = list(_EXAMPLES.values())
-        self._examples = vectors.embed(encoder, list(_EXAMPLES)).astype(np.float32)
+        self._steps = list(EXAMPLES.values())
+        self._examples = vectors.embed(encoder, list(EXAMPLES)).astype(np.float32)
 
     def steps_near(self, request: Floats) -> list[str]:
         nearness = dots(self._examples, request)

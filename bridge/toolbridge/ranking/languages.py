@@ -35,7 +35,8 @@ def is_foreign(text: str, english: Encoder) -> bool:
     if other_script:
         return other_script > for_english and 2 * other_script >= len(latin)
     against = {word for word in latin if word in FOREIGN_STOP_WORDS or not word.isascii()} - STOP_WORDS
-    if len(against) <= 2 * for_english or len(latin) < 3:
+    if len(against) <= 2 * for_english or len(latin) < 2:
         return False
     # Being wrong downloads a large model, so weak evidence needs words that the English one does not know.
-    return len(against) >= 3 or 2 * sum(len(english.tokenize(word)) > 1 for word in latin) >= len(latin)
+    strange = sum(word in against or len(english.tokenize(word)) > 1 for word in latin)
+    return len(against) >= 3 or (strange >= 2 and 2 * strange >= len(latin))

@@ -26,12 +26,13 @@ _COURTESY = re.compile(
     r"""\b(?: hi | hello | hey | (?:good)?bye | see\ you(?:\ \w+)? | cheers | thx | lol | haha | wow
     | (?:good|nice|great)\ (?:morning|afternoon|evening|night|day|job) | how\ are\ you(?:\ doing)?(?:\ today)?
     | how.s\ it\ going | thank(?:s|\ you)(?:\ (?:so|very)\ much|\ a\ lot)?
+    | hola | gracias | bonjour | salut | merci(?:\ beaucoup)? | hallo | danke(?:\ schön)? | ciao | grazie
     | привет | здравствуй(?:те)? | пока | (?:большое\ )?спасибо | благодарю | как\ дела
     | привіт | вітаю | бувай | (?:дуже\ )?дякую | як\ справи
     | (?:добр|хорош|гарн)\w+\ (?:утро|день|дня|веч\w+|ран\w+) )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
-_PRAISE = frozenset(words("awesome cool good great nice perfect отлично супер чудово"))
+_REMARKS = frozenset(words("ah aha awesome cool good great hm hmm nice nope oh perfect отлично супер чудово"))
 _ASSENTS = frozenset(
     words("again ahead alright continue fine go ok okay please proceed retry sounds sure try yeah yep yes")
     + words("ага да давай дальше делай еще ещё ладно ок пожалуйста продолжай раз сделай хорошо это")
@@ -62,7 +63,9 @@ def passages(need: Need) -> list[Passage]:
     substance, assents = _substance(rest), not _ASSENTS.isdisjoint(words(rest))
     if not substance and courtesies and not assents:
         return []
-    own = [Passage(text) for text in latest if words(text)] if substance or not assents else []
+    # "Who am I?" has no word of substance either, but it asks for something.
+    is_filler = assents or len(words(rest)) < 3
+    own = [Passage(text) for text in latest if words(text)] if substance or not is_filler else []
     if len(substance) > _FOLLOW_UP_WORDS:
         return own
     return own + [Passage(text, _CONTEXT_WEIGHT**n) for n, text in enumerate(_context(need), bool(own))]
@@ -103,7 +106,7 @@ def _is_prose(line: str) -> bool:
 
 
 def _substance(text: str) -> set[str]:
-    return set(words(_COURTESY.sub(" ", text))) - STOP_WORDS - _PRAISE - _ASSENTS
+    return set(words(_COURTESY.sub(" ", text))) - STOP_WORDS - _REMARKS - _ASSENTS
 
 
 def _context(need: Need) -> list[str]:

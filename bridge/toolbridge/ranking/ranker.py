@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 # A conversation keeps its first selection, so a request waits for work that is under way. Both limits count
 # from the start of the work, so that a slow download delays only the first requests.
 _GRACE_S = 3.0
-# A bridge that says it is ready must give its best answer. So a model that is loaded on first need is
+# A bridge that says it is ready should give its best answer. So a model that is loaded on first need is
 # waited for longer, unless the hub has not begun to send it.
-_PATIENCE_S = 40.0
+_PATIENCE_S = 10.0
 # Callers who forward their own credentials may each see a catalogue of their own.
 _MAX_INDEXES = 8
 # Every ranking goes at least this deep, so that callers with different limits can share one.

@@ -12,7 +12,8 @@ _EXAMPLES = """Hello, how are you? | Good to meet you | Good evening, my friend 
 | Oops, my fault | No problem, it does not matter | Forget it, never mind | That is all for now | I am fine, and you?
 | I am bored | I feel sad | I am so happy | I am exhausted | What is your name? | Who are you? | Are you a robot?
 | Tell me about yourself | What are you able to do? | What is your favourite thing? | Do you like it? | Tell a joke
-| Say something funny | Tell me a story | Write a poem | Let us just chat | Is anybody there? | Happy birthday!"""
+| Say something funny | Tell me a story | Write a poem | Let us just chat | Is anybody there? | Happy birthday!
+| What's up? | What mood are you in? | Wrong window, ignore that | Lovely weather, isn't it? | I love good food"""
 
 _MIN_NEARNESS = 0.45
 # A tool that fits this well is wanted, however chatty the request: a server may tell jokes.

@@ -13,6 +13,7 @@ import numpy as np
 from toolbridge.ranking.documents import Document
 from toolbridge.ranking.encoder import Encoder
 from toolbridge.ranking.glossary import look_up
+from toolbridge.ranking.implied import EXAMPLES, STEPS
 from toolbridge.ranking.languages import FOREIGN_STOP_WORDS
 from toolbridge.ranking.vector_cache import VectorCache
 from toolbridge.ranking.vectors import Floats, dots, unit
@@ -24,6 +25,8 @@ _MAX_TRANSLATED = 40
 _MIN_NEARNESS = 0.6
 _HUB_PENALTY = 0.5
 _UNKNOWN_NEARNESS = 0.8
+# The map is fitted to thousands of words and few sentences, but it is used on sentences.
+_SENTENCE_WEIGHT = 2
 
 
 class Translator:
@@ -37,8 +40,10 @@ class Translator:
         self._words = list(dict.fromkeys(english.common_words(_COMMON_WORDS) + own[:_CATALOGUE_WORDS]))
         self._catalogue_words = frozenset(own)
         source, target = (cache.embed_words(encoder, self._words) for encoder in (model, english))
-        ridge = source.T @ source + np.eye(model.width, dtype=np.float32)
-        self._map = np.ascontiguousarray(np.linalg.solve(ridge, source.T @ target).T, np.float32)
+        spoken, meant = (cache.embed(encoder, [*STEPS, *EXAMPLES]) for encoder in (model, english))
+        self._map = _fit(
+            np.vstack([source, _SENTENCE_WEIGHT * spoken]), np.vstack([target, _SENTENCE_WEIGHT * meant])
+        )
         # The model gives much the same vector to every word that it does not know.
         self._nonsense = unit(model.encode_together([word[::-1] for word in self._words[:64]]).mean(axis=0))
         self._centre = source.mean(axis=0)
@@ -81,3 +86,9 @@ class Translator:
         nearness = dots(self._vectors, unit(vector - self._centre))
         place = int(np.argmax(nearness - _HUB_PENALTY * self._crowding))
         return self._words[place] if nearness[place] > _MIN_NEARNESS else ""
+
+
+def _fit(source: Floats, target: Floats) -> Floats:
+    """The matrix that best turns each row of `source` into that of `target`, by ridge regression."""
+    ridge = source.T @ source + np.eye(source.shape[1], dtype=np.float32)
+    return np.ascontiguousarray(np.linalg.solve(ridge, source.T @ target).T, np.float32)
