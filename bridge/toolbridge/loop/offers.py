@@ -127,7 +127,7 @@ class Offers:
 
     def tokens(self) -> int:
         """What the block and this turn's signatures cost."""
-        return sum(count_tokens(part) for part in (self.sendable(), self.added.text) if part)
+        return Offer(self.sendable(), self.added.text).tokens
 
     def _described(self) -> set[str]:
         """The tools that the conversation knows from text alone."""

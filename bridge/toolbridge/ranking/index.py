@@ -43,6 +43,8 @@ _LEADERS = 3
 _USED_SERVERS_LANE = (0.5, 1.0)
 _IMPLIED_LANE = (3.5, 2.0)
 _COMPANION_LANE = (6.5, 3.0)
+# Whatever their own scores, implied steps and companions have this share of the best, so that they are offered.
+_SUPPORTING_SHARE = 0.45
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,15 @@ class Index:
             steps += cued_steps(reading.english)
             if self._step_examples and reading.meaning is not None:
                 steps += self._step_examples.steps_near(reading.meaning)
+        scores[~allowed] = -np.inf
+        least = _SUPPORTING_SHARE * scores.max()
         named = [place for place in self._named_in(need) if allowed[place]]
         scores[named] = NAMED_SCORE + np.maximum(scores[named], 0)
-        scores[~allowed] = -np.inf
+        implied, companions = self._implied(steps, allowed), self._companions_of(scores, allowed)
+        scores[implied + companions] = np.maximum(scores[implied + companions], least)
         used = [self._places[name] for name in need.used if name in self._places]
-        order = self._order(scores, self._implied(steps, allowed), used, limit)
-        order = sorted(filter(allowed.__getitem__, order), key=lambda place: place not in named)[:limit]
+        order = self._order(scores, used, implied, companions, limit)
+        order = sorted(order, key=lambda place: scores[place] < NAMED_SCORE)[:limit]
         # A tool that was given a place takes the score of that place, so scores never rise down the list.
         levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
         matches = [
@@ -166,7 +171,13 @@ class Index:
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]
 
-    def _order(self, scores: Floats, implied: list[int], used: list[int], limit: int) -> list[int]:
+    def _companions_of(self, scores: Floats, allowed: npt.NDArray[np.bool_]) -> list[int]:
+        leaders = (place for place in best(scores, _LEADERS) if scores[place] > -np.inf)
+        return [other for place in leaders for other in self._companions.of(place) if allowed[other]]
+
+    def _order(
+        self, scores: Floats, used: list[int], implied: list[int], companions: list[int], limit: int
+    ) -> list[int]:
         def leaders(servers: list[int] | None = None) -> list[int]:
             kept = (
                 scores
@@ -175,12 +186,11 @@ class Index:
             )
             return [place for place in best(kept, limit).tolist() if kept[place] > -np.inf]
 
-        ranked = leaders()
         lanes = [
-            ((0.0, 1.0), ranked),
+            ((0.0, 1.0), leaders()),
             (_USED_SERVERS_LANE, leaders(used)),
             (_IMPLIED_LANE, implied),
-            (_COMPANION_LANE, [other for place in ranked[:_LEADERS] for other in self._companions.of(place)]),
+            (_COMPANION_LANE, companions),
         ]
         claims = [(first + gap * n, place) for (first, gap), lane in lanes for n, place in enumerate(lane)]
         return list(dict.fromkeys(place for _, place in sorted(claims, key=lambda claim: claim[0])))

@@ -48,7 +48,15 @@ def load_model(source: str, on_found: Callable[[], None] = lambda: None) -> Enco
     try:
         return _load(_from_hub(source, download=False), on_found)
     except FileNotFoundError:
+        from huggingface_hub import is_offline_mode
+
+        if is_offline_mode():
+            raise FileNotFoundError("it has not been downloaded, and HF_HUB_OFFLINE is set") from None
+    try:
         return _load(_from_hub(source, download=True), on_found)
+    except OSError as error:
+        # The hub's own message blames the connection, whatever the cause.
+        raise error.__cause__ or error from None
 
 
 def _from_hub(repository: str, *, download: bool) -> _Fetch:

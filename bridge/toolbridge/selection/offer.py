@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from toolbridge.catalogue import Tool
 from toolbridge.wire import Json, count_tokens
 
 
@@ -24,7 +25,13 @@ class Offer:
 
     @property
     def tokens(self) -> int:
-        return sum(map(count_tokens, self.block)) + (count_tokens(self.text) if self.text else 0)
+        return sum(count_tokens(part) for part in (list(self.block), self.text) if part)
+
+    def tokens_of(self, tool: Tool) -> int:
+        """What is spent on one tool."""
+        if tool.name in self.defined:
+            return tool.tokens
+        return sum(count_tokens(line) for line in self.text.split("\n") if line.startswith(f"{tool.name}("))
 
     def tier(self, name: str) -> str:
         """How the model gets a tool: `block`, `signature` or `search`."""

@@ -62,13 +62,13 @@ class Selector:
             return Offer([tool.definition for tool in tools.values()])
         budget = self._settings.budget_tokens
         own = [self.search_definition(tools), call_tool_definition()]
-        reserved = sum(map(count_tokens, own))
-        if self.fits(tools, reserved):
+        if self.fits(tools, count_tokens(own)):
             return Offer([*own, *(tool.definition for tool in tools.values())])
         pinned = [tools[name] for name in self.pinned(tools)]
         ranking = await self.rank(tools, need, _CONSIDERED)
-        room = budget - reserved - sum(tool.tokens for tool in pinned)
-        likely = tiers.likely([match for match in ranking if match.tool not in pinned], room)
+        room = budget - count_tokens([*own, *(tool.definition for tool in pinned)])
+        others = [match for match in ranking if match.tool not in pinned]
+        likely = tiers.likely(others, room, self._settings.max_likely)
         # What every conversation shares comes first, where a provider can cache it for all of them.
         block = Offer([*own, *(tool.definition for tool in [*pinned, *likely][:MAX_DEFINITIONS])])
         tail = tiers.signatures(tools, ranking, block.defined, budget - block.tokens)

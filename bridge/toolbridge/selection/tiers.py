@@ -15,7 +15,6 @@ _FLOOR = 0.15
 # A tool is likely, or plausible, when it has this share of the best score.
 _LIKELY = 0.7
 _PLAUSIBLE = 0.4
-_MAX_LIKELY = 5
 _MAX_PLAUSIBLE = 20
 # Some steps follow from nothing that a user says or a server writes. When the best match is this sure,
 # the rest of its server is listed too, if bare signatures of it all cost no more than this.
@@ -32,15 +31,16 @@ def plausible(ranking: Sequence[Match]) -> list[Match]:
     return _near_the_best(ranking, _PLAUSIBLE)[:_MAX_PLAUSIBLE]
 
 
-def likely(ranking: Sequence[Match], room: int) -> list[Tool]:
+def likely(ranking: Sequence[Match], room: int, most: int) -> list[Tool]:
     """The tools worth a definition. The block is paid for in every round, so it takes only part of `room`."""
     kept: list[Tool] = []
     spent = 0
     for place, match in enumerate(_near_the_best(ranking, _LIKELY)):
-        wanted = place == 0 or match.score >= NAMED_SCORE
-        if spent + match.tool.tokens <= (room if wanted else room // 4) and (wanted or place < _MAX_LIKELY):
+        is_named = match.score >= NAMED_SCORE
+        cost = count_tokens([match.tool.definition])
+        if (is_named or place < most) and spent + cost <= (room if is_named or place == 0 else room // 4):
             kept.append(match.tool)
-            spent += match.tool.tokens
+            spent += cost
     return kept
 
 

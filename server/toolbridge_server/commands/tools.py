@@ -13,9 +13,8 @@ from toolbridge.caller import Caller
 from toolbridge.catalogue import Catalogue
 from toolbridge.config import load_config
 from toolbridge.engine import Engine
-from toolbridge.loop.offers import name_in
-from toolbridge.selection import Need, signature
-from toolbridge.wire import Json, count_tokens
+from toolbridge.selection import Need
+from toolbridge.wire import Json
 from toolbridge_server.running import ConfigOption, run_command
 from toolbridge_server.terminal import printable
 from toolbridge_server.views import match_view, tool_view
@@ -69,17 +68,13 @@ async def _list_tools(query: str | None, config_path: Path | None, limit: int, *
 async def _rank(engine: Engine, tools: Catalogue, need: Need, limit: int) -> Json:
     ranking = await engine.selector.rank(tools, need, limit, patient=True)
     offer = await engine.toolbox(Caller()).first_offer(need)
-    defined = set(map(name_in, offer.block))
-    rows = []
-    for match in ranking:
-        row = tool_view(match.tool, engine.config) | match_view(match)
-        if match.tool.name in defined:
-            rows.append(row | {"tier": "block"})
-        elif match.tool.name in offer.described:
-            rows.append(row | {"tier": "signature", "tokens": count_tokens(signature(match.tool))})
-        else:
-            rows.append(row | {"tier": "search", "tokens": 0})
-    return {"tools": rows, "tokens": count_tokens(list(offer.block)) + count_tokens(offer.text)}
+    rows = [
+        tool_view(match.tool, engine.config)
+        | match_view(match)
+        | {"tier": offer.tier(match.tool.name), "tokens": offer.tokens_of(match.tool)}
+        for match in ranking
+    ]
+    return {"tools": rows, "tokens": offer.tokens}
 
 
 def _print_table(rows: list[Json], columns: list[str], footer: str) -> None:
