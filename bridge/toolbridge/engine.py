@@ -42,6 +42,8 @@ class Engine:
         finally:
             with anyio.CancelScope(shield=True):
                 await engine.pool.close()
+                if engine._indexing:
+                    engine._indexing.cancel()
                 await engine.store.close()
                 engine.selector.close()
 
