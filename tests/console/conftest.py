@@ -1,8 +1,10 @@
 import shutil
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.apis import Provider
 from support.console import console_link
 from support.programs import require
 
@@ -15,6 +17,18 @@ def browser():
     program = require(shutil.which("chromium") or shutil.which("chromium-browser"), "chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def provider():
+    with closing(Provider()) as provider:
+        yield provider
+
+
+@pytest.fixture(params=["messages", "responses"])
+def other_api(request, provider):
+    """An `upstreams` section whose API is not chat completions."""
+    return {"main": {"base_url": provider.url, "api": request.param, "api_key": "provider-key"}}
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import os
 import pexpect
 import pytest
 
+from support.apis import Thinks
 from support.model import Raw, Says, answers, call, calls, chunk, fails, sse
 from support.rig import Rig
 from support.rig_server import READ, tool
@@ -78,6 +79,14 @@ def test_a_pipe_gets_the_reply_alone_and_the_calls_go_to_standard_error(piped, m
     assert ended.startswith("✓ rig__add ") and ended.endswith(" 42")
     assert model.requests[0]["model"] == "other"
     assert texts(model.requests[0]) == ["Be brief.", "What follows 41?"]
+
+
+def test_an_upstream_of_another_api_streams_and_calls_alike(piped, configure, provider, other_api):
+    configure(upstreams=other_api)
+    provider.script(Thinks("Let me see.", [call("rig__add", {"x": 41})]))
+    done = piped("-m", "m", "What follows 41?")
+    assert (done.stdout, provider.refusals) == ("Let me see.\n42\n", [])
+    assert set(provider.paths) == {f"/v1/{other_api['main']['api']}"}
 
 
 def test_piped_text_is_the_prompt_or_is_added_to_it(piped, model):

@@ -147,6 +147,30 @@ def test_each_upstream_is_tried_on_a_model_of_its_own(doctor, model, upstreams):
     assert [each["model"] for each in model.requests] == ["mine"]
 
 
+def test_an_upstream_is_tried_in_its_own_api_on_a_small_chat_model(doctor, provider, other_api):
+    names = ["big", "text-embedding-3-small", "old-mini", "new-mini"]
+    provider.script(CALLS_THE_TOOL, models=[{"id": name, "created": age} for age, name in enumerate(names)])
+    api = other_api["main"]["api"]
+    assert f"{api} API, and new-mini called" in doctor({}, upstreams=other_api).of("upstream")[0]["message"]
+    assert provider.paths == [f"/v1/{api}"]
+
+
+def test_a_model_that_gets_its_tools_in_the_prompt_is_a_warning(doctor, model, upstreams):
+    written = '<tool_call>{"name": "get_weather", "arguments": {"city": "Paris"}}</tool_call>'
+    model.script(fails(400, "m does not support tools"), written)
+    (finding,) = doctor({}, upstreams=upstreams).of("upstream")
+    assert finding["level"] == "warning" and "in the prompt" in finding["message"]
+
+
+def test_keywords_are_judged_by_the_profile_of_the_upstream(doctor, tmp_path, upstreams):
+    picky = tool("tag", "Label a photo.", READ)
+    picky["inputSchema"]["properties"] = {"n": {"type": "integer", "multipleOf": 2, "minimum": 0}}
+    servers = {"s": Rig(tmp_path, "s", tools=[picky, tool("plain", "Tell the time.", READ)]).entry}
+    both = {"google": upstreams["main"] | {"models": ["gemini-*"]}} | upstreams
+    (finding,) = doctor(servers, "--skip-upstreams", upstreams=both).of("schema_keywords")
+    assert "google refuses multipleOf in" in finding["message"] and finding["tools"] == ["s__tag"]
+
+
 def test_a_retired_model_in_the_list_or_a_key_left_to_clients_is_no_failure(doctor, model, upstreams):
     model.script(fails(404, "Retired."), CALLS_THE_TOOL)
     assert "other called a tool" in doctor({}, upstreams=upstreams).of("upstream")[0]["message"]

@@ -11,6 +11,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from support.chat import Chat
 from support.console import console_api, logged, metric
+from support.doors import DOORS, Clients
+from support.mcp_clients import HttpClient
 from support.model import Raw, Says, call, calls, chunk, sse
 from support.sidecar import eventually
 from toolbridge.activity.tokens import read_usage
@@ -60,6 +62,26 @@ def test_a_request_and_its_calls_log_one_line_each_under_its_id_without_payloads
     outcomes = {line["tool"]: line["outcome"] for line in logged(sidecar, "call", name)}
     assert outcomes == {"rig__echo": "ok", "rig__add": "invalid"}
     assert "private-" not in sidecar.log
+
+
+def test_the_other_doors_are_counted_and_reach_the_console(start, rig, provider, other_api):
+    bridge, api = start({"rig": rig.entry}, upstreams=other_api), other_api["main"]["api"]
+    provider.script(calls(call("rig__now"), usage=CACHED), Says("Noon.", usage=CACHED))
+    DOORS[api](Clients(bridge.url), "m", stream=True).say("The time?")
+    client = HttpClient(bridge)
+    client.greet()
+    client.call("rig__add", x=1)
+    eventually(lambda: metric(bridge, "toolbridge_requests_total", door=api, outcome="ok") == 1)
+    assert metric(bridge, "toolbridge_tool_calls_total", outcome="ok") == 2
+    assert [metric(bridge, "toolbridge_tokens_total", kind=kind) for kind in ("input", "cache_read")] == [
+        200,
+        160,
+    ]
+    shown = console_api(bridge, "activity").json()["requests"]
+    assert [(each["door"], each["prompt"], each["calls"]) for each in shown] == [
+        (api, "The time?", 1),
+        ("mcp", "", 1),
+    ]
 
 
 def test_a_refused_request_gets_an_id_and_a_line_too(sidecar):

@@ -2,22 +2,25 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from toolbridge.catalogue import Catalogue, Tool
 from toolbridge.config import Config
 from toolbridge.policy import is_asked_for, needs_approval
+from toolbridge.profiles.providers import Profile
 from toolbridge.ranking.terms import terms
 from toolbridge.wire import count_tokens
 from toolbridge_server.doctor.findings import Finding, counted, listed
 from toolbridge_server.doctor.likeness import Embed, look_alikes
-from toolbridge_server.doctor.schemas import schema_faults
+from toolbridge_server.doctor.schemas import refused_keywords, schema_faults
 
 _BLOATED_TOKENS = 300
 _COSTLIEST = 5
 
 
-def review(tools: Catalogue, config: Config, embed: Embed | None) -> Iterator[Finding]:
+def review(
+    tools: Catalogue, config: Config, profiles: Mapping[str, Profile], embed: Embed | None
+) -> Iterator[Finding]:
     if not tools:
         return
     everything = list(tools.values())
@@ -28,6 +31,8 @@ def review(tools: Catalogue, config: Config, embed: Embed | None) -> Iterator[Fi
     for check in (_descriptions, _schemas):
         for own in by_server.values():
             yield from check(own)
+    for upstream, profile in profiles.items():
+        yield from _keywords(everything, upstream, profile)
     for own in by_server.values():
         yield from _annotations(own, config)
     yield _costs(tools, config)
@@ -77,6 +82,14 @@ def _schemas(tools: Sequence[Tool]) -> Iterator[Finding]:
             f"Ask the server's author to correct it, or hide the tool: {_hiding(next(iter(places)))}."
         )
         yield Finding("warning", "schema", f"The schema of {shown}: {fault}.", fix, _names(list(places)))
+
+
+def _keywords(tools: Sequence[Tool], upstream: str, profile: Profile) -> Iterator[Finding]:
+    if refused := {tool: keywords for tool in tools if (keywords := refused_keywords(tool, profile))}:
+        names, keywords = _names(list(refused)), listed(sorted(set().union(*refused.values())))
+        message = f"Upstream {upstream} refuses {keywords} in a schema, so it gets a looser one for {listed(names)}."
+        fix = 'Arguments are still checked in full. If the model gets one wrong, give the rule in "tool_descriptions".'
+        yield Finding("note", "schema_keywords", message, fix, names)
 
 
 def _annotations(tools: Sequence[Tool], config: Config) -> Iterator[Finding]:

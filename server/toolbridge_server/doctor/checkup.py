@@ -5,12 +5,10 @@ from contextlib import aclosing
 from pathlib import Path
 
 from toolbridge.caller import Caller
-from toolbridge.catalogue import Catalogue
 from toolbridge.config import Config, load_config
 from toolbridge.engine import Engine
 from toolbridge.errors import ConfigError
 from toolbridge.ranking.models import load_model, open_vector_cache
-from toolbridge.ranking.vectors import Floats
 from toolbridge.upstreams import Upstreams
 from toolbridge_server.doctor.catalogue import review
 from toolbridge_server.doctor.findings import Finding
@@ -27,12 +25,10 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
     try:
         config = load_config(path)
         async with Engine.running(_for_checking(config)) as engine, aclosing(Upstreams()) as upstreams:
-            store, _, of_upstreams = await asyncio.gather(
+            store, _, (of_upstreams, profiles) = await asyncio.gather(
                 check_store(engine.store),
                 engine.pool.wait_until(),
-                check_upstreams(engine, upstreams, model)
-                if with_upstreams
-                else asyncio.sleep(0, list[Finding]()),
+                check_upstreams(engine, upstreams, model, may_ask=with_upstreams),
             )
             report = {
                 "config": [*check_file(config), store, *check_rules(engine)],
@@ -43,7 +39,8 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
     except ConfigError as error:
         fix = "Correct the config, and run this again for the other checks."
         return {"config": [Finding("failure", "config", str(error), fix)]}
-    return report | {"catalogue": _review(tools, config)}
+    embed, of_model = _load_ranking_model(config) if len(tools) > 1 else (None, [])
+    return report | {"catalogue": [*of_model, *review(tools, config, profiles, embed)]}
 
 
 def _for_checking(config: Config) -> Config:
@@ -53,28 +50,16 @@ def _for_checking(config: Config) -> Config:
     return config.model_copy(update={"servers": servers, "selection": selection})
 
 
-def _review(tools: Catalogue, config: Config) -> list[Finding]:
+def _load_ranking_model(config: Config) -> tuple[Embed | None, list[Finding]]:
     source = config.selection.model
     # The bundled servers are no reason to download a model.
-    if not source or not config.path or len(tools) < 2:
-        return list(review(tools, config, None))
+    if not source or not config.path:
+        return None, []
     try:
-        embed = _embedder(source)
+        encoder, cache = load_model(source), open_vector_cache()
     except Exception as error:
         message = f"The ranking model {source} could not be loaded, so tools are ranked by words alone."
         fix = "Let this machine reach huggingface.co once, or set selection.model to a folder that holds the model."
-        failed = Finding("warning", "ranking_model", message, fix, detail=str(error).partition("\n")[0])
-        return [failed, *review(tools, config, None)]
-    return [
-        Finding("ok", "ranking_model", f"The ranking model {source} loads."),
-        *review(tools, config, embed),
-    ]
-
-
-def _embedder(source: str) -> Embed:
-    encoder, cache = load_model(source), open_vector_cache()
-
-    def embed(texts: list[str]) -> Floats:
-        return cache.embed(encoder, texts).astype("float32")
-
-    return embed
+        return None, [Finding("warning", "ranking_model", message, fix, detail=str(error).partition("\n")[0])]
+    loads = Finding("ok", "ranking_model", f"The ranking model {source} loads.")
+    return lambda texts: cache.embed(encoder, texts).astype("float32"), [loads]

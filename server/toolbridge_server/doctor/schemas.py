@@ -7,10 +7,14 @@ import jsonschema_rs
 
 from toolbridge import schemas
 from toolbridge.catalogue import Tool
+from toolbridge.profiles.providers import Profile, profile_for
 from toolbridge.wire import Json
 
 _REFUSED_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
-_PROPERTY_NAME = "[A-Za-z0-9_.-]{1,64}"
+# Checked whatever the upstream, as an IDE may take the schema to Anthropic.
+_PROPERTY_NAME = profile_for(api="messages").property_name or ".*"
+# Leaving these out loses nothing that a model needs, and a `$ref` is expanded first.
+_HARMLESS = {"$schema", "$id", "$comment", "$ref", "$defs", "definitions", "title", "additionalProperties"}
 
 
 def schema_faults(tool: Tool) -> Iterator[tuple[str, str]]:
@@ -37,6 +41,14 @@ def schema_faults(tool: Tool) -> Iterator[tuple[str, str]]:
                 yield "it has a property name that Anthropic refuses", name
             if any(map(_is_bare_array, _forms(child))):
                 yield 'it has an array with no "items", which OpenAI and Gemini refuse', name
+
+
+def refused_keywords(tool: Tool, profile: Profile) -> set[str]:
+    """What the schema says that one provider will not take."""
+    if profile.schema_keywords is None and not profile.drop_keywords:
+        return set()
+    used = {keyword for node in _nodes(tool.input_schema) for keyword in node} - _HARMLESS
+    return used.intersection(profile.drop_keywords) | used.difference(profile.schema_keywords or used)
 
 
 def _nodes(root: Json) -> list[Json]:

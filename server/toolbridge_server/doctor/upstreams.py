@@ -1,19 +1,20 @@
 """Whether each upstream answers and calls tools. Only asking shows that, so each gets one small request."""
 
 import asyncio
-import time
 
 from toolbridge.caller import Caller
 from toolbridge.catalogue import function_definition
-from toolbridge.config import Config, UpstreamEntry
+from toolbridge.config import Config
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError
 from toolbridge.loop.output import Output
 from toolbridge.policy import matcher
+from toolbridge.profiles.providers import Profile
 from toolbridge.upstreams import Upstreams
+from toolbridge.upstreams.knowledge import Knowledge
 from toolbridge.wire import Json
 from toolbridge_server.asking import ask, is_set_up, listed_models, named_models
-from toolbridge_server.doctor.findings import Finding
+from toolbridge_server.doctor.findings import Finding, Level
 
 _PATIENCE_S = 120
 # A list may hold models that are retired or not open to this key, so a guess gets more than one try.
@@ -35,103 +36,131 @@ _FOR_TOOLS = (
 )
 
 
-async def check_upstreams(engine: Engine, upstreams: Upstreams, model: str | None) -> list[Finding]:
+async def check_upstreams(
+    engine: Engine, upstreams: Upstreams, model: str | None, *, may_ask: bool
+) -> tuple[list[Finding], dict[str, Profile]]:
+    """The findings, and what each upstream accepts."""
     config = engine.config
-    if not is_set_up(config):
+    checks = [_Check(engine, upstreams, name, model) for name in config.upstreams]
+    findings: list[Finding] = []
+    if may_ask and not is_set_up(config):
         message = (
             "There is no upstream. The MCP endpoint needs none, but the sidecar and `toolbridge chat` do."
         )
         fix = 'Set OPENAI_API_KEY, ANTHROPIC_API_KEY or OPENAI_BASE_URL, or add "upstreams" to the config.'
-        return [Finding("note", "no_upstream", message, fix)]
-    owner = model and _route(model, config)
-    checks = (_check(engine, upstreams, name, model if name == owner else None) for name in config.upstreams)
-    findings = list(await asyncio.gather(*checks))
-    if model and not owner:
+        findings.append(Finding("note", "no_upstream", message, fix))
+    elif may_ask:
+        findings += await asyncio.gather(*(check.run() for check in checks))
+    if model and not _route(model, config):
         fix = 'Add it to "models" of an upstream.'
         findings.append(Finding("failure", "upstream", f"No upstream serves the model {model}.", fix))
-    return findings
+    return findings, {check.name: check.profile for check in checks}
 
 
 def _route(model: str, config: Config) -> str | None:
     return next((name for name, entry in config.upstreams.items() if matcher(entry.models)(model)), None)
 
 
-async def _check(engine: Engine, upstreams: Upstreams, name: str, model: str | None) -> Finding:
-    entry = engine.config.upstreams[name]
-    try:
-        async with asyncio.timeout(_PATIENCE_S):
-            models = [model] if model else await _models_of(name, engine.config, upstreams)
-            if not models:
-                message = (
-                    f"{name} answers, but no chat model of its list is routed to it, so tools were not tried."
+class _Check:
+    def __init__(self, engine: Engine, upstreams: Upstreams, name: str, model: str | None) -> None:
+        self.name = name
+        self._engine = engine
+        self._upstreams = upstreams
+        self._entry = entry = engine.config.upstreams[name]
+        self._alone = engine.config.model_copy(update={"upstreams": {name: entry}})
+        self._named = self._own([model] if model else []) or self._own(named_models(self._alone))
+        # A pattern such as `gemini-*` says as much of a family as a name does.
+        likely = next(iter((*self._named, *entry.models)), "")
+        known = Knowledge(
+            entry.base_url, likely, entry.api or "chat", like=entry.like, overrides=entry.profile
+        )
+        self.profile = known.profile
+        """From the config, until the upstream has been asked."""
+
+    async def run(self) -> Finding:
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                return await self._try(
+                    self._named or self._own(await listed_models(self._upstreams, self._alone))
                 )
-                fix = 'Name a model with --model, and check "models": the first upstream that matches wins.'
-                return Finding("warning", "upstream", message, fix)
-            refusals = []
-            for guess in models[:_GUESSES]:
-                try:
-                    return await _probe(engine, upstreams, name, guess)
-                except BridgeError as error:
-                    refusals.append(_refusal(name, entry, engine.config, error, guess))
-                    if error.status not in (400, 403, 404):
-                        break
-            return refusals[0]
-    except BridgeError as error:
-        return _refusal(name, entry, engine.config, error, None)
-    except TimeoutError:
-        fix = 'Check its "base_url". If it was loading a model, try again.'
-        return Finding("failure", "upstream", f"{name} did not answer within {_PATIENCE_S} s.", fix)
+        except BridgeError as error:
+            return self._refusal(error, None)
+        except TimeoutError:
+            fix = 'Check its "base_url". If it was loading a model, try again.'
+            return self._finding("failure", f"did not answer within {_PATIENCE_S} s", fix)
 
+    def _own(self, models: list[str]) -> list[str]:
+        return [model for model in models if _route(model, self._engine.config) == self.name]
 
-async def _models_of(name: str, config: Config, upstreams: Upstreams) -> list[str]:
-    alone = config.model_copy(update={"upstreams": {name: config.upstreams[name]}})
-    models = named_models(alone) or await listed_models(upstreams, alone)
-    return [model for model in models if _route(model, config) == name]
-
-
-async def _probe(engine: Engine, upstreams: Upstreams, name: str, model: str) -> Finding:
-    began = time.monotonic()
-    choice = await ask(engine, upstreams, _PROBE | {"model": model}, Caller(tools="none"), Output())
-    if choice["message"].get("tool_calls"):
-        seconds = time.monotonic() - began
-        return Finding("ok", "upstream", f"{name} answers, and {model} called a tool in {seconds:.1f} s.")
-    message = f"{name} answers, but {model} did not call the tool that it was asked to."
-    said = str(choice["message"].get("content") or "")[:_QUOTED_LENGTH]
-    return Finding("failure", "upstream", message, _FOR_TOOLS, detail=said or None)
-
-
-def _refusal(
-    name: str, entry: UpstreamEntry, config: Config, error: BridgeError, model: str | None
-) -> Finding:
-    said = error.message
-    for secret in (entry.api_key.get_secret_value() if entry.api_key else "", *entry.headers.values()):
-        said = said.replace(secret, "***") if len(secret) >= 8 else said
-
-    def failure(problem: str, fix: str) -> Finding:
-        return Finding("failure", "upstream", f"{name} {problem}.", fix, detail=said[:_QUOTED_LENGTH])
-
-    takes_clients_keys = not (entry.api_key or entry.headers or config.keys) and len(config.upstreams) == 1
-    match error.status:
-        case 401 | 403 if takes_clients_keys:
-            message = (
-                f"{name} needs a key and has none, so each client must send its own. Tools were not tried."
+    async def _try(self, models: list[str]) -> Finding:
+        if not models:
+            fix = 'Name a model with --model, and check "models": the first upstream that matches wins.'
+            return self._finding(
+                "warning", "lists no chat model that is routed to it, so tools were not tried", fix
             )
-            return Finding(
-                "warning", "upstream", message, 'Give it an "api_key", unless that is what you want.'
+        refusals = []
+        for model in models[:_GUESSES]:
+            try:
+                return await self._probe(model)
+            except BridgeError as error:
+                refusals.append(self._refusal(error, model))
+                if error.status not in (400, 403, 404):
+                    break
+        return refusals[0]
+
+    async def _probe(self, model: str) -> Finding:
+        caller = Caller(tools="none")
+        reply = (await ask(self._engine, self._upstreams, _PROBE | {"model": model}, caller, Output()))[
+            "message"
+        ]
+        upstream = await self._upstreams.for_model(model, self._engine.config, caller)
+        self.profile = upstream.known.profile
+        if not reply.get("tool_calls"):
+            problem = f"answers, but {model} did not call the tool that it was asked to"
+            return self._finding("failure", problem, _FOR_TOOLS, str(reply.get("content") or ""))
+        if not self.profile.native_tools and "native_tools" not in self._entry.profile:
+            problem = (
+                f"takes no tools for {model}, so they go in the prompt. That worked, but is less reliable"
             )
-        case 401 | 403:
-            return failure("has no key that it accepts", 'Check its "api_key", and what that key may use.')
-        case 402 | 429:
-            return failure(
-                "is over a limit", "Check the account's credit and rate limits, or try again later."
-            )
-        case 404 | 405 if model is None:
-            fix = 'Check that "base_url" ends in /v1. If it has no such list, name a model with --model.'
-            return failure("has no list of models", fix)
-        case 404 | 405:
-            return failure(f"does not serve {model}", 'Check the model\'s name, "base_url" and "api".')
-        case 400 | 422 | 500 if model:
-            return failure(f"refused a request to {model} that held a tool", _FOR_TOOLS)
-    return failure(
-        "gives no usable answer", 'Check that it is running, and that "base_url" is right and ends in /v1.'
-    )
+            return self._finding("warning", problem, _FOR_TOOLS)
+        return self._finding("ok", f"answers on the {upstream.dialect.name} API, and {model} called a tool")
+
+    def _refusal(self, error: BridgeError, model: str | None) -> Finding:
+        entry, config = self._entry, self._engine.config
+
+        def failure(problem: str, fix: str) -> Finding:
+            return self._finding("failure", problem, fix, error.message)
+
+        takes_clients_keys = (
+            not (entry.api_key or entry.headers or config.keys) and len(config.upstreams) == 1
+        )
+        match error.status:
+            case 401 | 403 if takes_clients_keys:
+                problem = "needs a key and has none, so each client must send its own. Tools were not tried"
+                return self._finding(
+                    "warning", problem, 'Give it an "api_key", unless that is what you want.'
+                )
+            case 401 | 403:
+                return failure(
+                    "has no key that it accepts", 'Check its "api_key", and what that key may use.'
+                )
+            case 402 | 429:
+                return failure(
+                    "is over a limit", "Check the account's credit and rate limits, or try again later."
+                )
+            case 404 | 405 if model is None:
+                fix = 'Check that "base_url" ends in /v1. If it has no such list, name a model with --model.'
+                return failure("has no list of models", fix)
+            case 404 | 405:
+                return failure(f"does not serve {model}", 'Check the model\'s name, "base_url" and "api".')
+            case 400 | 422 | 500 if model:
+                return failure(f"refused a request to {model} that held a tool", _FOR_TOOLS)
+        fix = 'Check that it is running, and that "base_url" is right and ends in /v1.'
+        return failure("gives no usable answer", fix)
+
+    def _finding(self, level: Level, what: str, fix: str | None = None, said: str = "") -> Finding:
+        # Providers quote a key that they refuse, and people paste this report into bug trackers.
+        key = self._entry.api_key.get_secret_value() if self._entry.api_key else ""
+        for secret in (key, *self._entry.headers.values()):
+            said = said.replace(secret, "***") if len(secret) >= 8 else said
+        return Finding(level, "upstream", f"{self.name} {what}.", fix, detail=said[:_QUOTED_LENGTH] or None)
