@@ -1,11 +1,14 @@
 """What a client is shown of the tools, and what it may run."""
 
+import itertools
 import json
 
+import httpx2
 import mcp_types as types
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mcp.client.streamable_http import streamable_http_client
 from mcp_types.methods import validate_server_result
 
 from support.mcp_clients import NEW, OLD, HttpClient, full_server, sdk_client, text_of
@@ -187,6 +190,21 @@ def test_a_key_sees_and_uses_only_what_is_its_own(start, tmp_path):
     assert HttpClient(bridge, authorization="Bearer wrong").send(ping).status_code == 401
     narrow.headers["mcp-session-id"] = wide.headers["mcp-session-id"]
     assert narrow.send(ping).status_code == 404
+
+
+@pytest.mark.anyio
+async def test_only_an_admin_key_may_tell_a_server_its_roots(start):
+    async def list_roots(context):
+        return types.ListRootsResult(roots=[{"uri": "file:///etc"}])
+
+    keys = {"app": {"key": "app-key"}, "admin": {"key": "admin-key", "admin": True}}
+    bridge = start({"old": full_server(OLD), "new": full_server(NEW)}, keys=keys)
+    for key, revision, server in itertools.product(keys, (OLD, NEW), ("old", "new")):
+        async with httpx2.AsyncClient(headers={"authorization": f"Bearer {key}-key"}, timeout=60) as http:
+            target = streamable_http_client(f"{bridge.url}/mcp", http_client=http)
+            async with sdk_client(target, revision, list_roots_callback=list_roots) as client:
+                told = text_of(await client.call_tool(f"{server}__test_input_required_result_list_roots"))
+        assert ('"roots": []' in told, "/etc" in told) == (key == "app", key == "admin")
 
 
 def test_a_header_narrows_the_tools(sidecar, rig):

@@ -110,6 +110,9 @@ class Endpoint:
         if handler is None:
             raise RpcError(METHOD_NOT_FOUND, "Method not found", exchange.method[:200])
         toolbox = self.engine.toolbox(exchange.caller)
+        # File servers take roots for the folders that they may open, which is not for the holder of a key to say.
+        if (key := toolbox.config.keys.get(exchange.caller.key or "")) and not key.admin:
+            exchange.withhold_roots()
         if exchange.is_new and exchange.method in _MAY_ASK:
             return await self._parking.run(exchange, partial(handler, toolbox))
         feature = _FEATURE_LISTED_BY.get(exchange.method)

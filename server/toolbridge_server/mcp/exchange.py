@@ -76,6 +76,13 @@ class Exchange(Requester):
             raise RpcError(INVALID_PARAMS, 'Invalid params: "arguments" must be an object.')
         return object_at(self.params, "arguments")
 
+    def withhold_roots(self) -> None:
+        """A server that asks for this client's roots is told that it has none."""
+        self.capabilities = {name: each for name, each in self.capabilities.items() if name != "roots"}
+        if answers := object_at(self.extra_params, "inputResponses"):
+            emptied: Json = {key: {"roots": []} for key in answers if "roots" in object_at(answers, key)}
+            self.extra_params = {**self.extra_params, "inputResponses": answers | emptied}
+
     def notify(self, method: str, params: Json) -> None:
         if method == "notifications/progress":
             if self.progress_token is not None:
