@@ -13,14 +13,12 @@ RUN ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
 COPY . /opt/source
 RUN pip install --no-cache-dir --constraint /opt/source/requirements-dev.txt "/opt/source[redis,postgres,otel]" uv
 
-# The models lie outside /state, so that a volume there does not hide them.
-ENV HF_HOME=/opt/models
-RUN python -m toolbridge.selection && chmod -R a+rX /opt/models
-
 # /state is the one folder that is written to: the store, logins, and the caches of the ranker, npm and uv.
-RUN useradd --uid 10001 --home-dir /state toolbridge && install -d -o toolbridge /state
+# The models lie outside it, so that a volume there does not hide them.
+RUN useradd --uid 10001 --home-dir /state toolbridge && install -d -o toolbridge /state /opt/models
 USER 10001
-ENV HOME=/state
+ENV HOME=/state HF_HOME=/opt/models
+RUN python -m toolbridge.selection
 VOLUME /state
 # A toolbridge.json or toolbridge.toml that is mounted here is the config.
 WORKDIR /config
