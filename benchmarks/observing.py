@@ -1,6 +1,6 @@
 """What watching a request costs, and how quick the console's Tools view is with 3,000 tools.
 
-python benchmarks/observing.py [CATALOGS]
+scripts/bench observing [CATALOGS]
 
 CATALOGS is a JSON file of `{"servers": {name: [tool, ...]}}`, whose tools are repeated up to 3,000.
 """
@@ -19,6 +19,10 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from support.console import console_link
+from support.rig import Rig
+from support.rig_server import TOOLS
+from support.sidecar import Sidecar, eventually
 from toolbridge.activity import Activity, CallSpan, RoundSpan, SelectionSpan
 from toolbridge.activity.metrics import Metrics
 from toolbridge.activity.timeline import Timeline
@@ -31,12 +35,6 @@ from toolbridge.selection import Saving
 from toolbridge.servers.pool import ServerPool
 from toolbridge_server.http.observing import Observing
 from toolbridge_server.terminal import start_logging
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.console import console_link
-from support.rig import Rig
-from support.rig_server import TOOLS
-from support.sidecar import Sidecar
 
 REQUESTS = 5000
 QUERIES = ["open a pull request", "take a screenshot", "what time is it", "list the tables", "read a file"]
@@ -78,7 +76,9 @@ def tools_view(folder: Path, catalogs: Path) -> None:
     listed = [tool for tools in json.loads(catalogs.read_text())["servers"].values() for tool in tools]
     many = [tool | {"name": f"{tool['name']}_{n}"} for n, tool in zip(range(3000), itertools.cycle(listed))]
     config = {"mcpServers": {"big": Rig(folder, tools=many).entry}}
-    with Sidecar(folder, config) as sidecar, sync_playwright() as playwright:
+    with Sidecar(folder, config, wait=False) as sidecar, sync_playwright() as playwright:
+        # The first run embeds every tool.
+        eventually(lambda: time.sleep(1) or sidecar.http.get("/readyz").is_success, timeout=1200)
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(console_link(sidecar))
         page.wait_for_selector("nav")

@@ -85,7 +85,7 @@ def _schemas(tools: Sequence[Tool]) -> Iterator[Finding]:
 
 
 def _keywords(tools: Sequence[Tool], upstream: str, profile: Profile) -> Iterator[Finding]:
-    if refused := {tool: keywords for tool in tools if (keywords := refused_keywords(tool, profile))}:
+    if refused := {tool: used for tool in tools if (used := refused_keywords(tool, profile))}:
         names, keywords = _names(list(refused)), listed(sorted(set().union(*refused.values())))
         message = f"Upstream {upstream} refuses {keywords} in a schema, so it gets a looser one for {listed(names)}."
         fix = 'Arguments are still checked in full. If the model gets one wrong, give the rule in "tool_descriptions".'
