@@ -135,7 +135,7 @@ class _QueuedOutput(Output):
 
 
 def _knowledge(base_url: str, model: str) -> tuple[Dialect, Knowledge]:
-    # An `openai` client has no credentials for the Messages API.
+    # An `openai` client stays with OpenAI's two APIs, which Anthropic's own URL imitates too.
     wants_responses = settings_for(host=host_of(base_url), model=model).get("api") == RESPONSES.name
     dialect = RESPONSES if wants_responses else CHAT
     return dialect, Knowledge(base_url, model, dialect.name)

@@ -8,7 +8,7 @@ from toolbridge.dialects.interface import Dialect, Reply, Request
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
 from toolbridge.dialects.translator import Untranslatable
-from toolbridge.errors import RequestError
+from toolbridge.errors import RequestError, UpstreamError
 from toolbridge.profiles.providers import Profile
 from toolbridge.wire import Json
 
@@ -23,7 +23,7 @@ def translate_items(items: Sequence[Json], source: Dialect, target: Dialect) -> 
 
 
 class Translation:
-    """Between two dialects that are the same, it changes nothing. Methods raise `RequestError`."""
+    """Between two dialects that are the same, it changes nothing."""
 
     def __init__(self, request: Request, upstream: Dialect) -> None:
         self.request = request
@@ -47,19 +47,29 @@ class Translation:
         if not self.is_needed:
             return fields
         try:
+            for name in fields.keys() & self.upstream.history_fields:
+                raise Untranslatable("history", name)
             in_chat = self.door.translator.fields_to_chat(fields, self.left_out)
-            return self.upstream.translator.fields_from_chat(in_chat, profile, self.left_out)
+            fields = self.upstream.translator.fields_from_chat(in_chat, profile, self.left_out)
         except Untranslatable as problem:
             raise self.refusal(
                 problem, self.door.translator.own_names.get(problem.field, problem.field)
             ) from None
+        # A field that only the upstream's API defines has not been checked yet.
+        self.upstream.read_request(fields | {self.upstream.history_fields[0]: [self.upstream.user_item("")]})
+        return fields
 
     def reply(self, reply: Reply) -> Reply:
         if not self.is_needed:
             return reply
-        return self.door.translator.reply_from_chat(
-            self.upstream.translator.reply_to_chat(reply), self.request
-        )
+        try:
+            return self.door.translator.reply_from_chat(
+                self.upstream.translator.reply_to_chat(reply), self.request
+            )
+        except Untranslatable as problem:
+            raise UpstreamError(
+                f"The upstream's reply holds {problem.what} that the client's API cannot carry."
+            ) from None
 
     def reply_items(self, items: list[Json]) -> list[Json]:
         return self.reply(Reply(items, [], "")).items

@@ -10,6 +10,7 @@ from toolbridge.wire import BYTES_PER_TOKEN, Json
 
 # Providers scale an image down to about this, whatever its size in bytes.
 _IMAGE_TOKENS = 1600
+_NO_SUCH_MODEL = re.compile(r"model_not_found|model: ")
 _IMAGE_DATA = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
 
 
@@ -22,7 +23,7 @@ async def count_input(upstream: Upstream, body: Json) -> Json:
             )
             return {name: value for name, value in counted.items() if name != "object"}
         except UpstreamError as error:
-            if error.status not in (404, 405, 501) or "model" in error.wording:
+            if error.status not in (404, 405, 501) or _NO_SUCH_MODEL.search(error.wording):
                 raise
     prompt = wire.dumps(picked(body, "system", "instructions", "tools", "messages", "input"))
     text, images = _IMAGE_DATA.subn(b"", prompt)

@@ -140,16 +140,17 @@ def _fit(schema: Json, profile: Profile, depth: int) -> Json:
         node = _without_refused_names(node, profile.property_name)
     if profile.single_types:
         node = _with_single_type(node)
-    kinds = node.get("type", ())
-    if (kinds == "array" or (isinstance(kinds, list) and "array" in kinds)) and not node.get("items"):
-        node["items"] = _ANY_VALUE if profile.single_types else {}
     if "required" in node:
         # A provider that takes only part of JSON Schema reads `required` as a list of the properties beside it.
         is_whole = profile.schema_keywords is None
         node["required"] = [
             name for name in _required(node) if is_whole or name in node.get("properties", ())
         ]
-    return schemas.map_children(node, lambda child: _fit(child, profile, depth + 1))
+    node = schemas.map_children(node, lambda child: _fit(child, profile, depth + 1))
+    kinds = node.get("type", ())
+    if ("items" in node or "array" in kinds) and not node.get("items"):
+        node["items"] = _ANY_VALUE if profile.single_types else {}
+    return node
 
 
 def _mended(schema: Json) -> Json:

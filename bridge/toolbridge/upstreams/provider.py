@@ -84,14 +84,15 @@ class Provider:
         headers = {VIA_HEADER: f"{theirs.get(VIA_HEADER, '')} {self._instance}".lstrip()}
         if api == "messages":
             headers["anthropic-version"] = _ANTHROPIC_VERSION
-        # A client's organisation and project go only with its own key.
-        wanted = "anthropic-" if api == "messages" else "openai-" if is_clients else "openai-beta"
+        # A client's organisation, project or workspace goes only with its own key.
+        vendor = "anthropic-" if api == "messages" else "openai-"
+        wanted = vendor if is_clients else (f"{vendor}beta", f"{vendor}version")
         headers |= {name: value for name, value in theirs.items() if name.startswith(wanted)}
-        # An Anthropic client that sends a bearer token has one that is no API key.
-        is_token = is_clients and caller.is_bearer and "anthropic-version" in theirs
-        if key and api == "messages" and not is_token:
+        # Anthropic reads a key in either header, and each server that imitates it in only one.
+        is_as_it_came = api == "messages" and is_clients and "anthropic-version" in theirs
+        if key and api == "messages" and not (is_as_it_came and caller.is_bearer):
             headers["x-api-key"] = key
-        elif key:
+        if key and not (is_as_it_came and not caller.is_bearer):
             headers["authorization"] = f"Bearer {key}"
         return headers | self._configured_headers
 

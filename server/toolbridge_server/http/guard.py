@@ -24,6 +24,8 @@ _PROBES = ("/healthz", "/readyz")
 _PROVIDER_HEADERS = (
     "anthropic-version",
     "anthropic-beta",
+    "anthropic-workspace-id",
+    "anthropic-user-profile-id",
     "openai-beta",
     "openai-organization",
     "openai-project",

@@ -55,7 +55,7 @@ def write_call(entry: Json, call: Call, arguments: str) -> Json:
     """The model's own entry, with its unknown fields, under `call`'s id."""
     written = {name: value for name, value in entry.items() if name != "index"} | {"id": call.id}
     if isinstance(entry.get("custom"), dict):
-        return written
+        return written | {"custom": entry["custom"] | {"name": call.name}}
     return written | {
         "type": "function",
         "function": details_of(entry) | {"name": call.name, "arguments": arguments},

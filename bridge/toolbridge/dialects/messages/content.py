@@ -20,6 +20,13 @@ def to_chat(item: Json) -> list[Json]:
             if calls
             else {"role": role, "content": text}
         ]
+    if role == INSTRUCTIONS:
+        # Claude Code's first block is for Anthropic's billing. It changes each time, which would void any other cache.
+        blocks = [
+            block
+            for block in blocks
+            if not as_text(block.get("text")).startswith("x-anthropic-billing-header:")
+        ]
     answers, rest = [], []
     for block in blocks:
         if block["type"] != "tool_result":

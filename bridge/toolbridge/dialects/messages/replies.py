@@ -34,7 +34,7 @@ def read_reply(body: Json, written: Mapping[int, str] | None = None) -> Reply:
             )
             calls[call.id] = call
             content.append(block | {"id": call.id, "name": call.name, "input": as_input(arguments)})
-        elif isinstance(block.get("type"), str) and not is_blank(block):
+        elif as_text(block.get("type")) not in ("", "tool_result") and not is_blank(block):
             content.append(block)
     item = {"role": "assistant", "content": content}
     usage = as_object(body.get("usage")) or None

@@ -71,7 +71,7 @@ class ResponsesDialect(Dialect):
             kind = item.get("type")
             if item.get("role") == INSTRUCTIONS:
                 body["instructions"] = item["content"]
-            elif kind == "function_call_output" and item["call_id"] in custom_calls:
+            elif kind == "function_call_output" and as_text(item.get("call_id")) in custom_calls:
                 body["input"].append(item | {"type": "custom_tool_call_output"})
             elif kind != "reasoning":
                 body["input"].append(without(item, "id") if is_ours(item) else item)

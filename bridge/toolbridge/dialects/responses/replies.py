@@ -63,7 +63,7 @@ class ResponsesAssembler(Assembler):
             item = as_object(event.get("item"))
             if kind == ITEM_DONE:
                 self._done[index] = item
-            if not item or is_call(item):
+            if not isinstance(item.get("type"), str) or is_call(item):
                 return None
             if kind == ITEM_DONE:
                 return event | {"announced": index in self._shown}
