@@ -10,13 +10,13 @@ import itertools
 import json
 import logging
 import shutil
-import statistics
 import sys
 import tempfile
 import time
 from contextlib import redirect_stderr
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 from support.console import console_link
@@ -73,7 +73,7 @@ async def watching_costs(calls: int) -> float:
 
 
 def tools_view(folder: Path, catalogs: Path) -> None:
-    listed = [tool for tools in json.loads(catalogs.read_text())["servers"].values() for tool in tools]
+    listed = [tool.listing for tool in Catalogue.build(json.loads(catalogs.read_text())["servers"]).values()]
     many = [tool | {"name": f"{tool['name']}_{n}"} for n, tool in zip(range(3000), itertools.cycle(listed))]
     config = {"mcpServers": {"big": Rig(folder, tools=many).entry}}
     with Sidecar(folder, config, wait=False) as sidecar, sync_playwright() as playwright:
@@ -83,23 +83,36 @@ def tools_view(folder: Path, catalogs: Path) -> None:
         page.goto(console_link(sidecar))
         page.wait_for_selector("nav")
 
-        def until_drawn(action: str) -> float:
-            return page.evaluate(f"""async () => {{
-                const began = performance.now();
-                {action};
-                do await new Promise(requestAnimationFrame);
-                while (!document.querySelector('.catalogue [aria-busy="false"]'));
-                await new Promise(requestAnimationFrame);
-                return performance.now() - began;
-            }}""")
+        devtools, bridge = page.context.new_cdp_session(page), psutil.Process(sidecar.process.pid)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-        opening = until_drawn("location.hash = '#/tools'")
-        searches = [
-            until_drawn(f"query.value = {q!r}; query.dispatchEvent(new Event('input'))") for q in QUERIES
-        ]
-        print(f"Tools view, {len(sidecar.tool_names())} tools: opens in {opening:.0f} ms")
-        print(
-            f"  last key to drawn results: median {statistics.median(searches):.0f} ms, most {max(searches):.0f} ms"
+        def clocks() -> list[float]:
+            of_page = {
+                each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]
+            }
+            return [time.perf_counter(), of_page["TaskDuration"], sum(bridge.cpu_times()[:2])]
+
+        def report(label: str, actions: list[str]) -> None:
+            before = clocks()
+            for action in actions:
+                page.evaluate(f"""async () => {{
+                    {action};
+                    do await new Promise(requestAnimationFrame);
+                    while (!document.querySelector('.catalogue [aria-busy="false"]'));
+                    await new Promise(requestAnimationFrame);
+                }}""")
+            wall, in_page, in_bridge = (
+                1000 * (b - a) / len(actions) for a, b in zip(before, clocks(), strict=True)
+            )
+            print(
+                f"  {label}: {wall:.0f} ms; CPU {in_page:.0f} ms in the page, {in_bridge:.0f} ms in the bridge"
+            )
+
+        print(f"Tools view, {len(sidecar.tool_names())} tools")
+        report("opening", ["location.hash = '#/tools'"])
+        report(
+            "last key to drawn results",
+            [f"query.value = {q!r}; query.dispatchEvent(new Event('input'))" for q in QUERIES],
         )
 
 

@@ -239,5 +239,5 @@ def test_the_report_stays_short_for_many_tools_and_keeps_a_server_from_driving_t
     done = toolbridge("doctor", folder=tmp_path)
     assert done.returncode == 1
     assert r"\u001b[2J[red]x" in done.stdout
-    assert "490 more of the kind look_alike" in done.stdout
+    assert "490 more of this kind" in done.stdout
     assert len(done.stdout.splitlines()) < 60

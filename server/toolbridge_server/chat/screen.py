@@ -1,5 +1,6 @@
 """The reply on standard output and all else on standard error, so that a pipe gets the reply alone."""
 
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -30,6 +31,8 @@ class Screen(Output, Observer):
         """What the latest turn has said so far."""
         self.request: RequestSpan | None = None
         """The latest turn."""
+        for handler in logging.root.handlers:
+            handler.addFilter(self._make_way_for_log)
 
     async def send(self, events: Sequence[Json]) -> None:
         deltas = [choice["delta"] for event in events for choice in event["choices"]]
@@ -63,7 +66,7 @@ class Screen(Output, Observer):
                 ("✓ ", "green") if is_ok else ("✗ ", "red"),
                 (span.tool, ""),
                 (f" {_duration(span)} " if is_ok else f" {span.outcome} ", "dim"),
-                (span.result, "dim"),
+                (span.result.removeprefix("Error: "), "dim"),
             )
             self._wait_for_calls()
         elif span is request:
@@ -98,6 +101,10 @@ class Screen(Output, Observer):
                 )
             self.note(" · ".join(parts))
 
+    def _make_way_for_log(self, record: logging.LogRecord) -> bool:
+        self.settle()
+        return True
+
     def _line(self, *parts: tuple[str, str]) -> None:
         self.settle()
         line = Text.assemble(*((_on_one_line(text), style) for text, style in parts))
@@ -108,9 +115,9 @@ class Screen(Output, Observer):
             self.wait(f"running {', '.join(span.tool for span in self._running[:3])}")
 
     def _stop_spinner(self) -> None:
-        if self._spinner:
-            self._spinner.stop()
-            self._spinner = None
+        spinner, self._spinner = self._spinner, None
+        if spinner:
+            spinner.stop()
 
 
 def _on_one_line(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
@@ -55,16 +55,15 @@ def _print(report: Report, summary: str) -> None:
         if not findings:
             continue
         console.print(section.capitalize(), style="bold")
-        seen = Counter[str]()
+        kinds = defaultdict(list)
         for finding in findings:
-            seen[finding.check] += 1
-            if section != "catalogue" or seen[finding.check] <= _MOST_OF_A_KIND:
+            kinds[finding.check].append(finding)
+        for alike in kinds.values():
+            shown = alike[:_MOST_OF_A_KIND] if section == "catalogue" else alike
+            for finding in shown:
                 _print_finding(console, finding)
-        for check, number in seen.items():
-            if section == "catalogue" and number > _MOST_OF_A_KIND:
-                console.print(
-                    f"    {number - _MOST_OF_A_KIND:,} more of the kind {check} are in --json.", style="dim"
-                )
+            if left := len(alike) - len(shown):
+                console.print(f"  … and {left:,} more of this kind, which --json lists.", style="dim")
         console.print()
     console.print(summary, style="bold")
 
