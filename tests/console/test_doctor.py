@@ -3,12 +3,18 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.model import Raw, call, calls, fails
 from support.programs import free_port
 from support.rig import Rig
 from support.rig_server import READ, tool
 from support.sidecar import toolbridge
+from toolbridge.catalogue import Catalogue
+from toolbridge.config import Config
+from toolbridge.profiles.providers import profile_for
+from toolbridge_server.doctor.catalogue import review
 
 CALLS_THE_TOOL = calls(call("get_weather", {"city": "Paris"}))
 
@@ -241,3 +247,24 @@ def test_the_report_stays_short_for_many_tools_and_keeps_a_server_from_driving_t
     assert r"\u001b[2J[red]x" in done.stdout
     assert "490 more of this kind" in done.stdout
     assert len(done.stdout.splitlines()) < 60
+
+
+WORDS = st.sampled_from(
+    "type object array items properties $ref $defs $schema $id # #/$defs/items anyOf enum pattern ( other.json".split()
+)
+VALUES = st.recursive(
+    WORDS | st.none() | st.booleans() | st.integers(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
+)
+LISTINGS = st.fixed_dictionaries(
+    {"name": st.text(min_size=1)},
+    optional={"description": st.text() | VALUES, "inputSchema": VALUES, "annotations": VALUES},
+)
+
+
+@given(st.lists(LISTINGS, min_size=1, max_size=4))
+def test_any_listing_gets_a_review_that_names_its_own_tools(listings):
+    tools = Catalogue.build({"a": listings, "b": listings})
+    findings = list(review(tools, Config(), {"main": profile_for(like=("gemini",))}, None))
+    assert findings[-1].check == "costliest"
+    assert all(finding.tools and set(finding.tools) <= set(tools) for finding in findings)
