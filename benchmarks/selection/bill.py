@@ -1,6 +1,6 @@
 """Prints what whole conversations are billed through a running sidecar, beside two simulated rivals.
 
-    python benchmarks/selection/bill.py DATA [--set bfcl-multiturn]
+    python benchmarks/selection/bill.py DATA [--set bfcl-multiturn] [--max-likely N]
 
 This process plays the client, the model and every MCP server. `toolbridge serve` runs between them with
 default selection settings. "Long" joins five conversations into one.
@@ -21,10 +21,12 @@ from toolbridge.selection import SelectionSettings, Selector
 JOINED = 5
 
 
-async def through_sidecar(listings: dict[str, list[dict]], whole: list[Case]) -> tuple[Bill, int]:
+async def through_sidecar(
+    listings: dict[str, list[dict]], whole: list[Case], selection: dict
+) -> tuple[Bill, int]:
     """The bill, and how many calls reached a server. The client sends only what it saw, and no conversation id."""
     backends = Backends(listings)
-    async with sidecar(backends) as (client, _):
+    async with sidecar(backends, selection) as (client, _):
         for conversation in whole:
             messages = [SYSTEM_MESSAGE]
             for turn in conversation:
@@ -37,7 +39,7 @@ async def through_sidecar(listings: dict[str, list[dict]], whole: list[Case]) ->
     return backends.model.bill, backends.calls_run
 
 
-async def main(folder: Path) -> None:
+async def main(folder: Path, selection: dict) -> None:
     tools, cases = read_set(folder)
     short = conversations(cases)
     long = [[turn for one in short[n : n + JOINED] for turn in one] for n in range(0, len(short), JOINED)]
@@ -46,7 +48,7 @@ async def main(folder: Path) -> None:
     await selector.wait_ready()
     columns = []
     for whole in (short, long):
-        ours, calls_run = await through_sidecar(read_listings(folder / "tools.json"), whole)
+        ours, calls_run = await through_sidecar(read_listings(folder / "tools.json"), whole, selection)
         everything = await simulate(SendEverything(), tools, whole)
         search = await simulate(SearchOnly(selector), tools, whole)
         columns.append(
@@ -70,5 +72,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--set", default="bfcl-multiturn")
+    parser.add_argument("--max-likely", type=int, default=SelectionSettings().max_likely)
     arguments = parser.parse_args()
-    asyncio.run(main(arguments.data / arguments.set))
+    asyncio.run(main(arguments.data / arguments.set, {"max_likely": arguments.max_likely}))

@@ -73,8 +73,10 @@ class Running(NamedTuple):
 
 
 @asynccontextmanager
-async def sidecar(backends: Backends, **variables: str) -> AsyncIterator[Running]:
-    """`toolbridge serve` with default selection settings, once it is ready."""
+async def sidecar(
+    backends: Backends, selection: dict | None = None, **variables: str
+) -> AsyncIterator[Running]:
+    """`toolbridge serve` once it is ready."""
     runner = web.AppRunner(backends.app)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -87,6 +89,7 @@ async def sidecar(backends: Backends, **variables: str) -> AsyncIterator[Running
                 name: {"url": f"{base}/mcp/{number}"} for number, name in enumerate(backends.names)
             },
             "upstreams": {"scripted": {"base_url": f"{base}/v1", "api_key": "unused"}},
+            "selection": selection or {},
             "policy": {"allow": ["*"]},
             "loop": {"max_rounds": 50},
             "store": f"{folder}/store.sqlite",

@@ -79,9 +79,10 @@ async def main(data: Path, catalogue: Path | None) -> None:
     if catalogue:
         tools = Catalogue.build(read_listings(catalogue))
         for language, figures in EVERYDAY.items():
-            cases = read_cases(Path(__file__).with_name("everyday") / f"{language}.jsonl", tools)
             model = DEFAULT_MODEL if language == "en" else DEFAULT_MULTILINGUAL_MODEL
-            await measure(f"everyday ({language})", tools, cases, figures, model)
+            for name in (language, f"{language}-second"):
+                cases = read_cases(Path(__file__).with_name("everyday") / f"{name}.jsonl", tools)
+                await measure(f"everyday {name}", tools, cases, figures, model)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/selection/speed.py DATA [COPIES ...]
 
-A turn is one request to /v1/tools/select that opens a conversation, so its time includes HTTP and the tiers.
+Each request goes to /v1/tools/select twice. The second finds its ranking remembered, so the difference is ranking.
 Each size starts once with an empty vector cache and once with a full one. Linux only.
 """
 
@@ -50,38 +50,46 @@ async def turn_ms(running: Running, request: str) -> float:
     return 1000 * (cpu_s(running.process) - began)
 
 
-async def measure(listings: dict[str, list[dict]], requests: list[str]) -> None:
+def resident_mb(running: Running) -> int:
+    return running.process.memory_info().rss >> 20
+
+
+async def measure(listings: dict[str, list[dict]], requests: list[str]) -> dict[str, float]:
+    figures = {}
+    async with sidecar(Backends(listings), {"model": False}) as running:
+        await turn_ms(running, requests[0])
+        figures["resident MB, no model"] = resident_mb(running)
     with tempfile.TemporaryDirectory() as cache:
         # The models stay where they are when the cache folder moves.
         folders = {"XDG_CACHE_HOME": cache, "HF_HOME": HF_HOME}
         async with sidecar(Backends(listings), **folders) as running:
-            cold_s = cpu_s(running.process)
-            times = [await turn_ms(running, request) for request in requests]
-            english_mb = running.process.memory_info().rss / 2**20
+            figures["first start, CPU s"] = cpu_s(running.process)
+            pairs = [(await turn_ms(running, text), await turn_ms(running, text)) for text in requests]
+            figures["resident MB, English model"] = resident_mb(running)
         async with sidecar(Backends(listings), **folders) as running:
-            warm_s = cpu_s(running.process)
+            figures["later start, CPU s"] = cpu_s(running.process)
+            # The first answer may come before the second model has loaded, and until then the bridge is busy.
             await turn_ms(running, "Какая завтра погода в Берлине?")
-            both_mb = running.process.memory_info().rss / 2**20
-    figures = (statistics.fmean(times), statistics.quantiles(times, n=20)[-1], cold_s, warm_s)
-    tools = sum(map(len, listings.values()))
-    print_row(f"{tools:,}", *(f"{figure:.1f}" for figure in figures), round(english_mb), round(both_mb))
+            while await asyncio.to_thread(running.process.cpu_percent, 3) > 5:
+                pass
+            figures["resident MB, both models"] = resident_mb(running)
+    ranking = [new - again for new, again in pairs]
+    return {
+        "ranking a new turn, mean CPU ms": statistics.fmean(ranking),
+        "ranking a new turn, 95th percentile": statistics.quantiles(ranking, n=20)[-1],
+        "the rest of the request, mean CPU ms": statistics.fmean(again for _, again in pairs),
+    } | dict(sorted(figures.items()))
 
 
 async def main(data: Path, copies: list[int]) -> None:
     texts = (case[-1].text for name in ASKED for case in read_set(data / name)[1])
     requests = [text for text in texts if text.isascii()]
     listings = read_listings(data / "mcp-large" / "tools.json")
-    print_heading(
-        "tools",
-        "ms a turn",
-        "95th percentile",
-        "first start, s",
-        "later start, s",
-        "resident MB",
-        "with both models",
-    )
-    for count in copies:
-        await measure(multiplied(listings, count), requests)
+    columns = [await measure(multiplied(listings, count), requests) for count in copies]
+    size = sum(map(len, listings.values()))
+    print_heading(f"{len(listings)} servers", *(f"{size * count:,} tools" for count in copies))
+    for label in columns[0]:
+        print_row(label, *(round(column[label], 1) for column in columns))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,9 @@ from toolbridge.ranking.words import NOT_LATIN, sentences, words
 
 _MAX_FIELD = 4000
 _MAX_DEPTH = 3
+# Reading more of these two finds no more tools, and a first start spends its time on reading.
+_VIEWED_PARAMETERS = 200
+_VIEWED_DESCRIPTION = 300
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Document:
             f"{title}: {self.description} {self.parameter_names}",
             title,
             f"{self.name}: {self.summary}",
-            f"{self.name}: {self.parameters}",
-            self.description or self.name,
+            f"{self.name}: {self.parameters[:_VIEWED_PARAMETERS]}",
+            self.description[:_VIEWED_DESCRIPTION] or self.name,
         ]
         return [NOT_LATIN.sub(" ", view) for view in views]
 

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from toolbridge.wire import digest
 _MAX_TOKENS = 126
 # The model's time grows with its input, and a user is waiting.
 _REQUEST_END_TOKENS = 32
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 class Encoder:
@@ -51,6 +53,13 @@ class Encoder:
 
     def encode(self, text: str) -> Floats:
         return unit(self._run([self.tokenize(text)])[0].mean(axis=0))
+
+    def encode_each(self, texts: Sequence[str]) -> Floats:
+        """What `encode` gives for each text, on several cores."""
+        distinct = list(dict.fromkeys(texts))
+        with ThreadPoolExecutor(_THREADS, "toolbridge-encoding") as threads:
+            vectors = dict(zip(distinct, threads.map(self.encode, distinct), strict=True))
+        return np.array([vectors[text] for text in texts])
 
     def encode_together(self, texts: Sequence[str]) -> Floats:
         """Much quicker for single words, but a quantised model's vectors then vary with the batch."""

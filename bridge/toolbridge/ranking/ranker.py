@@ -127,10 +127,9 @@ class Ranker:
         def work() -> None:
             try:
                 add(words.future.result())
-            except Stopped:
-                pass
             except Exception:
-                log.exception("a model could not index the tools; they are ranked without it")
+                if not self._stop.is_set():
+                    log.exception("a model could not index the tools; they are ranked without it")
 
         return Job(work, self._stop)
 

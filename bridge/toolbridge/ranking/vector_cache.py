@@ -35,10 +35,7 @@ class VectorCache:
             self._fall_back(error)
 
     def embed(self, encoder: Encoder, texts: Sequence[str]) -> Halves:
-        def one_by_one(missing: list[str]) -> Floats:
-            return np.array([encoder.encode(text) for text in missing])
-
-        return self._cached(encoder, "text", texts, one_by_one)
+        return self._cached(encoder, "text", texts, encoder.encode_each)
 
     def embed_words(self, encoder: Encoder, words: Sequence[str]) -> Floats:
         return self._cached(encoder, "word", words, encoder.encode_together).astype(np.float32)
