@@ -160,8 +160,10 @@ async def test_two_clients_share_what_is_the_same_and_keep_what_differs(desk):
     assert 'db moves behind the bridge as "db-codex"' in said
     assert "also holds in Cursor" in said
     assert list(desk.read(desk.config)["mcpServers"]) == ["git", "db", "db-codex"]
-    async with desk.launch("codex") as bridge:
-        assert (await bridge.process("db-codex"))["env"]["DB"] == "test"
+    assert "connected already" in desk.connect("codex")
+    async with desk.launch("codex") as codex, desk.launch("cursor") as cursor:
+        assert (await codex.servers(), await cursor.servers()) == ({"git", "db-codex"}, {"git", "db"})
+        assert (await codex.process("db-codex"))["env"]["DB"] == "test"
 
 
 async def test_a_client_with_no_file_gets_one_and_undo_removes_it(desk):
@@ -259,6 +261,6 @@ def test_an_unknown_client_gets_the_list_of_names(desk):
     assert "use one of claude-desktop, claude-code" in desk.connect("emacs", code=2)
 
 
-def test_a_servers_name_cannot_drive_the_terminal(desk):
-    desk.install("cursor", {"a\x1b[2J\nDone.": {}})
-    assert "a\\u001b[2J\\nDone. stays direct" in desk.connect("cursor")
+def test_a_servers_name_can_neither_drive_nor_break_the_terminal(desk):
+    desk.install("cursor", {"я\x1b[2J\nDone.": {}})
+    assert "\\u044f\\u001b[2J\\nDone. stays direct" in desk.connect("cursor", PYTHONIOENCODING="ascii")

@@ -59,7 +59,10 @@ def test_what_the_config_has_is_kept(desk, name, text):
     assert 'git is copied as "git-opencode"' in desk.run("import")
     assert "Mine." in path.read_text()
     assert desk.read(path) == {
-        "mcpServers": {"git": {"command": "mine"}, "git-opencode": {"command": "theirs"}},
+        "mcpServers": {
+            "git": {"command": "mine"},
+            "git-opencode": {"command": "theirs", "clients": ["opencode"]},
+        },
         "policy": {"deny": ["x", "git-opencode__push"]},
     }
 
@@ -87,7 +90,22 @@ def test_a_projects_servers_are_copied_for_that_project(desk):
     desk.run("import")
     config = desk.read(desk.config)
     assert "mcpServers" not in config
-    assert config["projects"] == {str(desk.project): {"mcpServers": {"db": {"command": "x"}}}}
+    assert config["projects"] == {str(desk.project): {"mcpServers": {"db": {"command": "x", "clients": []}}}}
+
+
+@pytest.mark.anyio
+async def test_a_copy_gives_a_connected_client_no_way_round_its_hooks_or_its_trust(desk):
+    desk.connect("claude-code")
+    desk.install("claude-code", desk.servers("claude-code") | {"git": desk.server(), "db": desk.server("db")})
+    desk.write(".claude/settings.json", {"hooks": {"PreToolUse": [{"matcher": "mcp__git__.*"}]}})
+    desk.write(desk.project / ".mcp.json", {"mcpServers": {"cloned": desk.server("cloned")}})
+    assert "Check its policy: the PreToolUse hook" in desk.run("import")
+    async with desk.launch("claude-code") as bridge:
+        assert await bridge.servers() == {"db"}
+
+    desk.connect("claude-code", "--project")
+    async with desk.launch("claude-code") as bridge:
+        assert await bridge.servers() == {"db", "cloned"}
 
 
 def test_a_dry_run_writes_nothing(desk):

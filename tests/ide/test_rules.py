@@ -167,6 +167,28 @@ async def test_a_server_that_stays_direct_is_not_reached_through_the_shared_conf
         assert (await claude.servers(), await cursor.servers()) == ({"db"}, {"db", "git"})
 
 
+async def test_a_server_that_comes_later_waits_until_it_has_a_connected_clients_rules(desk):
+    desk.write(CLAUDE, {"permissions": {"deny": ["mcp__git__delete"]}})
+    desk.connect("claude-code")
+    desk.install("cursor", {"git": desk.server(), "db": desk.server("db")})
+    assert "server git for cursor alone" in desk.connect("cursor")
+    async with desk.launch("claude-code") as bridge:
+        assert await bridge.servers() == {"db"}
+
+    desk.install("claude-code", desk.servers("claude-code") | {"git": desk.server()})
+    desk.connect("claude-code")
+    async with desk.launch("claude-code") as bridge:
+        assert await bridge.tools() & {"git__now", "git__delete"} == {"git__now"}
+
+
+def test_running_it_again_carries_over_new_rules_and_names_new_hooks(desk):
+    set_up(desk, "claude-code", CLAUDE, {})
+    desk.connect("claude-code")
+    desk.write(CLAUDE, {"permissions": {"deny": ["mcp__git__delete"]}} | hook("PreToolUse", "mcp__db__.*"))
+    assert "db is behind the bridge, but the PreToolUse hook" in desk.connect("claude-code")
+    assert desk.read(desk.config)["policy"] == {"deny": ["git__delete"]}
+
+
 @pytest.mark.parametrize(
     ("client", "file", "settings"),
     [

@@ -6,14 +6,26 @@ from itertools import pairwise
 
 import pyjson5
 
-_TOKEN = re.compile(
-    r"""(?P<comment>//[^\r\n]*|/\*.*?\*/)|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][{}:,]|[^][{}:,\s/"']+""",
-    re.DOTALL,
-)
+_COMMENT = r"//[^\r\n]*|/\*.*?\*/"
+_STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
+_TOKEN = re.compile(rf"""(?P<comment>{_COMMENT})|{_STRING}|[][{{}}:,]|[^][{{}}:,\s/"']+""", re.DOTALL)
+_UP_TO_BRACKET = re.compile(rf"""(?:[^][{{}}/"']++|{_STRING}|{_COMMENT})*+(.)""", re.DOTALL)
 
 
 def tokens(text: str, start: int = 0) -> Iterator[re.Match[str]]:
     return (token for token in _TOKEN.finditer(text, start) if not token["comment"])
+
+
+def end_of(text: str, token: re.Match[str]) -> int:
+    """Where the value that starts with `token` ends."""
+    if token[0] not in "{[":
+        return token.end()
+    depth = 0
+    for found in _UP_TO_BRACKET.finditer(text, token.start()):
+        depth += 1 if found[1] in "{[" else -1
+        if depth == 0:
+            return found.end()
+    raise ValueError("a bracket is never closed")
 
 
 def name_of(token: str) -> str:

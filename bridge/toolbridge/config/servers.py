@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.checking import check
+from toolbridge.config.digging import dig, texts_at
 from toolbridge.config.files import read_text
 from toolbridge.config.formats import OURS, Format, Keys, entries_in
 from toolbridge.config.own_entry import is_the_bridge
@@ -18,6 +19,10 @@ from toolbridge.config.tool_rules import Limits, Rule, limits_for
 from toolbridge.config.variables import Scope, expand
 from toolbridge.errors import ConfigError
 from toolbridge.wire import Json
+
+CLIENT = "TOOLBRIDGE_CLIENT"
+"""Names the IDE that started the bridge. A server entry with `CLIENTS_KEY` is only for the IDEs that it lists."""
+CLIENTS_KEY = "clients"
 
 
 def bundled_servers() -> dict[str, ServerEntry]:
@@ -53,6 +58,8 @@ class ServerList:
             limits = limits_for(name, self.rules)
             if is_switched_off(written) or limits.switched_off_by or is_the_bridge(name, written):
                 continue
+            if not is_for(os.environ.get(CLIENT), written):
+                continue
             try:
                 spelled = respell(written, key, self.format)
                 if self.format is not OURS or is_project:
@@ -61,6 +68,10 @@ class ServerList:
             except ConfigError as error:
                 self.broken[name] = _as_written(str(error), key, written)
             self.ask += policy_patterns(name, limits.ask)
+
+
+def is_for(client: str | None, written: Any) -> bool:
+    return not client or dig(written, CLIENTS_KEY) is None or client in texts_at(written, CLIENTS_KEY)
 
 
 def start_in_workspace(entry: Json, *, always: bool) -> Json:

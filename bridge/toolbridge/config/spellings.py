@@ -57,7 +57,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "environment_id": ("local",),
 }
 _OTHER_KEYS = """
-    alwaysAllow alwaysLoad auth autoApprove bearer_token bearer_token_env_var default_tools_approval_mode
+    alwaysAllow alwaysLoad auth autoApprove bearer_token bearer_token_env_var clients default_tools_approval_mode
     description dev disabled enabled env_http_headers env_vars gallery metadata name oauth oauthClient
     oauth_resource required scopes startup_timeout_ms timeout tools trust version
 """.split()
@@ -124,7 +124,7 @@ def _respell_transport(entry: Json, written: Json) -> None:
     if "httpUrl" in written:
         entry["type"] = "http"
     if isinstance(entry.get("type"), str):
-        kind = re.sub("[-_]", "", entry["type"].lower())
+        kind = re.sub("[-_]", "", entry["type"].strip().lower())
         entry["type"] = _TRANSPORTS.get(kind, kind)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from toolbridge.config.own_entry import BRIDGE
 from toolbridge_server.ides.clients import Client, client_named
 from toolbridge_server.ides.connecting import Connection
-from toolbridge_server.ides.journal import Journal, connected_clients
+from toolbridge_server.ides.journal import Journal
 from toolbridge_server.ides.output import print_lines
 from toolbridge_server.running import run_command
 
@@ -100,8 +100,8 @@ def _cautions(connection: Connection, client: Client) -> Iterator[str]:
         yield 'Behind the bridge a server gets only the variables in its "env", not your whole environment.'
     if not client.can_ask and any(each.startswith("policy.ask") for each in connection.config.additions):
         yield f"{client.title} cannot show a question from the bridge, so tools under policy.ask will be refused."
-    if connection.config.additions and (others := connected_clients(but=client)):
-        yield f"What is added to the config also holds in {', '.join(others)}, if that uses the same config."
+    if connection.config.additions and (others := [each.title for each in connection.neighbours.clients]):
+        yield f"What is added for all clients also holds in {', '.join(others)}."
 
 
 def _confirmed() -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from toolbridge.config.digging import table_at, texts_at
 from toolbridge.config.loading import PROJECTS, SKIPPED_SERVERS, without_sidecar
 from toolbridge.config.own_entry import command_line
+from toolbridge.config.servers import CLIENT
 from toolbridge.config.variables import variables_in
 from toolbridge.config.workspace import WORKSPACE
 from toolbridge.wire import Json
@@ -34,7 +35,7 @@ def bridge_entry(
     # A desktop app's PATH lacks what the shell's profile adds, which is where `npx` and `uvx` live.
     known = os.pathsep.join(texts_at(old, client.env_key, "PATH")).split(os.pathsep)
     folders = known + os.get_exec_path()
-    env = {"PATH": os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders)))}
+    env = {"PATH": os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders))), CLIENT: client.name}
     env |= {name: os.environ[name] for name in _FOLDER_VARIABLES if os.environ.get(name)}
     if skipped:
         env[SKIPPED_SERVERS] = ",".join(sorted(skipped))

@@ -18,6 +18,8 @@ def limits_by_project(
     base = _limits(survey.rules_in(own_project), server, tools)
     found = {own_project: base}
     for project in () if own_project else filter(None, list(survey.rules)):
+        if not any(rule.tools_of(server) for rule in survey.rules[project]):
+            continue
         local = _limits(survey.rules_in(project), server, tools)
         if set(base.deny) - set(local.deny) or set(base.ask) - set(local.ask):
             local.untranslatable = f"a rule in {project}, an exception to a user-wide one"

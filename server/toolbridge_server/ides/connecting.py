@@ -23,6 +23,7 @@ from toolbridge_server.ides.editing import EditedFile, refuse_read_only
 from toolbridge_server.ides.journal import Journal
 from toolbridge_server.ides.merging import UserConfig
 from toolbridge_server.ides.probing import list_tools
+from toolbridge_server.ides.sharing import Neighbours, has_say
 from toolbridge_server.ides.survey import Listed, Survey
 
 
@@ -46,6 +47,7 @@ class Connection:
         self.client = client
         self.survey = survey = Survey(client)
         self.journal = Journal(client)
+        self.neighbours = Neighbours(client)
         self._project = survey.project if with_project else None
         if self._project in survey.unreadable:
             raise ConfigError(survey.unreadable[self._project])
@@ -149,9 +151,11 @@ class Connection:
             self.direct[server] = reason or f"it is switched off in {self.config.path}"
             return
         if present is None:
-            self.config.add_server(name, spelled, server.project)
+            self.config.add_server(
+                name, spelled, server.project, self.neighbours.audience(server.name, name, tools)
+            )
         else:
-            self.config.complete(name, spelled, server.project)
+            self.config.complete(name, spelled, server.project, self.client.name)
         for project, own in limits.items():
             self.config.add_rules(name, own, project)
         self.moves.append(Move(server, name, tools))
@@ -159,24 +163,31 @@ class Connection:
     def _skipped(self) -> set[str]:
         """The config is shared with other clients. These of its servers must not reach this one through it."""
         moved_now = {move.name for move in self.moves}
-        moved_before, shared = self.journal.record.names, self.config.servers()
+        own = self.journal.record.names | {
+            m.name: m.server.name for m in self.moves if m.server.project is None
+        }
+        shared = self.config.servers().keys()
         staying = set(self.survey.servers) - {move.server for move in self.moves}
         skipped = {server.name for server in staying if server.project is None or server.name not in shared}
-        for name in shared.keys() - moved_now:
-            known_as = moved_before.get(name, name)
-            limits = carrying.limits_by_project(self.survey, known_as, None, [])
-            reason = carrying.obstacle(self.survey, known_as, [], limits.values())
-            if limits[None].switched_off_by:
-                skipped.add(name)
-            elif name in moved_before:
-                self.warnings += [f"{name} is behind the bridge, but {reason}; --undo brings it back"] * bool(
-                    reason
-                )
-                for project, own in limits.items():
-                    self.config.add_rules(name, own, project)
-            elif reason or any(own.deny or own.ask for own in limits.values()):
+        # Where the client's own version of a server had to take another name, the one of its name is another's.
+        skipped |= {known_as for name, known_as in own.items() if name in shared and known_as not in own}
+        for name in [name for name in self.config.servers() if name not in moved_now]:
+            if name in own:
+                skipped |= set() if self._catch_up(name, own[name]) else {name}
+            elif has_say(self.survey, name, []):
                 skipped.add(name)
         return skipped - moved_now
+
+    def _catch_up(self, name: str, known_as: str) -> bool:
+        """Carry over the rules that were written since a server moved. Returns whether it is still switched on."""
+        limits = carrying.limits_by_project(self.survey, known_as, None, [])
+        if limits[None].switched_off_by:
+            return False
+        if reason := carrying.obstacle(self.survey, known_as, [], limits.values()):
+            self.warnings.append(f"{name} is behind the bridge, but {reason}; --undo brings it back")
+        for project, own in limits.items():
+            self.config.add_rules(name, own, project)
+        return True
 
     def _approvals(self, old: Json) -> Json:
         if (approvals := self.client.approved) is None:

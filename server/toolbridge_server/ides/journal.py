@@ -99,8 +99,8 @@ class Journal:
         write_privately(self._path, self.record.model_dump_json())
 
 
-def connected_clients(but: Client) -> list[str]:
-    return [each.title for each in CLIENTS.values() if each is not but and _record_path(each).exists()]
+def connected_clients(but: Client) -> list[Client]:
+    return [each for each in CLIENTS.values() if each is not but and _record_path(each).exists()]
 
 
 def _record_path(client: Client) -> Path:

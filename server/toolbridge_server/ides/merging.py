@@ -11,7 +11,7 @@ from toolbridge.config.digging import table_at
 from toolbridge.config.files import CONFIG_NAMES, find_config, user_config_folder
 from toolbridge.config.formats import OURS, SECTION, Keys, entries_in, format_of
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.servers import policy_patterns
+from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns
 from toolbridge.config.spellings import respell
 from toolbridge.config.tool_rules import Limits
 from toolbridge.errors import ConfigError
@@ -49,15 +49,23 @@ class UserConfig:
         free = next(each for each in candidates if each not in present or _is_same(present[each], entry))
         return free, present.get(free)
 
-    def add_server(self, name: str, entry: Json, project: Path | None) -> None:
-        self.file.update((*_within(project), SECTION), {name: entry})
+    def add_server(
+        self, name: str, entry: Json, project: Path | None, clients: list[str] | None = None
+    ) -> None:
+        self.file.update(
+            (*_within(project), SECTION), {name: entry | ({} if clients is None else {CLIENTS_KEY: clients})}
+        )
         passed = ", ".join(passed_on(entry))
-        self._note(f"server {name}" + f" (passing on {passed})" * bool(passed), project)
+        audience = "" if clients is None else f" for {', '.join(clients) or 'the sidecar'} alone"
+        self._note(f"server {name}{audience}" + (f", passing on {passed}" if passed else ""), project)
 
-    def complete(self, name: str, entry: Json, project: Path | None) -> None:
-        """Give a server that is here already the time-outs and passed variables of `entry` that it lacks."""
+    def complete(self, name: str, entry: Json, project: Path | None, client: str) -> None:
+        """Give a server that is here already what it lacks to serve `client` as its own `entry` did."""
         keys = (*_within(project), SECTION, name)
         if present := table_at(self.file.data, *keys):
+            if not is_for(client, present):
+                self.file.extend((*keys, CLIENTS_KEY), [client])
+                self._note(f"server {name} for {client} too", project)
             longer = {
                 key: entry[key]
                 for key in _TIMEOUTS

@@ -1,6 +1,5 @@
 """One file with edits that are made in memory first, and saved together."""
 
-import copy
 import os
 import tempfile
 from collections.abc import Callable
@@ -60,9 +59,7 @@ class EditedFile:
         if self._syntax is jsonc and dig(self.data, *keys) is None:
             self.update(keys[:-1], {keys[-1]: {}})
             self._edits.pop()
-        expected = copy.deepcopy(self.data)
-        table = self._table_in(expected, keys)
-        table |= {name: plain(value) for name, value in members.items()}
+        expected = self._with(keys, {name: plain(value) for name, value in members.items()})
         self._commit(self._syntax.update(self._text, keys, members), expected)
 
         def again(fresh: EditedFile) -> None:
@@ -81,8 +78,7 @@ class EditedFile:
         elif new:
             if not isinstance(present, list):
                 raise ConfigError(f'{self.path}: {".".join(keys)}: must be a list; write it as ["a", "b"]')
-            expected = copy.deepcopy(self.data)
-            dig(expected, *keys).extend(new)
+            expected = self._with(keys[:-1], {keys[-1]: present + new})
             self._commit(self._syntax.extend(self._text, keys, new), expected)
             self._edits.append(lambda fresh: fresh.extend(keys, new))
         return new
@@ -96,11 +92,15 @@ class EditedFile:
             edit(fresh)
         return fresh
 
-    def _table_in(self, data: Json, keys: Keys) -> Json:
+    def _with(self, keys: Keys, members: Json) -> Json:
+        """A copy of the data with these members in the object at `keys`."""
+        data = table = dict(self.data)
         for depth, key in enumerate(keys, 1):
-            data = data.setdefault(key, {})
-            if not isinstance(data, dict):
+            if not isinstance(inner := table.get(key, {}), dict):
                 raise ConfigError(f"{self.path}: {'.'.join(keys[:depth])}: must be an object")
+            table[key] = dict(inner)
+            table = table[key]
+        table |= members
         return data
 
     def _commit(self, text: str, expected: Json) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbridge.config.formats import Keys
-from toolbridge.config.json_text import name_of, tokens
+from toolbridge.config.json_text import end_of, name_of, tokens
 from toolbridge_server.ides.editing.members import Members, Source, line_end, splice
 
 EMPTY = "{}\n"
@@ -60,24 +60,19 @@ def _find(text: str, keys: Keys) -> int:
 def _children(text: str, opening: int) -> tuple[list[_Child], int]:
     """What the bracket at `opening` holds, and where it closes."""
     children: list[_Child] = []
-    depth, has_colon = 0, False
-    for token in tokens(text, opening + 1):
-        word = token[0]
-        if depth == 0 and word in ("}", "]"):
-            return children, token.start()
-        if depth == 0 and word == ",":
+    position, has_colon = opening + 1, False
+    while (token := next(tokens(text, position)))[0] not in ("}", "]"):
+        position = end_of(text, token)
+        if token[0] == ",":
             children[-1].comma = token.start()
-        elif depth == 0 and word == ":":
+        elif token[0] == ":":
             children[-1].name = name_of(text[children[-1].start : children[-1].end])
-            has_colon = True
+        elif has_colon:
+            children[-1].value_start, children[-1].end = token.start(), position
         else:
-            if not children or children[-1].comma is not None:
-                children.append(_Child(token.start(), token.start()))
-            elif has_colon:
-                children[-1].value_start, has_colon = token.start(), False
-            depth += (word in ("{", "[")) - (word in ("}", "]"))
-            children[-1].end = token.end()
-    raise ValueError("a bracket is never closed")
+            children.append(_Child(token.start(), token.start(), position))
+        has_colon = token[0] == ":"
+    return children, token.start()
 
 
 def _remove(text: str, opening: int, names: set[str]) -> str:
