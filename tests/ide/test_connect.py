@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
+import shlex
 import stat
 from pathlib import Path
 
 import pytest
 
 from ide.desk import FILES, section
+from mcp_endpoint.test_login import BROWSER
+from support.protected_server import ProtectedServer
 
 pytestmark = pytest.mark.anyio
 
@@ -140,6 +144,16 @@ def test_a_server_that_would_not_work_through_the_bridge_stays_with_the_reason(d
         assert any(line.startswith(f"{name} stays direct: ") and reason in line for line in lines), name
     assert {name: entry for name, entry in desk.servers("vscode").items() if name != "toolbridge"} == entries
     assert list(desk.read(desk.config)["mcpServers"]) == ["git"]
+
+
+async def test_a_server_that_needs_a_login_moves_after_the_command_that_is_named(desk):
+    with ProtectedServer() as crm:
+        desk.install("cursor", {"crm": {"url": crm.url}})
+        advice = re.search("crm stays direct: .* `toolbridge (login .*)`", desk.connect("cursor"))
+        desk.run(*shlex.split(advice[1]), BROWSER=BROWSER)
+        assert "crm moves behind the bridge" in desk.connect("cursor")
+        async with desk.launch("cursor") as bridge:
+            assert await bridge.call("crm__get_secret") == "swordfish"
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from toolbridge.config.json_text import repeated_keys
 from toolbridge_server.ides.editing import EditedFile
 
 TEXTS = st.lists(st.sampled_from([*"a é日.#=,:{}[]\"'\\\n", "//", "/*", "*/", '"""']), max_size=4).map(
@@ -95,6 +96,13 @@ def test_json_changes_only_where_asked_and_stays_strict_if_it_was(
         assert text.startswith(head)
         assert text.endswith(tail)
         assert text.count("\n") == text.count(line_end)
+
+
+@given(SERVERS, st.randoms(use_true_random=False))
+def test_only_a_key_that_is_really_repeated_is_found(servers, random):
+    first = f'{{"a": {scattered(servers, random, GAPS)}, "b": {scattered([servers] * 2, random, GAPS)},'
+    assert list(repeated_keys(first + "}")) == []
+    assert list(repeated_keys(first + "'\\u0061': 1}")) == [(("a",), first.count("\n") + 1)]
 
 
 @settings(max_examples=200)

@@ -66,5 +66,8 @@ def test_codex_keeps_its_tools_variables_and_approvals(npm_package, tmp_path):
         before = agent.config.read_bytes()
         connect(agent, "codex")
         check_a_turn("toolbridge", "git__")
+        (agent.home / "toolbridge.json").write_text("{oops")
+        with pytest.raises(AssertionError, match="required MCP server"):
+            agent.say("Go.")
         agent.run(COMMAND, "connect", "codex", "--undo")
         assert agent.config.read_bytes() == before

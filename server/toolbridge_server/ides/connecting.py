@@ -1,5 +1,7 @@
 """Decides which of an IDE's servers can move behind the bridge, and prepares the edits that move them."""
 
+import re
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +78,9 @@ class Connection:
         probed = await list_tools({label: entry for label, (_, _, entry) in candidates.items()})
         for label, (server, spelled, _) in candidates.items():
             if isinstance(tools := probed[label], str):
-                self.direct[server] = f"it does not list its tools through the bridge: {tools}"
+                self.direct[server] = (
+                    f"it does not list its tools through the bridge: {_advice(server, tools)}"
+                )
             else:
                 self._move(server, spelled, tools)
         if self.config.file.original is None and not self.moves:
@@ -215,3 +219,9 @@ class Connection:
             self.new_entry = bridge_entry(self.client, self.config, skipped, wait_s, old)
             self.new_entry |= self._approvals(old)
             file.update(self.client.format.section, {BRIDGE: laid_over(old, self.new_entry, self.client)})
+
+
+def _advice(server: Listed, problem: str) -> str:
+    """The server is not in the user's config yet, so its login has to name the client's own file."""
+    login = shlex.join(["toolbridge", "login", server.name, "--config", str(server.file.path)])
+    return re.sub("`toolbridge login [^`]*`", lambda _: f"`{login}`, then connect again", problem)
