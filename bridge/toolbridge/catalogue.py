@@ -17,7 +17,7 @@ SEARCH_TOOLS = "search_tools"
 CALL_TOOL = "call_tool"
 CALL_READ_TOOL = "call_read_tool"
 READ_RESULT = "read_result"
-_OWN_TOOLS = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)
+OWN_TOOLS = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)
 
 _MAX_NAME = 64
 _VALID_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_MAX_NAME - 1}}}")
@@ -117,7 +117,7 @@ def public_names(
     }
     prefixed = Counter(wanted[-1] for wanted in choices.values())
     claims = (
-        prefixed + Counter(wanted[0] for wanted in choices.values() if len(wanted) > 1) + Counter(_OWN_TOOLS)
+        prefixed + Counter(wanted[0] for wanted in choices.values() if len(wanted) > 1) + Counter(OWN_TOOLS)
     )
     names = {}
     for pair, wanted in choices.items():

@@ -8,7 +8,7 @@ from toolbridge.calls.long_results import READ_RESULT_DEFINITION, LongResults
 from toolbridge.calls.model import Result, failure, unknown_outcome
 from toolbridge.calls.rendering import render
 from toolbridge.calls.steps import Reread, Run, Search, Step
-from toolbridge.catalogue import CALL_TOOL, Catalogue
+from toolbridge.catalogue import CALL_TOOL, OWN_TOOLS, Catalogue
 from toolbridge.config import Config
 from toolbridge.policy import Access, needs_approval
 from toolbridge.selection import Need, Offer, Selector
@@ -55,11 +55,13 @@ class Toolbox:
 
     async def wait_for(self, names: Collection[str]) -> None:
         """Wait for the servers that these tools may belong to, and for no others."""
-        await self.pool.wait_until(
-            lambda: not any(self.pool.may_yet_list(name, self.caller) for name in names)
-        )
-        if any(self.pool.may_yet_list(name, self.caller) for name in names):
-            await self.pool.wait_briefly(self.caller)
+        while any(
+            server.is_awaited
+            for name in names
+            if name not in self.tools and name not in OWN_TOOLS
+            for server in self.pool.may_yet_list(name, self.caller)
+        ):
+            await self.pool.next_change()
 
     async def first_offer(self, need: Need) -> Offer:
         """The block and the signatures that open a conversation."""

@@ -121,6 +121,12 @@ def test_a_bare_name_gives_way_to_any_other_claim(start, tmp_path):  # C6
     assert text_of(client.call("only")) == "only ran with {}"
 
 
+def test_a_mute_server_without_a_prefix_delays_no_other(start, tmp_path):  # E11
+    mute = Rig(tmp_path, "mute", "--mute", prefix=False, start_timeout_s=600)
+    client = HttpClient(start({"rig": Rig(tmp_path).entry, "mute": mute.entry}, wait=False))
+    assert text_of(client.call("call_read_tool", name="rig__now", arguments={})) == "noon"
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("revision", [OLD, NEW])
 @pytest.mark.parametrize("action", ["accept", "decline", "cancel"])

@@ -70,9 +70,9 @@ class ServerPool:
     def forwarded_headers(self) -> set[str]:
         return {header for server in self.servers.values() for header in server.entry.forward_headers}
 
-    async def wait_until(self, enough: Callable[[], bool] = lambda: False) -> None:
-        """Wait for the servers to settle, or until `enough` holds."""
-        while not self.settled and not enough():
+    async def wait_until(self) -> None:
+        """Wait until the servers have `settled`."""
+        while not self.settled:
             await self._changed.wait()
 
     async def wait_briefly(self, caller: Caller) -> None:
@@ -115,10 +115,10 @@ class ServerPool:
     def is_starting(self, caller: Caller) -> bool:
         return not all(server.settled.is_set() for server in self.listing_for(caller))
 
-    def may_yet_list(self, tool_name: str, caller: Caller) -> bool:
-        """Whether a tool that is in no list could belong to a server that has not come up."""
+    def may_yet_list(self, tool_name: str, caller: Caller) -> list[Server]:
+        """The servers that have not come up, and that a tool which is in no list could belong to."""
         unlisted = (server for server in self.listing_for(caller) if server.tools is None)
-        return any(tool_name.startswith(f"{server.name}__") or not server.entry.prefix for server in unlisted)
+        return [each for each in unlisted if tool_name.startswith(f"{each.name}__") or not each.entry.prefix]
 
     def server_for(self, name: str, caller: Caller) -> Server:
         """The connection that `caller`'s calls go over. Raises `KeyError` for a server that is gone."""
