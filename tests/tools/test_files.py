@@ -262,3 +262,51 @@ def test_a_gigabyte_is_served_in_bounded_memory(root):
         )
         assert "larger than 16 MB" in files.error("edit_file", path="big.log", old_text="a", new_text="b")
         assert files.peak_megabytes() < at_rest + 30
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"10%\r100%\nold\n", b"10%\r100%\na\nb\n"),
+        (b"pasted\r\n1\nold\n", b"pasted\r\n1\na\nb\n"),
+        (b'"x\ny"\r\nold\r\n', b'"x\ny"\r\na\r\nb\r\n'),
+    ],
+)
+def test_new_lines_end_as_most_lines_do(files, root, before, after):
+    (root / "a").write_bytes(before)
+    files.text("edit_file", path="a", old_text="old", new_text="a\nb")
+    assert (root / "a").read_bytes() == after
+
+
+def test_writing_back_what_was_read_does_not_damage_another_encoding(files, root):
+    (root / "a.csv").write_bytes(saved := "café;1\r\n".encode("cp1252"))
+    content = files.text("read_file", path="a.csv") + "tea;2\n"
+    assert "not UTF-8" in files.error("write_file", path="a.csv", content=content)
+    assert (root / "a.csv").read_bytes() == saved
+
+
+def test_a_file_does_not_take_the_name_of_a_folder(files, root):
+    fill(root, {"a.txt": "a", "old/b.txt": "b"})
+    assert "names a folder" in files.error("move_file", source="a.txt", destination="archive/")
+    assert "names a folder" in files.error("write_file", path="archive/", content="")
+    files.text("move_file", source="old/", destination="archive/")
+    assert files.text("list_files", glob="*.txt") == "a.txt (1 bytes)\narchive/b.txt (1 bytes)"
+
+
+def test_names_are_found_as_they_are_typed(files, root):
+    from_a_mac = "Мои\u0306/re\u0301sume\u0301.TXT"
+    fill(root, {from_a_mac: "cv"})
+    assert files.text("list_files", glob="résumé*.txt") == f"{from_a_mac} (2 bytes)"
+    assert files.text("write_file", path="Мой/résumé.TXT", content="new").startswith("Replaced")
+    assert files.text("read_file", path=from_a_mac) == "new"
+
+
+def test_null_and_minus_one_ask_for_the_whole_file(files, root):
+    fill(root, {"a.txt": "1\n2\n"})
+    assert files.text("read_file", path="a.txt", start_line=None, end_line=-1) == "1\n2\n"
+
+
+def test_a_search_says_what_it_could_not_do(files, root):
+    (root / "a.txt").write_text("one\ntwo\n", encoding="utf-16")
+    assert files.text("search_files", query="one").endswith("files left out: 1.")
+    assert "one line" in files.error("search_files", query="one\ntwo")

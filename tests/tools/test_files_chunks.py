@@ -38,7 +38,12 @@ def test_a_range_is_those_lines(file, lines, line_end, chunk, data):
 
 
 @seeded
-@given(LINES, LINE_ENDS, st.integers(6, 20), st.sampled_from(["a", "bж", "^a", "b$", "^$", "a*"]))
+@given(
+    LINES,
+    LINE_ENDS,
+    st.integers(6, 20),
+    st.sampled_from(["a", "bж", "^a", "b$", "^$", "a*", r"^\s+b", "a[^ж]*b", r"\s$"]),
+)
 def test_a_search_finds_each_matching_line_once(file, lines, line_end, chunk, query):
     file.write_bytes("".join(line + line_end for line in lines).encode())
     pattern = finding.compile_query(query, is_regex=True, case_sensitive=True)

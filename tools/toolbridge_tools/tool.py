@@ -73,8 +73,15 @@ class Tool:
             raise ToolError(
                 f"Unknown argument {unknown[0]!r}. The arguments are: {', '.join(known) or 'none'}."
             )
+        # Models send null for an option that they mean to leave out.
+        required = self.listing.input_schema.get("required", ())
+        given = {
+            name: value
+            for name, value in arguments.items()
+            if value is not None or name in required or known[name].keys().isdisjoint({"type", "$ref"})
+        }
         try:
-            return self._metadata.validate_arguments(arguments)
+            return self._metadata.validate_arguments(given)
         except ValidationError as error:
             raise ToolError(f"Invalid arguments. {describe_invalid(error)}.") from None
 

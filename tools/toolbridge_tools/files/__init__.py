@@ -1,6 +1,7 @@
 """The `files` server: read, search and change the files under some folders, and no others."""
 
 import shutil
+import stat
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -47,6 +48,12 @@ def _explained(path: str) -> Iterator[None]:
         raise ToolError(f"{path}: {error.strerror or error}.") from None
 
 
+def _refuse_folder_path(path: str) -> None:
+    """Path drops the slash, so a file would take the name that was meant for its folder."""
+    if path.endswith(("/", "/.")):
+        raise ToolError(f"{path} names a folder. Add the file's name; missing folders are made.")
+
+
 class Files:
     def __init__(self, roots: Roots) -> None:
         self.roots = roots
@@ -55,7 +62,11 @@ class Files:
 
     @read_only
     def read_file(
-        self, path: str, start_line: int = 1, end_line: _Position | None = None, start_column: _Position = 1
+        self,
+        path: str,
+        start_line: int = 1,
+        end_line: Annotated[int, Field(ge=-1)] | None = None,
+        start_column: _Position = 1,
     ) -> str:
         """Read a text file, or a range of its lines.
 
@@ -65,7 +76,8 @@ class Files:
             start_column: Only for going on with a very long line.
         """
         with _explained(path):
-            return reading.read_range(self.roots.resolve(path), start_line, end_line, start_column)
+            last = None if end_line == -1 else end_line  # As other file tools spell "to the end".
+            return reading.read_range(self.roots.resolve(path), start_line, last, start_column)
 
     @read_only
     def list_files(
@@ -104,6 +116,7 @@ class Files:
         """Create a text file, or replace all that it contains."""
         with self._changing, _explained(path):
             file = self.roots.resolve(path)
+            _refuse_folder_path(path)
             outcome = "Replaced" if file.exists() else "Created"
             writing.write(file, content)
         return f"{outcome} {path}."
@@ -128,7 +141,8 @@ class Files:
         """
         with self._changing, _explained(source):
             old, new = self.roots.entry(source), self.roots.resolve_parent(destination)
-            old.lstat()
+            if not stat.S_ISDIR(old.lstat().st_mode):
+                _refuse_folder_path(destination)
             if new.exists() or new.is_symlink():
                 raise ToolError(f"{destination} already exists. Give a new path that includes the name.")
             if new.is_relative_to(old):

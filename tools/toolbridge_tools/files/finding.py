@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -22,7 +23,13 @@ TIME_LIMIT_S = 20
 _EXCERPT_CHARS = 240
 _MAX_REPEATS = 100_000
 _SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__", "node_modules"})
-_GLOB_FLAGS = wcmatch.glob.GLOBSTAR | wcmatch.glob.BRACE | wcmatch.glob.DOTGLOB | wcmatch.glob.MATCHBASE
+_GLOB_FLAGS = (
+    wcmatch.glob.GLOBSTAR
+    | wcmatch.glob.BRACE
+    | wcmatch.glob.DOTGLOB
+    | wcmatch.glob.MATCHBASE
+    | wcmatch.glob.IGNORECASE
+)
 _OUT_OF_TIME = f"[Stopped after {TIME_LIMIT_S} s. Use a narrower path or a simpler pattern.]"
 
 
@@ -49,6 +56,9 @@ def list_folder(roots: Roots, folder: Path, glob: str | None, offset: int) -> st
 
 
 def compile_query(query: str, *, is_regex: bool, case_sensitive: bool) -> regex.Pattern[str]:
+    if "\n" in query.strip("\n"):
+        raise ToolError("Each line is searched by itself. Search for one line of the text.")
+    query = query.strip("\n")
     if is_regex:
         _refuse_memory_hungry(query)
     flags = regex.MULTILINE | (0 if case_sensitive else regex.IGNORECASE)
@@ -68,6 +78,7 @@ def _refuse_memory_hungry(pattern: str) -> None:
 
 def search(roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[str]) -> str:
     deadline = _Deadline()
+    skipped = 0
 
     def in_file(file: Path, name: str) -> Iterator[str]:
         with open_text(file) as stream:
@@ -75,15 +86,19 @@ def search(roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[s
                 yield f"{name}:{number}: {line}"
 
     def in_folder() -> Iterator[str]:
+        nonlocal skipped
         prefix = roots.prefix(start)
         for name, entry in _walk(start, glob or "*", deadline):
             if entry.is_file(follow_symlinks=False):
-                # One binary or unreadable file is no reason to fail the search.
-                with suppress(ToolError, PermissionError, FileNotFoundError):
+                try:
                     yield from in_file(Path(entry.path), prefix + name)
+                except (ToolError, PermissionError, FileNotFoundError):
+                    skipped += 1
 
     lines = in_folder() if start.is_dir() else in_file(start, roots.prefix(start.parent) + start.name)
-    return _first(lines, MAX_MATCHES, "[There are more. Narrow the query, path or glob.]") or "No matches."
+    if found := _first(lines, MAX_MATCHES, "[There are more. Narrow the query, path or glob.]"):
+        return found
+    return "No matches." + (f" Binary, UTF-16 or unreadable files left out: {skipped}." if skipped else "")
 
 
 def _first(lines: Iterator[str], limit: int, more: str) -> str:
@@ -114,16 +129,20 @@ def _walk(folder: Path, glob: str, deadline: _Deadline) -> Iterator[tuple[str, o
     """The entries at any depth that match `glob`, in name order, each with its path from `folder`."""
     if glob.startswith(("/", "~/", "../")):
         raise ToolError("A glob is matched inside path. Put the folder in path and only the rest in glob.")
-    alternatives, _ = wcmatch.glob.translate(glob.removeprefix("./"), flags=_GLOB_FLAGS)
+    alternatives, _ = wcmatch.glob.translate(_composed(glob.removeprefix("./")), flags=_GLOB_FLAGS)
     wanted = regex.compile("|".join(alternatives))
     pending = [(entry.name, entry) for entry in reversed(_entries(folder))]
     while pending:
         name, entry = pending.pop()
-        if wanted.match(name, timeout=deadline.seconds_left()):
+        if wanted.match(_composed(name), timeout=deadline.seconds_left()):
             yield name, entry
         if entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED_FOLDERS:
             with suppress(PermissionError, FileNotFoundError):
                 pending += [(f"{name}/{child.name}", child) for child in reversed(_entries(entry.path))]
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 def _matching_lines(
@@ -139,9 +158,12 @@ def _matching_lines(
             number += block.count("\n", position, found.start())
             line_start = block.rfind("\n", 0, found.start()) + 1
             position = block.find("\n", found.start()) + 1 or len(block) + 1
-            if number > reported:
+            line_end = position - 1
+            if found.end() > line_end:  # \s and [^x] match a newline too, and a match must lie in one line.
+                found = pattern.search(block, line_start, line_end, timeout=deadline.seconds_left())
+            if found and number > reported:
                 reported = number
-                yield number, _excerpt(block[line_start : position - 1], found.start() - line_start)
+                yield number, _excerpt(block[line_start:line_end], found.start() - line_start)
             number += position <= len(block)
         number += block.count("\n", position)
 

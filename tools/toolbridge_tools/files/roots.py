@@ -1,7 +1,9 @@
 """Confines paths to the served folders. Every path that a caller sends comes through here."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
 from toolbridge_tools.errors import SetupError, ToolError
@@ -46,12 +48,21 @@ class Roots:
     def _absolute(self, path: str) -> Path:
         if "\0" in path:
             raise ToolError("A path cannot contain a NUL character.")
-        return Path.home() / path[2:] if path == "~" or path.startswith("~/") else self._folders[0] / path
+        base, rest = (
+            (Path.home(), path[2:]) if path == "~" or path.startswith("~/") else (self._folders[0], path)
+        )
+        return base / rest if rest.isascii() else reduce(_child, Path(rest).parts, base)
 
     def _confined(self, path: str, real: Path) -> Path:
         if not any(real.is_relative_to(folder) for folder in self._folders):
             raise ToolError(f"{path} is outside the served folders. {self.describe()}")
         return real
+
+
+def _child(folder: Path, name: str) -> Path:
+    """A name that came from a Mac keeps é as two characters, which looks the same and is never typed."""
+    spellings = (folder / name, folder / unicodedata.normalize("NFD", name))
+    return next(filter(os.path.lexists, spellings), folder / name)
 
 
 def _real(path: Path) -> Path:

@@ -13,6 +13,7 @@ from toolbridge_tools.files.reading import CHUNK_CHARS, open_bytes
 
 MAX_EDIT_BYTES = 16_000_000
 _BOM = "\ufeff"
+_UNREADABLE = "\ufffd"
 _LINE_END = re.compile(r"\r\n|\r(?!\n)|(?<!\r)\n")
 
 
@@ -20,6 +21,9 @@ def write(file: Path, content: str) -> None:
     if file.exists():
         with open_bytes(file) as stream:
             start = stream.read(CHUNK_CHARS).decode(errors="replace")
+        # A caller that read the file saw each byte of another encoding as this character.
+        if _UNREADABLE in content:
+            _editable_text(file)
         content = _with_line_ends_of(start, content)
         if start.startswith(_BOM):
             content = _BOM + content.removeprefix(_BOM)
@@ -59,8 +63,10 @@ def _editable_text(file: Path) -> str:
 
 
 def _with_line_ends_of(existing: str, text: str) -> str:
-    first = _LINE_END.search(existing)
-    return _LINE_END.sub(first[0], text) if first else text
+    """Those that most of its lines have. A stray carriage return, as from a progress bar, is not one."""
+    if "\n" not in existing:
+        return _LINE_END.sub("\r", text) if "\r" in existing else text
+    return _LINE_END.sub("\r\n" if 2 * existing.count("\r\n") > existing.count("\n") else "\n", text)
 
 
 def _replace(file: Path, content: bytes) -> None:
