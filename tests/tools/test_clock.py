@@ -34,6 +34,8 @@ def test_now_is_the_present_in_that_zone(clock):
         ("new york", "America/New_York"),
         ("Asia/Beijing", "Asia/Shanghai"),
         ("Pacific Time", "America/Los_Angeles"),
+        ("Eastern Standard Time", "America/New_York"),
+        ("São Paulo", "America/Sao_Paulo"),
         ("EST", "America/New_York"),
         ("GMT+3", "UTC+03:00"),
         ("-0330", "UTC-03:30"),
@@ -47,6 +49,9 @@ def test_zone_spellings(clock, written, zone):
     ("written", "advice"),
     [
         ("Europe/Berln", "Did you mean Europe/Berlin?"),
+        ("Australia/Eastern", "Use an IANA name"),
+        ("Europe/Cordoba", "Use an IANA name"),
+        ("America/Portland", "Unknown time zone"),
         ("IST", "Asia/Kolkata"),
         ("UTC+99", "Unknown time zone"),
         ("../notes.txt", "Use an IANA name"),
@@ -61,6 +66,7 @@ def test_unknown_zones_get_advice(clock, written, advice):
     [
         ("2027-01-15 15:30", "Saturday 2027-01-16 05:30"),
         ("2027-07-15T15:30:10", "Friday 2027-07-16 04:30:10"),
+        ("2027-01-15 3:00\u202fPM", "Saturday 2027-01-16 05:00"),
         ("2027-01-15 3 PM", "Saturday 2027-01-16 05:00"),
         ("2027-01-15 12:05 a.m.", "Friday 2027-01-15 14:05"),
         ("2027-01-15T15:30:00Z", "Saturday 2027-01-16 00:30"),

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 import zoneinfo
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
@@ -25,13 +26,16 @@ _REGIONS = {
     "America/Chicago": "ct cdt central",
     "America/Denver": "mt mst mdt mountain",
     "America/Los_Angeles": "pt pst pdt pacific san_francisco seattle",
-    "Europe/Berlin": "cest",
+    "Europe/Berlin": "cest central_european",
     "Europe/Moscow": "msk",
     "Asia/Kolkata": "india delhi new_delhi mumbai",
     "Asia/Shanghai": "china beijing",
     "Asia/Tokyo": "jst",
+    "Asia/Hong_Kong": "hkt",
+    "Asia/Singapore": "sgt",
     "Asia/Seoul": "kst",
     "Australia/Sydney": "aest aedt",
+    "Pacific/Auckland": "nzst nzdt",
     "UTC": "z",
 }
 _AMBIGUOUS = {
@@ -83,8 +87,14 @@ def _describe(moment: datetime) -> str:
     return f"{moment:%A} {clock} in {moment.tzinfo} (UTC{written[19:]})"
 
 
+def _plain(text: str) -> str:
+    """In lower case, without accents, and with ordinary spaces, digits and minus signs."""
+    letters = (each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    return " ".join("".join(letters).lower().replace("−", "-").split())
+
+
 def _parse(text: str, zone: tzinfo) -> datetime:
-    spelling = text.strip().lower()
+    spelling = _plain(text)
     if spelling == "now":
         return datetime.now(zone)
     if not (found := _TIME.fullmatch({"noon": "12:00", "midnight": "0:00"}.get(spelling, spelling))):
@@ -102,7 +112,7 @@ def _parse(text: str, zone: tzinfo) -> datetime:
 
 
 def _zone(name: str | None) -> tzinfo:
-    key = "_".join((name or "").lower().replace("−", "-").split()).removesuffix("_time")
+    key = re.sub(r"(_standard|_daylight|_summer)?_time$", "", _plain(name or "").replace(" ", "_"))
     if key in ("", "local"):
         return tzlocal.get_localzone()
     if offset := _OFFSET.fullmatch(key):
@@ -112,10 +122,12 @@ def _zone(name: str | None) -> tzinfo:
     if key in _AMBIGUOUS:
         raise ToolError(f"{name} names several time zones. Use {_AMBIGUOUS[key]}.")
     names = _zone_names()
-    # A model may put a city on the wrong continent, or name one that has no zone of its own: Asia/Beijing.
-    if known := names.get(key) or names.get(key.rpartition("/")[2]):
+    area, _, city = key.rpartition("/")
+    known = names.get(key) or names.get(city)
+    # Asia/Beijing is Shanghai's time, but Australia/Eastern is not New York's.
+    if known and (key in names or known.lower().startswith(f"{area}/")):
         return zoneinfo.ZoneInfo(known)
-    close = difflib.get_close_matches(key[:50], names, n=1, cutoff=0.8)
+    close = [] if known else difflib.get_close_matches(city[:50], names, n=1, cutoff=0.8)
     advice = f"Did you mean {names[close[0]]}?" if close else "Use an IANA name such as Europe/Paris."
     raise ToolError(f"Unknown time zone {name!r}. {advice}")
 

@@ -11,6 +11,7 @@ import mpmath
 
 from toolbridge_tools.calc.numbers import (
     MAX_DIGITS,
+    ROUNDING_NOISE,
     Approximation,
     approximate,
     bounded,
@@ -21,8 +22,6 @@ from toolbridge_tools.calc.numbers import (
 from toolbridge_tools.errors import ToolError
 
 _MAX_MODULAR_DIGITS = 300
-# What is left of sin(pi) after pi was rounded.
-_ROUNDING_NOISE = Fraction(1, 10**35)
 
 CONSTANTS = {
     "pi": approximate(lambda: +mpmath.pi),
@@ -91,7 +90,7 @@ def _log(x: Fraction, base: Fraction | None = None) -> Fraction:
 
 def _wave(function: Callable[..., Any], x: Fraction) -> Fraction:
     value = approximate(function, x)
-    return Approximation(0) if abs(value) < _ROUNDING_NOISE and abs(x) > 1 else value
+    return Approximation(0) if abs(value) < ROUNDING_NOISE and abs(x) > 1 else value
 
 
 def _tan(x: Fraction) -> Fraction:
@@ -173,6 +172,9 @@ FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
     "median": lambda first, *rest: statistics.median((first, *rest)),
     "fraction": lambda numerator, denominator=1: numerator / denominator,
 }
+
+# These jump, or need an argument to be exactly whole or within a range, so a tiny error changes the answer.
+SENSITIVE = frozenset("round floor ceil trunc mod asin acos factorial comb perm gcd lcm".split())
 
 ALIASES = {
     "arccos": "acos",

@@ -14,6 +14,9 @@ from toolbridge_tools.errors import ToolError
 MAX_DIGITS = 4000
 # Irrational values are carried to far more digits than are shown.
 WORKING_DIGITS = 40
+# The digits after these hold only the errors of rounding, such as what is left of sin(pi).
+_TRUSTED_DIGITS = 35
+ROUNDING_NOISE = Fraction(1, 10**_TRUSTED_DIGITS)
 _LIMIT = 10**MAX_DIGITS
 
 
@@ -35,6 +38,11 @@ def too_large() -> ToolError:
 
 def to_decimal(value: Fraction, digits: int) -> Decimal:
     return Context(prec=digits).divide(value.numerator, value.denominator)
+
+
+def settled(value: Fraction) -> Fraction:
+    """Drop the noise before a step would magnify it: ceil(sqrt(2) * sqrt(8)) is 4."""
+    return Fraction(to_decimal(value, _TRUSTED_DIGITS))
 
 
 def bounded(value: Fraction) -> Fraction:

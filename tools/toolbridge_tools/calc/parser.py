@@ -8,15 +8,27 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
-from toolbridge_tools.calc.functions import ALIASES, CONSTANTS, FUNCTIONS, factorial, radians, sqrt
-from toolbridge_tools.calc.numbers import MAX_DIGITS, Approximation, Result, bounded, power, too_large
+from toolbridge_tools.calc.functions import ALIASES, CONSTANTS, FUNCTIONS, SENSITIVE, factorial, radians, sqrt
+from toolbridge_tools.calc.numbers import (
+    MAX_DIGITS,
+    ROUNDING_NOISE,
+    Approximation,
+    Result,
+    bounded,
+    power,
+    settled,
+    too_large,
+)
 from toolbridge_tools.errors import ToolError
 
 MAX_LENGTH = 5000
 MAX_CPU_S = 2
 
 _SYMBOLS = str.maketrans(
-    {"×": "*", "·": "*", "⋅": "*", "÷": "/", "−": "-", "–": "-", "π": "pi"} | dict.fromkeys("$€£¥")
+    {"×": "*", "·": "*", "⋅": "*", "÷": "/", "−": "-", "–": "-", "π": "pi"}
+    | dict.fromkeys("$€£¥￥₹₽₩₺₴₪")
+    # Chinese and Japanese keyboards type full-width forms. NFKC would also turn 1½ into 11/2.
+    | {chr(code + 0xFEE0): chr(code) for code in range(ord("%"), ord("~"))}
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _RADIX_NUMBER = r"0x[0-9a-f]+|0b[01]+|0o[0-7]+"
@@ -65,7 +77,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = 0
-        self._exact = True
+        self._roundings = 0
         self._deadline = time.thread_time() + MAX_CPU_S
         self._commas_separate = False
 
@@ -73,9 +85,10 @@ class _Parser:
         value = self._sum()
         if self._peek("."):
             raise self._expected("an operator such as + or *")
-        return Result(Fraction(value), self._exact)
+        return Result(Fraction(value), exact=not self._roundings)
 
     def _sum(self) -> Fraction:
+        roundings = self._roundings
         value = self._product()
         while sign := self._take(rf"[-+]|(?:plus|minus){_WORD_END}"):
             term = self._product()
@@ -83,15 +96,21 @@ class _Parser:
             if isinstance(term, _Percentage) and not percentages:
                 term *= value
             value = self._checked(value + term if sign in ("+", "plus") else value - term)
+            if self._roundings > roundings and abs(value) < abs(term) * ROUNDING_NOISE:
+                value = Fraction(0)  # sqrt(2)^2 - 2
             if percentages:
                 value = _Percentage(value)
         return value
 
     def _product(self) -> Fraction:
+        roundings = self._roundings
         value = self._signed()
         while True:
             if apply := next((f for spelling, f in _PRODUCT_OPERATORS.items() if self._take(spelling)), None):
-                value = self._checked(apply(value, self._signed()))
+                operand = self._signed()
+                if self._roundings > roundings and apply in (operator.floordiv, operator.mod):
+                    value = settled(value / operand) * operand
+                value = self._checked(apply(value, operand))
             elif self._peek(rf"[(√]|(?!(?:plus|minus){_WORD_END})[a-z]"):  # 2(3 + 4) and 2pi
                 value = self._checked(value * self._power())
             else:
@@ -144,7 +163,8 @@ class _Parser:
         return Fraction(Decimal(digits))
 
     def _call(self, name: str) -> Fraction | int:
-        if not (function := FUNCTIONS.get(ALIASES.get(name, name))):
+        name = ALIASES.get(name, name)
+        if not (function := FUNCTIONS.get(name)):
             raise ToolError(
                 f"Unknown name {name!r}. Send only numbers, operators, the constants {', '.join(CONSTANTS)} "
                 f"and the functions {', '.join(FUNCTIONS)}."
@@ -152,6 +172,7 @@ class _Parser:
         signature = inspect.signature(function)
         outer, self._commas_separate = self._commas_separate, len(signature.parameters) > 1
         self._require("(")
+        roundings = self._roundings
         is_list = self._take(r"\[")
         arguments = [self._sum()]
         while self._take(","):
@@ -164,6 +185,8 @@ class _Parser:
             signature.bind(*arguments)
         except TypeError as error:
             raise ToolError(f"Wrong arguments for {name}: {error}.") from None
+        if name in SENSITIVE and self._roundings > roundings:
+            arguments = list(map(settled, arguments))
         return function(*arguments)
 
     def _checked(self, value: Fraction | int) -> Fraction:
@@ -171,7 +194,7 @@ class _Parser:
             raise ToolError(f"The calculation takes more than {MAX_CPU_S} s. Split it into steps.")
         kept = bounded(Fraction(value))
         if isinstance(value, Approximation) or isinstance(kept, Approximation):
-            self._exact = False
+            self._roundings += 1
         return Fraction(kept)
 
     def _peek(self, pattern: str) -> str | None:
