@@ -40,6 +40,16 @@ parameters.from = { type = "integer" }
 parameters.to = { type = "integer" }
 parameters.amount = { type = "integer", minimum = 1 }
 
+[tools.find]
+description = "Find orders, with optional filters."
+sql = '''
+select id, round(id * :rate, 2) from orders
+where (:status is null or status = :status) and (:id IS NULL or id = :id) order by id
+'''
+parameters.status = { type = "string", required = false }
+parameters.id = { type = "integer", required = false }
+parameters.rate = { type = "number", default = 1.25 }
+
 [tools.squares]
 description = "Square a number."
 sql = "select :n * :n as square, ':n 100%' as text"
@@ -84,6 +94,7 @@ def test_statements_become_tools_with_true_annotations(sql):
         "set_status": "destructive",
         "add_note": "write",
         "transfer": "destructive",
+        "find": "read",
         "squares": "read",
         "schema": "read",
         "query": "read",
@@ -110,6 +121,15 @@ def test_values_are_bound(sql):
     assert sql.data("add_note", id=1, note=note) == {"columns": ["note"], "rows": [[note]], "rows_changed": 1}
     assert sql.data("add_note", id=1)["rows"] == [[None]]
     assert sql.data("squares")["rows"] == [[90_000, ":n 100%"]]
+
+
+def test_optional_filters_and_fractions_need_no_cast(sql):
+    def find(**filters):
+        return [(order, float(amount)) for order, amount in sql.data("find", **filters)["rows"]]
+
+    assert find() == [(1, 1.25), (2, 2.5), (3, 3.75)]
+    assert find(status="new", id=1) == [(1, 1.25)]
+    assert find(status="lost") == []
 
 
 def test_bad_arguments_name_the_parameter(sql):
@@ -147,6 +167,7 @@ def test_schema(sql):
         "select * into copied from orders",
         "explain analyze delete from orders",
         "pragma query_only = off",
+        "pragma foreign_keys = off",
         "attach '{folder}/leak' as other",
         "vacuum into '{folder}/leak'",
         "copy orders to stdout",
@@ -191,11 +212,13 @@ def test_a_million_rows_are_served_in_bounded_memory(sql):
 
 def test_unusual_values_become_plain_json(sql, dialect):
     if dialect == "sqlite":
+        assert rows(sql, "pragma user_version") == [[0]]
         query = "select x'00ff', zeroblob(99), 1e999, cast(x'e9' as text), hex(zeroblob(6000))"
         expected = ["0x00ff", "[99 bytes]", "inf", "\ufffd"]
     else:
-        query = """select 1.10, date '2027-01-02', array[1, 2], '{"a": 1}'::jsonb, repeat('0', 12000)"""
-        expected = ["1.10", "2027-01-02", "[1,2]", '{"a":1}']
+        query = """select 1.10, date '2027-01-02', array[1, 2], '{"a": 0.10}'::jsonb,
+            interval '1 month', 'infinity'::timestamp, 0::numeric(9, 8), repeat('0', 12000)"""
+        expected = ["1.10", "2027-01-02", "[1,2]", '{"a": 0.10}', "1 mon", "infinity", "0.00000000"]
     assert rows(sql, query) == [[*expected, "0" * 10_000 + "… [cut from 12000 characters]"]]
 
 

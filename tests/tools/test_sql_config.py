@@ -23,6 +23,7 @@ PARAMETER = TOOL + 'sql = "select :a"\nparameters.a = '
         ('database = "sqlite:///a.db"\nmaxrows = 1', "maxrows: Extra inputs"),
         (TOOL + 'sql = "select :a"', "tools.t: sql uses :a, so add a to parameters"),
         (TOOL + "sql = \"select ':a'\"\nparameters.a.type = 'string'", "without quotes"),
+        (TOOL + 'sql = "delete from a; commit; delete from b"', "one transaction already, so remove COMMIT"),
         (TOOL + 'sql = " ; "', "no statement"),
         (TOOL.replace(".t]", ".query]") + 'sql = "select 1"', "built-in tool"),
         (PARAMETER + '{ type = "int" }', "tools.t.parameters.a.type"),

@@ -98,6 +98,8 @@ class ToolEntry(_Table):
     def _parameters_match_placeholders(self) -> Self:
         if not self.statements:
             raise ValueError("sql holds no statement")
+        if control := next((each for each in self.statements if each.controls_transaction), None):
+            raise ValueError(f"each call is one transaction already, so remove {control.words[0].upper()}")
         used = {name for statement in self.statements for name in statement.placeholders}
         if missing := sorted(used - self.parameters.keys()):
             raise ValueError(f"sql uses :{missing[0]}, so add {missing[0]} to parameters")

@@ -4,12 +4,13 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from decimal import Decimal
 from typing import Any
 
 import psycopg
 from psycopg import errors
 from psycopg.types.numeric import Int4
+from psycopg.types.string import TextLoader
 
 from toolbridge_tools.errors import SetupError, ToolError
 from toolbridge_tools.sql.config import Config, Value
@@ -37,6 +38,8 @@ _DEFINITIONS = """
         and has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select')
     order by 1
 """
+# Python's types would change these: a month becomes 30 days, 0.00000001 becomes 1E-8, and infinity an error.
+_KEPT_AS_TEXT = ("date", "interval", "json", "jsonb", "numeric", "time", "timestamp", "timestamptz", "timetz")
 _SUPERUSER_WARNING = (
     "Warning: the database role is a superuser, so `query` can call functions that reach the server's files "
     "and other sessions. Connect as a role with fewer rights, or set query = false."
@@ -60,7 +63,8 @@ class Postgres:
     @contextmanager
     def transaction(self, *, writable: bool) -> Iterator[Transaction]:
         with self._connection(writable=writable) as connection:
-            yield partial(self._write if writable else self._read, connection)
+            run = self._write if writable else self._read
+            yield lambda statement, values: run(connection, statement, list(map(_as_literal, values)))
 
     def definitions(self) -> dict[str, str]:
         with self._connection(writable=False) as connection:
@@ -75,6 +79,8 @@ class Postgres:
                 self._config.database, connect_timeout=math.ceil(timeout_s), cursor_factory=psycopg.RawCursor
             )
             with closing(connection):
+                for type_name in _KEPT_AS_TEXT:
+                    connection.adapters.register_loader(type_name, TextLoader)
                 connection.read_only = not writable
                 connection.execute(
                     "select set_config('statement_timeout', $1, true)", [f"{timeout_s * 1000:.0f}"]
@@ -95,24 +101,24 @@ class Postgres:
             raise ToolError("PostgreSQL: " + "\n".join(filter(None, parts))) from None
 
     def _write(
-        self, connection: psycopg.Connection[Any], statement: Statement, values: Sequence[Value]
+        self, connection: psycopg.Connection[Any], statement: Statement, values: Sequence[object]
     ) -> Result:
-        cursor = connection.execute(statement.numbered("$"), _typed(values))
+        cursor = connection.execute(statement.numbered("$"), values)
         result = self._rows(cursor)
         if statement.writes and not (cursor.statusmessage or "").startswith("SELECT"):
             result["rows_changed"] = max(cursor.rowcount, 0)
         return result
 
     def _read(
-        self, connection: psycopg.Connection[Any], statement: Statement, values: Sequence[Value]
+        self, connection: psycopg.Connection[Any], statement: Statement, values: Sequence[object]
     ) -> Result:
         sql = statement.numbered("$")
         if statement.words[0] in ("explain", "show"):
             # Preparing makes the server refuse a second statement.
-            return self._rows(connection.execute(sql, _typed(values), prepare=True))
+            return self._rows(connection.execute(sql, values, prepare=True))
         # The server accepts only a single query here: no COPY, DO, SET or COMMIT.
         try:
-            connection.execute(f"declare result no scroll cursor for {sql}", _typed(values), prepare=True)
+            connection.execute(f"declare result no scroll cursor for {sql}", values, prepare=True)
         except (errors.SyntaxError, errors.FeatureNotSupported):
             if statement.writes:
                 raise write_refused() from None
@@ -133,6 +139,11 @@ class Postgres:
         return result | take_rows(cursor, self._config.max_rows)
 
 
-def _typed(values: Sequence[Value]) -> list[Value]:
-    """The driver would send 300 as a smallint, and `:price * :quantity` would overflow."""
-    return [Int4(value) if type(value) is int and abs(value) < 2**31 else value for value in values]
+def _as_literal(value: Value) -> Value | Decimal:
+    """Give a number the type that it would have if it were written in the statement.
+
+    As the driver's smallint, 300 * 300 overflows; as its float, `round(price * 1.2, 2)` is refused.
+    """
+    if isinstance(value, float):
+        return Decimal(repr(value))
+    return Int4(value) if type(value) is int and abs(value) < 2**31 else value

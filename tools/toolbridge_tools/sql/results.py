@@ -37,7 +37,6 @@ def _plain(value: object) -> object:
         return value
     if isinstance(value, bytes):
         return f"0x{value.hex()}" if len(value) <= _MAX_HEX_BYTES else f"[{len(value)} bytes]"
-    # Decimals become text, which keeps every digit; so do dates, UUIDs and the like.
     text = (
         to_json(value, fallback=str, bytes_mode="hex").decode()
         if isinstance(value, list | dict)

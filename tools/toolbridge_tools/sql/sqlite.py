@@ -32,6 +32,10 @@ _READING_PRAGMAS = frozenset(
         "table_xinfo",
     }
 )
+# These read only when they are given no value.
+_SETTING_PRAGMAS = frozenset(
+    "application_id compile_options encoding foreign_keys journal_mode page_count page_size user_version".split()
+)
 _DEFINITIONS = """
     select tbl_name, sql from sqlite_master
     where type in ('table', 'view', 'index') and sql is not null and name not like 'sqlite!_%' escape '!'
@@ -109,8 +113,10 @@ class Sqlite:
         return result
 
 
-def _authorize_read(action: int, subject: str | None, *_: str | None) -> int:
+def _authorize_read(action: int, subject: str | None, value: str | None, *_: str | None) -> int:
     """Refuse what a read-only connection would still do: open other files, and change settings."""
     if action == sqlite3.SQLITE_PRAGMA:
-        return sqlite3.SQLITE_OK if (subject or "").lower() in _READING_PRAGMAS else sqlite3.SQLITE_DENY
+        pragma = (subject or "").lower()
+        reads = pragma in _READING_PRAGMAS or (pragma in _SETTING_PRAGMAS and value is None)
+        return sqlite3.SQLITE_OK if reads else sqlite3.SQLITE_DENY
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 # A general SQL parser would reject syntax that it does not know. This only has to know what is quoted.
 _TOKEN = re.compile(
@@ -17,6 +19,9 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_TRANSACTION_STARTS = frozenset({"begin", "start", "commit", "end", "rollback", "abort"})
+_CONDITION_START = re.compile(r"(?:\(|\b(?:where|having|on|and|or|not|when))\s*\Z", re.IGNORECASE)
+_NULL_TEST = re.compile(r"\s+is\s+(?:not\s+)?null\b", re.IGNORECASE)
 _READING_STARTS = frozenset({"select", "with", "values", "table", "explain", "show"})
 _WRITING_WORDS = frozenset({"insert", "update", "delete", "merge", "into"})
 
@@ -31,8 +36,12 @@ class Statement:
 
     @property
     def names(self) -> list[str]:
-        """Each placeholder once, in the order that `numbered` counts them."""
-        return list(dict.fromkeys(self.placeholders))
+        """The placeholders to bind, in the order that `numbered` counts them."""
+        return [name for name, _ in dict.fromkeys(self._uses)]
+
+    @property
+    def controls_transaction(self) -> bool:
+        return self.words[0] in _TRANSACTION_STARTS and "to" not in self.words  # ROLLBACK TO a savepoint
 
     @property
     def writes(self) -> bool:
@@ -41,8 +50,25 @@ class Statement:
 
     def numbered(self, marker: str) -> str:
         """The text with the database's own placeholders, such as $1 or ?1."""
-        numbers = [f"{marker}{self.names.index(name) + 1}" for name in self.placeholders]
-        return "".join(piece + number for piece, number in zip(self.pieces, [*numbers, ""], strict=True))
+        written = {
+            (name, is_null_test): f"cast({marker}{number} as text)" if is_null_test else f"{marker}{number}"
+            for number, (name, is_null_test) in enumerate(dict.fromkeys(self._uses), 1)
+        }
+        return self.pieces[0] + "".join(
+            written[use] + piece for use, piece in zip(self._uses, self.pieces[1:], strict=True)
+        )
+
+    @cached_property
+    def _uses(self) -> list[tuple[str, bool]]:
+        """Each placeholder, and whether it is only tested for NULL there.
+
+        PostgreSQL finds no type for the first `:day` in `:day is null or day = :day`, the usual optional
+        filter. Bound apart, it can be given one without forcing that on the second.
+        """
+        return [
+            (name, bool(_NULL_TEST.match(after) and _CONDITION_START.search(before)))
+            for name, (before, after) in zip(self.placeholders, pairwise(self.pieces), strict=True)
+        ]
 
 
 def parse(sql: str) -> list[Statement]:
