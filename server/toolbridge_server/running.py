@@ -1,7 +1,9 @@
 """Runs a command's coroutine, and turns what the user can fix into one line and an exit code."""
 
 import asyncio
+import io
 import logging
+import os
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
@@ -22,6 +24,9 @@ ConfigOption = Annotated[
 def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
     start_logging(log_level)
     export_spans()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows is not UTF-8, and a model may write any character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if sys.platform == "win32":
             return asyncio.run(command)
@@ -33,3 +38,7 @@ def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARN
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
