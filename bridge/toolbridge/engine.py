@@ -52,7 +52,7 @@ class Engine:
         return self.pool.settled and self.selector.ready
 
     async def wait_ready(self) -> None:
-        await self.pool.wait_until()
+        await self.pool.wait_settled()
         await self.selector.wait_ready()
 
     def toolbox(self, caller: Caller, client_tools: frozenset[str] = frozenset()) -> Toolbox:

@@ -57,7 +57,7 @@ class Bridge:
         """
         async with Engine.running(load_config(config)) as engine:
             if wait:
-                await engine.pool.wait_until()
+                await engine.pool.wait_settled()
             yield cls(engine, approve)
 
     @property

@@ -70,7 +70,7 @@ class ServerPool:
     def forwarded_headers(self) -> set[str]:
         return {header for server in self.servers.values() for header in server.entry.forward_headers}
 
-    async def wait_until(self) -> None:
+    async def wait_settled(self) -> None:
         """Wait until the servers have `settled`."""
         while not self.settled:
             await self._changed.wait()

@@ -43,7 +43,7 @@ async def _call_tool(name: str, arguments: str, config_path: Path | None, *, yes
     whole_results = config.loop.model_copy(update={"max_result_tokens": sys.maxsize})
     config = config.model_copy(update={"servers": owners or config.servers, "loop": whole_results})
     async with Engine.running(config) as engine:
-        await engine.pool.wait_until()
+        await engine.pool.wait_settled()
         toolbox = engine.toolbox(Caller())
         step = plan(Call("", name, sys.stdin.read() if arguments == "-" else arguments), toolbox.tools)
         if isinstance(step, Run) and toolbox.needs_approval(step) and not yes and not _confirmed(step):

@@ -41,7 +41,7 @@ def command(file: Path, /, *, config: ConfigOption = None, json: bool = False) -
 
 async def _report(file: Path, config_path: Path | None, *, as_json: bool) -> int:
     async with Engine.running(load_config(config_path)) as engine:
-        await engine.pool.wait_until()
+        await engine.pool.wait_settled()
         tools = engine.toolbox(Caller()).tools
         try:
             cases = read_cases(file, tools)

@@ -43,7 +43,7 @@ def command(
 
 async def _list_tools(query: str | None, config_path: Path | None, limit: int, *, as_json: bool) -> int:
     async with Engine.running(load_config(config_path)) as engine:
-        await engine.pool.wait_until()
+        await engine.pool.wait_settled()
         tools = engine.toolbox(Caller()).tools
         if query is None:
             report: Json = {

@@ -27,7 +27,7 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
         async with Engine.running(_for_checking(config)) as engine, aclosing(Upstreams()) as upstreams:
             store, _, (of_upstreams, profiles) = await asyncio.gather(
                 check_store(engine.store),
-                engine.pool.wait_until(),
+                engine.pool.wait_settled(),
                 check_upstreams(engine, upstreams, model, may_ask=with_upstreams),
             )
             report = {

@@ -15,7 +15,7 @@ async def list_tools(entries: Mapping[str, ServerEntry]) -> dict[str, list[str] 
     pool = ServerPool(on_change=lambda: None)
     try:
         pool.apply({name: entry.model_copy(update={"lazy": False}) for name, entry in entries.items()})
-        await pool.wait_until()
+        await pool.wait_settled()
         return {
             name: [str(tool.get("name")) for tool in server.tools or ()]
             or server.problem
