@@ -8,6 +8,7 @@ import pytest
 
 from support.apis import Thinks
 from support.model import Raw, Says, answers, call, calls, chunk, fails, sse
+from support.programs import free_port
 from support.rig import Rig
 from support.rig_server import READ, tool
 from support.sidecar import COMMAND, eventually, isolated_environment, toolbridge
@@ -143,6 +144,10 @@ def test_each_failure_is_one_line_and_an_exit_code(piped, configure, model):
     assert "cut off" in piped("-m", "m", "hi").stderr
     empty = piped()
     assert empty.returncode == 2 and "nothing to ask" in empty.stderr
+    configure(upstreams={"main": {"base_url": f"{model.url}/elsewhere"}})
+    assert "--model" in piped("hi").stderr
+    configure(upstreams={"main": {"base_url": f"http://127.0.0.1:{free_port()}/v1", "max_retries": 0}})
+    assert piped("hi").stderr.startswith("toolbridge: The connection")
     configure(upstreams={})
     unset = piped("hi")
     assert unset.returncode == 2 and "OPENAI_API_KEY" in unset.stderr
@@ -207,6 +212,15 @@ def test_the_terminal_is_asked_although_the_prompt_is_piped(terminal, model, rig
     screen = terminal("echo Delete a. | toolbridge chat -m m | cat")
     screen.enter("y", at=QUESTION)
     assert (screen.exit_code(), rig.ran()) == (0, ["delete"])
+
+
+def test_a_reader_that_leaves_early_ends_it_quietly(terminal, model):
+    model.script(
+        Raw([sse(chunk({"content": "one\n"}), done=False), 2, sse(chunk({"content": "two"}, "stop"))])
+    )
+    screen = terminal("toolbridge chat hi -m m | head -1")
+    screen.see("one")
+    assert screen.exit_code() == 0
 
 
 def test_text_streams_and_ctrl_c_stops_the_turn_but_not_the_conversation(terminal, model, rig):

@@ -109,6 +109,8 @@ async def _default_model(upstreams: Upstreams, config: Config) -> str:
     try:
         models = named_models(config) or await listed_models(upstreams, config)
     except BridgeError as error:
+        if error.status not in (404, 405):
+            raise
         raise ConfigError(f"name a model with --model; the upstream did not list its own: {error}") from None
     if not models:
         raise ConfigError("name a model with --model; the upstream lists none for chat")
