@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -53,6 +55,61 @@ def test_a_time_out_during_the_write_leaves_its_outcome_unknown(sidecar, model, 
     assert rig.ran() == ["put"]
 
 
+def attempt(bridge, text, number):
+    request = {"model": "m", "messages": [{"role": "user", "content": text}]}
+    return bridge.http.post(
+        "/v1/chat/completions", json=request, headers={"x-stainless-retry-count": str(number)}
+    )
+
+
+def once_set(event, reply):
+    async def wait(body):
+        await asyncio.to_thread(event.wait, 30)
+        return reply
+
+    return wait
+
+
+def test_a_first_attempt_that_its_retry_has_overtaken_writes_nothing(sidecar, model, rig):
+    """A proxy that gives up on a request need not close the connection behind it."""
+    go_on = threading.Event()
+    model.script(once_set(go_on, calls(put(value="late"))), then=writes_then_answers)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(attempt, sidecar, "Overtaken.", 0)
+        eventually(lambda: model.requests)
+        assert "stored k" in attempt(sidecar, "Overtaken.", 1).text
+        go_on.set()
+        assert first.result().status_code == 409
+    assert "stored k" in attempt(sidecar, "Overtaken.", 2).text
+    assert rig.ran("put") == [{"key": "k", "value": "v"}]
+    assert attempt(sidecar, "Overtaken.", 0).status_code == 200
+    assert rig.ran() == ["put", "put"]
+
+
+def test_a_retry_resumes_the_attempt_that_failed_and_not_its_twin(sidecar, model, rig):
+    go_on = threading.Event()
+    model.script(calls(put(key="mine")), once_set(go_on, fails(503, "Busy.")), calls(put(key="theirs")))
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(attempt, sidecar, "Twins.", 0)
+        eventually(lambda: len(model.requests) == 2)
+        assert "stored theirs" in attempt(sidecar, "Twins.", 0).text
+        go_on.set()
+        assert first.result().status_code == 503
+    assert "stored mine" in attempt(sidecar, "Twins.", 1).text
+    assert rig.ran() == ["put", "put"]
+
+
+def test_a_write_made_while_the_store_was_down_is_not_repeated_once_it_is_back(start, model, tmp_path):
+    rig, obstacle = Rig(tmp_path), tmp_path / "place"
+    obstacle.touch()
+    bridge = start({"rig": rig.entry}, store=str(obstacle / "store.db"))
+    model.script(then=writes_then_answers)
+    assert "stored k" in attempt(bridge, "Store it.", 0).text
+    obstacle.unlink()
+    assert "stored k" in attempt(bridge, "Store it.", 1).text
+    assert rig.ran() == ["put"]
+
+
 def test_an_idempotency_key_marks_a_repeat_and_nothing_else_does(chat, model, rig):
     model.script(then=writes_then_answers)
     once = {"Idempotency-Key": chat.messages[0]["content"]}
@@ -82,9 +139,12 @@ def test_a_call_that_timed_out_is_cancelled_and_not_tried_again(start, model, tm
 def test_a_client_that_leaves_cancels_its_own_work_only(sidecar, model, rig, stream):  # H6
     model.script(calls(call("rig__sleep", {"seconds": 30}), content="Wait."))
     before = json.loads(sidecar.run(call("rig__process"))[0])["pid"]
-    with pytest.raises(Exception, match=r"(?i)time"):
-        Chat(sidecar.client.with_options(timeout=1), stream=stream).say("Sleep.")
-    assert eventually(lambda: rig.received("notifications/cancelled"))
+    with ThreadPoolExecutor() as threads:
+        other = threads.submit(sidecar.run, call("rig__sleep", {"seconds": 2}))
+        with pytest.raises(Exception, match=r"(?i)time"):
+            Chat(sidecar.client.with_options(timeout=1), stream=stream).say("Sleep.")
+        assert "from" in json.loads(other.result()[0])
+    assert len(eventually(lambda: rig.received("notifications/cancelled"))) == 1
     time.sleep(0.2)
     assert len(model.requests) == 1
     assert json.loads(sidecar.run(call("rig__process"))[0])["pid"] == before

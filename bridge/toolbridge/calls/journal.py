@@ -8,30 +8,33 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
+from cachetools import TTLCache
 from pydantic import TypeAdapter
 
 from toolbridge.caller import Caller
+from toolbridge.calls.attempts import RETRY_WINDOW_S, Attempts
 from toolbridge.calls.model import Result, failure, unknown_outcome
 from toolbridge.errors import BridgeError
 from toolbridge.store import Entry, Store, StoreError
 from toolbridge.wire import digest, dumps
 
 _RESULT = TypeAdapter(Result)
+_CANCELLED = unknown_outcome("the call was cancelled while it ran")
+_STORE_DOWN = failure("not run: the bridge's store is down, so it cannot tell if this has run before.")
 
-# The SDKs give a request ten minutes, and retry within seconds of its end.
-_RETRY_WINDOW_S = 15 * 60
 # A running write leaves a mark this often, so that a repeat can tell a slow replica from a dead one.
 _HEARTBEAT_S = 2
 _SILENT_FOR_DEAD_S = 5
 _POLL_S = 0.1
 
+# The fields that could not be stored, by journal. They serve a retry that comes to this process.
+_unstored: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl=RETRY_WINDOW_S)
+
 
 class Journal:
     """Notes wait in memory until a write needs them stored, so work that only reads costs the store nothing."""
 
-    def __init__(
-        self, store: Store, name: str | None = None, *, request: Callable[[], str] | None = None
-    ) -> None:
+    def __init__(self, store: Store, name: str | None = None, attempts: Attempts | None = None) -> None:
         self.name = name or secrets.token_hex(16)
         self.must_be_kept = False
         """The work may have been begun before, so without the store no write may run."""
@@ -39,13 +42,14 @@ class Journal:
         """Reads too are run once only."""
         self._store = store
         self._key = f"journal:{self.name}"
-        self._request = request
+        self._attempts = attempts
+        self._is_listed = name is not None
         self._stored: dict[str, bytes] = {}
         self._unsaved: dict[str, bytes] = {}
 
     @classmethod
-    async def resume(cls, store: Store, name: str) -> "Journal":
-        journal = cls(store, name)
+    async def resume(cls, store: Store, name: str, attempts: Attempts | None = None) -> "Journal":
+        journal = cls(store, name, attempts)
         journal.must_be_kept = True
         with suppress(StoreError):
             (journal._stored,) = await store.read([journal._key])
@@ -56,31 +60,25 @@ class Journal:
         """A new journal, or the first attempt's if the request is marked as a retry."""
         if caller.idempotency_key:
             return await cls.resume(store, digest(caller.scope, caller.idempotency_key, body))
-
-        def attempts_key() -> str:
-            return f"attempts:{digest(caller.scope, caller.conversation, body)}"
-
-        journal = cls(store, request=attempts_key)
-        if caller.retry_count:
-            journal.must_be_kept = True
-            with suppress(StoreError):
-                (attempts,) = await store.read([attempts_key()])
-                began, name = max(((float(at), name) for name, at in attempts.items()), default=(0, ""))
-                if time.time() - began < _RETRY_WINDOW_S:
-                    return await cls.resume(store, name)
+        attempts = Attempts(store, caller, body)
+        if caller.retry_count and (name := await attempts.retried()):
+            return await cls.resume(store, name, attempts)
+        journal = cls(store, attempts=attempts)
+        journal.must_be_kept = bool(caller.retry_count)
         return journal
 
     def recall(self, field: str) -> bytes | None:
-        return self._stored.get(field)
+        return self._stored.get(field) or _unstored.get(self.name, {}).get(field)
 
     def note(self, field: str, value: bytes) -> None:
         self._unsaved[field] = value
 
     async def supersede(self) -> None:
         """Mark a failed request as the latest of its kind, or its retry would resume an older twin's work."""
-        if self._request is not None:
+        if self._attempts is not None:
             with suppress(StoreError), anyio.CancelScope(shield=True):
-                await self._save({})
+                if not await self._attempts.is_overtaken():
+                    await self._store.add([self._attempts.entry(self.name, failed=True)])
 
     async def read(self, slot: str, run: Callable[[], Awaitable[Result]]) -> Result:
         """Run a call that would do no harm if it were repeated."""
@@ -95,42 +93,49 @@ class Journal:
         if stored := self.recall(f"result {slot}"):
             return _RESULT.validate_json(stored)
         try:
-            if not await self._save({f"claim {slot}": b""}):
-                return await self._await_result(slot)
+            await self._save_notes()
+            (is_ours,) = await self._store.add([Entry(self._key, f"claim {slot}", b"")])
         except StoreError:
-            if self.must_be_kept:
-                return failure(
-                    "not run: the bridge's store is down, so it cannot tell if this has run before."
-                )
-            return await run()
-        result = unknown_outcome("the call was cancelled while it ran")
+            return _STORE_DOWN if self.must_be_kept else await self._run_unclaimed(slot, run)
+        if not is_ours:
+            return await self._await_result(slot)
+        result = _CANCELLED
         heartbeat = asyncio.create_task(self._beat(slot))
         try:
             result = await run()
         finally:
             heartbeat.cancel()
             with suppress(StoreError), anyio.CancelScope(shield=True):
-                await self._save({f"result {slot}": dumps(result)})
+                await self._store.add([Entry(self._key, f"result {slot}", dumps(result))])
         return result
 
-    async def _save(self, fields: dict[str, bytes]) -> bool:
-        """Store the waiting notes and then `fields`. Says whether those were new."""
-        notes, self._unsaved = self._unsaved, {}
+    async def _run_unclaimed(self, slot: str, run: Callable[[], Awaitable[Result]]) -> Result:
+        fields = _unstored.setdefault(self.name, {})
+        fields |= self._unsaved | {f"result {slot}": dumps(_CANCELLED)}
+        if self._attempts:
+            self._attempts.list_here(self.name)
+        result = await run()
+        fields[f"result {slot}"] = dumps(result)
+        return result
+
+    async def _save_notes(self) -> None:
+        """Store what led up to a write. Raises `BridgeError` if another copy of the request has taken over."""
+        notes = dict(self._unsaved)
         entries = [Entry(self._key, field, value) for field, value in notes.items()]
-        if self._request is not None:
-            entries.append(Entry(self._request(), self.name, str(time.time()).encode()))
-        if entries:
-            added = await self._store.add(entries)
-            self._request = None
-            if any(field.startswith("round") and not new for field, new in zip(notes, added, strict=False)):
-                # The other copy got a reply of its own from the model, and is acting on that one.
-                message = "Another copy of this request is already being answered."
-                raise BridgeError(
-                    message, status=409, code="duplicate_request", headers={"x-should-retry": "false"}
-                )
-        return not fields or all(
-            await self._store.add([Entry(self._key, *field) for field in fields.items()])
+        unlisted = None if self._is_listed else self._attempts
+        if unlisted:
+            entries.append(unlisted.entry(self.name))
+        added = await self._store.add(entries) if entries else []
+        self._unsaved, self._is_listed = {}, True
+        # The other copy got a reply of its own from the model, and is acting on that one.
+        has_rival = any(
+            field.startswith("round") and not new for field, new in zip(notes, added, strict=False)
         )
+        if has_rival or (unlisted and await unlisted.is_overtaken()):
+            message = "Another copy of this request is already being answered."
+            raise BridgeError(
+                message, status=409, code="duplicate_request", headers={"x-should-retry": "false"}
+            )
 
     async def _beat(self, slot: str) -> None:
         for beat in itertools.count():
@@ -141,7 +146,10 @@ class Journal:
     async def _await_result(self, slot: str) -> Result:
         beats_seen, last_sign = 0, time.monotonic()
         while time.monotonic() - last_sign < _SILENT_FOR_DEAD_S:
-            self._stored, beats = await self._store.read([self._key, f"{self._key}:beats"])
+            try:
+                self._stored, beats = await self._store.read([self._key, f"{self._key}:beats"])
+            except StoreError:
+                return unknown_outcome("the bridge's store went down while the call ran")
             if stored := self.recall(f"result {slot}"):
                 return _RESULT.validate_json(stored)
             if len(beats) != beats_seen:
