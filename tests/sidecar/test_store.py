@@ -4,10 +4,12 @@ import sqlite3
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from copy import deepcopy
 
+import psutil
 import pytest
+import redis
 
 from support.chat import Chat
 from support.model import call, calls
@@ -94,6 +96,34 @@ def test_without_its_store_chat_goes_on_and_approvals_fail_closed(start, model, 
     assert chat.say("Store it.").content == "stored k"
     assert "store is down" in ask_to_delete(model, chat)
     assert (rig.ran(), bridge.log.count("the store failed"), file.read_bytes()) == (["put"], 1, before)
+
+
+@contextmanager
+def stalled(store):
+    if "://" not in store:
+        with closing(sqlite3.connect(store, isolation_level=None)) as db:
+            db.execute("begin immediate")
+            yield
+        return
+    with redis.from_url(store) as client:
+        server = psutil.Process(client.info()["process_id"])
+    server.suspend()
+    try:
+        yield
+    finally:
+        server.resume()
+
+
+def test_a_store_that_hangs_is_waited_for_once_and_used_again_when_back(start, model, store, tmp_path):
+    bridge = start({"rig": Rig(tmp_path).entry}, store=store)
+    Chat(bridge.client).say("Hello.")
+    with stalled(store):
+        with ThreadPoolExecutor(20) as threads:
+            # The client gives up after a minute, which is twelve of the store's time-outs.
+            assert all(threads.map(lambda chat: chat.say("Hello."), [Chat(bridge.client) for _ in range(20)]))
+        impatient = Chat(bridge.client.with_options(timeout=4))
+        assert "store is down" in ask_to_delete(model, impatient)
+    eventually(lambda: "approve tb" in ask_to_delete(model, Chat(bridge.client)))
 
 
 def test_a_store_that_goes_down_after_a_hold_runs_nothing_and_is_used_again_when_back(start, model, tmp_path):

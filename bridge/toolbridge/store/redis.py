@@ -65,4 +65,5 @@ class RedisStore(Store):
         return [bool(flag) for flag in added]
 
     async def close(self) -> None:
+        await super().close()
         await self._redis.aclose()

@@ -16,6 +16,9 @@ from toolbridge.wire import to_text
 T = TypeVar("T")
 
 _LOCK_WAIT_S = 5
+_SHORTEST_WAIT_S = 0.02
+# A backup or a database browser may read for minutes, and all other work waits behind a checkpoint.
+_CHECKPOINT_WAIT_MS = 500
 _SWEEP_EVERY_S = 60
 # A sweep holds the write lock, so a backlog is cleared a part at a time.
 _SWEEP_KEYS = 500
@@ -90,6 +93,7 @@ class SqliteStore(Store):
             with self._in_use:
                 self._disconnect()
 
+        await super().close()
         await asyncio.get_running_loop().run_in_executor(self._thread, disconnect)
         self._thread.shutdown()
 
@@ -104,13 +108,17 @@ class SqliteStore(Store):
                             return work(self._connection)
                 finally:
                     self._in_use.release()
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._patiently, work)
+            deadline = time.monotonic() + _LOCK_WAIT_S
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._thread, self._patiently, work, deadline)
 
-    def _patiently(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _patiently(self, work: Callable[[sqlite3.Connection], T], deadline: float) -> T:
+        # Time in the queue counts, or each request would wait out a held lock after all those before it.
+        wait_s = max(deadline - time.monotonic(), _SHORTEST_WAIT_S)
         with self._in_use:
-            db = self._connection = self._connection or self._connect()
+            db = self._connection = self._connection or self._connect(wait_s)
             try:
-                db.execute(f"pragma busy_timeout = {_LOCK_WAIT_S * 1000}")
+                db.execute(f"pragma busy_timeout = {round(wait_s * 1000)}")
                 result = work(db)
                 db.execute("pragma busy_timeout = 0")
             except sqlite3.Error:
@@ -119,16 +127,14 @@ class SqliteStore(Store):
                 raise
         return result
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, wait_s: float) -> sqlite3.Connection:
         if not self._path.exists():
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # SQLite gives its side files the same mode.
             self._path.touch(mode=0o600)
         with ExitStack() as on_failure:
             db = on_failure.enter_context(
-                closing(
-                    sqlite3.connect(self._path, _LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
-                )
+                closing(sqlite3.connect(self._path, wait_s, isolation_level=None, check_same_thread=False))
             )
             (version,) = db.execute("pragma user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -157,7 +163,10 @@ class SqliteStore(Store):
         if len(expired) == _SWEEP_KEYS:
             self._next_sweep = 0
         # A passive checkpoint never catches up with a second process, and the log would grow without end.
+        (wait_ms,) = db.execute("pragma busy_timeout").fetchone()
+        db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
         db.execute("pragma wal_checkpoint(truncate)")
+        db.execute(f"pragma busy_timeout = {wait_ms}")
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:
