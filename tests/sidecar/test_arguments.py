@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.model import Says, answers, call, calls
-from support.sidecar import eventually
+from support.rig import Rig
+from support.sidecar import Sidecar, eventually
 
 
 @pytest.mark.parametrize("arguments", [{"arguments": ""}, {"arguments": " "}, {"arguments": None}, {}])
@@ -81,6 +82,66 @@ def test_wrong_arguments_through_call_tool_get_the_schema_back(sidecar):
     (answer,) = sidecar.run(call("call_tool", {"name": "rig__put", "arguments": {"key": 1}}))
     assert '"value" is a required property' in answer
     assert '"seconds"' in answer
+
+
+def taking(definitions=None, **properties):
+    return {
+        "type": "object",
+        "properties": {"n": {"type": "integer"}} | properties,
+        "$defs": definitions or {},
+    }
+
+
+FILTER = {"$ref": "#/$defs/Filter"}
+OPERATORS = [
+    {"type": "object", "properties": {"op": {"const": op}, "of": {"type": "array", "items": FILTER}}}
+    for op in ("and", "or", "not", "xor")
+]
+FAULTY_SCHEMAS = {
+    "dangling": taking(x={"$ref": "#/$defs/Gone"}),
+    "pattern": taking(x={"type": "string", "pattern": "(?P<x"}),
+    "required": taking(x={"type": "string", "required": True}),
+    "type": taking(x={"type": "any"}),
+}
+SCHEMAS = FAULTY_SCHEMAS | {
+    "filter": taking({"Filter": {"anyOf": [*OPERATORS, {"type": "string"}]}}, where=FILTER),
+    "nullable": taking(due={"type": "string", "nullable": True}),
+}
+
+
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("odd")
+    tools = [{"name": f"get_{name}", "inputSchema": schema} for name, schema in SCHEMAS.items()]
+    tools += [{"name": f"get_report_{number}", "inputSchema": taking()} for number in range(200)]
+    config = {"mcpServers": {"odd": Rig(folder, tools=tools).entry}, "selection": {"model": False}}
+    with Sidecar(folder, config) as bridge:
+        yield bridge
+
+
+@pytest.mark.parametrize("fault", FAULTY_SCHEMAS)
+def test_one_fault_in_a_schema_leaves_the_rest_in_force(odd, fault):
+    repaired, wrong = odd.run(*(call(f"odd__get_{fault}", {"n": n, "x": "a"}) for n in ("3", "three")))
+    assert repaired.endswith('ran with {"n": 3, "x": "a"}')
+    assert 'not run: n: "three" is not of type "integer"' in wrong
+
+
+def test_a_null_that_openapi_allows_reaches_the_server(odd):
+    assert odd.run(call("odd__get_nullable", {"due": None})) == ['get_nullable ran with {"due": null}']
+
+
+def test_a_wrong_leaf_in_a_recursive_schema_is_refused(odd):
+    def nested(leaf, depth):
+        return {"op": "xor", "of": [nested(leaf, depth - 1)]} if depth else leaf
+
+    # Deep enough to show the difference. Explaining every alternative at depth 8 would fill the memory.
+    right, wrong = odd.run(*(call("odd__get_filter", {"where": nested(leaf, 6)}) for leaf in ("a", 1)))
+    assert (right.startswith("get_filter ran"), "not run: a nested value" in wrong) == (True, True)
+    assert "not run: where: 1 is not valid" in odd.run(call("odd__get_filter", {"where": 1}))[0]
+
+
+def test_the_nearest_name_is_found_among_many(odd):
+    assert "Near names: odd__get_report_137," in odd.run(call("get_reprot_137"))[0]
 
 
 ECHO_ARGUMENTS = st.fixed_dictionaries(

@@ -96,7 +96,7 @@ class ArgumentChecker:
     """Checks arguments against one schema."""
 
     def __init__(self, schema: Json) -> None:
-        self._schema = schema
+        self._schema = _with_nulls_declared(schema)
 
     def check(self, arguments: Json) -> Json:
         """`arguments`, repaired if need be. Raises `BadArguments`."""
@@ -104,21 +104,25 @@ class ArgumentChecker:
         if validator is None or validator.is_valid(arguments):
             return arguments
         repaired: Json = self._repair(arguments, [self._schema], 0)
-        problems = [_word(error) for error in islice(validator.iter_errors(repaired), _MAX_PROBLEMS)]
-        if problems:
-            raise BadArguments("; ".join(problems))
-        return repaired
+        if validator.is_valid(repaired):
+            return repaired
+        errors = self._explainer.iter_errors(repaired) if self._explainer else ()
+        problems = "; ".join(map(_word, islice(errors, _MAX_PROBLEMS)))
+        raise BadArguments(problems or "a nested value does not match the schema")
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Validator | None:
-        # Servers name dialects that do not exist, or write an old draft and name none.
-        bare = {keyword: value for keyword, value in self._schema.items() if keyword != "$schema"}
-        drafts = (f"http://json-schema.org/draft-0{number}/schema#" for number in (7, 4))
-        for schema in (self._schema, bare, *(bare | {"$schema": draft} for draft in drafts)):
-            with suppress(ValueError, jsonschema_rs.ReferencingError):
-                return jsonschema_rs.validator_for(schema, validate_formats=False, offline=True)
-        # The schema itself is broken, so the server will have to judge.
-        return None
+        """None if the schema is broken beyond use, so that the server will have to judge."""
+        return _compile(self._schema) or _compile(_without_faults(schemas.inline_references(self._schema)))
+
+    @cached_property
+    def _explainer(self) -> jsonschema_rs.Validator | None:
+        # An error holds those of every alternative. Through references that is exponential in the nesting:
+        # one wrong leaf in a filter eight levels deep takes minutes and gigabytes.
+        text = wire.dumps(self._schema)
+        if b'Of":' in text and any(schemas.references(self._schema)):
+            return _compile(schemas.inline_references(self._schema))
+        return self._validator
 
     def _repair(self, value: Any, candidates: list[Any], depth: int) -> Any:
         options = self._alternatives(candidates)
@@ -161,6 +165,34 @@ class ArgumentChecker:
                 for keyword in ("anyOf", "oneOf", "allOf"):
                     waiting += schema[keyword] if isinstance(schema.get(keyword), list) else []
         return list(found.values())
+
+
+def _compile(schema: Json) -> jsonschema_rs.Validator | None:
+    # Servers name dialects that do not exist, or write an old draft and name none.
+    bare = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+    drafts = (f"http://json-schema.org/draft-0{number}/schema#" for number in (7, 4))
+    for reading in (schema, bare, *(bare | {"$schema": draft} for draft in drafts)):
+        with suppress(ValueError, jsonschema_rs.ReferencingError):
+            return jsonschema_rs.validator_for(reading, validate_formats=False, offline=True)
+    return None
+
+
+def _with_nulls_declared(schema: Json) -> Json:
+    """Servers that are made from an OpenAPI document say `nullable`, and there a null often clears a field."""
+    schema = schemas.map_children(schema, _with_nulls_declared)
+    if schema.get("nullable") is True and isinstance(schema.get("type"), str) and schema["type"] != "null":
+        schema["type"] = [schema["type"], "null"]
+        if isinstance(schema.get("enum"), list) and None not in schema["enum"]:
+            schema["enum"] = [*schema["enum"], None]
+    return schema
+
+
+def _without_faults(schema: Json) -> Json:
+    """`schema` without each keyword that is invalid by itself, such as `"required": true`."""
+    schema = schemas.map_children(schema, _without_faults)
+    if _compile(schema):
+        return schema
+    return {keyword: value for keyword, value in schema.items() if _compile({keyword: value})}
 
 
 def _types_allowed(options: list[Json]) -> set[str] | None:

@@ -1,8 +1,10 @@
 """Works out what each call asks for, and the order in which calls may run. No I/O."""
 
 import difflib
+import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -43,6 +45,8 @@ class Reread:
 
 # A `Result` is a call that is already answered, with what is wrong with it.
 Step = Run | Search | Reread | Result
+
+_MOST_COMPARED = 30
 
 _checkers = WeakKeyDictionary[Tool, ArgumentChecker]()
 _READ_RESULT_CHECKER = ArgumentChecker(READ_RESULT_DEFINITION["function"]["parameters"])
@@ -117,12 +121,28 @@ def _query(query: Any) -> str:
     return query
 
 
-def _suggestions(name: str, tools: Catalogue) -> str:
-    # Compared without the server's prefix too, which a model often leaves out.
+def _letter_pairs(name: str) -> frozenset[str]:
+    return frozenset(name[at : at + 2] for at in range(len(name)))
+
+
+@lru_cache(maxsize=4)
+def _spellings(tools: Catalogue) -> tuple[dict[str, list[str]], dict[str, frozenset[str]]]:
+    """The public names that each spelling may mean, and its letter pairs."""
+    # A model often leaves out the server's prefix.
     by_spelling: dict[str, list[str]] = {}
     for tool in tools.values():
         for spelling in (tool.name, tool.tool):
             by_spelling.setdefault(spelling.lower(), []).append(tool.name)
-    near = difflib.get_close_matches(name.lower(), by_spelling, n=5, cutoff=0.4)
+    return by_spelling, {spelling: _letter_pairs(spelling) for spelling in by_spelling}
+
+
+def _suggestions(name: str, tools: Catalogue) -> str:
+    by_spelling, pairs = _spellings(tools)
+    wanted = _letter_pairs(name.lower())
+    # `difflib` would take a third of a second over 3,000 tools, for each call.
+    alike = heapq.nlargest(
+        _MOST_COMPARED, pairs, key=lambda each: len(wanted & pairs[each]) / (len(wanted) + len(pairs[each]))
+    )
+    near = difflib.get_close_matches(name.lower(), alike, n=5, cutoff=0.4)
     names = list(dict.fromkeys(public for spelling in near for public in by_spelling[spelling]))[:5]
     return f" Near names: {', '.join(names)}." if names else " Use one of the tools that you were given."
