@@ -26,6 +26,8 @@ def returning(*content, **fields):
         (returning(structuredContent={"n": 1}), '{"n":1}'),
         (returning(text('{\n "n": 1\n}'), structuredContent={"n": 1}), '{\n "n": 1\n}'),
         (returning(text("Found."), structuredContent={"n": 1}), 'Found.\n{"n":1}'),
+        (returning(text("It is ok."), structuredContent={"state": "ok"}), "It is ok."),
+        (returning(text("Looked."), structuredContent={"state": "ok"}), 'Looked.\n{"state":"ok"}'),
         (returning({"type": "resource", "resource": {"uri": "a:b", "text": "Hi."}}), "[resource a:b]\nHi."),
         (returning({"type": "resource_link", "uri": "a:b", "name": "Notes"}), "[link a:b] Notes"),
         (
@@ -61,8 +63,10 @@ def test_a_malformed_reply_is_answered_without_waiting_for_the_time_out(sidecar,
     assert (bool(answer), "timed out" in answer, following) == (True, False, "noon")
 
 
-def test_an_image_follows_all_the_tool_messages(chat, model):  # E8
-    model.script(calls(returning({"type": "image", "mimeType": "image/png", "data": PNG}), call("rig__now")))
+@pytest.mark.parametrize("failed", [False, True])
+def test_an_image_follows_all_the_tool_messages(chat, model, failed):  # E8
+    image = {"type": "image", "mimeType": "image/png", "data": PNG}
+    model.script(calls(returning(image, isError=failed), call("rig__now")))
     chat.say("Look.")
     first, second, shown = model.requests[1]["messages"][-3:]
     assert [message["role"] for message in (first, second, shown)] == ["tool", "tool", "user"]

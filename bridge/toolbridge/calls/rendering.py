@@ -1,8 +1,10 @@
 """Turns an MCP tool result, however odd, into what a model can use."""
 
 import base64
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -15,6 +17,7 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_IMAGE_CHARACTERS = 5 * 2**20
 _MAX_IMAGES = 8
 _MAX_VALUES_COMPARED = 64
+_LONGEST_CHANCE_MATCH = 40
 
 
 def render(result: Json) -> Result:
@@ -27,7 +30,8 @@ def render(result: Json) -> Result:
         texts.append(to_text(structured))
     text = "\n".join(texts)
     if result.get("isError") is True:
-        return failure(text.removeprefix("Error: ") or "the tool failed and gave no reason.", ran=True)
+        reason = text.removeprefix("Error: ") if text.strip() else "the tool failed and gave no reason."
+        return replace(failure(reason, ran=True), images=tuple(images))
     return Result(
         text if text.strip() else "The tool succeeded, with no output.", images=tuple(images), ran=True
     )
@@ -79,8 +83,15 @@ def _is_repeated(structured: Any, texts: list[str], blocks: list[Any]) -> bool:
     return (
         bool(texts)
         and len(values) <= _MAX_VALUES_COMPARED
-        and all(isinstance(v, str) and v in shown for v in values)
+        and all(isinstance(v, str) and _holds_words(shown, v) for v in values)
     )
+
+
+def _holds_words(text: str, words: str) -> bool:
+    """The "ok" in "Looked" does not count."""
+    if len(words) > _LONGEST_CHANCE_MATCH:
+        return words in text
+    return bool(words and re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text))
 
 
 def _parsed(text: str) -> Any:
