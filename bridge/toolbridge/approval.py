@@ -17,8 +17,11 @@ Verdict = Literal["once", "always", "refused"]
 _LETTERS = "23456789abcdefghijkmnpqrstuvwxyz"
 _CODE = f"tb[{_LETTERS}]{{12}}"
 _CODE_IN_REQUEST = re.compile(_CODE.encode())
+# Text that is copied from a web page may have no-break spaces.
+_GAP = r" \t\xa0"
 _LINE = re.compile(
-    rf"^[ \t`*]*approve[ \t]+({_CODE})([ \t]+always)?[ \t`*.!\r]*$", re.IGNORECASE | re.MULTILINE
+    rf"^[{_GAP}`*]*approve[{_GAP}]+`?({_CODE})`?([{_GAP}]+always)?[{_GAP}`*.!\r]*$",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -50,11 +53,12 @@ def without_approvals(text: str) -> str:
 
 
 def ask_for_approval(run: Run, code: str, config: Config) -> str:
+    # A block each, since a chat UI's copy button takes a whole block, and the last line would decide.
     return (
         f"This call needs your approval:\n\n{show_call(run)}\n\n"
-        f"To run it, reply with the first of these lines. The second also covers this tool for the rest of "
-        f"the conversation. Any other reply refuses it.\n\n"
-        f"```\napprove {code}\napprove {code} always\n```\n\n{_how_to_allow(run, config)}"
+        f"To run it, reply:\n\n```\napprove {code}\n```\n\n"
+        f"To also cover this tool for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
+        f"Any other reply refuses it. {_how_to_allow(run, config)}"
     )
 
 

@@ -26,7 +26,8 @@ def held(model, chat, *entries):
 def test_the_hold_shows_the_call_and_the_ways_to_allow_it(chat, model, rig):
     text = held(model, chat)
     assert 'rig__delete {"key": "k"}' in text
-    assert f"approve {chat.code}\napprove {chat.code} always" in text
+    # A chat UI copies a code block whole.
+    assert text.split("```")[3::2] == [f"\napprove {chat.code}\n", f"\napprove {chat.code} always\n"]
     assert '"policy": {"allow": ["rig__delete"]}' in text
     assert (chat.finish_reason, rig.ran()) == ("stop", [])
 
@@ -63,7 +64,8 @@ def test_each_call_needs_its_own_approval_unless_it_is_for_always(chat, model, r
 
 
 @pytest.mark.parametrize(
-    "reply", ["Approve {code}.", "  `approve {code}`  \r\n", "Go on then.\napprove {code}"]
+    "reply",
+    ["Approve {code}.", "  `approve {code}`  \r\n", "Go on then.\napprove {code}", "approve\xa0`{code}`"],
 )
 def test_an_approval_may_be_typed_as_people_type(chat, model, rig, reply):
     held(model, chat)
