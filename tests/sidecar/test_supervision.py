@@ -129,6 +129,18 @@ def test_sigterm_lets_requests_finish(start, model, tmp_path):
     assert bridge.process.wait(20) == 0
 
 
+def test_a_request_that_outlasts_the_drain_is_told_so(start, tmp_path):
+    rig = Rig(tmp_path)
+    bridge = start({"rig": rig.entry}, http={"drain_timeout_s": 1})
+    with ThreadPoolExecutor() as threads:
+        body = {"tool_calls": [call("rig__sleep", {"seconds": 50})]}
+        reply = threads.submit(bridge.http.post, "/v1/tools/call", json=body)
+        eventually(rig.ran)
+        bridge.process.terminate()
+        assert (reply.result().status_code, reply.result().json()["error"]["code"]) == (503, "shutting_down")
+    assert bridge.process.wait(20) == 0
+
+
 def test_a_reload_touches_only_what_changed(start, tmp_path):  # E3
     rigs = {name: Rig(tmp_path, name) for name in ("dropped", "kept", "changed")}
     bridge = start({name: rig.entry for name, rig in rigs.items()})

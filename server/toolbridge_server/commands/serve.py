@@ -4,6 +4,8 @@ import asyncio
 import gc
 import json
 import logging
+import math
+import os
 import shlex
 import signal
 import socket
@@ -22,11 +24,13 @@ from toolbridge.errors import ConfigError
 from toolbridge.upstreams import Upstreams
 from toolbridge_server.console import Console
 from toolbridge_server.http.app import create_app
+from toolbridge_server.http.draining import Draining
 from toolbridge_server.http.guard import is_loopback
 from toolbridge_server.running import ConfigOption, run_command
 
 # Longer than the pools of common clients and load balancers keep an idle connection, so they close it first.
 _KEEP_ALIVE_S = 75
+_LAST_WORDS_S = 1
 
 
 def command(
@@ -54,6 +58,9 @@ class _Server(uvicorn.Server):
         # An MCP client's stream of notifications never ends by itself, and the drain would wait for it.
         self._stopping.set()
         await super().shutdown(sockets)
+        # Requests that were cancelled have yet to journal their writes and to answer.
+        if cancelled := self.server_state.tasks:
+            await asyncio.wait(cancelled, timeout=_LAST_WORDS_S)
 
 
 async def _serve(config_path: Path | None, host: str, port: int) -> int:
@@ -66,7 +73,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
             console = Console(engine)
             app = create_app(engine, upstreams, console, is_exposed=not is_loopback(host))
             settings = uvicorn.Config(
-                app,
+                Draining(app),
                 lifespan="off",
                 log_config=None,
                 access_log=False,
@@ -74,7 +81,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
                 proxy_headers=False,
                 ws="none",
                 timeout_keep_alive=_KEEP_ALIVE_S,
-                timeout_graceful_shutdown=round(config.http.drain_timeout_s),
+                timeout_graceful_shutdown=math.ceil(config.http.drain_timeout_s),
             )
             server = _Server(settings, app.state.stopping)
             # uvicorn raises the signal again when it has drained, and the servers have yet to be stopped then.
@@ -140,7 +147,8 @@ def _raise_file_limit() -> None:
 def _welcome(config: Config, console: Console, host: str, port: int) -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     url = f"http://{reachable}:{port}"
-    key = f' -H "Authorization: Bearer ${MASTER_KEY}"' if config.keys else ""
+    secret = f"${MASTER_KEY}" if os.environ.get(MASTER_KEY) else "YOUR_KEY"
+    key = f' -H "Authorization: Bearer {secret}"' if config.keys else ""
 
     def curl(path: str, body: object) -> str:
         return f"  curl {url}/v1/{path}{key} -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"
