@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import textwrap
 import zlib
 from collections.abc import Sequence
 from typing import Literal
@@ -17,6 +18,7 @@ Verdict = Literal["once", "always", "refused"]
 _LETTERS = "23456789abcdefghijkmnpqrstuvwxyz"
 _CODE = f"tb[{_LETTERS}]{{12}}"
 _CODE_IN_REQUEST = re.compile(_CODE.encode())
+_MOST_REPLAYED = 2000
 # Text that is copied from a web page may have no-break spaces.
 _GAP = r" \t\xa0"
 _LINE = re.compile(
@@ -33,18 +35,37 @@ def without_codes(payload: bytes) -> bytes:
     """An upstream request with every approval code blanked: a model that saw one could get it said."""
 
     def blank(found: re.Match[bytes]) -> bytes:
-        code = found[0].decode()
-        return b"[code]" if code == _with_checksum(code[:10]) else found[0]
+        return b"[code]" if _is_genuine(found[0].decode()) else found[0]
 
     return _CODE_IN_REQUEST.sub(blank, payload)
 
 
 def read_verdict(own_texts: Sequence[str], code: str) -> Verdict:
     """What the user's messages since the holding reply say. Anything but an approval is a refusal."""
-    lines = [_LINE.fullmatch(text.rpartition("\n")[2]) for text in own_texts]
+    lines = [*map(_last_line, own_texts)]
     if not lines or not all(line and line[1].lower() == code for line in lines):
         return "refused"
     return "always" if lines[-1] and lines[-1][2] else "once"
+
+
+def code_given(own_text: str) -> str | None:
+    """The code that a user's message approves, if it is an approval."""
+    return line[1].lower() if (line := _last_line(own_text)) else None
+
+
+def _last_line(text: str) -> re.Match[str] | None:
+    return _LINE.fullmatch(text.rpartition("\n")[2])
+
+
+def is_holding(reply: str) -> bool:
+    """Whether a reply shows a code, and so is like no other reply."""
+    return any(_is_genuine(line[1].lower()) for line in _LINE.finditer(reply))
+
+
+def already_answered(outcome: str) -> str:
+    shown = outcome if len(outcome) <= _MOST_REPLAYED else f"{outcome[:_MOST_REPLAYED]}…"
+    # An indented block, which nothing in it can end.
+    return f"That code has been answered before, so nothing ran now. The outcome was:\n\n{textwrap.indent(shown, '    ')}"
 
 
 def without_approvals(text: str) -> str:
@@ -80,6 +101,10 @@ def _how_to_allow(run: Run, config: Config) -> str:
     line = f"policy.allow = [{name}]" if is_toml else f'"policy": {{"allow": [{name}]}}'
     first = "take it out of `policy.ask` and " if is_asked_for(config.policy, run.tool) else ""
     return f"To allow it for good, {first}put this in the config: `{line}`"
+
+
+def _is_genuine(code: str) -> bool:
+    return code == _with_checksum(code[:10])
 
 
 def _with_checksum(start: str) -> str:
