@@ -1,6 +1,6 @@
 """One caller's view of the tools: what they may see, and the running of one call. Every door goes through it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from toolbridge.caller import Caller
@@ -35,6 +35,8 @@ class Toolbox:
         self.store = store
         self.caller = caller
         self.client_tools = client_tools
+        self.roots: Sequence[Json] | None = None
+        """An MCP client's, if they are known."""
         self.long_results = LongResults(store, caller.scope, self.config.loop.max_result_tokens)
 
     @property
@@ -93,9 +95,10 @@ class Toolbox:
         tool = run.tool
         if tool.name not in self.tools:
             return failure(f"{tool.name} is no longer available."), None
-        server = self.pool.server_for(tool.server, self.caller)
         try:
-            if server.is_remembered:
+            was_remembered = self.pool.server_for(tool.server, self.caller).is_remembered
+            server = await self.pool.server_for_call(tool.server, self.caller, requester)
+            if was_remembered:
                 # The call was judged by a list from an earlier run, and a read may have become a write since.
                 await server.wait_connected()
                 if (current := self.tools.get(tool.name)) is None or current.effect is not tool.effect:

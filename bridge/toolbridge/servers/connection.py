@@ -30,6 +30,7 @@ from toolbridge.servers.protocol import (
     META_SUBSCRIPTION,
     METHOD_NOT_FOUND,
     NEW_REVISION,
+    ROOTS_CHANGED,
     Listed,
     NotDelivered,
     OutcomeUnknown,
@@ -38,6 +39,7 @@ from toolbridge.servers.protocol import (
 )
 from toolbridge.servers.remote import http_transport, sse_transport
 from toolbridge.servers.requester import NOBODY, Requester
+from toolbridge.servers.roots import KeptRoots
 from toolbridge.servers.stdio import stdio_transport
 from toolbridge.wire import Json
 
@@ -64,6 +66,7 @@ class Connection:
         approach: Approach,
         link: Link,
         host: Requester | None,
+        roots: KeptRoots,
         on_notice: Callable[[str, Json], None],
     ) -> None:
         """`host` is the bridge's only client, if it has just one. `on_notice` hears of prompts and resources."""
@@ -75,6 +78,7 @@ class Connection:
         self._entry = entry
         self._approach = approach
         self._host = host
+        self._roots = roots
         self._on_notice = on_notice
         self._header_maps: dict[str, dict[tuple[str, ...], str]] = {}
         self._listen_numbers = itertools.count(1)
@@ -160,8 +164,8 @@ class Connection:
 
     def roots_changed(self) -> None:
         if not self.is_new:
-            method = "notifications/roots/list_changed"
-            self.in_background(lambda: self._rpc.notify(method, None, {"headers": self._headers(method, {})}))
+            options: CallOptions = {"headers": self._headers(ROOTS_CHANGED, {})}
+            self.in_background(lambda: self._rpc.notify(ROOTS_CHANGED, None, options))
 
     def in_background(self, send: Callable[[], Any]) -> None:
         """Send something whose outcome nobody waits for."""
@@ -294,6 +298,8 @@ class Connection:
         if method == "ping":
             return {}
         try:
+            if method == "roots/list" and self._roots.covers(in_call=bool(self.flights.suspects())):
+                return await self._roots.answer()
             askers = await self.flights.askers()
             with clocks_stopped(askers):
                 requester = askers[-1].requester if askers else self._host or NOBODY

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ from toolbridge.config import ServerEntry
 from toolbridge.servers.protocol import Feature
 from toolbridge.servers.requester import Requester
 from toolbridge.servers.server import Server
-from toolbridge.wire import digest
+from toolbridge.wire import Json, digest
 
 # A conversation keeps the tools that it starts with, so its first request gives servers a moment to start:
 # this long after the first one is up, and the longer time if none is.
@@ -28,6 +28,7 @@ _LIST_FIRST_SERVER_WAIT_S = 25
 # Servers that are still arriving mean a busy machine rather than a stuck server, so each prolongs the wait.
 _LIST_NEXT_SERVER_WAIT_S = 4
 _MAX_FORWARDED_CONNECTIONS = 256
+_MAX_COPIES_FOR_ROOTS = 32
 
 
 class ServerPool:
@@ -40,7 +41,7 @@ class ServerPool:
         self._wait_until = 0.0
         self._last_arrival = 0.0
         self._personal: OrderedDict[tuple[str, str], Server] = OrderedDict()
-        """Servers that belong to one key or one forwarded credential, least recently used first."""
+        """Servers that belong to one key, forwarded credential or set of roots, least recently used first."""
         self._catalogues = LRUCache[tuple[tuple[str, str], ...], Catalogue](maxsize=8)
         self._latest = Catalogue(())
         self._retiring: dict[Server, asyncio.Task[None]] = {}
@@ -120,22 +121,36 @@ class ServerPool:
         unlisted = (server for server in self.listing_for(caller) if server.tools is None)
         return [each for each in unlisted if tool_name.startswith(f"{each.name}__") or not each.entry.prefix]
 
-    def server_for(self, name: str, caller: Caller) -> Server:
+    def server_for(self, name: str, caller: Caller, roots: Sequence[Json] | None = None) -> Server:
         """The connection that `caller`'s calls go over. Raises `KeyError` for a server that is gone."""
-        shared = self.servers[name]
-        entry = shared.entry
+        server = self.servers[name]
+        entry = server.entry
         forwarded = {
             header: caller.forwarded[header] for header in entry.forward_headers if header in caller.forwarded
         }
         key = caller.key if entry.per_key else None
-        if not forwarded and key is None:
-            return shared
-        owner = (name, digest(forwarded, key))
-        if owner not in self._personal:
-            self._personal[owner] = Server(name, entry, lambda _: self._wake(), forwarded=forwarded)
-            self._close_least_used()
-        self._personal.move_to_end(owner)
-        return self._personal[owner]
+        if forwarded or key is not None:
+            server = self._own_copy(name, key, forwarded)
+        if roots and server.roots.are_wanted and self.host is None:
+            # Given to a shared server, one client's folders would be open to all the others.
+            return self._own_copy(name, key, forwarded, roots)
+        return server
+
+    async def server_for_call(self, name: str, caller: Caller, requester: Requester) -> Server:
+        """`server_for`, after asking for the requester's roots if the server keeps roots and cannot ask itself."""
+        server, method = self.server_for(name, caller), "roots/list"
+        if not requester.can_answer(method, {}) or (self.host and self.host.can_answer(method, {})):
+            return server
+        await server.wait_connected()
+        # Without a session, a client's lists and subscriptions could not follow its calls to a copy.
+        would_part = server.offers("resources") and not (self.host or requester.has_session)
+        if not server.roots.are_wanted or would_part:
+            return server
+        roots = await requester.roots()
+        if self.host and roots and roots != server.roots.given:
+            server.roots.given = roots
+            server.roots_changed()
+        return self.server_for(name, caller, roots) if name in self.servers else server
 
     async def close(self) -> None:
         servers = [*self.servers.values(), *self._personal.values(), *self._retiring]
@@ -149,10 +164,24 @@ class ServerPool:
             for name, server in self.servers.items()
         ]
 
+    def _own_copy(
+        self, name: str, key: str | None, forwarded: Mapping[str, str], roots: Sequence[Json] | None = None
+    ) -> Server:
+        owner = (name, digest(forwarded, key, roots))
+        if owner not in self._personal:
+            entry = self.servers[name].entry
+            self._personal[owner] = Server(
+                name, entry, lambda _: self._wake(), forwarded=forwarded, roots=roots
+            )
+            self._close_least_used()
+        self._personal.move_to_end(owner)
+        return self._personal[owner]
+
     def _close_least_used(self) -> None:
         # A process per key holds that key's state, and the config bounds their number.
         remote = [owner for owner, server in self._personal.items() if server.entry.url]
-        for owner in remote[:-_MAX_FORWARDED_CONNECTIONS]:
+        with_roots = [owner for owner, server in self._personal.items() if server.roots.given]
+        for owner in {*remote[:-_MAX_FORWARDED_CONNECTIONS], *with_roots[:-_MAX_COPIES_FOR_ROOTS]}:
             self._retire(self._personal.pop(owner))
 
     def _retire(self, server: Server) -> None:

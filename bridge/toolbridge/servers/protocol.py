@@ -32,6 +32,7 @@ UNSUPPORTED_REVISION = -32022
 Feature = Literal["tools", "prompts", "resources"]
 FEATURES: tuple[Feature, ...] = ("tools", "prompts", "resources")
 LIST_CHANGED = {feature: f"notifications/{feature}/list_changed" for feature in FEATURES}
+ROOTS_CHANGED = "notifications/roots/list_changed"
 
 Listed = Literal["tools", "prompts", "resources", "resourceTemplates"]
 LISTS: dict[Listed, tuple[Feature, str]] = {

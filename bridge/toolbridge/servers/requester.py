@@ -19,6 +19,8 @@ class Requester:
 
     client: object = None
     """The same object for the requests of one MCP client, and `None` for others."""
+    has_session = False
+    """Whether the client's later requests can be told from another's."""
     capabilities: Mapping[str, Any] = {}
     log_level: str | None = None
     wants_progress = False
@@ -33,6 +35,10 @@ class Requester:
     async def ask(self, method: str, params: Json) -> Json:
         """The client's result for a request that it has the capability for."""
         raise NotImplementedError
+
+    async def roots(self) -> list[Json]:
+        """The client's roots, for a server that keeps them."""
+        return []
 
     def can_answer(self, method: str, params: Json) -> bool:
         declared = self.capabilities.get(_CAPABILITY_FOR.get(method, ""))

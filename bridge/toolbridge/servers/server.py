@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -30,6 +30,7 @@ from toolbridge.servers.protocol import (
 )
 from toolbridge.servers.remembered import Offering, recall, remember
 from toolbridge.servers.requester import NOBODY, Requester
+from toolbridge.servers.roots import KeptRoots
 from toolbridge.wire import Json, digest
 
 if TYPE_CHECKING:
@@ -61,8 +62,12 @@ class Server:
         *,
         host: Requester | None = None,
         forwarded: Mapping[str, str] | None = None,
+        roots: Sequence[Json] | None = None,
     ) -> None:
-        """`host` is the bridge's only client, if it has just one. `forwarded` makes this one caller's own."""
+        """`host` is the bridge's only client, if it has just one.
+
+        `forwarded`, even if empty, makes this some callers' own, as it must be if it has their `roots`.
+        """
         self.name = name
         self.entry = entry
         self.state: State = "starting"
@@ -76,6 +81,7 @@ class Server:
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
         self.stderr = bytearray()
+        self.roots = KeptRoots(host, roots)
         self._on_change = on_change
         self._host = host
         self._forwarded = forwarded
@@ -169,6 +175,8 @@ class Server:
 
     def roots_changed(self) -> None:
         if self._connection:
+            if self.roots.are_wanted:
+                self.roots.expect_question()
             self._connection.roots_changed()
 
     def stderr_tail(self) -> str:
@@ -211,6 +219,7 @@ class Server:
 
     async def _request_once(self, method: str, params: Json, requester: Requester) -> Json:
         connection = await self.wait_connected()
+        await self.roots.wait_taken_up()
         result = await connection.request(method, params, requester, self.entry.call_timeout_s)
         self._failures = 0
         return result
@@ -257,7 +266,7 @@ class Server:
         problems = []
         for approach in list(self._approaches):
             link = Link(self.name, self.stderr)
-            connection = Connection(entry, approach, link, self._host, self._on_notice)
+            connection = Connection(entry, approach, link, self._host, self.roots, self._on_notice)
             try:
                 await connection.run(partial(self._on_tools, connection, approach))
             except Exception as error:

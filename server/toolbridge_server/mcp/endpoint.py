@@ -30,6 +30,7 @@ from toolbridge.wire import Json
 from toolbridge_server.mcp import listing, prompts, resources, tools
 from toolbridge_server.mcp.changes import fingerprint, report_changes
 from toolbridge_server.mcp.exchange import LOG_LEVELS, Exchange
+from toolbridge_server.mcp.gathering import servers_with
 from toolbridge_server.mcp.parking import Parking
 from toolbridge_server.mcp.revisions import fit_result, relayed_capabilities
 from toolbridge_server.mcp.session import Session, error_reply, notification
@@ -47,6 +48,8 @@ _CAPABILITIES = {
     "logging": {},
 }
 _MAY_ASK = ("tools/call", "prompts/get", "resources/read")
+# A call asks for roots later, and only if its own server keeps them.
+_BY_ROOTS = ("prompts/", "resources/", "completion/")
 _FEATURE_LISTED_BY = {method: feature for feature, method in LISTS.values()}
 _UPDATED = "notifications/resources/updated"
 _MAX_SUBSCRIPTIONS = 1000
@@ -99,11 +102,16 @@ class Endpoint:
     async def announce_changes(self, session: Session, caller: Caller) -> None:
         """Keep a client of the old revisions informed, until cancelled."""
         await report_changes(
-            partial(self.engine.toolbox, caller),
+            partial(self._toolbox, session, caller),
             FEATURES,
             session.last_listed,
             lambda method: session.announce(notification(method, {})),
         )
+
+    def _toolbox(self, session: Session, caller: Caller) -> Toolbox:
+        toolbox = self.engine.toolbox(caller)
+        toolbox.roots = session.roots
+        return toolbox
 
     async def _handle(self, exchange: Exchange) -> Json:
         handler = (self._new if exchange.is_new else self._old).get(exchange.method)
@@ -113,6 +121,8 @@ class Endpoint:
         # File servers take roots for the folders that they may open, which is not for the holder of a key to say.
         if (key := toolbox.config.keys.get(exchange.caller.key or "")) and not key.admin:
             exchange.withhold_roots()
+        if exchange.method.startswith(_BY_ROOTS) and _may_use_copies(toolbox, exchange):
+            toolbox.roots = await exchange.roots()
         if exchange.is_new and exchange.method in _MAY_ASK:
             return await self._parking.run(exchange, partial(handler, toolbox))
         feature = _FEATURE_LISTED_BY.get(exchange.method)
@@ -155,6 +165,17 @@ class Endpoint:
             known = {feature: fingerprint(toolbox, feature) for feature in features}
             await report_changes(partial(self.engine.toolbox, exchange.caller), features, known, notify)
         return tag
+
+
+def _may_use_copies(toolbox: Toolbox, exchange: Exchange) -> bool:
+    """Whether a server might have a copy for this client's roots, with prompts and resources of its own."""
+    servers = (each for feature in FEATURES if feature != "tools" for each in servers_with(toolbox, feature))
+    return (
+        toolbox.pool.host is None
+        and exchange.has_session
+        and exchange.can_answer("roots/list", {})
+        and any(server.roots.are_wanted for server in servers)
+    )
 
 
 async def _initialize(toolbox: Toolbox, exchange: Exchange) -> Json:

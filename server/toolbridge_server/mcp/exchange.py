@@ -2,7 +2,10 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
 from typing import Any
+
+import anyio
 
 from toolbridge.caller import Caller
 from toolbridge.servers.protocol import (
@@ -24,6 +27,8 @@ from toolbridge_server.mcp.session import Send, Session, notification
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 ROUND_PARAMS = ("inputResponses", "requestState")
 ANSWER_WITHIN_S = 600
+# A client gives its roots without asking its user.
+ROOTS_WITHIN_S = 5
 
 _question_numbers = itertools.count(1)
 
@@ -45,6 +50,7 @@ class Exchange(Requester):
         """What the client has yet to answer."""
         self.asked = asyncio.Event()
         self.is_new = self.runs_rounds = has_envelope(request)
+        self.has_session = not self.is_new
         meta = object_at(self.params, "_meta")
         self.progress_token = meta.get("progressToken")
         self.wants_progress = self.progress_token is not None
@@ -79,6 +85,7 @@ class Exchange(Requester):
     def withhold_roots(self) -> None:
         """A server that asks for this client's roots is told that it has none."""
         self.capabilities = {name: each for name, each in self.capabilities.items() if name != "roots"}
+        self.session.roots = None
         if answers := object_at(self.extra_params, "inputResponses"):
             emptied: Json = {key: {"roots": []} for key in answers if "roots" in object_at(answers, key)}
             self.extra_params = {**self.extra_params, "inputResponses": answers | emptied}
@@ -107,6 +114,19 @@ class Exchange(Requester):
             raise RpcError(INTERNAL_ERROR, "the client gave no answer") from None
         finally:
             self.questions.pop(key, None)
+
+    async def roots(self) -> list[Json]:
+        if self.session.roots is not None:
+            return self.session.roots
+        listed = None
+        # On the new revision the call cannot go on without the client anyway.
+        with suppress(RpcError), anyio.move_on_after(None if self.is_new else ROOTS_WITHIN_S):
+            listed = (await self.answer("roots/list", {})).get("roots")
+        roots = listed if isinstance(listed, list) else []
+        # The new revision has no way to say that they have changed.
+        if self.has_session:
+            self.session.roots = roots
+        return roots
 
     def abandon_questions(self) -> None:
         for _, answer in self.questions.values():

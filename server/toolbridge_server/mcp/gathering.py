@@ -11,10 +11,12 @@ from toolbridge_server.mcp.validity import valid_entry
 
 
 def servers_with(toolbox: Toolbox, feature: Feature) -> list[Server]:
-    """In the config's order, and each as the caller's own credentials or key see it."""
+    """In the config's order, and each as the caller's own credentials, key or roots see it."""
     pool, caller = toolbox.pool, toolbox.caller
     return [
-        pool.server_for(server.name, caller) for server in pool.listing_for(caller) if server.offers(feature)
+        pool.server_for(server.name, caller, toolbox.roots)
+        for server in pool.listing_for(caller)
+        if server.offers(feature)
     ]
 
 

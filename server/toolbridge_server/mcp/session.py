@@ -9,6 +9,7 @@ from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
     OLD_REVISIONS,
+    ROOTS_CHANGED,
     Feature,
     RpcError,
     object_at,
@@ -56,6 +57,8 @@ class Session:
         self.revision: str = OLD_REVISIONS[-1]
         self.capabilities: Json = {}
         self.log_level = "info"
+        self.roots: list[Json] | None = None
+        """As the client last gave them, until it says that they have changed."""
         self.servers_to_come: list[str] = []
         """Those that cannot start before the handshake is over, for its instructions to name."""
         self.last_listed: dict[Feature, object] = {}
@@ -80,6 +83,8 @@ class Session:
             for task, request_id in self.running.items():
                 if request_id == cancelled:
                     task.cancel()
+        elif message.get("method") == ROOTS_CHANGED:
+            self.roots = None
         elif "method" not in message and _is_id(message.get("id")):
             answer = self._questions.get(message["id"])
             if answer and not answer.done():

@@ -20,13 +20,14 @@ from toolbridge.servers.protocol import (
     META_REVISION,
     NEW_REVISION,
     PARSE_ERROR,
+    ROOTS_CHANGED,
     UNSUPPORTED_REVISION,
     RpcError,
     object_at,
 )
 from toolbridge.wire import Json
 from toolbridge_server.mcp.endpoint import Endpoint
-from toolbridge_server.mcp.exchange import Exchange, has_envelope
+from toolbridge_server.mcp.exchange import ROOTS_WITHIN_S, Exchange, has_envelope
 from toolbridge_server.mcp.pipes import Pipes
 from toolbridge_server.mcp.revisions import relayed_capabilities
 from toolbridge_server.mcp.session import Send, Session, error_reply, is_request
@@ -37,7 +38,6 @@ log = logging.getLogger(__name__)
 # It gets this long for the servers to start, and then this long for the replies.
 _LAST_STARTS_S = 10
 _LAST_REPLIES_S = 3
-_ROOTS_WITHIN_S = 5
 
 
 async def serve_stdio(config: Config) -> None:
@@ -133,7 +133,7 @@ class _Client:
     async def _start_in_first_root(self, host: _Host) -> None:
         roots = None
         with suppress(RpcError, TimeoutError):
-            async with asyncio.timeout(_ROOTS_WITHIN_S):
+            async with asyncio.timeout(ROOTS_WITHIN_S):
                 await self._greeted.wait()
                 roots = await host.ask("roots/list", {})
         take_roots(roots)
@@ -152,9 +152,10 @@ class _Client:
 
     def _hear(self, message: Json) -> None:
         method = message.get("method")
-        if method == "notifications/roots/list_changed":
+        if method == ROOTS_CHANGED:
             for server in self._engine.pool.servers.values():
                 server.roots_changed()
+            self._session.hear(message)
         elif method == "notifications/initialized" and not self._greeted.is_set():
             self._greeted.set()
             self._background.append(
