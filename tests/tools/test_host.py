@@ -151,3 +151,80 @@ def test_a_file_that_cannot_be_served_is_explained(refused_start, tmp_path, sour
     message = refused_start("host", tmp_path / "a.py")
     assert cause in message
     assert "toolbridge_tools" not in message
+
+
+SCRIPT = """
+import argparse, multiprocessing, sqlite3
+from typing import TYPE_CHECKING, TypedDict
+
+import numpy
+from mcp.server.mcpserver import Image
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+OPTIONS = argparse.ArgumentParser().parse_args()
+
+class Item(TypedDict):
+    price: int
+
+class Basket(TypedDict):
+    items: list[Item]
+
+class Customer:
+    def __init__(self):
+        self.name, self._password = "Ada", "secret"
+
+def total(basket: "Basket", times=1, log=None, _cache: dict = {}, **options) -> "DataFrame":
+    return times * sum(item["price"] for item in basket["items"])
+
+def report() -> dict:
+    database = sqlite3.connect(":memory:")
+    database.row_factory = sqlite3.Row
+    rows = database.execute("select 1 as id").fetchall()
+    return {"range": numpy.arange(2000), "mean": numpy.float32(1.5), "rows": rows, "customer": Customer()}
+
+def chart() -> list:
+    return ["Sales", Image(data=b"png", format="png")]
+
+def cheapest() -> Item:
+    return None
+
+def square(n: int) -> int:
+    return n * n
+
+def squares(count: int) -> list[int]:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.map_async(square, range(count)).get(60)
+
+def summarise(frame: "DataFrame") -> str: ...
+"""
+
+
+@pytest.fixture(scope="module")
+def script(file):
+    file.with_name("sales.py").write_text(SCRIPT)
+    with stdio_server("host", file.with_name("sales.py")) as server:
+        yield server
+
+
+def test_a_function_is_offered_with_the_parameters_that_a_model_can_pass(script):
+    parameters = script.tools["total"].input_schema["properties"]
+    assert (list(parameters), parameters["times"]["type"]) == (["basket", "times"], "integer")
+    assert script.text("total", basket={"items": [{"price": 2}, {"price": 3}]}, times=2) == "10"
+    assert "summarise" not in script.tools
+
+
+def test_results_arrive_whole_as_data(script):
+    assert json.loads(script.text("report")) == {
+        "range": list(range(2000)),
+        "mean": 1.5,
+        "rows": [{"id": 1}],
+        "customer": {"name": "Ada"},
+    }
+    assert [part.type for part in script.call("chart").content] == ["text", "image"]
+    assert script.error("cheapest").startswith("The tool ran, but")
+
+
+def test_a_worker_process_finds_the_file(script):
+    assert script.text("squares", count=3) == "[0,1,4]"

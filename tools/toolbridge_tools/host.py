@@ -1,16 +1,19 @@
 """The `host` server: each public, typed function of a Python file is a tool."""
 
+import functools
 import importlib.util
 import inspect
 import os
 import sys
 import traceback
+import typing
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import typing_extensions
 from mcp.server.mcpserver.exceptions import InvalidSignature
 from pydantic import PydanticUserError
 
@@ -22,9 +25,8 @@ def hosted_tools(file: Path) -> list[Tool]:
     tools = []
     for name, function in _public_functions(_import(file)):
         try:
-            _check_callable_by_name(function)
-            tools.append(Tool(function, name=name, open_world=None))
-        except (InvalidSignature, PydanticUserError) as error:
+            tools.append(Tool(_as_offered(function), name=name, open_world=None))
+        except (InvalidSignature, PydanticUserError, NameError) as error:
             print(f"{file}: {name} is not a tool: {str(error).splitlines()[0]}", file=sys.stderr)
     if not tools:
         raise SetupError(f"{file} has no public function with type hints, such as `def add(a: int) -> int`.")
@@ -32,12 +34,14 @@ def hosted_tools(file: Path) -> list[Tool]:
 
 
 def _import(file: Path) -> ModuleType:
-    # The prefix keeps a file called calendar.py from replacing the standard module.
-    spec = importlib.util.spec_from_file_location(f"hosted_{file.stem}", file.resolve())
+    spec = importlib.util.spec_from_file_location(_module_name(file), file.resolve())
     if not file.is_file() or spec is None or spec.loader is None:
         raise SetupError(f"{file} is not a Python file. Give the path of a .py file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(file.resolve().parent))
+    sys.argv = [str(file)]  # For a script that reads its options as it loads.
+    if sys.version_info < (3, 12):  # Pydantic refuses the standard TypedDict of these versions.
+        vars(typing)["TypedDict"] = typing_extensions.TypedDict
     try:
         with _output_on_stderr():
             spec.loader.exec_module(module)
@@ -48,6 +52,14 @@ def _import(file: Path) -> ModuleType:
         trace = "".join(traceback.format_exception(type(error), error, frames))
         raise SetupError(f"{file} failed to load.\n{trace.rstrip()}") from None
     return module
+
+
+def _module_name(file: Path) -> str:
+    """Its own name, which worker processes and its neighbours import it by, unless that is taken: calendar.py."""
+    is_free = (
+        file.stem.isidentifier() and file.stem not in sys.modules and not importlib.util.find_spec(file.stem)
+    )
+    return file.stem if is_free else f"hosted_{file.stem}"
 
 
 @contextmanager
@@ -75,14 +87,41 @@ def _public_functions(module: ModuleType) -> list[tuple[str, Callable[..., Any]]
     ]
 
 
-def _check_callable_by_name(function: Callable[..., Any]) -> None:
-    signature = inspect.signature(function)
+def _as_offered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, showing only what a model can pass. Its other parameters keep their defaults."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidSignature("it is a generator; return a list instead")
-    if not signature.parameters and signature.return_annotation is signature.empty:
-        raise InvalidSignature("it has no return type")
-    for parameter in signature.parameters.values():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise InvalidSignature(f"its parameter {parameter.name} cannot be passed by name")
-        if parameter.annotation is parameter.empty:
-            raise InvalidSignature(f"its parameter {parameter.name} has no type hint")
+    signature = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=annotation)
+        for parameter in signature.parameters.values()
+        if (annotation := _offered_type(parameter, function))
+    ]
+    if not inspect.get_annotations(function):
+        raise InvalidSignature("it has no type hints")
+    returns = signature.empty
+    # A result needs no schema, so its type may be one that is imported only for type checkers.
+    with suppress(NameError):
+        returns = _evaluated(signature.return_annotation, function)
+    offered = functools.update_wrapper(functools.partial(function), function)
+    offered.__signature__ = inspect.Signature(parameters, return_annotation=returns)  # type: ignore[attr-defined]
+    return offered
+
+
+def _offered_type(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    has_default = parameter.default is not parameter.empty
+    if parameter.kind is parameter.VAR_KEYWORD or (has_default and parameter.name.startswith("_")):
+        return None
+    if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+        raise InvalidSignature(f"its parameter {parameter.name} cannot be passed by name")
+    if parameter.annotation is not parameter.empty:
+        return _evaluated(parameter.annotation, function)
+    if not has_default:
+        raise InvalidSignature(f"its parameter {parameter.name} has no type hint")
+    return type(parameter.default) if isinstance(parameter.default, str | int | float) else None
+
+
+def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    return typing.get_type_hints(holder, names, include_extras=True)["hint"]

@@ -87,8 +87,15 @@ class Tool:
 
     def _result(self, value: object) -> CallToolResult:
         if not self.listing.output_schema:
+            if isinstance(value, list | tuple) and any(isinstance(part, Image | Audio) for part in value):
+                return CallToolResult(content=[_content(part) for part in value])
             return CallToolResult(content=[_content(value)])
-        result = self._metadata.convert_result(value)
+        try:
+            result = self._metadata.convert_result(value)
+        except ValidationError as error:
+            raise ToolError(
+                f"The tool ran, but its result does not fit its return type. {describe_invalid(error)}."
+            ) from None
         assert isinstance(result, CallToolResult)
         return result
 
@@ -100,7 +107,7 @@ def failure(message: str) -> CallToolResult:
 def describe_invalid(error: ValidationError) -> str:
     """Pydantic's findings on one line, without its links and type codes."""
     return "; ".join(
-        f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}"
+        f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}".removeprefix(": ")
         for found in error.errors()
     )
 
@@ -113,11 +120,24 @@ def _drop_null_choice(parameter: dict[str, Any]) -> None:
             parameter.update(parameter.pop("anyOf")[0])
 
 
+def _as_data(value: Any) -> object:
+    """What JSON has no form for. The text of an array or a table would leave out its middle."""
+    for method in ("to_dict", "tolist"):  # pandas' and NumPy's
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if hasattr(value, "keys"):  # A database row, or a mapping that is not a dict.
+        return dict(value)
+    has_own_text = str(value) != object.__repr__(value)
+    if has_own_text or not hasattr(value, "__dict__"):
+        return str(value)
+    return {name: each for name, each in vars(value).items() if not name.startswith("_")}
+
+
 def _content(value: object) -> ContentBlock:
     if isinstance(value, Image):
         return value.to_image_content()
     if isinstance(value, Audio):
         return value.to_audio_content()
-    text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
+    text = value if isinstance(value, str) else to_json(value, fallback=_as_data).decode()
     # A lone surrogate, as in a file name that is not UTF-8, would end the connection.
     return TextContent(text=text.encode(errors="replace").decode())
