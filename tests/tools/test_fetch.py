@@ -3,9 +3,6 @@
 import gzip
 import re
 import socket
-import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
 import pytest
@@ -18,49 +15,12 @@ from toolbridge_tools.fetch.addresses import AddressGuard
 from toolbridge_tools.fetch.parts import split_into_parts
 from toolbridge_tools.fetch.server import fetch_tools
 from tools.processes import stdio_server
+from tools.site import running
 
 ARTICLE = """<html><head><title>Tea</title><style>p {}</style></head><body>
 <nav><a href="/">Home</a></nav><script>track()</script>
 <h2>Brewing</h2><p>See <a href="../green_tea">green tea</a>.<p hidden>Unseen
 <ul><li>Boil<li>Pour</ul><table><tr><th>Tea<th>°C<tr><td>Green<td>80</table></body></html>"""
-
-
-class Site(ThreadingHTTPServer):
-    def __init__(self, host):
-        super().__init__((host, 0), Handler)
-        self.pages = {}
-        self.visits = 0
-        self.closing = threading.Event()
-
-    def serve(self, path, body=b"", content_type="text/html; charset=utf-8", status=200, headers=None):
-        """A body of None is never finished."""
-        self.pages[path] = (status, {"Content-Type": content_type} | (headers or {}), body)
-        return f"http://{self.server_address[0]}:{self.server_port}{path}"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.visits += 1
-        status, headers, body = self.server.pages[self.path]
-        self.send_response_only(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if body is None:
-            self.server.closing.wait()
-        with suppress(ConnectionError):
-            self.wfile.write(body or b"")
-
-
-@contextmanager
-def running(host):
-    with Site(host) as site:
-        threading.Thread(target=site.serve_forever, args=[0.01]).start()
-        try:
-            yield site
-        finally:
-            site.closing.set()
-            site.shutdown()
 
 
 @pytest.fixture
@@ -101,6 +61,56 @@ def test_a_page_becomes_markdown_with_whole_links(fetch, site):
 )
 def test_character_sets(fetch, site, body, content_type):
     assert fetch.text("fetch", url=site.serve("/", body, content_type)) == "Привет"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "content_type"),
+    [
+        ("“5 €”", "cp1252", "text/html; charset=ISO-8859-1"),
+        ("朱镕基", "gbk", "text/html; charset=gb2312"),
+        ("①日本語", "cp932", "text/html; charset=Shift_JIS"),
+        ("café", "utf-8-sig", "text/html; charset=iso-8859-1"),
+        ('["<meta charset=koi8-r>", "é"]', "utf-8", "application/json"),
+        ("café", "utf-16", "text/plain"),
+        ("café", "utf-8", "text/plain; charset=utf8mb4"),
+        ('<?xml version="1.0" encoding="windows-1251"?><a>Привет</a>', "cp1251", "application/rss+xml"),
+    ],
+)
+def test_loosely_labelled_pages_read_as_in_a_browser(fetch, site, text, encoding, content_type):
+    assert fetch.text("fetch", url=site.serve("/", text.encode(encoding), content_type)) == text
+
+
+@pytest.mark.parametrize(
+    ("html", "markdown"),
+    [
+        ("<head><title>T</title><main><p>No body tag</main>", "# T\n\nNo body tag"),
+        ("10<sup>6</sup>", "10<sup>6</sup>"),
+        (
+            "<details><summary>Why?</summary>So.</details><button>A</button><button>B</button>",
+            "Why?\n\nSo.\n\nA B",
+        ),
+        ("<p hidden=until-found>Folded</p><dialog>Cookies</dialog>", "Folded"),
+        ("<pre><code class='hl language-py'>a = 1</code></pre>", "```py\na = 1\n```"),
+        ("<a href='/a b(1'>x</a> <a href='javascript:go()'>y</a>", "[x](SITE/a%20b%281) y"),
+        ("<meta http-equiv=Refresh content='0; URL=/new'>", "[Redirect](SITE/new)"),
+        (
+            "<title>App</title><div id=root></div>",
+            "[The page has no text. It may need JavaScript, which is not run.]",
+        ),
+        pytest.param("<font size=2>a" * 600, "a" * 600, id="unclosed fonts"),
+        (
+            "<table><tr><th>A<th>B<tr><td rowspan=2>x|y<td>1<tr><td>2</table>",
+            "| A | B |\n| --- | --- |\n| x\\|y | 1 |\n|  | 2 |",
+        ),
+        (
+            "<table><tr><td><h1>Title</h1><p>Text</p><table><tr><th>A<tr><td>1</table></table>",
+            "# Title\n\nText\n\n| A |\n| --- |\n| 1 |",
+        ),
+    ],
+)
+def test_html_as_sites_write_it_keeps_its_meaning(fetch, site, html, markdown):
+    url = site.serve("/", html.encode())
+    assert fetch.text("fetch", url=url) == markdown.replace("SITE/", url)
 
 
 def test_the_parts_of_a_long_page_come_from_one_download(fetch, site):

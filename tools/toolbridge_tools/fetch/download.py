@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 import aiohttp
+from w3lib.encoding import html_to_unicode
 
 from toolbridge_tools.errors import ToolError
 from toolbridge_tools.fetch.addresses import AddressGuard
@@ -15,21 +16,19 @@ _HEADERS = {
     "User-Agent": f"toolbridge-fetch/{version('toolbridge')}",
     "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
 }
-_TEXT_TYPE = re.compile(r"text/.*|application/(.*[-+])?(json|ndjson|xml|yaml|toml|javascript)")
+_TEXT_TYPE = re.compile(r"text/.*|application/(.*[-+])?(json|ndjson|xml|yaml|toml|javascript|sh|sql|tex)")
 
 
 @dataclass(frozen=True)
 class Page:
     url: str
     body: bytes
-    charset: str | None
+    content_type: str
     is_html: bool
 
     def text(self) -> str:
-        try:
-            return self.body.decode(self.charset or "utf-8", errors="replace").removeprefix("\ufeff")
-        except LookupError:
-            raise ToolError(f"The page is in an unknown character set, {self.charset!r}.") from None
+        """Decoded as a browser would. Sites rely on that: many a page marked gb2312 is not strictly so."""
+        return html_to_unicode(self.content_type, self.body)[1]
 
 
 async def download(url: str, guard: AddressGuard) -> Page:
@@ -73,4 +72,7 @@ async def _read(response: aiohttp.ClientResponse) -> Page:
         if len(body) > MAX_BYTES:
             raise too_large
     is_html = response.content_type in ("text/html", "application/xhtml+xml")
-    return Page(str(response.url), bytes(body), response.charset, is_html)
+    # Markup may name its own character set. A <meta> tag that JSON or a README merely quotes does not.
+    is_markup = is_html or response.content_type.endswith("xml")
+    charset = response.charset or ("" if is_markup else "utf-8")
+    return Page(str(response.url), bytes(body), f"{response.content_type}; charset={charset}", is_html)

@@ -57,7 +57,5 @@ async def _page_text(url: str, guard: AddressGuard, timeout_s: float) -> str:
         if not page.is_html:
             return page.text()
         # In a process, because a thread cannot be stopped when a page takes too long to convert.
-        return await anyio.to_process.run_sync(
-            html_to_markdown, page.body, page.charset, page.url, cancellable=True
-        )
+        return await anyio.to_process.run_sync(html_to_markdown, page.text(), page.url, cancellable=True)
     raise ToolError(f"The page took longer than {timeout_s:g} s. Try again later, or try another address.")
