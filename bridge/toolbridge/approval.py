@@ -65,7 +65,8 @@ def is_holding(reply: str) -> bool:
 def already_answered(outcome: str) -> str:
     shown = outcome if len(outcome) <= _MOST_REPLAYED else f"{outcome[:_MOST_REPLAYED]}…"
     # An indented block, which nothing in it can end.
-    return f"That code has been answered before, so nothing ran now. The outcome was:\n\n{textwrap.indent(shown, '    ')}"
+    block = textwrap.indent(shown, "    ")
+    return f"That code has been answered before, so nothing ran now. The outcome was:\n\n{block}"
 
 
 def without_approvals(text: str) -> str:
