@@ -120,6 +120,16 @@ def test_an_idempotency_key_marks_a_repeat_and_nothing_else_does(chat, model, ri
     assert rig.ran() == ["put", "put"]
 
 
+def test_a_repeat_of_a_held_request_holds_the_same_call(sidecar, model, rig):
+    model.script(*(calls(call("rig__delete", {"key": "k"})) for _ in range(2)), then="Done.")
+    copies = [Chat(sidecar.client, system="Held twice.") for _ in range(2)]
+    for chat in copies:
+        chat.say("Delete it.", extra_headers={"Idempotency-Key": "held"})
+    model.script()
+    assert [chat.say(f"approve {chat.code}").content for chat in copies] == ["deleted k"] * 2
+    assert rig.ran() == ["delete"]
+
+
 def test_the_call_route_takes_an_idempotency_key(sidecar, rig):
     entry = put()
     for _ in range(2):

@@ -52,6 +52,15 @@ def test_a_server_that_does_not_start_in_time_is_given_up_on(start, tmp_path):
     assert "did not start within 0.3 s" in bridge.log
 
 
+def test_a_server_that_died_at_its_start_is_reported_with_its_last_words(start):  # E1
+    script = "head -c 1000000 /dev/zero | tr '\\0' x >&2; echo ' set API_TOKEN' >&2; exit 1"
+    bridge = start({"crm": {"command": "sh", "args": ["-c", script]}}, policy={"deny": ["*secret"]})
+    absent, denied = bridge.run(call("crm__find"), call("crm__secret"))
+    assert ("its server is not up" in absent, "no tool named" in denied) == (True, True)
+    report = next(line for line in bridge.log.splitlines() if "server crm is down" in line)
+    assert ("set API_TOKEN" in report, len(report) < 10_000) == (True, True)
+
+
 def test_a_crash_fails_the_call_and_the_next_gets_a_fresh_process(start, tmp_path):  # E11
     rig = Rig(tmp_path)
     bridge = start({"rig": rig.entry})

@@ -80,6 +80,12 @@ class Journal:
                 if not await self._attempts.is_overtaken():
                     await self._store.add([self._attempts.entry(self.name, failed=True)])
 
+    async def keep(self) -> None:
+        """Store the notes of work that may be repeated, so that a repeat holds the same call and not a second."""
+        if self.must_be_kept:
+            with suppress(StoreError):
+                await self._save_notes()
+
     async def read(self, slot: str, run: Callable[[], Awaitable[Result]]) -> Result:
         """Run a call that would do no harm if it were repeated."""
         if stored := self.recall(f"result {slot}"):

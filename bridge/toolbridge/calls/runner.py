@@ -84,6 +84,7 @@ class Runner:
                 if not verdict:
                     CallSpan(call, step).not_run("held" if verdict is None else "refused")
                 if verdict is None:
+                    await journal.keep()
                     return Held(call, step)
                 if not verdict:
                     await refuse(call.id, waiting, results, journal, place)
@@ -107,7 +108,15 @@ class Runner:
             return failure(f"call {name} directly, as a function.")
         if reason := self.veto(name):
             return failure(reason)
+        if name not in self.toolbox.tools and self._has_absent_server(name):
+            return failure(
+                f"{name[:200]} was not run: its server is not up. Tell the user, or try again later."
+            )
         return plan(call, self.toolbox.tools)
+
+    def _has_absent_server(self, name: str) -> bool:
+        servers = self.toolbox.pool.may_yet_list(name, self.toolbox.caller)
+        return any(server.entry.prefix for server in servers) and self.toolbox.access.could_permit(name)
 
     def _is_held(self, step: Step) -> bool:
         return (
