@@ -79,6 +79,13 @@ def test_the_default_store_is_private_versioned_and_bounded(start, model, tmp_pa
     assert model.results() == []
 
 
+def test_an_empty_file_is_made_private_when_it_becomes_the_store(start, model, tmp_path):
+    file = tmp_path / "mounted.db"
+    file.touch(mode=0o644)
+    Chat(start({}, store=str(file)).client).say("Hello.")
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
 @pytest.mark.parametrize("trouble", ["unreachable", "unwritable", "damaged", "newer"])
 def test_without_its_store_chat_goes_on_and_approvals_fail_closed(start, model, tmp_path, trouble):
     file = tmp_path / "store.db"

@@ -132,6 +132,10 @@ class SqliteStore(Store):
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # SQLite gives its side files the same mode.
             self._path.touch(mode=0o600)
+        elif self._path.is_file() and not self._path.stat().st_size:
+            # A file that was made to be mounted into a container.
+            with suppress(PermissionError):
+                self._path.chmod(0o600)
         with ExitStack() as on_failure:
             db = on_failure.enter_context(
                 closing(sqlite3.connect(self._path, wait_s, isolation_level=None, check_same_thread=False))
