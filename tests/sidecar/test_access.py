@@ -2,6 +2,7 @@
 
 import httpx2
 import openai
+import psutil
 import pytest
 
 from support.chat import Chat
@@ -71,6 +72,11 @@ def test_a_clients_credential_is_passed_on_only_when_it_can_be_meant_for_the_one
     assert sent(retention_days=30) == "Bearer client-key"
     assert sent(upstreams={"main": bare, "second": bare}) is None
     assert sent(keys={"app": {"key": "client-key"}}) is None
+
+
+def test_by_default_only_loopback_is_listened_on(sidecar):
+    sockets = psutil.Process(sidecar.process.pid).net_connections()
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
 def test_a_foreign_host_or_origin_is_refused(sidecar):

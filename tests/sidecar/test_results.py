@@ -90,6 +90,11 @@ def test_a_huge_result_is_cut_and_can_be_searched(sidecar):  # E7
     assert "no result with that id" in refused
 
 
+def test_a_message_over_the_limit_fails_its_call_alone(sidecar):
+    (refused,) = sidecar.run(call("rig__repeat", {"text": "x", "times": 65 * 2**20}))
+    assert ("over 64 MB" in refused, sidecar.run(call("rig__now"))) == (True, ["noon"])
+
+
 def test_the_pages_add_up_to_the_whole(sidecar):
     entry, pages = call("rig__repeat", {"text": "aé€😀\n", "times": 10_000}), []
     while entry:
