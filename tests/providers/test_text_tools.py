@@ -67,6 +67,7 @@ PROSE = {
     "reasoning": f"<think>\n{tagged(NOW)}\nNo, not needed.</think>Hello.",
 }
 CASES = CALLS | {name: (text, text, None) for name, text in PROSE.items()}
+CASES["copied result"] = ('<tool_response name="a">\n42\n</tool_response>', "42", None)
 
 
 def check_reading(bridge, provider, rig, case, reply, stream):

@@ -45,6 +45,16 @@ def parts_of(content: Any, kind: str = "text") -> list[Json]:
     return [text_part(content, kind)] if isinstance(content, str) and content else objects_in(content)
 
 
+def is_plain(item: Any) -> bool:
+    """Whether it is a message that all three APIs write alike. Most of a long history is, and needs no work."""
+    return (
+        type(item) is dict
+        and len(item) == 2
+        and type(item.get("content")) is str
+        and item.get("role") in ("user", "assistant")
+    )
+
+
 def usable_id(given: Any, taken: Container[str]) -> str:
     if given and isinstance(given, str) and given not in taken:
         return given

@@ -35,7 +35,7 @@ class Translation:
 
     def items(self, items: Sequence[Json], source: Dialect) -> Sequence[Json]:
         try:
-            return translate_items(items, source, self.upstream)
+            return items if source is self.upstream else translate_items(items, source, self.upstream)
         except Untranslatable as problem:
             raise self.refusal(problem, self._place_of(items, source)) from None
 

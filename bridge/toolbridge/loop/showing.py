@@ -55,7 +55,7 @@ class Showing:
         rest, written = self._reader.finish()
         if rest:
             self._waiting.append({"content": rest})
-        if not written:
+        if not written and self._reader.text == reply.text:
             return reply
         translator = self._translation.upstream.translator
         in_chat = translator.reply_to_chat(reply)

@@ -13,7 +13,8 @@ async def keep_within(
     cap: int, request: Request, offers: Offers, toolbox: Toolbox, conversation: Conversation
 ) -> None:
     """Definitions that do not fit leave the block, and are reached through signatures and search."""
-    theirs, block = len(toolbox.client_tools), offers.sendable()
+    theirs = len(toolbox.client_tools)
+    block = offers.sendable() if theirs + len(offers.block) > cap else []
     if not block or theirs + len(block) <= cap:
         return
     tools = toolbox.tools

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from cachetools import TTLCache
 from pydantic import TypeAdapter, ValidationError
@@ -15,6 +16,10 @@ from toolbridge.store import Entry, Store, StoreError
 from toolbridge.wire import Json
 
 _RECORD = TypeAdapter(Record)
+
+# Each turn reads the records of all the turns before it, and most hold little but the names of others.
+_SHORT = 400
+_read_short = lru_cache(maxsize=4096)(_RECORD.validate_json)
 
 # Only the first record under a key can ever be anyone's parent, and a second is enough to show that it has twins.
 _MAX_TWINS = 2
@@ -32,6 +37,8 @@ class Archive:
         try:
             found = await self._store.read(keys) if keys else []
         except StoreError:
+            found = []
+        if not any(found):
             return [None] * len(exchanges)
         by_key = {key: _decode(fields) for key, fields in zip(keys, found, strict=True)}
         return match_records(exchanges, [by_key[exchange.key] for exchange in exchanges])
@@ -71,7 +78,10 @@ def name_of(content: bytes) -> str:
 
 def _decode(fields: dict[str, bytes]) -> dict[str, Record]:
     try:
-        return {name: _RECORD.validate_json(value) for name, value in fields.items()}
+        return {
+            name: _read_short(value) if len(value) < _SHORT else _RECORD.validate_json(value)
+            for name, value in fields.items()
+        }
     except ValidationError:
         # Dropping only the damaged one would pass its twin off as the only record.
         return {}

@@ -1,8 +1,9 @@
 """A client's history, cut into exchanges, with the key that each reply's record hangs on."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from toolbridge.caller import Caller
 from toolbridge.dialects.interface import Dialect, Said
@@ -10,15 +11,18 @@ from toolbridge.profiles.clients import without_reasoning
 from toolbridge.user_text import own_text
 from toolbridge.wire import Json, digest, dumps
 
+# Runs over the first letters of the roles, where only "assistant" has an a.
+_REPLIES = re.compile("a+")
+
 
 @dataclass(slots=True)
 class Exchange:
     """What the client sent, and the reply that it got. The last exchange has no reply yet."""
 
-    inputs: list[Json] = field(default_factory=list)
-    reply: list[Json] = field(default_factory=list)
-    asked: list[Said] = field(default_factory=list)
-    answered: list[Said] = field(default_factory=list)
+    inputs: list[Json]
+    asked: list[Said]
+    reply: list[Json]
+    answered: list[Said]
     key: str = ""
     history: str = ""
     """A digest of the exchanges up to here."""
@@ -35,7 +39,7 @@ class Exchange:
 class History:
     def __init__(
         self,
-        items: Sequence[Json],
+        items: list[Json],
         dialect: Dialect,
         caller: Caller,
         reply_ids: Mapping[int, str] | None = None,
@@ -45,22 +49,22 @@ class History:
         self._caller = caller
         self._hash = hashlib.blake2b(caller.scope.encode(), digest_size=16)
         self.earlier: list[Exchange] = []
-        self.current = Exchange()
-        for position, item in enumerate(items):
-            said = dialect.said(item)
-            if said.role == "assistant":
-                self.current.reply.append(item)
-                self.current.answered.append(said)
-                if reply_ids and position in reply_ids:
-                    self._close_current()
-                    self.earlier[-1].key = self.key_of(reply_ids[position])
-                continue
-            if self.current.reply:
-                self._close_current()
-            self.current.inputs.append(item)
-            self.current.asked.append(said)
-        if self.current.reply:
-            self._close_current()
+        # A long history is cut up again on every request, so this slices lists and does not build them.
+        said = [*map(dialect.said, items)]
+        start = 0
+        for run in _REPLIES.finditer("".join([each.role[0] for each in said])):
+            middle, last = run.span()
+            named_ends = [end for end in range(middle + 1, last) if end - 1 in reply_ids] if reply_ids else ()
+            for end in (*named_ends, last):
+                exchange = Exchange(
+                    items[start:middle], said[start:middle], items[middle:end], said[middle:end]
+                )
+                self._key(exchange, self._hash)
+                if reply_ids and end - 1 in reply_ids:
+                    exchange.key = self.key_of(reply_ids[end - 1])
+                self.earlier.append(exchange)
+                start = middle = end
+        self.current = Exchange(items[start:], said[start:], [], [])
 
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
@@ -71,24 +75,20 @@ class History:
     def key_of(self, reply_id: str) -> str:
         return f"turn:{digest(self._caller.scope, reply_id)}"
 
-    def _close_current(self) -> None:
-        self._key(self.current, self._hash)
-        self.earlier.append(self.current)
-        self.current = Exchange()
-
     def _key(self, exchange: Exchange, so_far: hashlib.blake2b) -> None:
-        conversation = self._caller.conversation
-        # Clients trim the white space around a reply.
-        text = "".join([said.text.strip() for said in exchange.answered])
-        if text.startswith("<"):
+        conversation, asked, text = self._caller.conversation, exchange.asked, ""
+        calls: list[object] = []
+        for said in exchange.answered:
+            # Clients trim the white space around a reply.
+            text += said.text.strip()
+            calls += said.calls
+        if text[:1] == "<":
             text = without_reasoning(text)
-        reply = (text, [call for said in exchange.answered for call in said.calls])
-        # A named conversation may change its system text from one request to the next.
-        asked = [
-            (s.role, s.text, s.other) for s in exchange.asked if not (conversation and s.role == "system")
-        ]
-        so_far.update(dumps((asked, reply), sort_keys=True))
-        exchange.history = so_far.hexdigest()
-        exchange.key = (
-            f"turn:{digest(self._caller.scope, conversation, reply) if conversation else exchange.history}"
+        if conversation:
+            # A named conversation may change its system text from one request to the next.
+            asked = [said for said in asked if said.role != "system"]
+        so_far.update(dumps((text, calls, *map(tuple, asked)), sort_keys=True))
+        exchange.history = name = so_far.hexdigest()
+        exchange.key = "turn:" + (
+            digest(self._caller.scope, conversation, text, calls) if conversation else name
         )

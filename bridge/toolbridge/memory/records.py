@@ -63,6 +63,11 @@ class Record:
     stubs: dict[str, str] = field(default_factory=dict)
     """What replaces each result that overflowed the context, by `stub_key`."""
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether the model saw just what the client did."""
+        return not (self.tail or self.rounds or self.pause or self.stubs or self.dropped_reasoning)
+
     def without_rounds(self) -> "Record":
         """The selection alone, which follows from the visible history and so is safe to give to a twin."""
         return Record(

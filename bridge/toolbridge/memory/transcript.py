@@ -50,8 +50,10 @@ class Transcript:
 
     def replay(self, exchange: Exchange, record: Record | None) -> None:
         """Add an earlier exchange, as its record says that it went."""
-        if record is None and self.pause is None and not self._translation.is_needed:
-            self._stretches[-1].then += (*exchange.inputs, *exchange.reply)
+        if self.pause is None and (record is None or (record.is_bare and record.upstream == self.upstream)):
+            self._stretches[-1].then += self._translation.items(
+                exchange.inputs + exchange.reply, self._translation.door
+            )
             return
         record = record or Record(upstream=self.upstream)
         self.add_inputs(exchange.inputs, record.tail)

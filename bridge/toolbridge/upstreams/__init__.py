@@ -1,7 +1,7 @@
 """The model providers: which one serves a request, what is known of it, and the requests themselves."""
 
 from toolbridge.upstreams.provider import VIA_HEADER
-from toolbridge.upstreams.routing import Upstreams
+from toolbridge.upstreams.routing import Upstreams, route
 from toolbridge.upstreams.upstream import Upstream
 
-__all__ = ["VIA_HEADER", "Upstream", "Upstreams"]
+__all__ = ["VIA_HEADER", "Upstream", "Upstreams", "route"]

@@ -45,7 +45,7 @@ class Upstreams:
             model
             for name, listed in lists.items()
             for model in objects_in(listed["data"])
-            if _route(str(model.get("id")), config) == name
+            if route(str(model.get("id")), config) == name
         ]
         return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
 
@@ -63,7 +63,7 @@ class Upstreams:
         """Send a request as it is: to the upstream of its model, or else to the first of its client's kind."""
         is_anthropic = "anthropic-version" in caller.provider_headers
         alike = (n for n in config.upstreams if (self._provider(n, config).api == "messages") == is_anthropic)
-        name = (model and _route(model, config)) or next(alike, next(iter(config.upstreams)))
+        name = (model and route(model, config)) or next(alike, next(iter(config.upstreams)))
         provider = self._provider(name, config)
         own = provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
         return provider.transport.request(method, path, content or None, headers | own)
@@ -84,12 +84,13 @@ def _passes_credential(config: Config) -> bool:
     return len(config.upstreams) == 1 and not config.keys
 
 
-def _route(model: str, config: Config) -> str | None:
+def route(model: str, config: Config) -> str | None:
+    """The name of the upstream that serves `model`."""
     return next((name for name, entry in config.upstreams.items() if matcher(entry.models)(model)), None)
 
 
 def _serving(model: str, config: Config) -> str:
-    if (name := _route(model, config)) is None:
+    if (name := route(model, config)) is None:
         message = f"No upstream serves the model {model[:200]!r}; add it to `models` of one in the config."
         raise BridgeError(message, status=404, code="model_not_found", param="model")
     return name

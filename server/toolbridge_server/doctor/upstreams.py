@@ -4,13 +4,11 @@ import asyncio
 
 from toolbridge.caller import Caller
 from toolbridge.catalogue import function_definition
-from toolbridge.config import Config
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError
 from toolbridge.loop.output import Output
-from toolbridge.policy import matcher
 from toolbridge.profiles.providers import Profile
-from toolbridge.upstreams import Upstreams
+from toolbridge.upstreams import Upstreams, route
 from toolbridge.upstreams.knowledge import Knowledge
 from toolbridge.wire import Json
 from toolbridge_server.asking import ask, is_set_up, listed_models, named_models
@@ -51,14 +49,10 @@ async def check_upstreams(
         findings.append(Finding("note", "no_upstream", message, fix))
     elif may_ask:
         findings += await asyncio.gather(*(check.run() for check in checks))
-    if model and not _route(model, config):
+    if model and not route(model, config):
         fix = 'Add it to "models" of an upstream.'
         findings.append(Finding("failure", "upstream", f"No upstream serves the model {model}.", fix))
     return findings, {check.name: check.profile for check in checks}
-
-
-def _route(model: str, config: Config) -> str | None:
-    return next((name for name, entry in config.upstreams.items() if matcher(entry.models)(model)), None)
 
 
 class _Check:
@@ -90,7 +84,7 @@ class _Check:
             return self._finding("failure", f"did not answer within {_PATIENCE_S} s", fix)
 
     def _own(self, models: list[str]) -> list[str]:
-        return [model for model in models if _route(model, self._engine.config) == self.name]
+        return [model for model in models if route(model, self._engine.config) == self.name]
 
     async def _try(self, models: list[str]) -> Finding:
         if not models:

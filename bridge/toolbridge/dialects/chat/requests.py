@@ -4,6 +4,7 @@ from typing import Any
 
 from toolbridge.dialects.chat.replies import details_of
 from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.common import is_plain
 from toolbridge.dialects.interface import Choice, Dialect, Request
 from toolbridge.errors import RequestError
 from toolbridge.wire import Json
@@ -45,9 +46,7 @@ def check_messages(messages: Any) -> list[Json]:
     if not checked:
         raise RequestError("messages", "must hold at least one message")
     for index, message in enumerate(checked):
-        # The plain case comes first, as a long history is checked again on every request.
-        is_plain = type(message) is dict and len(message) == 2 and type(message.get("content")) is str
-        if not is_plain or message.get("role") not in ("user", "assistant", "system"):
+        if not is_plain(message):
             _check_message(message, f"messages[{index}]")
     return checked
 

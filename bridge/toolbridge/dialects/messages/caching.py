@@ -14,7 +14,13 @@ def with_markers(body: Json) -> Json:
     messages = body["messages"]
     # In the order of the provider's prefix.
     runs = [body.get("tools") or [], body.get("system") or [], *(message["content"] for message in messages)]
-    found = [(index, marker) for index, run in enumerate(runs) for marker in markers_in(run)]
+    found = [
+        (index, marker)
+        for index, run in enumerate(runs)
+        for block in run
+        if "cache_control" in block or "content" in block
+        for marker in markers_in([block])
+    ]
     if automatic := body.get("cache_control"):
         found.append((len(runs) - 1, as_object(automatic)))
     # A short-lived marker may not come before a long-lived one.

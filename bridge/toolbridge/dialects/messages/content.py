@@ -2,7 +2,15 @@
 
 from toolbridge.dialects.chat import translator as chat
 from toolbridge.dialects.chat.replies import call_entry
-from toolbridge.dialects.common import as_object, as_text, images_heading, parts_of, picked, text_part
+from toolbridge.dialects.common import (
+    as_object,
+    as_text,
+    images_heading,
+    is_plain,
+    parts_of,
+    picked,
+    text_part,
+)
 from toolbridge.dialects.messages.replies import THINKING, as_input, is_blank, text_in
 from toolbridge.dialects.messages.requests import INSTRUCTIONS
 from toolbridge.dialects.translator import Untranslatable
@@ -10,6 +18,8 @@ from toolbridge.wire import Json, to_text
 
 
 def to_chat(item: Json) -> list[Json]:
+    if is_plain(item):
+        return [item]
     role, blocks = item["role"], parts_of(item["content"])
     if role == "assistant":
         if odd := [block["type"] for block in blocks if block["type"] not in ("text", "tool_use", *THINKING)]:
@@ -42,6 +52,8 @@ def to_chat(item: Json) -> list[Json]:
 
 
 def from_chat(message: Json) -> Json:
+    if is_plain(message):
+        return message
     role = message["role"]
     blocks = [_part_from_chat(part) | picked(part, "cache_control") for part in chat.content_parts(message)]
     blocks = [block for block in blocks if not is_blank(block)]

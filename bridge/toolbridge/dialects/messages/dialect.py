@@ -58,11 +58,7 @@ class MessagesDialect(Dialect):
         messages: list[Json] = []
         for item in items:
             # Always blocks: a string would turn into one when it took a marker, and back when the marker moved on.
-            blocks = [
-                b
-                for b in parts_of(item["content"])
-                if not replies.is_blank(b) and b.get("signature") != FOREIGN
-            ]
+            blocks = _sendable_blocks(item["content"])
             if item["role"] == INSTRUCTIONS:
                 system += blocks
             elif messages and messages[-1]["role"] == item["role"] != "system":
@@ -199,6 +195,12 @@ class MessagesDialect(Dialect):
 
     def encode_events(self, events: Sequence[Json], *, last: bool = False) -> bytes:
         return common.named_events(events)
+
+
+def _sendable_blocks(content: str | list[Json]) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content and not content.isspace() else []
+    return [block for block in content if not replies.is_blank(block) and block.get("signature") != FOREIGN]
 
 
 def _holds_results(item: Json) -> bool:

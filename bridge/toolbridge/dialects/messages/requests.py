@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.common import is_plain
 from toolbridge.dialects.interface import Choice, Dialect, Request
 from toolbridge.errors import RequestError
 from toolbridge.wire import Json
@@ -58,22 +59,25 @@ def _read_items(body: Json) -> list[Json]:
     if not require(body.get("messages"), list, "messages"):
         raise RequestError("messages", "must hold at least one message")
     for index, message in enumerate(body["messages"]):
-        param = f"messages[{index}]"
-        if require(message, dict, param).get("role") not in _ROLES:
-            raise RequestError(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
-        content = message.get("content")
-        check_parts(content, f"{param}.content", _BLOCKS)
-        blocks = content if isinstance(content, list) else []
-        for place, block in enumerate(blocks):
-            if block["type"] == "tool_result" and block.get("content") is not None:
-                check_parts(block["content"], f"{param}.content[{place}].content", _BLOCKS)
-        results = [block for block in blocks if block["type"] == "tool_result"]
-        if 0 < len(results) < len(blocks):
-            rest = [block for block in blocks if block["type"] != "tool_result"]
-            items += [message | {"content": results}, message | {"content": rest}]
-        else:
-            items.append(message)
+        items += [message] if is_plain(message) else _read_message(message, f"messages[{index}]")
     return items
+
+
+def _read_message(message: Any, param: str) -> list[Json]:
+    if require(message, dict, param).get("role") not in _ROLES:
+        raise RequestError(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
+    content = message.get("content")
+    check_parts(content, f"{param}.content", _BLOCKS)
+    results = []
+    for place, block in enumerate(content if isinstance(content, list) else ()):
+        if block["type"] == "tool_result":
+            results.append(block)
+            if block.get("content") is not None:
+                check_parts(block["content"], f"{param}.content[{place}].content", _BLOCKS)
+    if not 0 < len(results) < len(content):
+        return [message]
+    rest = [block for block in content if block["type"] != "tool_result"]
+    return [message | {"content": results}, message | {"content": rest}]
 
 
 def _tool_name(tool: Any, param: str) -> str:

@@ -18,6 +18,10 @@ _FENCE = r"```\w{0,12}\s{0,8}"
 _BODY = rf"\s{{0,16}}(?:{_FENCE})?(?=[\[{{]|<function=)"
 # The white space before a call is held back with it.
 _TAGGED = regex.compile(rf"\s{{0,8}}<tool_call>{_BODY}")
+# Small models answer by copying a result out, tags and all.
+_MARKUP = regex.compile(
+    rf"{_TAGGED.pattern}|(?P<echo><tool_response[^<>\n]{{0,100}}>(?:\n|(?=[^\n]))|\s{{0,8}}</tool_response>)"
+)
 # Small models leave out the tags or add a fence. That counts only where the reply is nothing else.
 _UNTAGGED = regex.compile(
     rf"\s{{0,8}}(?:{_FENCE}<tool_call>{_BODY}|(?:{_FENCE}|\[TOOL_CALLS\] ?)?"
@@ -57,12 +61,14 @@ class CallReader:
             return ""
         self._is_at_start = False
         shown, position = [], 0
-        while opening := _TAGGED.search(text, position, partial=True):
+        while opening := _MARKUP.search(text, position, partial=True):
             shown.append(self._show(text[position : opening.start()]))
-            if opening.partial or not self._quoting.covers(opening[0]):
+            is_quoted = self._quoting.covers(opening[0])
+            if opening.partial or not (is_quoted or opening["echo"]):
                 self._held, self._is_holding = [text[opening.start() :]], not opening.partial
                 return "".join(shown)
-            shown.append(self._show(opening[0]))
+            if is_quoted or not self._trusts_tags:
+                shown.append(self._show(opening[0]))
             position = opening.end()
         return "".join(shown) + self._show(text[position:])
 

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from toolbridge.dialects.chat import translator as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
-from toolbridge.dialects.common import as_object, as_text, images_heading, parts_of, picked, text_part
+from toolbridge.dialects.common import (
+    as_object,
+    as_text,
+    images_heading,
+    is_plain,
+    parts_of,
+    picked,
+    text_part,
+)
 from toolbridge.dialects.responses.items import NAMED_CALLS, kind_of, name_of, texts_in
 from toolbridge.dialects.translator import Untranslatable
 from toolbridge.wire import Json, to_text
@@ -16,7 +24,9 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
     for item in items:
         kind, role = kind_of(item), item.get("role")
         last: Json = messages[-1] if messages else {"role": None}
-        if kind in ("function_call_output", "custom_tool_call_output"):
+        if role == "user" and is_plain(item):
+            messages.append(item)
+        elif kind in ("function_call_output", "custom_tool_call_output"):
             parts = [_part_to_chat(part) for part in parts_of(item["output"], "input_text")]
             messages.append(
                 {"role": "tool", "tool_call_id": item["call_id"], "content": "\n".join(texts_in(parts))}
@@ -49,13 +59,15 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
 
 
 def from_chat(message: Json) -> list[Json]:
+    if is_plain(message) and message["content"]:
+        return [message]
     role, parts = message["role"], chat.content_parts(message)
     if role == "assistant":
         text = "".join(texts_in([_part_from_chat(part) for part in parts]))
         calls = [call_from_chat(entry) for entry in message.get("tool_calls") or ()]
         return [{"role": role, "content": text}, *calls] if text else calls
-    is_plain = isinstance(message["content"], str) and len(parts) <= 1
-    said = message["content"] if is_plain else [_part_from_chat(part) for part in parts]
+    is_text = isinstance(message["content"], str) and len(parts) <= 1
+    said = message["content"] if is_text else [_part_from_chat(part) for part in parts]
     if role == "tool":
         return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": said}]
     return [{"role": role, "content": said}]

@@ -74,7 +74,7 @@ class ResponsesDialect(Dialect):
             elif kind == "function_call_output" and as_text(item.get("call_id")) in custom_calls:
                 body["input"].append(item | {"type": "custom_tool_call_output"})
             elif kind != "reasoning":
-                body["input"].append(without(item, "id") if is_ours(item) else item)
+                body["input"].append(without(item, "id") if "id" in item and is_ours(item) else item)
             elif not is_ours(item) and (is_stored or item.get("encrypted_content") or item.get("content")):
                 # A provider that stores nothing would look the bare id up, and refuse the request.
                 body["input"].append(item)
@@ -105,6 +105,8 @@ class ResponsesDialect(Dialect):
         return ResponsesWriter(request)
 
     def said(self, item: Json) -> Said:
+        if common.is_plain(item):
+            return Said(item["role"], item["content"])
         role = item.get("role")
         if is_call(item):
             return Said("assistant", "", ((item["call_id"], name_of(item)),))
@@ -148,6 +150,8 @@ class ResponsesDialect(Dialect):
 
     def renamed(self, items: Sequence[Json], renamer: Renamer) -> list[Json]:
         def rename(item: Json) -> Json:
+            if "call_id" not in item:
+                return item
             if is_call(item):
                 named = {"name": renamer.name(as_text(item["name"]))} if "name" in item else {}
                 return item | {"call_id": renamer.call_id(item["call_id"])} | named

@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolbridge.dialects.checks import check_parts, optional, require, require_fields
+from toolbridge.dialects.common import is_plain
 from toolbridge.dialects.interface import Choice, Dialect, Request
 from toolbridge.dialects.responses.items import CLIENT_KINDS, INSTRUCTIONS, flat_name, functions_in, kind_of
 from toolbridge.errors import RequestError
@@ -65,6 +66,8 @@ def _read_items(body: Json) -> list[Json]:
     if given is not None and not isinstance(given, list):
         raise RequestError("input", "must be a string or an array of items")
     for index, item in enumerate(given or ()):
+        if is_plain(item):
+            continue
         param = f"input[{index}]"
         optional(require(item, dict, param), "type", str, param)
         kind = kind_of(item)
@@ -76,8 +79,7 @@ def _read_items(body: Json) -> list[Json]:
         elif kind in ("function_call_output", "custom_tool_call_output"):
             check_parts(item.get("output"), f"{param}.output", _PARTS)
         optional(item, "call_id", str, param)
-        items.append(item)
-    return items
+    return [*items, *(given or ())]
 
 
 def _check_tools(tools: list[Any], param: str) -> list[Json]:

@@ -103,12 +103,11 @@ class ResponsesTranslator(Translator):
     def tool_from_chat(self, definition: Json) -> Json:
         if "function" in definition:
             # Left out, `strict` would be tried, and the model made to fill in every optional parameter.
-            return {"type": "function", "parameters": None, "strict": False} | as_object(
-                definition["function"]
-            )
+            defaults = {"parameters": None, "strict": False}
+            return defaults | as_object(definition["function"]) | {"type": "function"}
         details = as_object(definition["custom"])
         grammar = as_object(as_object(details.get("format")).get("grammar"))
-        return {"type": "custom"} | details | ({"format": {"type": "grammar"} | grammar} if grammar else {})
+        return details | {"type": "custom"} | ({"format": {"type": "grammar"} | grammar} if grammar else {})
 
     def items_to_chat(self, items: Sequence[Json]) -> list[Json]:
         return content.to_chat(items)
