@@ -4,10 +4,10 @@ import asyncio
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 
 import aiohttp
 import anyio
-from cachetools import LRUCache
 
 from toolbridge.caller import Caller
 from toolbridge.config import UpstreamEntry
@@ -50,25 +50,17 @@ class Provider:
                 header: os.environ[name] for header, name in _OPENAI_ACCOUNTS.items() if os.environ.get(name)
             }
             self._configured_headers = accounts | self._configured_headers
+        self._api_for = lru_cache(maxsize=1024)(self._pick_api)
         self.api = self._api_for("", "")
         """The API of the routes that name no model."""
-        self._known: LRUCache[tuple[str, str], tuple[str, Knowledge]] = LRUCache(1024)
+        self._knowledge = lru_cache(maxsize=1024)(self._first_knowledge)
         self._listed: dict[str, Json] = {}
         self._listing: asyncio.Task[None] | None = None
         self._stale_at = 0.0
 
-    def knowledge(self, model: str, door: str) -> tuple[str, Knowledge]:
-        """The API that a request through `door` goes to, and what is known of the model."""
-        if not (found := self._known.get((model, door))):
-            entry, api = self.entry, self._api_for(model, door)
-            known = Knowledge(
-                entry.base_url, model, api, name=self._name, like=entry.like, overrides=entry.profile
-            )
-            found = self._known[model, door] = api, known
-        return found
-
     async def upstream(self, model: str, door: str, caller: Caller, *, passes_credential: bool) -> Upstream:
-        api, known = self.knowledge(model, door)
+        api = self._api_for(model, door)
+        known = self._knowledge(model, api)
         headers = self.headers(caller, api, passes_credential=passes_credential)
         if known.profile.lists_capabilities:
             await self._keep_listed(headers)
@@ -124,7 +116,13 @@ class Provider:
         if self._listing and not self._listing.done() and (is_first or not self._listed):
             await asyncio.wait([self._listing])
 
-    def _api_for(self, model: str, door: str) -> str:
+    def _first_knowledge(self, model: str, api: str) -> Knowledge:
+        entry = self.entry
+        return Knowledge(
+            entry.base_url, model, api, name=self._name, like=entry.like, overrides=entry.profile
+        )
+
+    def _pick_api(self, model: str, door: str) -> str:
         facts = {"host": self._host, "model": model, "door": door}
         return self.entry.api or str(settings_for(like=self.entry.like, **facts).get("api", "chat"))
 
