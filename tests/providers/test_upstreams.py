@@ -2,6 +2,8 @@
 
 import http.client
 import time
+from contextlib import aclosing
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import anthropic
@@ -15,7 +17,11 @@ from support.doors import DOORS, ERRORS, Clients
 from support.model import Raw, answers, call, calls, fails
 from support.programs import free_port
 from support.sidecar import toolbridge
-from toolbridge.profiles.providers import settings_for
+from toolbridge.caller import Caller
+from toolbridge.config import load_config
+from toolbridge.errors import BridgeError
+from toolbridge.profiles.providers import Profile, settings_for
+from toolbridge.upstreams import Upstreams
 
 AT_ONCE = {"retry-after-ms": "1"}
 
@@ -200,3 +206,25 @@ def test_a_redirect_is_not_followed(bridge, provider):
     with pytest.raises(openai.InternalServerError, match="correct its base URL"):
         Chat(bridge.client).say("Hello.")
     assert provider.relayed == []
+
+
+def test_the_manual_lists_every_field_of_a_profile():
+    manual = (Path(__file__).parents[2] / "docs/providers.md").read_text()
+    assert [name for name in Profile.model_fields if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize("host", ["api.openai.com", "gateway.example"])
+@pytest.mark.anyio
+async def test_account_headers_go_to_openai_alone_and_with_their_own_key(monkeypatch, host):
+    """No request is made, as neither host is ours."""
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-ours")
+    caller = Caller(credential="sk-theirs", provider_headers={"openai-organization": "org-theirs"})
+    entry, sent = {"base_url": f"https://{host}/v1", "profile": {"lists_capabilities": False}}, []
+    async with aclosing(Upstreams()) as upstreams:
+        for key in ({"api_key": "sk-ours"}, {}):
+            config = load_config({"upstreams": {"main": entry | key}})
+            sent.append((await upstreams.for_model("m", config, caller)).headers.get("openai-organization"))
+        if host == "api.openai.com":
+            with pytest.raises(BridgeError, match="not passed on"):
+                await upstreams.for_model("claude-x", config, Caller(credential="sk-ant-theirs"))
+    assert sent == ["org-ours" if host == "api.openai.com" else None, "org-theirs"]

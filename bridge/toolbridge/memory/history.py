@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from toolbridge.caller import Caller
 from toolbridge.dialects.interface import Dialect, Said
@@ -26,10 +26,13 @@ class Exchange:
     key: str = ""
     history: str = ""
     """A digest of the exchanges up to here."""
+    _own_texts: list[str] | None = None
 
     @property
     def own_texts(self) -> list[str]:
-        return [own_text(said.text) for said in self.asked if said.role == "user"]
+        if self._own_texts is None:
+            self._own_texts = [own_text(said.text) for said in self.asked if said.role == "user"]
+        return self._own_texts
 
     @property
     def prompt(self) -> str:
@@ -68,7 +71,9 @@ class History:
 
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
-        exchange = replace(self.current, answered=[self._dialect.said(item) for item in reply])
+        exchange = Exchange(
+            self.current.inputs, self.current.asked, list(reply), [*map(self._dialect.said, reply)]
+        )
         self._key(exchange, self._hash.copy())
         return exchange
 
