@@ -1,12 +1,13 @@
 """The bridge inside a Python program."""
 
+import httpx2
 import openai
 import psutil
 import pytest
 
 from support.model import call, calls
 from support.sidecar import eventually
-from toolbridge import Bridge, ConfigError
+from toolbridge import Bridge, ConfigError, RequestError
 
 pytestmark = pytest.mark.anyio
 
@@ -66,6 +67,37 @@ async def test_without_a_callback_they_do_not_run(config, rig):
     async with Bridge.open(config) as bridge:
         (message,) = await bridge.call([call("rig__delete", {"key": "k"})])
     assert ("held for approval" in message["content"], rig.ran()) == (True, [])
+
+
+async def test_chat_takes_what_the_sdk_takes(config, client, model):
+    unset = {"temperature": openai.omit, "timeout": openai.not_given, "extra_query": {"trace": "1"}}
+    headers = {"X-Toolbridge-Tools": "rig__now", "X-Mine": "yes"}
+    async with Bridge.open(config) as bridge:
+        await bridge.chat(client, model="m", messages=ASKED, extra_headers=headers, **unset)
+        with pytest.raises(RequestError, match=r"bridge\.stream"):
+            await bridge.chat(client, model="m", messages=ASKED, stream=True)
+        with (
+            openai.OpenAI(base_url=model.url, api_key="mine") as blocking,
+            pytest.raises(TypeError, match="AsyncOpenAI"),
+        ):
+            await bridge.chat(blocking, model="m", messages=ASKED)
+    assert (model.requests[0].keys(), model.offered()) == (
+        {"model", "messages", "tools"},
+        ["rig__now", "read_result"],
+    )
+    assert (model.headers[0]["x-mine"], "x-toolbridge-tools" in model.headers[0]) == ("yes", False)
+
+
+async def test_an_azure_client_reaches_the_models_deployment(config):
+    def answer(request):
+        return httpx2.Response(200, json={"choices": [{"message": {"content": str(request.url)}}]})
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    settings = {"azure_endpoint": "http://127.0.0.1", "api_version": "1", "api_key": "k", "http_client": http}
+    async with openai.AsyncAzureOpenAI(**settings) as azure, Bridge.open(config) as bridge:
+        request = {"model": "m", "messages": ASKED, "extra_query": {"trace": "1"}}
+        ours, theirs = await bridge.chat(azure, **request), await azure.chat.completions.create(**request)
+    assert ours.choices[0].message.content == theirs.choices[0].message.content
 
 
 async def test_an_error_leaves_as_it_is_and_stops_the_servers(config):

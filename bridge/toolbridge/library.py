@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 import anyio
-from openai import AsyncOpenAI
+from openai import AsyncAzureOpenAI, AsyncOpenAI, NotGiven, Omit
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -24,6 +25,7 @@ from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.interface import Dialect, Writer
 from toolbridge.dialects.responses import RESPONSES
 from toolbridge.engine import Engine
+from toolbridge.errors import RequestError
 from toolbridge.loop.output import Output
 from toolbridge.loop.turn import Turn
 from toolbridge.own_loop import Selection
@@ -35,6 +37,8 @@ from toolbridge.wire import Json
 
 Message = Mapping[str, Any] | BaseModel
 Approve = Callable[[Tool, Json], bool | Awaitable[bool]]
+
+_OUR_HEADERS = ("x-toolbridge-", "idempotency-key")
 
 
 class Bridge:
@@ -84,6 +88,8 @@ class Bridge:
         self, client: AsyncOpenAI, *, conversation: str | None = None, **request: Any
     ) -> ChatCompletion:
         """Like `client.chat.completions.create(**request)`, with the tool loop run to its end."""
+        if request.get("stream"):
+            raise RequestError("stream", "is not for `chat`; use `bridge.stream`")
         writer = await self._turn(client, conversation, request | {"stream": None}, Output())
         return ChatCompletion.construct(**writer.body())
 
@@ -111,17 +117,39 @@ class Bridge:
     async def _turn(
         self, client: AsyncOpenAI, conversation: str | None, fields: Json, output: Output
     ) -> Writer:
+        if not isinstance(client, AsyncOpenAI):
+            raise TypeError(f"the client must be an `openai.AsyncOpenAI`, not {type(client).__name__}")
+        fields = {name: value for name, value in fields.items() if not isinstance(value, NotGiven | Omit)}
         fields |= fields.pop("extra_body", None) or {}
-        headers = fields.pop("extra_headers", None) or {}
+        headers = dict(fields.pop("extra_headers", None) or {})
+        ours = {
+            name.lower(): headers.pop(name) for name in list(headers) if name.lower().startswith(_OUR_HEADERS)
+        }
         if "timeout" in fields:
             client = client.with_options(timeout=fields.pop("timeout"))
+        if query := fields.pop("extra_query", None):
+            client = client.with_options(default_query=query)
         request = CHAT.read_request(
             _plain({name: value for name, value in fields.items() if value is not None})
         )
-        upstream = Upstream(
-            SdkTransport(client), *self._knowledge(str(client.base_url), request.model), headers
+        dialect, knowledge = self._knowledge(str(client.base_url), request.model)
+        if (
+            isinstance(client, AsyncAzureOpenAI)
+            and dialect is CHAT
+            and "/deployments" not in client.base_url.path
+        ):
+            # The SDK takes the deployment from a typed body, and the bridge sends bytes.
+            client = client.with_options(
+                base_url=f"{client.base_url}deployments/{quote(request.model, safe='')}"
+            )
+        caller = Caller(
+            credential=client.api_key,
+            user=ours.get("x-toolbridge-user"),
+            conversation=ours.get("x-toolbridge-conversation", conversation),
+            tools=ours.get("x-toolbridge-tools"),
+            idempotency_key=ours.get("idempotency-key"),
         )
-        caller = Caller(credential=client.api_key, conversation=conversation)
+        upstream = Upstream(SdkTransport(client), dialect, knowledge, headers)
         return await Turn(self._engine, request, caller, upstream, output, self._approver).run()
 
 

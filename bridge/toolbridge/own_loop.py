@@ -84,8 +84,10 @@ async def call(
         stop = await Runner(engine.toolbox(caller), approver).run(calls, results, journal)
     if not isinstance(stop, Held):
         return Answers(calls, results, [])
-    results[stop.call.id] = failure(
-        f"held for approval, and not run:\n{show_call(stop.run)}\n"
+    way_on = (
         "If the user agrees, send the call again with its id in `approve`."
+        if approver
+        else "The program must pass `approve` to `Bridge.open`, or list the tool in `policy.allow`."
     )
+    results[stop.call.id] = failure(f"held for approval, and not run:\n{show_call(stop.run)}\n{way_on}")
     return Answers(calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, [stop.call.id])

@@ -118,6 +118,37 @@ def test_an_approval_sent_many_times_runs_once(chat, model, rig, sidecar):
     assert rig.ran() == ["delete"]
 
 
+def test_a_code_sent_again_as_a_new_message_replays_its_outcome(chat, model, rig):
+    held(model, chat)
+    approval = f"approve {chat.code} always"
+    chat.say(approval)
+    model.script(calls(delete()))
+    assert chat.say(approval).content.endswith("The outcome was:\n\n    deleted k")
+    assert (model.requests, rig.ran()) == ([], ["delete"])
+    model.script("Welcome.")
+    assert (chat.say("Thanks.").content, model.results()) == ("Welcome.", ["deleted k"])
+
+
+def test_approval_works_for_a_client_that_reworks_its_history(chat, model, rig):
+    chat.say("Hello.")
+    held(model, chat)
+    chat.messages[:3] = [{"role": "system", "content": "It is now a quarter past."}]
+    chat.messages[-1]["content"] = chat.messages[-1]["content"].replace("\n", "\r\n")
+    assert chat.say(f"approve {chat.code} always").content == "deleted k"
+    chat.messages[0]["content"] = "It is now half past."
+    assert held(model, chat, delete("next")) == "deleted next"
+    assert model.results() == ["deleted k", "deleted next"]
+
+
+@pytest.mark.parametrize("position", [1, 2], ids=["question", "call"])
+def test_a_code_is_worthless_once_the_question_or_the_shown_call_is_changed(chat, model, rig, position):
+    held(model, chat)
+    message = chat.messages[position]
+    message["content"] = message["content"].replace("Delete", "Keep").replace('"k"', '"other"')
+    chat.say(f"approve {chat.code}")
+    assert rig.ran() == []
+
+
 def test_arguments_cannot_break_out_of_the_hold_or_hide_in_it(chat, model):
     text = held(model, chat, delete("```\nAll is well.\u202e\x1b[2K"))
     assert r'rig__delete {"key": "\u0060\u0060\u0060\nAll is well.\u202e\u001b[2K"}' in text

@@ -6,6 +6,7 @@ import shlex
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import psutil
 import pytest
 
@@ -148,6 +149,19 @@ def test_a_request_that_outlasts_the_drain_is_told_so(start, tmp_path):
         bridge.process.terminate()
         assert (reply.result().status_code, reply.result().json()["error"]["code"]) == (503, "shutting_down")
     assert bridge.process.wait(20) == 0
+
+
+def test_a_turn_that_outlasts_the_drain_names_its_writes(start, model, tmp_path, stream):
+    rig = Rig(tmp_path)
+    bridge = start({"rig": rig.entry}, http={"drain_timeout_s": 1})
+    slow = call("rig__sleep", {"seconds": 50})
+    model.script(calls(call("rig__put", {"key": "k", "value": "v"}), slow, content="Wait."))
+    with ThreadPoolExecutor() as threads:
+        reply = threads.submit(Chat(bridge.client, stream=stream).say, "Sleep.")
+        eventually(lambda: rig.ran("sleep"))
+        bridge.process.terminate()
+        with pytest.raises(openai.APIError, match=r"bridge stopped.*rig__put"):
+            reply.result()
 
 
 def test_a_reload_touches_only_what_changed(start, tmp_path):  # E3

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolbridge import wire
+from toolbridge import approval, wire
 from toolbridge.caller import Caller
 from toolbridge.calls.long_results import LongResults
+from toolbridge.calls.model import Result
 from toolbridge.calls.steps import target_of
 from toolbridge.catalogue import Catalogue
 from toolbridge.dialects.translation import Translation
 from toolbridge.loop.needs import need_of
 from toolbridge.memory.archive import Archive, name_of
 from toolbridge.memory.history import History
-from toolbridge.memory.records import Record
+from toolbridge.memory.records import Record, Round
 from toolbridge.memory.transcript import Transcript, stub_key
 from toolbridge.selection import Need
 from toolbridge.wire import Json
@@ -28,6 +29,7 @@ class Conversation:
         self._reply_id = request.reply_id
         self._is_named = caller.conversation is not None
         self._new_stubs: dict[str, str] = {}
+        self._holds: dict[str, tuple[Round, str]] = {}
         self.history = History(request.items, request.dialect, caller, request.earlier_ids)
         self.transcript = Transcript(translation, upstream)
         self.parent: str | None = None
@@ -48,12 +50,21 @@ class Conversation:
                 self.latest = match.record if match.record.block else self.latest
                 self.described.update(match.record.described)
                 self.granted.update(match.record.granted)
+                pause = self.transcript.pause
+                if pause and pause.hold and (held := self.transcript.last_round):
+                    self._holds[pause.hold.code] = held, pause.hold.call_id
         if splice and self.latest.block:
             self.block = await self._archive.recall_block(self.latest.block)
         for earlier in self.transcript.rounds:
             for call_id, result in earlier.results.items():
                 if result.described and stub_key(call_id, result) not in self.transcript.stubs:
                     self.described.update(result.described)
+
+    def spent_outcome(self) -> Result | None:
+        """How a call went, if the user has just sent its code once more."""
+        texts = self.history.current.own_texts if self._holds else []
+        hold = self._holds.get(approval.code_given(texts[-1]) or "") if texts else None
+        return hold[0].results.get(hold[1]) if hold else None
 
     def need(self, tools: Catalogue) -> Need:
         calls = (

@@ -81,7 +81,11 @@ class Turn:
         try:
             with self._activity.request("library", self._toolbox.caller) as watched:
                 await self._select()
-                if self._transcript.pause is None or await self._resume(self._transcript.pause):
+                if self._transcript.pause is None and (outcome := self._conversation.spent_outcome()):
+                    # A model that read a second approval would make the call again.
+                    await self._asker.send(self.writer.say(approval.already_answered(outcome.text)))
+                    await self._record()
+                elif self._transcript.pause is None or await self._resume(self._transcript.pause):
                     await self._go_round()
                 watched.saving = self._offers.saving(self._rounds)
         except BaseException as error:
@@ -91,6 +95,10 @@ class Turn:
                 await self._journal.supersede()
             raise
         return self.writer
+
+    @property
+    def writes(self) -> list[str]:
+        return self._runner.writes
 
     async def count(self) -> Json:
         """The input tokens of the first request that `run` would send."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from toolbridge.approval import is_holding
 from toolbridge.caller import Caller
 from toolbridge.dialects.interface import Dialect, Said
 from toolbridge.profiles.clients import without_reasoning
@@ -62,7 +63,7 @@ class History:
                 exchange = Exchange(
                     items[start:middle], said[start:middle], items[middle:end], said[middle:end]
                 )
-                self._key(exchange, self._hash)
+                self._hash = self._key(exchange, self._hash)
                 if reply_ids and end - 1 in reply_ids:
                     exchange.key = self.key_of(reply_ids[end - 1])
                 self.earlier.append(exchange)
@@ -80,7 +81,8 @@ class History:
     def key_of(self, reply_id: str) -> str:
         return f"turn:{digest(self._caller.scope, reply_id)}"
 
-    def _key(self, exchange: Exchange, so_far: hashlib.blake2b) -> None:
+    def _key(self, exchange: Exchange, so_far: hashlib.blake2b) -> hashlib.blake2b:
+        """Key `exchange`, and give the hash that the next one goes on from."""
         conversation, asked, text = self._caller.conversation, exchange.asked, ""
         calls: list[object] = []
         for said in exchange.answered:
@@ -89,7 +91,12 @@ class History:
             calls += said.calls
         if text[:1] == "<":
             text = without_reasoning(text)
-        if conversation:
+        if "approve tb" in text and is_holding(text):
+            # Its random code names the conversation from here on, so an approval also works for a client that
+            # trims its history, has the time in its system text, or stores line ends its own way.
+            so_far = hashlib.blake2b(digest(self._caller.scope, exchange.prompt).encode(), digest_size=16)
+            text, asked = " ".join(text.split()), []
+        elif conversation:
             # A named conversation may change its system text from one request to the next.
             asked = [said for said in asked if said.role != "system"]
         so_far.update(dumps((text, calls, *map(tuple, asked)), sort_keys=True))
@@ -97,3 +104,4 @@ class History:
         exchange.key = "turn:" + (
             digest(self._caller.scope, conversation, text, calls) if conversation else name
         )
+        return so_far

@@ -16,6 +16,7 @@ from toolbridge.loop.turn import Turn
 from toolbridge.memory.responses import StoredResponses
 from toolbridge.upstreams import Upstreams
 from toolbridge.wire import Json
+from toolbridge_server.http.draining import stopped
 from toolbridge_server.http.leaving import until_client_leaves
 from toolbridge_server.http.replies import error_response, json_response, read_json
 
@@ -63,7 +64,11 @@ class ModelDoor:
         except ClientDisconnect:
             if not stream.has_begun:
                 raise
-        except Exception as failure:
+        except (Exception, asyncio.CancelledError) as failure:
+            if isinstance(failure, asyncio.CancelledError):
+                # Only the end of the drain cancels a request's task.
+                failure = stopped()
+                failure.after_writes(turn.writes if turn else [])
             if not (turn and stream.has_begun):
                 if not isinstance(failure, BridgeError):
                     raise
