@@ -134,6 +134,9 @@ def test_the_list_of_models_says_which_have_tools(start, provider, rig):
     for model in (*features, "silent", "unlisted"):
         Chat(bridge.client, model=model).say("Hello.")
     assert ["tools" in request for request in provider.requests] == [False, True, True, True, True]
+    provider.script(then="Hello.", models=[{"id": "loaded-later", "capabilities": {"features": []}}])
+    Chat(bridge.client, model="loaded-later").say("Hello.")
+    assert "tools" not in provider.requests[0]
 
 
 @pytest.mark.parametrize(

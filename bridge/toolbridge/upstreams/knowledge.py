@@ -31,6 +31,8 @@ class Knowledge:
         family = _FAMILY.match(model.lower())
         self.identity = digest(name, base_url.rstrip("/"), family and family[0])[:16]
         """Who may be sent this model's reasoning. A router serves several makers' models at one URL."""
+        self.was_looked_up = False
+        """The provider's list of models has been asked for it."""
         self._facts = {"host": host_of(base_url), "model": model, "api": api}
         self._like, self._overrides = like, dict(overrides or {})
         self._listed: Json = {}

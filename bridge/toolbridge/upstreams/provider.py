@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from contextlib import suppress
 from functools import lru_cache
 
 import aiohttp
@@ -55,7 +54,7 @@ class Provider:
         """The API of the routes that name no model."""
         self._knowledge = lru_cache(maxsize=1024)(self._first_knowledge)
         self._listed: dict[str, Json] = {}
-        self._listing: asyncio.Task[None] | None = None
+        self._listing: asyncio.Task[bool] | None = None
         self._stale_at = 0.0
 
     async def upstream(self, model: str, door: str, caller: Caller, *, passes_credential: bool) -> Upstream:
@@ -63,8 +62,7 @@ class Provider:
         known = self._knowledge(model, api)
         headers = self.headers(caller, api, passes_credential=passes_credential)
         if known.profile.lists_capabilities:
-            await self._keep_listed(headers)
-            known.take_listing(self._listed.get(model, {}))
+            await self._look_up(model, known, headers)
         return Upstream(self.transport, DIALECTS[api], known, headers)
 
     def headers(self, caller: Caller, api: str, *, passes_credential: bool) -> dict[str, str]:
@@ -102,19 +100,25 @@ class Provider:
         if self._listing:
             self._listing.cancel()
 
-    async def _keep_listed(self, headers: dict[str, str]) -> None:
-        """Only the first requests wait. Later ones go by the old list while a new one is fetched."""
-
-        async def refresh() -> None:
-            with suppress(BridgeError), anyio.move_on_after(_LISTING_WAIT_S):
-                await self.models(headers)
-
-        is_first = self._listing is None
-        if time.monotonic() > self._stale_at:
+    async def _look_up(self, model: str, known: Knowledge, headers: dict[str, str]) -> None:
+        """A model's first requests wait for the list. Later ones go by the old list while a new one is fetched."""
+        is_missing = not known.was_looked_up and model not in self._listed
+        if (is_missing or time.monotonic() > self._stale_at) and (not self._listing or self._listing.done()):
             self._stale_at = time.monotonic() + _LISTING_LIFE_S
-            self._listing = asyncio.create_task(refresh())
-        if self._listing and not self._listing.done() and (is_first or not self._listed):
+            self._listing = asyncio.create_task(self._refresh(headers))
+        if is_missing and self._listing:
             await asyncio.wait([self._listing])
+            known.was_looked_up = self._listing.cancelled() or self._listing.result()
+        known.take_listing(self._listed.get(model, {}))
+
+    async def _refresh(self, headers: dict[str, str]) -> bool:
+        """Says whether that settles the matter. A server that is still starting has to be asked again."""
+        try:
+            with anyio.move_on_after(_LISTING_WAIT_S):
+                await self.models(headers)
+        except UpstreamError as error:
+            return not (error.is_transient or error.status == 503)
+        return True
 
     def _first_knowledge(self, model: str, api: str) -> Knowledge:
         entry = self.entry
