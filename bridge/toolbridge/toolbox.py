@@ -96,7 +96,7 @@ class Toolbox:
         if tool.name not in self.tools:
             return failure(f"{tool.name} is no longer available."), None
         try:
-            was_remembered = self.pool.server_for(tool.server, self.caller).is_remembered
+            was_remembered = self.pool.server_for(tool.server, self.caller).inventory.is_remembered
             server = await self.pool.server_for_call(tool.server, self.caller, requester)
             if was_remembered:
                 # The call was judged by a list from an earlier run, and a read may have become a write since.

@@ -104,7 +104,7 @@ class ServerPool:
     def catalogue(self, caller: Caller) -> Catalogue:
         """The catalogue, with each server's list as `caller`'s own credentials see it."""
         listed = [server for server in self.listing_for(caller) if server.tools]
-        versions = tuple((server.name, server.tools_digest) for server in listed)
+        versions = tuple((server.name, server.inventory.tools_digest) for server in listed)
         if versions not in self._catalogues:
             self._latest = self._catalogues[versions] = Catalogue.build(
                 {server.name: server.tools or [] for server in listed},

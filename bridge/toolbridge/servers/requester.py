@@ -1,10 +1,9 @@
 """Whom a request is made for: where its progress goes, and who answers the server's questions."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from toolbridge.servers.protocol import INVALID_REQUEST, METHOD_NOT_FOUND, RpcError, object_at
+from toolbridge.servers.protocol import INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 from toolbridge.wire import Json
 
 _CAPABILITY_FOR = {
@@ -58,20 +57,6 @@ class Requester:
         raise RpcError(
             INVALID_REQUEST, f"the server needs {_CAPABILITY_FOR[method]}, which this client does not support"
         )
-
-    async def answer_all(self, questions: Json) -> Json:
-        """The `inputResponses` for the `inputRequests` of a result."""
-        asking = [
-            asyncio.ensure_future(
-                self.answer(str(object_at(questions, key).get("method")), object_at(question, "params"))
-            )
-            for key, question in questions.items()
-        ]
-        try:
-            return dict(zip(questions, await asyncio.gather(*asking), strict=True))
-        finally:
-            for task in asking:
-                task.cancel()
 
 
 NOBODY = Requester()

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,11 +12,11 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from toolbridge.config import ServerEntry
-from toolbridge.policy import matcher
+from toolbridge.servers.back_off import BackOff
+from toolbridge.servers.inventory import Inventory
 from toolbridge.servers.link import Approach, Link, approaches
 from toolbridge.servers.loops import LeadsBack
 from toolbridge.servers.protocol import (
-    INTERNAL_ERROR,
     LIST_CHANGED,
     LISTS,
     Feature,
@@ -28,10 +27,10 @@ from toolbridge.servers.protocol import (
     SessionForgotten,
     object_at,
 )
-from toolbridge.servers.remembered import Offering, recall, remember
 from toolbridge.servers.requester import NOBODY, Requester
 from toolbridge.servers.roots import KeptRoots
-from toolbridge.wire import Json, digest
+from toolbridge.servers.rounds import run_rounds
+from toolbridge.wire import Json
 
 if TYPE_CHECKING:
     from toolbridge.servers.connection import Connection
@@ -40,16 +39,11 @@ log = logging.getLogger(__name__)
 
 State = Literal["idle", "starting", "ready", "down"]
 
-# The pause before each restart in a row. A successful call, or a long enough life, starts it afresh.
-_BACK_OFF_S = (0, 0.25, 1, 2, 4, 8, 15, 30)
-_STABLE_AFTER_S = 30
 # A call sits out a pause up to this long. Beyond it, the call fails at once.
 _SHORT_PAUSE_S = 1
 _LIST_REFRESH_S = 2
 # One slow server may hold up the merged prompts or resources for this long.
 _LIST_WAIT_S = 5
-_MAX_INPUT_ROUNDS = 32
-_ROUND_PAUSE_S = 0.25
 _PRESENTATION = {"prefix", "include_tools", "exclude_tools", "tool_descriptions"}
 
 
@@ -72,11 +66,9 @@ class Server:
         self.entry = entry
         self.state: State = "starting"
         self.problem: str | None = None
-        self.tools: list[Json] | None = None
-        """The last list, which outlasts a crash so that conversations keep their tools."""
-        self.tools_digest = ""
-        self.changes = Counter[Feature]()
-        """How often the prompts and the resources have changed."""
+        is_shared = forwarded is None
+        # Only these are listed from an earlier run. Elsewhere a list means that its server has come up.
+        self.inventory = Inventory(entry, recall=is_shared and bool(entry.lazy or host), save=is_shared)
         self.settled = asyncio.Event()
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
@@ -84,20 +76,15 @@ class Server:
         self.roots = KeptRoots(host, roots)
         self._on_change = on_change
         self._host = host
-        self._forwarded = forwarded
+        self._forwarded = forwarded or {}
         self._approaches = approaches(entry)
         self._connection: Connection | None = None
         self._subscribers: dict[str, set[Callable[[], None]]] = {}
-        self._failures = 0
-        self._restart_at = 0.0
+        self._back_off = BackOff()
         self._wanted = asyncio.Event()
         self._state_changed = asyncio.Event()
         self._lifetime = anyio.CancelScope()
-        # Only these are listed from an earlier run. Elsewhere a list means that its server has come up.
-        self.offering = recall(entry) if (entry.lazy or host) and forwarded is None else None
-        self.is_remembered = self.offering is not None
-        self._present_tools()
-        if self.is_remembered and entry.lazy:
+        if self.inventory.is_remembered and entry.lazy:
             self.state = "idle"
             self.settled.set()
         self._owner = asyncio.create_task(self._own(), name=f"server {name}")
@@ -107,8 +94,12 @@ class Server:
         if entry != self.entry.model_copy(update={field: getattr(entry, field) for field in _PRESENTATION}):
             return False
         self.entry = entry
-        self._present_tools()
+        self.inventory.present(entry)
         return True
+
+    @property
+    def tools(self) -> list[Json] | None:
+        return self.inventory.tools
 
     @property
     def is_awaited(self) -> bool:
@@ -120,7 +111,7 @@ class Server:
         return self._connection.bridges if self._connection else set()
 
     def offers(self, capability: str) -> bool:
-        return self.offering is not None and capability in self.offering.capabilities
+        return capability in self.inventory.capabilities
 
     async def call_tool(self, tool: str, arguments: Json, requester: Requester = NOBODY) -> Json:
         result = await self.request("tools/call", {"name": tool, "arguments": arguments}, requester)
@@ -132,42 +123,24 @@ class Server:
 
     async def request(self, method: str, params: Json, requester: Requester = NOBODY) -> Json:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
-        extra = dict(requester.extra_params)
-        for _ in range(_MAX_INPUT_ROUNDS):
-            try:
-                result = await self._request_once(method, params | extra, requester)
-            except SessionForgotten:
-                result = await self._request_once(method, params | extra, requester)
-            if result.get("resultType") != "input_required" or requester.runs_rounds:
-                return result
-            extra = {"_meta": object_at(extra, "_meta")}
-            if "requestState" in result:
-                extra["requestState"] = result["requestState"]
-            if questions := object_at(result, "inputRequests"):
-                extra["inputResponses"] = await requester.answer_all(questions)
-            else:
-                await asyncio.sleep(_ROUND_PAUSE_S)
-        raise RpcError(INTERNAL_ERROR, f"the server still asked for input after {_MAX_INPUT_ROUNDS} rounds")
+        return await run_rounds(partial(self._deliver, method, requester), params, requester)
 
     def known(self, listed: Listed) -> list[Json]:
-        return self.offering.lists.get(listed, []) if self.offering else []
+        return self.inventory.lists.get(listed, [])
 
     async def fetch(self, listed: Listed) -> None:
         """Bring what is `known` of the prompts or resources up to date, unless that would mean a wait."""
-        lists = self.offering.lists if self.offering else {}
+        lists = self.inventory.lists
         if self.state == "down" or (self.state != "ready" and listed in lists):
             return
         # A client that has to go without is then told when the server is up.
         lists.setdefault(listed, [])
         with suppress(RpcError, NotDelivered, OutcomeUnknown), anyio.move_on_after(_LIST_WAIT_S):
-            items = await (await self.wait_connected()).list_all(listed)
-            if self.offering:
-                self.offering.lists[listed] = items
-                self._remember()
+            self.inventory.take(listed, await (await self.wait_connected()).list_all(listed))
 
     async def subscribe(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None]:
         """Call `on_update` whenever a resource changes, across restarts, until the returned function is called."""
-        if self.offering and object_at(self.offering.capabilities, "resources").get("subscribe"):
+        if object_at(self.inventory.capabilities, "resources").get("subscribe"):
             with anyio.move_on_after(_LIST_WAIT_S):
                 await (await self.wait_connected()).subscribe(uri)
         self._subscribers.setdefault(uri, set()).add(on_update)
@@ -188,7 +161,7 @@ class Server:
         tried = False
         while self._connection is None or self._connection.link.lost:
             if self.state == "down":
-                pause = self._restart_at - time.monotonic()
+                pause = self._back_off.seconds_left
                 # Trying a remote server costs nothing here, and it may be back at any moment.
                 if tried or self._owner.done() or (self.entry.command and pause > _SHORT_PAUSE_S):
                     raise NotDelivered(
@@ -205,7 +178,7 @@ class Server:
         if self._connection:
             self._connection.link.trouble = "it was restarted on request"
             self._connection.link.lose()
-        self._failures = 0
+        self._back_off.reset()
         self._wanted.set()
         for states in (("starting",), ("ready", "down")):
             while self.state not in states and not self._owner.done():
@@ -217,11 +190,16 @@ class Server:
         self._lifetime.cancel()
         await asyncio.wait([self._owner])
 
+    async def _deliver(self, method: str, requester: Requester, params: Json) -> Json:
+        with suppress(SessionForgotten):
+            return await self._request_once(method, params, requester)
+        return await self._request_once(method, params, requester)
+
     async def _request_once(self, method: str, params: Json, requester: Requester) -> Json:
         connection = await self.wait_connected()
         await self.roots.wait_taken_up()
         result = await connection.request(method, params, requester, self.entry.call_timeout_s)
-        self._failures = 0
+        self._back_off.reset()
         return result
 
     def _unsubscribe(self, uri: str, on_update: Callable[[], None]) -> None:
@@ -239,17 +217,11 @@ class Server:
             while True:
                 began = time.monotonic()
                 problem = await self._connect_and_serve()
-                if self._connection and time.monotonic() - began > _STABLE_AFTER_S:
-                    self._failures = 0
-                # A server that never came up is unlikely to do so a moment later.
-                self._failures = max(self._failures, 0 if self._connection else 2)
-                pause = _BACK_OFF_S[min(self._failures, len(_BACK_OFF_S) - 1)]
-                self._failures += 1
-                self._restart_at = time.monotonic() + pause
+                self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
                 self._go_down(self._without_secrets(problem))
                 self._wanted.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), pause)
+                    await asyncio.wait_for(self._wanted.wait(), self._back_off.seconds_left)
                 self._enter("starting")
         self._connection, self.problem = None, "it was stopped"
         self._enter("down")
@@ -262,7 +234,7 @@ class Server:
         from toolbridge.servers.failures import describe, root_cause
 
         headers = {header.lower(): value for header, value in self.entry.headers.items()}
-        entry = self.entry.model_copy(update={"headers": headers | dict(self._forwarded or {})})
+        entry = self.entry.model_copy(update={"headers": headers | dict(self._forwarded)})
         problems = []
         for approach in list(self._approaches):
             link = Link(self.name, self.stderr)
@@ -273,7 +245,7 @@ class Server:
                 cause = root_cause(error)
                 problems.append(describe(cause, entry, link))
                 if isinstance(cause, LeadsBack):
-                    self.offering, self.tools, self.tools_digest = None, None, ""
+                    self.inventory.clear()
                     return problems[-1]
                 if self._connection or link.is_refused:
                     return problems[-1]
@@ -284,17 +256,9 @@ class Server:
         return problems[0]
 
     def _on_tools(self, connection: "Connection", approach: Approach, tools: list[Json]) -> None:
-        before, greeting = self.tools_digest, connection.greeting
-        lists: dict[Listed, list[Json]] = self.offering.lists if self.offering else {}
-        self.offering = Offering(
-            capabilities=greeting.capabilities,
-            instructions=greeting.instructions,
-            lists={**lists, "tools": tools},
-        )
-        self.is_remembered = False
-        self._present_tools()
-        self._remember()
-        if self.tools_digest != before or connection.bridges:
+        before, greeting = self.inventory.tools_digest, connection.greeting
+        self.inventory.take_tools(tools, greeting.capabilities, greeting.instructions)
+        if self.inventory.tools_digest != before or connection.bridges:
             self._on_change("tools")
         if self._connection is connection:
             return
@@ -307,9 +271,9 @@ class Server:
             connection.in_background(partial(connection.subscribe, uri))
         for listed, (feature, _) in LISTS.items():
             # Clients list these too as they connect, which would otherwise start a lazy server next time.
-            if self.entry.lazy and self.offers(feature) and listed not in self.offering.lists:
+            if self.entry.lazy and self.offers(feature) and listed not in self.inventory.lists:
                 connection.in_background(partial(self.fetch, listed))
-        for feature in {LISTS[listed][0] for listed in lists if listed != "tools"}:
+        for feature in {LISTS[listed][0] for listed in self.inventory.lists if listed != "tools"}:
             self._on_notice(LIST_CHANGED[feature], {})
         self._enter("ready")
 
@@ -319,24 +283,8 @@ class Server:
                 on_update()
         for feature, announcement in LIST_CHANGED.items():
             if method == announcement:
-                self.changes[feature] += 1
+                self.inventory.changes[feature] += 1
                 self._on_change(feature)
-
-    def _present_tools(self) -> None:
-        if self.offering is None:
-            return
-        included, excluded = matcher(self.entry.include_tools), matcher(self.entry.exclude_tools)
-        reworded = self.entry.tool_descriptions
-        self.tools = [
-            tool | {"description": reworded[name]} if name in reworded else tool
-            for tool in self.known("tools")
-            if included(name := str(tool.get("name"))) and not excluded(name)
-        ]
-        self.tools_digest = digest(self.tools, self.entry.prefix)
-
-    def _remember(self) -> None:
-        if self.offering and self._forwarded is None:
-            remember(self.entry, self.offering)
 
     def _go_down(self, problem: str) -> None:
         if problem != self.problem:
@@ -350,8 +298,7 @@ class Server:
             self._on_change("tools")
 
     def _without_secrets(self, text: str) -> str:
-        forwarded = (self._forwarded or {}).values()
-        for value in (*self.entry.env.values(), *self.entry.headers.values(), *forwarded):
+        for value in (*self.entry.env.values(), *self.entry.headers.values(), *self._forwarded.values()):
             # Shorter values are switches and numbers, which would blank out ordinary words.
             if len(value) >= 8:
                 text = text.replace(value, "***")

@@ -12,7 +12,8 @@ def fingerprint(toolbox: Toolbox, feature: Feature) -> object:
     if feature == "tools":
         return list_tools(toolbox, is_new=False).fingerprint, bridges(toolbox)
     servers = [
-        (s.name, s.created, s.entry.prefix, s.changes[feature]) for s in servers_with(toolbox, feature)
+        (s.name, s.created, s.entry.prefix, s.inventory.changes[feature])
+        for s in servers_with(toolbox, feature)
     ]
     return (servers, toolbox.access) if servers else None
 

@@ -63,9 +63,9 @@ def instructions(toolbox: Toolbox, to_come: Sequence[str] = ()) -> str:
         lines.append(f"If {SEARCH_TOOLS} is listed, most of the tools are not. {_HOW_TO_SEARCH}")
     # Their tools are listed as if they were connected directly, so they keep their say.
     lines += [
-        f"\n## {server.name}\n{server.offering.instructions[:_MAX_OWN_INSTRUCTIONS].strip()}"
+        f"\n## {server.name}\n{server.inventory.instructions[:_MAX_OWN_INSTRUCTIONS].strip()}"
         for server in servers
-        if server.name in with_tools and server.offering and server.offering.instructions
+        if server.name in with_tools and server.inventory.instructions
     ]
     return "\n".join(lines)
 
