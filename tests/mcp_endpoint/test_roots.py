@@ -10,10 +10,10 @@ from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
 from support import mcp_clients
-from support.mcp_clients import NEW, OLD, over_stdio, sdk_client, text_of
+from support.mcp_clients import NEW, OLD, over_stdio, sdk_client, soon, text_of
 from support.sidecar import Sidecar
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:.*deprecated")]
 
 SCRIPT = str(Path(mcp_clients.__file__).with_name("roots_server.py"))
 SERVERS = {
@@ -39,18 +39,17 @@ def over_http(tmp_path_factory):
     assert "Traceback" not in bridge.log
 
 
-def client_with(roots, transport, revision=OLD):
+def client_with(roots, transport, revision=OLD, **options):
     async def list_roots(context):
         return types.ListRootsResult(roots=[{"uri": uri} for uri in roots])
 
-    return sdk_client(transport, revision, list_roots_callback=list_roots)
+    return sdk_client(transport, revision, list_roots_callback=list_roots, **options)
 
 
 async def show(client, server="files"):
     return json.loads(text_of(await client.call_tool(f"{server}__show")))
 
 
-@pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize("revision", [OLD, NEW])
 @pytest.mark.parametrize("door", ["stdio", "http"])
 async def test_each_call_is_made_with_the_current_roots(tmp_path, over_http, door, revision):
@@ -75,6 +74,22 @@ async def test_only_clients_with_the_same_roots_share_a_server(over_http):
         seen = [await show(client) for client in (first, twin, other, narrow, rootless, first)]
     assert [each["roots"][0] for each in seen[1:5]] == ["file:///a", "file:///b", "from args", "from args"]
     assert seen[0] == seen[1] == seen[5] and seen[3] == seen[4]
+
+
+async def test_the_question_does_not_cost_the_client_a_large_result(over_http):
+    heard = []
+
+    async def hear(message):
+        heard.append(message)
+
+    async def is_listening():
+        await show(client, "notes")
+        return heard
+
+    async with client_with(["file:///a"], over_http(), message_handler=hear) as client:
+        await soon(is_listening)
+        await client.send_roots_list_changed()
+        assert len(text_of(await client.call_tool("files__show", {"size": 2**21}))) == 2**21
 
 
 @pytest.mark.parametrize("revision", [OLD, NEW])

@@ -56,6 +56,11 @@ def test_wrong_arguments_and_names_are_results_for_the_model(client, rig):
     assert rig.ran() == []
 
 
+@pytest.mark.parametrize(("written", "meant"), [("true", True), (1, True), ("false", False), (0, False)])
+def test_a_loosely_written_failure_is_still_a_failure(client, written, meant):
+    assert client.call("rig__reply", result={"content": [], "isError": written})["isError"] is meant
+
+
 def test_a_servers_error_keeps_its_code_and_data(client):
     error = {"code": -32042, "message": "Go to the site.", "data": {"why": "pay"}}
     assert client.ask("tools/call", name="rig__reply", arguments={"error": error})["error"] == error

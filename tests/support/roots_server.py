@@ -30,7 +30,10 @@ for message in map(json.loads, sys.stdin):
         case "tools/call":
             notes.append({"name": "note", "uri": f"note://{len(notes)}"})
             send(method="notifications/resources/list_changed")
-            result = {"content": [{"type": "text", "text": json.dumps({"roots": kept, "pid": os.getpid()})}]}
+            text = json.dumps({"roots": kept, "pid": os.getpid()}).ljust(
+                message["params"]["arguments"].get("size", 0)
+            )
+            result = {"content": [{"type": "text", "text": text}]}
         case "resources/list":
             result = {"resources": notes}
         case None:

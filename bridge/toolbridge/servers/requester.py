@@ -36,7 +36,7 @@ class Requester:
         raise NotImplementedError
 
     async def roots(self) -> list[Json]:
-        """The client's roots, for a server that keeps them."""
+        """The roots of a client that has the capability, for a server that keeps them."""
         return []
 
     def can_answer(self, method: str, params: Json) -> bool:

@@ -115,6 +115,9 @@ class Server:
 
     async def call_tool(self, tool: str, arguments: Json, requester: Requester = NOBODY) -> Json:
         result = await self.request("tools/call", {"name": tool, "arguments": arguments}, requester)
+        if result.get("isError") in ("true", 1):
+            # Lenient clients take these for true, and a failure must not pass for a success.
+            result["isError"] = True
         if self._connection and not self._connection.list_is_fresh.is_set():
             # The call changed the list, and the model's next round should know.
             with anyio.move_on_after(_LIST_REFRESH_S):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +23,7 @@ from toolbridge.servers.protocol import (
 from toolbridge.servers.requester import Requester
 from toolbridge.wire import Json
 from toolbridge_server.mcp.revisions import question_for_old_client, relayed_capabilities
-from toolbridge_server.mcp.session import Send, Session, notification
+from toolbridge_server.mcp.session import Send, Session, drop, notification
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 ROUND_PARAMS = ("inputResponses", "requestState")
@@ -116,17 +117,17 @@ class Exchange(Requester):
             self.questions.pop(key, None)
 
     async def roots(self) -> list[Json]:
-        if self.session.roots is not None:
-            return self.session.roots
-        listed = None
-        # On the new revision the call cannot go on without the client anyway.
-        with suppress(RpcError), anyio.move_on_after(None if self.is_new else ROOTS_WITHIN_S):
-            listed = (await self.answer("roots/list", {})).get("roots")
-        roots = listed if isinstance(listed, list) else []
-        # The new revision has no way to say that they have changed.
-        if self.has_session:
-            self.session.roots = roots
-        return roots
+        if self.is_new:
+            # This revision has no way to say that they have changed, so each call asks.
+            return await _roots_in(self.ask("roots/list", {}))
+        session = self.session
+        if session.roots is None:
+            # Asked on the session's own stream, they leave the reply plain JSON, which may be of any size.
+            send = self.send if session.announce is drop else session.announce
+            question, answer = {"method": "roots/list"}, asyncio.get_running_loop().create_future()
+            with anyio.move_on_after(ROOTS_WITHIN_S):
+                session.roots = await _roots_in(session.ask(send, question, answer))
+        return session.roots or []
 
     def abandon_questions(self) -> None:
         for _, answer in self.questions.values():
@@ -135,3 +136,10 @@ class Exchange(Requester):
 
     def _wants_log(self, level: object) -> bool:
         return self.log_level is not None and level in LOG_LEVELS[LOG_LEVELS.index(self.log_level) :]
+
+
+async def _roots_in(reply: Awaitable[Json]) -> list[Json]:
+    with suppress(RpcError):
+        if isinstance(roots := (await reply).get("roots"), list):
+            return roots
+    return []
