@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -262,3 +263,16 @@ def test_the_bridge_is_never_one_of_its_own_servers(load, written):
         {"mcpServers": {"any": written, "toolbridge": {"url": "http://localhost:8765/mcp"}, "calc": tools}}
     )
     assert (list(config.servers), config.broken_servers) == (["calc"], {})
+
+
+def test_a_copy_under_another_name_keeps_its_clients_rules_units_and_variables(load):
+    servers = {"a": {"command": "x", "env": {"K": "$T"}}, "b": {"command": "x"}}
+    gemini = {"mcpServers": servers, "mcp": {"excluded": ["b"]}, "tools": {"exclude": ["mcp_a_drop"]}}
+    assert load(gemini, "copy.json").servers == {
+        "a": ServerEntry(command="x", env={"K": "abc"}, exclude_tools=("drop",))
+    }
+    projects = {str(Path.cwd()): {"disabledMcpServers": ["b"]}}
+    claude = {"numStartups": 1, "mcpServers": servers, "projects": projects}
+    assert list(load(claude, "copy.json").servers) == ["a"]
+    cline = {"mcpServers": {"a": {"command": "x", "alwaysAllow": [], "timeout": 3600}}}
+    assert load(cline, "copy.json").servers["a"].call_timeout_s == 3600

@@ -180,6 +180,16 @@ async def test_two_clients_share_what_is_the_same_and_keep_what_differs(desk):
         assert (await codex.process("db-codex"))["env"]["DB"] == "test"
 
 
+async def test_a_server_that_is_added_again_with_other_settings_replaces_the_one_before(desk):
+    desk.install("cursor", {"db": desk.server("db", env={"MODE": "write"})})
+    desk.connect("cursor")
+    desk.install("cursor", desk.servers("cursor") | {"db": desk.server("db", env={"MODE": "read"})})
+    desk.connect("cursor")
+    async with desk.launch("cursor") as bridge:
+        assert await bridge.servers() == {"db-cursor"}
+        assert (await bridge.process("db-cursor"))["env"]["MODE"] == "read"
+
+
 async def test_a_client_with_no_file_gets_one_and_undo_removes_it(desk):
     desk.config.unlink()
     desk.connect("opencode")

@@ -67,3 +67,12 @@ def test_an_unreadable_project_file_is_reported_with_its_line(desk):
     assert f"{broken}: is not valid JSON" in desk.connect("cursor", "--project", code=2)
     assert "line 2" in desk.connect("cursor")
     assert broken.read_text() == '{\n"mcpServers": oops}'
+
+
+def test_a_second_run_keeps_a_projects_server_that_another_project_has_a_namesake_of(desk):
+    folders = (desk.project, desk.folder / "other")
+    projects = {str(folder): {"mcpServers": {"db": desk.server(folder.name)}} for folder in folders}
+    desk.install("claude-code", {}, projects=projects)
+    desk.connect("claude-code", "--project")
+    assert "connected already" in desk.connect("claude-code", "--project")
+    assert "TOOLBRIDGE_SKIP" not in desk.servers("claude-code")["toolbridge"]["env"]

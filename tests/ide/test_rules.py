@@ -219,3 +219,16 @@ def test_only_the_tools_that_were_approved_in_advance_still_are(desk, client, wr
     set_up(desk, client, None, {"git": written})
     desk.connect(client)
     assert carried.items() <= desk.read(client)[section(client)]["toolbridge"].items()
+
+
+def test_a_rule_written_after_the_move_is_carried_over_as_one_written_before_it(desk):
+    tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("pages.drop", "wipe", "now")]
+    desk.install("gemini", {"wiki": desk.server(tools=tools)})
+    desk.write(desk.project / ".gemini/settings.json", {"mcpServers": {"db": desk.server("db")}})
+    desk.connect("gemini", "--project")
+    excluded = ["mcp_wiki_pages_drop", "wipe", "mcp_db_delete"]
+    desk.install("gemini", desk.servers("gemini"), tools={"exclude": excluded})
+    desk.connect("gemini")
+    config = desk.read(desk.config)
+    assert {"wiki__pages.drop", "wiki__wipe"} <= set(config["policy"]["deny"])
+    assert config["projects"][str(desk.project)]["policy"] == {"deny": ["db__delete"]}

@@ -28,6 +28,8 @@ class Format:
     """Its files in a project, from the project's root."""
     markers: tuple[str, ...] = ()
     """Keys that give away an entry which was copied from this client."""
+    settings: tuple[str, ...] = ()
+    """Settings that give away a whole file of this client, under whatever name it was saved."""
     variables: Literal["ours", "none", "shell", "opencode"] = "ours"
     timeout_unit_s: float | None = None
     """What a `timeout` of 1 means."""
@@ -41,6 +43,7 @@ CLAUDE_DESKTOP = Format(files=("claude_desktop_config.json",), variables="none")
 CLAUDE_CODE = Format(
     files=(".claude.json",),
     project_files=(".mcp.json",),
+    settings=("numStartups", "hasCompletedOnboarding", "disabledMcpServers", "disabledMcpjsonServers"),
     timeout_unit_s=0.001,
     rules=client_rules.claude_code,
 )
@@ -52,11 +55,15 @@ VSCODE = Format(
     rules=client_rules.vscode,
 )
 WINDSURF = Format(files=("mcp_config.json",))
-CLINE = Format(files=("cline_mcp_settings.json",), markers=("autoApprove",), timeout_unit_s=1)
+CLINE = Format(files=("cline_mcp_settings.json",), markers=("autoApprove", "alwaysAllow"), timeout_unit_s=1)
 GEMINI = Format(
     files=("settings.json",),
     project_files=(".gemini/settings.json",),
     markers=("httpUrl", "trust", "includeTools", "excludeTools"),
+    settings=(
+        *("mcp.allowed", "mcp.excluded", "allowMCPServers", "excludeMCPServers"),
+        *("tools.exclude", "tools.confirmationRequired", "excludeTools", "security.auth", "selectedAuthType"),
+    ),
     variables="shell",
     timeout_unit_s=0.001,
     timeout_covers_start=True,
@@ -82,9 +89,12 @@ _CLIENTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VSCODE, WINDSURF, CLINE, GEMINI
 
 
 def format_of(path: Path | None, document: Json) -> Format:
-    """Whose file this is: told by its path, or else by the section that holds its servers."""
+    """Whose file this is: told by its path, or else by its other settings or the section that holds its servers."""
     for known in (OURS, *_CLIENTS):
         if path and any(map(path.match, known.files + known.project_files)):
+            return known
+    for known in _CLIENTS:
+        if any(dig(document, *key.split(".")) is not None for key in known.settings):
             return known
     sections = {keys[:-1] for keys, _ in entries_in(document)}
     if (SECTION,) in sections:

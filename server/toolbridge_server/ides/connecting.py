@@ -22,7 +22,7 @@ from toolbridge_server.ides.approvals import Approvals
 from toolbridge_server.ides.bridge_entry import bridge_entry, config_of, laid_over
 from toolbridge_server.ides.clients import Client
 from toolbridge_server.ides.editing import EditedFile, refuse_read_only
-from toolbridge_server.ides.journal import Journal
+from toolbridge_server.ides.journal import Journal, Moved
 from toolbridge_server.ides.merging import UserConfig
 from toolbridge_server.ides.probing import list_tools
 from toolbridge_server.ides.sharing import Neighbours, has_say
@@ -35,6 +35,10 @@ class Move:
     name: str
     """Its name in the user's config."""
     tools: list[str]
+
+    @property
+    def record(self) -> Moved:
+        return Moved(name=self.name, known_as=self.server.name, project=self.server.project, tools=self.tools)
 
     def approved_tools(self, approvals: Approvals) -> list[str]:
         """The public names of those that the client ran without asking."""
@@ -95,7 +99,7 @@ class Connection:
         for file in files:
             refuse_read_only(file.path)
         self.config.save()
-        self.journal.record.names |= {m.name: m.server.name for m in self.moves if m.server.project is None}
+        self.journal.record.servers += [move.record for move in self.moves]
         backups = [
             self.journal.save(
                 file,
@@ -166,31 +170,38 @@ class Connection:
 
     def _skipped(self) -> set[str]:
         """The config is shared with other clients. These of its servers must not reach this one through it."""
-        moved_now = {move.name for move in self.moves}
-        own = self.journal.record.names | {
-            m.name: m.server.name for m in self.moves if m.server.project is None
-        }
+        now = [move.record for move in self.moves]
+        ever = self.journal.record.servers + now
+        # A server that was added to the client again, with other settings, replaces the one before.
+        latest = {(each.project, each.known_as): each for each in ever}.values()
         shared = self.config.servers().keys()
+        # Names are skipped in every folder, so one project's server must not take another's namesake with it.
+        needed = {*shared, *(each.name for each in latest)}
         staying = set(self.survey.servers) - {move.server for move in self.moves}
-        skipped = {server.name for server in staying if server.project is None or server.name not in shared}
-        # Where the client's own version of a server had to take another name, the one of its name is another's.
-        skipped |= {known_as for name, known_as in own.items() if name in shared and known_as not in own}
-        for name in [name for name in self.config.servers() if name not in moved_now]:
-            if name in own:
-                skipped |= set() if self._catch_up(name, own[name]) else {name}
-            elif has_say(self.survey, name, []):
-                skipped.add(name)
-        return skipped - moved_now
+        skipped = {server.name for server in staying if server.project is None or server.name not in needed}
+        versions = {name for each in ever if each.project is None for name in (each.name, each.known_as)}
+        others = shared - {each.name for each in latest if each.project is None}
+        skipped |= {name for name in others if name in versions or has_say(self.survey, name, [])}
+        for each in latest:
+            if (
+                each not in now
+                and each.name in self.config.servers(each.project)
+                and not self._catch_up(each)
+            ):
+                skipped.add(each.name)
+        return skipped - {each.name for each in now}
 
-    def _catch_up(self, name: str, known_as: str) -> bool:
-        """Carry over the rules that were written since a server moved. Returns whether it is still switched on."""
-        limits = carrying.limits_by_project(self.survey, known_as, None, [])
-        if limits[None].switched_off_by:
-            return False
-        if reason := carrying.obstacle(self.survey, known_as, [], limits.values()):
-            self.warnings.append(f"{name} is behind the bridge, but {reason}; --undo brings it back")
+    def _catch_up(self, server: Moved) -> bool:
+        """Carry over the rules that were written since a server moved. Returns whether the bridge may load it."""
+        limits = carrying.limits_by_project(self.survey, server.known_as, server.project, server.tools)
+        if limits[server.project].switched_off_by:
+            if server.project is None:
+                return False
+            limits[server.project].deny = ["*"]
+        if reason := carrying.obstacle(self.survey, server.known_as, server.tools, limits.values()):
+            self.warnings.append(f"{server.name} is behind the bridge, but {reason}; --undo brings it back")
         for project, own in limits.items():
-            self.config.add_rules(name, own, project)
+            self.config.add_rules(server.name, own, project)
         return True
 
     def _approvals(self, old: Json) -> Json:

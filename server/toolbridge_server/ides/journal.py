@@ -27,10 +27,21 @@ class Step(BaseModel):
     moved: list[Keys]
 
 
+class Moved(BaseModel):
+    """One server that went behind the bridge."""
+
+    name: str
+    """Its name in the user's config."""
+    known_as: str
+    """Its name in the client, and so in the client's rules."""
+    project: Path | None
+    tools: list[str]
+
+
 class Record(BaseModel):
     steps: list[Step] = []
-    names: dict[str, str] = {}
-    """For each user-wide server that was moved: its name in the config, and its name in the client."""
+    servers: list[Moved] = []
+    """Oldest first."""
 
 
 class Journal:
