@@ -240,3 +240,9 @@ def test_text_streams_and_ctrl_c_stops_the_turn_but_not_the_conversation(termina
     _, story, _, account, _ = texts(model.requests[0])
     assert story.startswith("Once upon") and "rig__put" in account and "may have taken effect" in account
     assert screen.leave() == 0
+
+
+def test_the_remedy_for_a_refused_call_fits_the_rule_that_held_it(piped, configure, model):
+    configure(policy={"ask": ["rig__now"]})
+    model.script(calls(call("rig__now")))
+    assert "Add --yes, or take the tool out of `policy.ask`." in piped("Time?", "-m", "m").stderr

@@ -140,6 +140,12 @@ def test_an_upstream_that_cannot_call_a_tool_is_a_failure(doctor, model, upstrea
     assert "provider-key" not in checkup.output
 
 
+def test_a_token_from_an_upstreams_header_is_not_quoted(doctor, model):
+    model.script(then=fails(401, "Wrong key: s3cr3t-value"))
+    main = {"base_url": model.url, "headers": {"Authorization": "Bearer s3cr3t-value"}}
+    assert doctor({}, upstreams={"main": main}).of("upstream")[0]["detail"] == "Wrong key: ***"
+
+
 def test_each_upstream_is_tried_on_a_model_of_its_own(doctor, model, upstreams):
     model.script(then=CALLS_THE_TOOL)
     main = upstreams["main"]

@@ -15,6 +15,7 @@ from toolbridge.calls.model import Call
 from toolbridge.calls.steps import Run
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError
+from toolbridge.policy import is_asked_for
 from toolbridge.upstreams import Upstreams
 from toolbridge.wire import Json
 from toolbridge_server.asking import ask
@@ -90,9 +91,11 @@ class Conversation:
         if self._approves_all or run.tool.name in self._granted:
             return True
         if self._keyboard is None:
+            is_asked = is_asked_for(self._engine.config.policy, run.tool)
+            remedy = "take the tool out of `policy.ask`" if is_asked else "put the tool in `policy.allow`"
             self._screen.note(
                 f"{run.tool.name} needs your approval, and there is no terminal to ask at. "
-                "Add --yes, or put the tool in `policy.allow`.",
+                f"Add --yes, or {remedy}.",
                 "yellow",
             )
             self._status = FAILED

@@ -7,6 +7,7 @@ from toolbridge.catalogue import function_definition
 from toolbridge.engine import Engine
 from toolbridge.errors import BridgeError
 from toolbridge.loop.output import Output
+from toolbridge.masking import without_secrets
 from toolbridge.profiles.providers import Profile
 from toolbridge.upstreams import Upstreams, route
 from toolbridge.upstreams.knowledge import Knowledge
@@ -155,6 +156,5 @@ class _Check:
     def _finding(self, level: Level, what: str, fix: str | None = None, said: str = "") -> Finding:
         # Providers quote a key that they refuse, and people paste this report into bug trackers.
         key = self._entry.api_key.get_secret_value() if self._entry.api_key else ""
-        for secret in (key, *self._entry.headers.values()):
-            said = said.replace(secret, "***") if len(secret) >= 8 else said
+        said = without_secrets(said, (key, *self._entry.headers.values()), [self._entry.base_url])
         return Finding(level, "upstream", f"{self.name} {what}.", fix, detail=said[:_QUOTED_LENGTH] or None)
