@@ -2,7 +2,7 @@
 
 import secrets
 import string
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from toolbridge.calls.model import Call, Image, Result, failure
@@ -11,7 +11,7 @@ from toolbridge.profiles.providers import Images
 from toolbridge.wire import Json, dumps
 
 BETWEEN_ROUNDS = "\n\n"
-NO_ANSWER = failure("no result was recorded for this call.")
+_NO_ANSWER = failure("no result was recorded for this call.")
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -62,26 +62,19 @@ def usable_id(given: Any, taken: Container[str]) -> str:
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
 
 
-def add_user_text(items: Sequence[Json], text: str, kind: str) -> list[Json]:
-    for index in reversed(range(len(items))):
-        if items[index].get("role") == "user":
-            content = items[index]["content"]
-            longer = f"{content}\n\n{text}" if isinstance(content, str) else [*content, text_part(text, kind)]
-            return [*items[:index], items[index] | {"content": longer}, *items[index + 1 :]]
-    return [*items, {"role": "user", "content": text}]
-
-
-def edit_user_text(items: Sequence[Json], edit: Callable[[str], str], kind: str) -> list[Json]:
-    def edited(content: str | list[Json]) -> str | list[Json]:
-        if isinstance(content, str):
-            return edit(content)
-        parts = (part | {"text": edit(part["text"])} if part["type"] == kind else part for part in content)
-        return [part for part in parts if part.get("text") != ""]
-
-    changed = (
-        item | {"content": edited(item["content"])} if item.get("role") == "user" else item for item in items
-    )
-    return [item for item in changed if item.get("role") != "user" or item["content"]]
+def answers_in_order(
+    calls: Sequence[Call],
+    results: Mapping[str, Result],
+    from_client: Mapping[Any, Json],
+    write: Callable[[Call, Result], Json],
+) -> list[Json]:
+    """One answer for each call: the bridge's result, or else the client's answer, or else word that there is none."""
+    return [
+        from_client[call.id]
+        if call.id not in results and call.id in from_client
+        else write(call, results.get(call.id, _NO_ANSWER))
+        for call in calls
+    ]
 
 
 def result_content(

@@ -163,6 +163,8 @@ class Dialect(ABC):
     """The fields of a request that become its items. The list of messages is first."""
     translator: "Translator"
     counting: Counting | None = None
+    text_kind = "text"
+    """The type of a part that holds the user's text."""
 
     @abstractmethod
     def read_request(self, body: Json) -> Request:
@@ -194,19 +196,38 @@ class Dialect(ABC):
     @abstractmethod
     def said(self, item: Json) -> Said: ...
 
-    @abstractmethod
-    def assistant_item(self, text: str) -> Json: ...
+    def assistant_item(self, text: str) -> Json:
+        return {"role": "assistant", "content": text}
 
-    @abstractmethod
-    def user_item(self, text: str) -> Json: ...
+    def user_item(self, text: str) -> Json:
+        return {"role": "user", "content": text}
 
-    @abstractmethod
     def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
         """`items` with `text` at the end of the last user message."""
+        for index in reversed(range(len(items))):
+            if items[index].get("role") == "user":
+                content, part = items[index]["content"], {"type": self.text_kind, "text": text}
+                longer = f"{content}\n\n{text}" if isinstance(content, str) else [*content, part]
+                return [*items[:index], items[index] | {"content": longer}, *items[index + 1 :]]
+        return [*items, self.user_item(text)]
 
-    @abstractmethod
     def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
         """`items` with the user's text edited, and without any message that this leaves empty."""
+
+        def edited(content: str | list[Json]) -> str | list[Json]:
+            if isinstance(content, str):
+                return edit(content)
+            parts = (
+                part | {"text": edit(part["text"])} if part["type"] == self.text_kind else part
+                for part in content
+            )
+            return [part for part in parts if part.get("text") != ""]
+
+        changed = (
+            item | {"content": edited(item["content"])} if item.get("role") == "user" else item
+            for item in items
+        )
+        return [item for item in changed if item.get("role") != "user" or item["content"]]
 
     @abstractmethod
     def answer(

@@ -1,6 +1,6 @@
 """The chat-completions adapter: its history items, its requests and its errors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from toolbridge.calls.model import Call, Result
 from toolbridge.dialects import common
@@ -8,7 +8,7 @@ from toolbridge.dialects.chat import replies, requests
 from toolbridge.dialects.chat.assembly import ChatAssembler
 from toolbridge.dialects.chat.translator import ChatTranslator, image_part
 from toolbridge.dialects.chat.writer import ChatWriter
-from toolbridge.dialects.common import NO_ANSWER, picked, without
+from toolbridge.dialects.common import picked, without
 from toolbridge.dialects.interface import Assembler, Choice, Dialect, Renamer, Reply, Request, Said, Writer
 from toolbridge.errors import BridgeError
 from toolbridge.profiles.providers import Images, Profile
@@ -78,31 +78,17 @@ class ChatDialect(Dialect):
         ]
         return Said(_ROLE_ALIASES.get(role) or role, text, (), tuple(filter(None, other)))
 
-    def assistant_item(self, text: str) -> Json:
-        return {"role": "assistant", "content": text}
-
-    def user_item(self, text: str) -> Json:
-        return {"role": "user", "content": text}
-
-    def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
-        return common.add_user_text(items, text, "text")
-
-    def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
-        return common.edit_user_text(items, edit, "text")
-
     def answer(
         self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
     ) -> list[Json]:
         from_client = {item["tool_call_id"]: item for item in items if item["role"] == "tool"}
-        answers: list[Json] = []
         later: list[Json] = []
-        for call in calls:
-            if call.id not in results and call.id in from_client:
-                answers.append(from_client[call.id])
-                continue
-            result = results.get(call.id, NO_ANSWER)
+
+        def write(call: Call, result: Result) -> Json:
             content = common.result_content(call, result, images, later, "text", lambda i: image_part(i.url))
-            answers.append({"role": "tool", "tool_call_id": call.id, "content": content})
+            return {"role": "tool", "tool_call_id": call.id, "content": content}
+
+        answers = common.answers_in_order(calls, results, from_client, write)
         if later:
             # Nothing may come between the answers to one reply.
             answers.append({"role": "user", "content": later})

@@ -1,11 +1,11 @@
 """The Messages adapter: its history items, its requests and its errors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 from toolbridge.calls.model import Call, Image, Result
 from toolbridge.dialects import common
-from toolbridge.dialects.common import NO_ANSWER, as_object, objects_in, parts_of, picked, without
+from toolbridge.dialects.common import as_object, objects_in, parts_of, picked, without
 from toolbridge.dialects.interface import (
     Assembler,
     Choice,
@@ -120,16 +120,10 @@ class MessagesDialect(Dialect):
     def assistant_item(self, text: str) -> Json:
         return {"role": "assistant", "content": [common.text_part(text)]}
 
-    def user_item(self, text: str) -> Json:
-        return {"role": "user", "content": text}
-
     def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
         # As a message of its own, which `write_request` joins to the user's, so that it lands in no result.
         end = max((i + 1 for i, item in enumerate(items) if item["role"] == "user"), default=len(items))
         return [*items[:end], self.user_item(text), *items[end:]]
-
-    def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
-        return common.edit_user_text(items, edit, "text")
 
     def answer(
         self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
@@ -137,16 +131,14 @@ class MessagesDialect(Dialect):
         from_client = {
             b.get("tool_use_id"): b for item in items if _holds_results(item) for b in item["content"]
         }
-        answers: list[Json] = []
         later: list[Json] = []
-        for call in calls:
-            if call.id not in results and call.id in from_client:
-                answers.append(from_client[call.id])
-                continue
-            result = results.get(call.id, NO_ANSWER)
+
+        def write(call: Call, result: Result) -> Json:
             content = common.result_content(call, result, images, later, "text", _image_block)
             flag = {"is_error": True} if result.is_error else {}
-            answers.append({"type": "tool_result", "tool_use_id": call.id, "content": content} | flag)
+            return {"type": "tool_result", "tool_use_id": call.id, "content": content} | flag
+
+        answers = common.answers_in_order(calls, results, from_client, write)
         return [
             {"role": "user", "content": answers + later},
             *(item for item in items if not _holds_results(item)),

@@ -27,6 +27,7 @@ _UNTAGGED = regex.compile(
     rf"\s{{0,8}}(?:{_FENCE}<tool_call>{_BODY}|(?:{_FENCE}|\[TOOL_CALLS\] ?)?"
     rf'(?=\[?\s{{0,16}}\{{\s{{0,16}}"(?:name|arguments|tool|function)"))'
 )
+_EITHER_TAG = regex.compile("</?tool_call>")
 _MORE_ON_THE_LINE = regex.compile(r"[ \t]*[^\s<]")
 _BETWEEN = regex.compile(r"(?:\s|```\w*|</?tool_call>)*")
 _NAME = regex.compile(r"""["']?name["']?\s*:\s*["']([^"']+)["']|<function=([^>]+)>""")
@@ -164,9 +165,7 @@ def _read_element(text: str, start: int) -> tuple[list[Written], int]:
     """The calls in one element, and where it ends. A stop token may have taken its closing tag."""
     calls, position = _read_json(text, start)
     # A string among the arguments may hold the closing tag, so the search for it starts after them.
-    end = min(
-        (i for tag in (_CLOSING, "<tool_call>") if (i := text.find(tag, position)) >= 0), default=len(text)
-    )
+    end = tag.start() if (tag := _EITHER_TAG.search(text, position)) else len(text)
     while calls and position < end:
         more, position = _read_json(text, end - len(text[position:end].lstrip(" \t\r\n,")))
         if not more:

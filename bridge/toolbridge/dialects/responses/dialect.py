@@ -1,10 +1,10 @@
 """The Responses adapter: its history items, its requests and its errors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from toolbridge.calls.model import Call, Image, Result
 from toolbridge.dialects import common
-from toolbridge.dialects.common import NO_ANSWER, as_text, parts_of, picked, without
+from toolbridge.dialects.common import as_text, parts_of, picked, without
 from toolbridge.dialects.interface import (
     Assembler,
     Choice,
@@ -42,6 +42,7 @@ class ResponsesDialect(Dialect):
     name = "responses"
     path = "/responses"
     history_fields = ("input", "instructions", "previous_response_id")
+    text_kind = "input_text"
     translator = ResponsesTranslator()
     counting = Counting(
         "/responses/input_tokens",
@@ -118,32 +119,17 @@ class ResponsesDialect(Dialect):
         other = tuple(part for part in parts if "text" not in part)
         return Said("user" if role == "user" else "system", "\n".join(texts_in(parts)), (), other)
 
-    def assistant_item(self, text: str) -> Json:
-        return {"role": "assistant", "content": text}
-
-    def user_item(self, text: str) -> Json:
-        return {"role": "user", "content": text}
-
-    def add_user_text(self, items: Sequence[Json], text: str) -> list[Json]:
-        return common.add_user_text(items, text, "input_text")
-
-    def edit_user_text(self, items: Sequence[Json], edit: Callable[[str], str]) -> list[Json]:
-        return common.edit_user_text(items, edit, "input_text")
-
     def answer(
         self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
     ) -> list[Json]:
         from_client = {item["call_id"]: item for item in items if _answers_a_call(item)}
-        answers: list[Json] = []
         later: list[Json] = []
-        for call in calls:
-            if call.id not in results and call.id in from_client:
-                answers.append(from_client[call.id])
-                continue
-            output = common.result_content(
-                call, results.get(call.id, NO_ANSWER), images, later, "input_text", _image_part
-            )
-            answers.append({"type": "function_call_output", "call_id": call.id, "output": output})
+
+        def write(call: Call, result: Result) -> Json:
+            output = common.result_content(call, result, images, later, self.text_kind, _image_part)
+            return {"type": "function_call_output", "call_id": call.id, "output": output}
+
+        answers = common.answers_in_order(calls, results, from_client, write)
         if later:
             answers.append({"role": "user", "content": later})
         return answers + [item for item in items if not _answers_a_call(item)]
