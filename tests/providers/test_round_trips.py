@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 
 import pytest
 
@@ -118,7 +119,7 @@ def test_a_conversation_can_move_between_providers(connect, provider):
 
 
 def test_reasoning_that_the_provider_no_longer_takes_is_dropped_once(connect, provider):
-    talk = connect("messages-model", extra_headers={"x-toolbridge-conversation": str(id(provider.requests))})
+    talk = connect("messages-model", extra_headers={"x-toolbridge-conversation": str(uuid.uuid4())})
     provider.script(
         Thinks(tool_calls=[call("rig__now")]), Thinks("Noon."), Thinks("Yes.", thought="New."), "Bye."
     )
