@@ -38,6 +38,8 @@ class Toolbox:
         self.roots: Sequence[Json] | None = None
         """An MCP client's, if they are known."""
         self.long_results = LongResults(store, caller.scope, self.config.loop.max_result_tokens)
+        self._tools: Catalogue | None = None
+        self._tools_version = 0
 
     @property
     def config(self) -> Config:
@@ -46,7 +48,10 @@ class Toolbox:
     @property
     def tools(self) -> Catalogue:
         """What the caller may use at this moment. A reload takes effect even in the middle of a turn."""
-        return self.access.permitted(self.pool.catalogue(self.caller))
+        if self._tools is None or self._tools_version != self.pool.version:
+            self._tools = self.access.permitted(self.pool.catalogue(self.caller))
+            self._tools_version = self.pool.version
+        return self._tools
 
     def is_revoked(self, name: str) -> bool:
         """Whether a tool that is not among `tools` is gone, or only waits for its server to come up."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from toolbridge.calls.model import Result
-from toolbridge.catalogue import CALL_TOOL, READ_RESULT, SEARCH_TOOLS
+from toolbridge.catalogue import CALL_TOOL, OWN_TOOLS, READ_RESULT, SEARCH_TOOLS, Catalogue
 from toolbridge.dialects.interface import Choice
 from toolbridge.errors import RequestError
 from toolbridge.loop.conversation import Conversation
@@ -15,18 +16,27 @@ from toolbridge.selection.saving import CACHE_READ, CACHE_WRITE
 from toolbridge.toolbox import Toolbox
 from toolbridge.wire import Json, count_tokens
 
-OWN_TOOLS = (SEARCH_TOOLS, CALL_TOOL, READ_RESULT)
-
 
 def name_in(definition: Json) -> str:
     return str(definition["function"]["name"])
 
 
+class _Sent(NamedTuple):
+    """The part of a block that stands while the caller has `tools`. Each request asks for it several times."""
+
+    tools: Catalogue
+    definitions: list[Json]
+    of_servers: int
+    """How many are not the bridge's own."""
+    tokens: int
+    """What they cost, apart from `read_result`, which sending everything would need too."""
+
+
 class Offers:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
-        self.block: list[Json] = []
-        """Every definition that the conversation has been given, revoked ones included."""
+        self._defined: dict[str, Json] = {}
+        self._sent: _Sent | None = None
         self.offered: set[str] = set()
         self.added = Offer()
         """What this turn puts after the user's message."""
@@ -35,6 +45,11 @@ class Offers:
         self._uncached = 0
         """Tokens that a provider would have cached, but for a block that is new in this turn."""
 
+    @property
+    def block(self) -> list[Json]:
+        """Every definition that the conversation has been given, revoked ones included."""
+        return [*self._defined.values()]
+
     async def select(self, conversation: Conversation) -> None:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
         toolbox, history = self._toolbox, conversation.history
@@ -42,7 +57,7 @@ class Offers:
         self.offered |= conversation.described
         self._extend(conversation.block or ())
         is_new_turn = bool(request_text(history.current.own_texts))
-        if self.block:
+        if self._defined:
             if toolbox.caller.tools != conversation.latest.narrowing or self._has_lost_a_tool():
                 self._reach_new_tools()
         elif opening := opening_need(history):
@@ -75,15 +90,13 @@ class Offers:
 
     def sendable(self) -> list[Json]:
         """The block, less what has been revoked and what the client defines itself."""
-        toolbox, tools = self._toolbox, self._toolbox.tools
+        return self._standing().definitions
 
-        def stands(name: str) -> bool:
-            if name in OWN_TOOLS:
-                return name not in toolbox.client_tools
-            return name in tools or not toolbox.is_revoked(name)
-
-        block = [definition for definition in self.block if stands(name_in(definition))]
-        return [] if [*map(name_in, block)] == [READ_RESULT] else block
+    def replace_block(self, definitions: Sequence[Json]) -> None:
+        """For a provider that would refuse the block as it is."""
+        self.offered.difference_update(self._defined)
+        self._defined.clear()
+        self._extend(definitions)
 
     def with_news(self, result: Result) -> Result:
         """`result`, followed by word of any tools that have appeared during the turn."""
@@ -102,17 +115,14 @@ class Offers:
 
     def summary(self) -> str:
         """For the `X-Toolbridge-Selection` header, which goes out before any round but the first is known."""
-        tools = self._tools
-        defined = sum(name_in(definition) in tools for definition in self.sendable())
         return (
-            f"tools={len(tools)}, definitions={defined}, signatures={len(self._described())}, "
-            f"tokens={self.tokens()}, saved={self.saving().saved}"
+            f"tools={len(self._tools)}, definitions={self._standing().of_servers}, "
+            f"signatures={len(self._described())}, tokens={self.tokens()}, saved={self.saving().saved}"
         )
 
     def saving(self, rounds: Sequence[Round] = ()) -> Saving:
         """For a turn of these rounds, or else for its first request."""
-        block = (definition for definition in self.sendable() if name_in(definition) != READ_RESULT)
-        offered = sum(map(count_tokens, block))
+        offered = self._standing().tokens
         offered += sum(count_tokens(signature(self._tools[name])) for name in self._described())
         requests = len(rounds) or 1
         searches = sum({call.name for call in each.calls} == {SEARCH_TOOLS} for each in rounds)
@@ -129,12 +139,30 @@ class Offers:
         """What the block and this turn's signatures cost."""
         return Offer(self.sendable(), self.added.text).tokens
 
+    def _standing(self) -> _Sent:
+        toolbox, tools = self._toolbox, self._toolbox.tools
+        if self._sent and self._sent.tools is tools:
+            return self._sent
+        standing, of_servers, tokens = {}, 0, 0
+        for name, definition in self._defined.items():
+            if name in tools:
+                of_servers += 1
+                tokens += tools[name].tokens
+            elif name in toolbox.client_tools or (name not in OWN_TOOLS and toolbox.is_revoked(name)):
+                continue
+            elif name != READ_RESULT:
+                tokens += count_tokens(definition)
+            standing[name] = definition
+        definitions = [] if standing.keys() == {READ_RESULT} else [*standing.values()]
+        self._sent = _Sent(tools, definitions, of_servers, tokens)
+        return self._sent
+
     def _described(self) -> set[str]:
         """The tools that the conversation knows from text alone."""
-        return {name for name in self.offered.difference(map(name_in, self.block)) if name in self._tools}
+        return {name for name in self.offered.difference(self._defined) if name in self._tools}
 
     def _has_lost_a_tool(self) -> bool:
-        return len(self.sendable()) < len(self.block)
+        return len(self.sendable()) < len(self._defined)
 
     def _reach_new_tools(self) -> None:
         """A block that was the whole catalogue is changing anyway, so it can catch up with it at no cost."""
@@ -148,6 +176,7 @@ class Offers:
 
     def _extend(self, definitions: Sequence[Json]) -> None:
         if definitions:
-            present = set(map(name_in, self.block))
-            self.block += {name_in(d): d for d in definitions if name_in(d) not in present}.values()
-            self.offered.update(map(name_in, definitions))
+            for definition in definitions:
+                self._defined.setdefault(name_in(definition), definition)
+            self.offered.update(self._defined)
+            self._sent = None

@@ -28,9 +28,7 @@ async def keep_within(
         )
     others = [each for each in block if name_in(each) not in kept]
     room = cap - theirs - len(kept)
-    offers.block[:] = [*kept.values(), *others[:room]]
-    offers.offered.difference_update(map(name_in, others[room:]))
-    offers.offered.update(kept)
+    offers.replace_block([*kept.values(), *others[:room]])
     if not offers.added.text:
         offers.added = await toolbox.selector.later_turn(tools, conversation.need(tools), offers.offered)
         offers.offered.update(offers.added.described)

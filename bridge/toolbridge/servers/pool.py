@@ -36,6 +36,8 @@ class ServerPool:
         self.servers: dict[str, Server] = {}
         self.host: Requester | None = None
         """The bridge's only client, if it has just one. Servers that start from now on are its own."""
+        self.version = 0
+        """Goes up whenever a list may have changed, and with every config."""
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._wait_until = 0.0
@@ -197,6 +199,7 @@ class ServerPool:
             self._on_change()
 
     def _wake(self) -> None:
+        self.version += 1
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
 
