@@ -172,13 +172,13 @@ def test_other_routes_are_relayed_untouched(bridge, provider):
         bytes(range(256)) * 1000,
         {"content-type": "audio/wav", "cookie": "c=1", "x-toolbridge-user": "u"},
     )
-    reply = bridge.http.put("/v1/audio/a%20b?status=418&q=%2F+x", content=body, headers=headers)
-    assert (reply.status_code, reply.content, reply.headers["content-type"]) == (418, body, "audio/wav")
+    reply = bridge.http.put("/v1/audio/a%20b?status=201&q=%2F+x", content=body, headers=headers)
+    assert (reply.status_code, reply.content, reply.headers["content-type"]) == (201, body, "audio/wav")
     assert (reply.headers["x-echo"], reply.headers.get("set-cookie")) == ("yes", None)
     ((method, path, sent),) = provider.relayed
     assert (method, path, sent["authorization"]) == (
         "PUT",
-        "/v1/audio/a%20b?status=418&q=%2F+x",
+        "/v1/audio/a%20b?status=201&q=%2F+x",
         "Bearer provider-key",
     )
     assert not sent.keys() & {"cookie", "x-toolbridge-user"}

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from toolbridge import wire
 from toolbridge.errors import UpstreamError
+from toolbridge.masking import without_secrets
 from toolbridge.transports import Answer
 
 # What a client's SDK uses to pace itself, and what a provider's support asks for.
@@ -16,6 +17,7 @@ _PASSED_BACK = (
     *("retry-after", "x-should-retry", "x-ratelimit-", "anthropic-ratelimit-"),
     *("x-request-id", "request-id", "openai-processing-ms"),
 )
+_is_credential = re.compile("auth|key|token|secret", re.IGNORECASE).search
 # A longer wait is the client's to decide on, so it gets the error with its `Retry-After`.
 _LONGEST_WAIT_S = 60
 
@@ -40,11 +42,17 @@ def headers_to_pass(answer: Answer) -> dict[str, str]:
     }
 
 
-async def refusal_in(answer: Answer) -> UpstreamError:
+def without_keys(error: bytes, sent: Mapping[str, str]) -> bytes:
+    """Providers quote a key that they refuse, and the bridge's key is not for its clients to see."""
+    keys = (value for name, value in sent.items() if _is_credential(name))
+    return without_secrets(error.decode(errors="replace"), keys).encode()
+
+
+async def refusal_in(answer: Answer, sent: Mapping[str, str]) -> UpstreamError:
     if answer.status < 400:
         place = answer.headers.get("location", "")[:200]
         return UpstreamError(f"The upstream redirects to {place!r}; correct its base URL.")
-    written = await answer.read()
+    written = without_keys(await answer.read(), sent)
     try:
         body = wire.loads(written)
     except ValueError:

@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from toolbridge.caller import Caller
 from toolbridge.config import Config
@@ -12,6 +13,7 @@ from toolbridge.policy import matcher
 from toolbridge.transports import Answer
 from toolbridge.transports.direct import open_session
 from toolbridge.upstreams.provider import Provider
+from toolbridge.upstreams.refusals import without_keys
 from toolbridge.upstreams.upstream import Upstream
 from toolbridge.wire import Json
 
@@ -49,7 +51,8 @@ class Upstreams:
         ]
         return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
 
-    def relay(
+    @asynccontextmanager
+    async def relay(
         self,
         method: str,
         path: str,
@@ -59,14 +62,19 @@ class Upstreams:
         model: str | None,
         config: Config,
         caller: Caller,
-    ) -> AbstractAsyncContextManager[Answer]:
+    ) -> AsyncIterator[Answer]:
         """Send a request as it is: to the upstream of its model, or else to the first of its client's kind."""
         is_anthropic = "anthropic-version" in caller.provider_headers
         alike = (n for n in config.upstreams if (self._provider(n, config).api == "messages") == is_anthropic)
         name = (model and route(model, config)) or next(alike, next(iter(config.upstreams)))
         provider = self._provider(name, config)
         own = provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
-        return provider.transport.request(method, path, content or None, headers | own)
+        async with provider.transport.request(method, path, content or None, headers | own) as answer:
+
+            async def masked() -> AsyncIterator[bytes]:
+                yield without_keys(await answer.read(), own)
+
+            yield answer if answer.status < 400 else answer._replace(chunks=masked)
 
     async def aclose(self) -> None:
         for provider in self._providers.values():

@@ -13,7 +13,7 @@ from toolbridge.dialects.sse import EventReader
 from toolbridge.errors import UpstreamError
 from toolbridge.transports import Transport
 from toolbridge.upstreams.knowledge import Knowledge
-from toolbridge.upstreams.refusals import headers_to_pass, refusal_in
+from toolbridge.upstreams.refusals import headers_to_pass, refusal_in, without_keys
 from toolbridge.wire import Json
 
 _END = b"[DONE]"
@@ -38,14 +38,14 @@ class Upstream:
         content = without_codes(wire.dumps(body))
         async with self.transport.request("POST", self.dialect.path, content, self.headers) as answer:
             if answer.status >= 300:
-                raise await refusal_in(answer)
+                raise await refusal_in(answer, self.headers)
             on_headers(headers_to_pass(answer))
             if answer.headers.get("content-type", "").startswith("text/event-stream"):
                 return await self._assemble(answer.chunks(), on_events), True
             whole = await answer.read()
             if whole.lstrip().startswith((b"data:", b"event:", b":")):
                 return await self._assemble(_only(whole), on_events), True
-            return self.dialect.read_reply(_parse(whole)), False
+            return self.dialect.read_reply(_parse(whole, self.headers)), False
 
     async def _assemble(
         self, chunks: AsyncIterator[bytes], on_events: Callable[[list[Json]], Awaitable[None]]
@@ -56,7 +56,7 @@ class Upstream:
             try:
                 for data in reader.finish() if chunk is None else reader.feed(chunk):
                     ended = ended or data == _END
-                    if not ended and (event := assembler.feed(_parse(data))):
+                    if not ended and (event := assembler.feed(_parse(data, self.headers))):
                         shown.append(event)
             finally:
                 # Text that came in the same read as an error is still the client's.
@@ -77,22 +77,24 @@ async def fetch(
     content = body and without_codes(wire.dumps(body))
     async with transport.request("POST" if content else "GET", path, content or None, headers) as answer:
         if answer.status >= 300:
-            raise await refusal_in(answer)
-        return _parse(await answer.read())
+            raise await refusal_in(answer, headers)
+        return _parse(await answer.read(), headers)
 
 
 async def _only(chunk: bytes) -> AsyncIterator[bytes]:
     yield chunk
 
 
-def _parse(data: bytes) -> Json:
+def _parse(data: bytes, sent: Mapping[str, str]) -> Json:
     try:
         body = wire.loads(data)
     except ValueError:
         body = None
     if not isinstance(body, dict):
-        raise UpstreamError(f"The upstream sent something other than a JSON object: {data[:200]!r}")
+        raise UpstreamError(
+            f"The upstream sent something other than a JSON object: {without_keys(data, sent)[:200]!r}"
+        )
     if body.get("error"):
         # Routers report errors under status 200, and every provider does once a stream has begun.
-        raise UpstreamError.reported(body)
+        raise UpstreamError.reported(wire.loads(without_keys(data, sent)))
     return body
