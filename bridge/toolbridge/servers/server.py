@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from toolbridge.config import ServerEntry
+from toolbridge.masking import without_secrets
 from toolbridge.servers.back_off import BackOff
 from toolbridge.servers.inventory import Inventory
 from toolbridge.servers.link import Approach, Link, approaches
@@ -301,11 +302,9 @@ class Server:
             self._on_change("tools")
 
     def _without_secrets(self, text: str) -> str:
-        for value in (*self.entry.env.values(), *self.entry.headers.values(), *self._forwarded.values()):
-            # Shorter values are switches and numbers, which would blank out ordinary words.
-            if len(value) >= 8:
-                text = text.replace(value, "***")
-        return text
+        entry = self.entry
+        secrets = (*entry.env.values(), *entry.headers.values(), *self._forwarded.values())
+        return without_secrets(text, secrets, (" ".join(entry.args), entry.url or ""))
 
     def _enter(self, state: State) -> None:
         self.state = state

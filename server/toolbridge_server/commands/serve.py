@@ -169,7 +169,7 @@ def _welcome(config: Config, console: Console, host: str, port: int) -> str:
         curl("tools/select", {"messages": messages}),
         *([call] if "calc" in config.servers else []),
         "",
-        "This needs OPENAI_API_KEY, OPENAI_BASE_URL or an upstream in the config:",
+        "This asks a model, through OPENAI_API_KEY, OPENAI_BASE_URL or an upstream in the config:",
         curl("chat/completions", {"model": "gpt-5.5", "messages": messages}),
         "",
     ]
