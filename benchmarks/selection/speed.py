@@ -3,7 +3,7 @@
     python benchmarks/selection/speed.py DATA [COPIES ...]
 
 Each request goes to /v1/tools/select twice. The second finds its ranking remembered, so the difference is ranking.
-Each size starts once with an empty vector cache and once with a full one. Linux only.
+Linux only.
 """
 
 import argparse
@@ -23,16 +23,9 @@ ASKED = ("mcp-large", "livemcp", "bfcl-multiturn")
 
 
 def multiplied(listings: dict[str, list[dict]], copies: int) -> dict[str, list[dict]]:
-    """No copy has the text of another, so the vector cache cannot make light of them."""
-
-    def copy(tool: dict, number: int) -> dict:
-        return tool | {
-            "name": f"{tool['name']}_{number}",
-            "description": f"{number} {tool.get('description')}",
-        }
-
+    """Copies differ only in punctuation. They are ranked like any tools, but share their cached vectors."""
     return {
-        server: [*tools, *(copy(tool, number) for number in range(1, copies) for tool in tools)]
+        server: [tool | {"name": tool["name"] + "_" * number} for number in range(copies) for tool in tools]
         for server, tools in listings.items()
     }
 
@@ -59,26 +52,24 @@ async def measure(listings: dict[str, list[dict]], requests: list[str]) -> dict[
     async with sidecar(Backends(listings), {"model": False}) as running:
         await turn_ms(running, requests[0])
         figures["resident MB, no model"] = resident_mb(running)
-    with tempfile.TemporaryDirectory() as cache:
-        # The models stay where they are when the cache folder moves.
-        folders = {"XDG_CACHE_HOME": cache, "HF_HOME": HF_HOME}
-        async with sidecar(Backends(listings), **folders) as running:
-            figures["first start, CPU s"] = cpu_s(running.process)
-            pairs = [(await turn_ms(running, text), await turn_ms(running, text)) for text in requests]
-            figures["resident MB, English model"] = resident_mb(running)
-        async with sidecar(Backends(listings), **folders) as running:
-            figures["later start, CPU s"] = cpu_s(running.process)
-            # The first answer may come before the second model has loaded, and until then the bridge is busy.
-            await turn_ms(running, "Какая завтра погода в Берлине?")
-            while await asyncio.to_thread(running.process.cpu_percent, 3) > 5:
-                pass
-            figures["resident MB, both models"] = resident_mb(running)
+    # This start fills the vector cache.
+    async with sidecar(Backends(listings)):
+        pass
+    async with sidecar(Backends(listings)) as running:
+        figures["start with cached vectors, CPU s"] = cpu_s(running.process)
+        pairs = [(await turn_ms(running, text), await turn_ms(running, text)) for text in requests]
+        figures["resident MB, English model"] = resident_mb(running)
+        # The first answer may come before the second model has loaded, and until then the bridge is busy.
+        await turn_ms(running, "Какая завтра погода в Берлине?")
+        while await asyncio.to_thread(running.process.cpu_percent, 3) > 5:
+            pass
+        figures["resident MB, both models"] = resident_mb(running)
     ranking = [new - again for new, again in pairs]
     return {
         "ranking a new turn, mean CPU ms": statistics.fmean(ranking),
         "ranking a new turn, 95th percentile": statistics.quantiles(ranking, n=20)[-1],
         "the rest of the request, mean CPU ms": statistics.fmean(again for _, again in pairs),
-    } | dict(sorted(figures.items()))
+    } | figures
 
 
 async def main(data: Path, copies: list[int]) -> None:
@@ -90,6 +81,10 @@ async def main(data: Path, copies: list[int]) -> None:
     print_heading(f"{len(listings)} servers", *(f"{size * count:,} tools" for count in copies))
     for label in columns[0]:
         print_row(label, *(round(column[label], 1) for column in columns))
+    with tempfile.TemporaryDirectory() as cache:
+        # The models stay where they are when the cache folder moves.
+        async with sidecar(Backends(listings), XDG_CACHE_HOME=cache, HF_HOME=HF_HOME) as running:
+            print(f"\nThe very first start, with {size:,} tools to read: {cpu_s(running.process):.0f} CPU s")
 
 
 if __name__ == "__main__":

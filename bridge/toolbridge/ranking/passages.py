@@ -46,7 +46,7 @@ _ASKS = (
     r"|пожалуйста|мне нужно|можешь|будь ласка|мені (?:потрібно|треба)|можеш)\b"
 )
 _ASKING = re.compile(rf"(?:\w+,? )?{_ASKS}", re.IGNORECASE)
-_ASKING_LINE = re.compile(rf"\n({_ASKS}.{{0,{_END_CHARS}}})", re.IGNORECASE)
+_ASKING_LINE = re.compile(rf"\n(?=\w)({_ASKS}.{{0,{_END_CHARS}}})", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 
 
