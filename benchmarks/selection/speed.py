@@ -18,8 +18,8 @@ from data_sets import print_heading, print_row, read_listings, read_set
 from harness import Backends, Running, sidecar
 from huggingface_hub.constants import HF_HOME
 
-# The largest set's own requests are short, so the two sets with the longest are asked too.
-ASKED = ("mcp-large", "livemcp", "bfcl-multiturn")
+# The largest set's own requests are short, so the set with the longest is asked too.
+ASKED = ("mcp-large", "bfcl-multiturn")
 
 
 def multiplied(listings: dict[str, list[dict]], copies: int) -> dict[str, list[dict]]:
@@ -47,34 +47,34 @@ def resident_mb(running: Running) -> int:
     return running.process.memory_info().rss >> 20
 
 
-async def measure(listings: dict[str, list[dict]], requests: list[str]) -> dict[str, float]:
+async def measure(listings: dict[str, list[dict]], requests: dict[str, list[str]]) -> dict[str, float]:
     figures = {}
     async with sidecar(Backends(listings), {"model": False}) as running:
-        await turn_ms(running, requests[0])
+        await turn_ms(running, "Read a file")
         figures["resident MB, no model"] = resident_mb(running)
     # This start fills the vector cache.
     async with sidecar(Backends(listings)):
         pass
     async with sidecar(Backends(listings)) as running:
         figures["start with cached vectors, CPU s"] = cpu_s(running.process)
-        pairs = [(await turn_ms(running, text), await turn_ms(running, text)) for text in requests]
+        for name, texts in requests.items():
+            ranking = [await turn_ms(running, text) - await turn_ms(running, text) for text in texts]
+            figures[f"ranking a {name} request, mean CPU ms"] = statistics.fmean(ranking)
+            figures[f"ranking a {name} request, 95th percentile"] = statistics.quantiles(ranking, n=20)[-1]
         figures["resident MB, English model"] = resident_mb(running)
         # The first answer may come before the second model has loaded, and until then the bridge is busy.
         await turn_ms(running, "Какая завтра погода в Берлине?")
         while await asyncio.to_thread(running.process.cpu_percent, 3) > 5:
             pass
         figures["resident MB, both models"] = resident_mb(running)
-    ranking = [new - again for new, again in pairs]
-    return {
-        "ranking a new turn, mean CPU ms": statistics.fmean(ranking),
-        "ranking a new turn, 95th percentile": statistics.quantiles(ranking, n=20)[-1],
-        "the rest of the request, mean CPU ms": statistics.fmean(again for _, again in pairs),
-    } | figures
+    return figures
 
 
 async def main(data: Path, copies: list[int]) -> None:
-    texts = (case[-1].text for name in ASKED for case in read_set(data / name)[1])
-    requests = [text for text in texts if text.isascii()]
+    requests = {
+        name: [case[-1].text for case in read_set(data / name)[1] if case[-1].text.isascii()]
+        for name in ASKED
+    }
     listings = read_listings(data / "mcp-large" / "tools.json")
     columns = [await measure(multiplied(listings, count), requests) for count in copies]
     size = sum(map(len, listings.values()))

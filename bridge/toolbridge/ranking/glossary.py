@@ -1,6 +1,7 @@
 """Computing jargon that neither model knows: to them a "ветка" grows on a tree and "PR" is publicity."""
 
 import re
+from functools import lru_cache
 from importlib.resources import files
 
 from toolbridge.ranking.words import NOT_LATIN
@@ -20,6 +21,7 @@ def _read() -> dict[str, str]:
 _ENGLISH = _read()
 
 
+@lru_cache(maxsize=8192)
 def look_up(word: str) -> str:
     """The word's meaning as a tool's description would put it, or nothing."""
     word = _APOSTROPHE.sub("", word.lower())

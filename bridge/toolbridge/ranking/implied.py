@@ -3,6 +3,7 @@
 import re
 import tomllib
 from importlib.resources import files
+from itertools import takewhile
 
 import numpy as np
 
@@ -35,5 +36,5 @@ class StepExamples:
 
     def steps_near(self, request: Floats) -> list[str]:
         nearness = dots(self._examples, request)
-        near = (place for place in best(nearness, len(nearness)) if nearness[place] > _MIN_NEARNESS)
+        near = takewhile(lambda place: nearness[place] > _MIN_NEARNESS, best(nearness, len(nearness)))
         return list(dict.fromkeys(self._steps[place] for place in near))[:_MAX_BY_EXAMPLE]

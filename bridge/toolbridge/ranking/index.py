@@ -30,7 +30,7 @@ from toolbridge.ranking.words import words
 _LEXICAL_WEIGHT = 0.3
 # A large server has more tools that match by chance.
 _SIZE_PENALTY = 0.015
-_SHORTLIST = 128
+_SHORTLIST = 64
 # Small talk is still ranked, but with the scores of noise.
 _SMALL_TALK_WEIGHT = 0.25
 
@@ -188,7 +188,7 @@ class Index:
 
         lanes = [
             ((0.0, 1.0), leaders()),
-            (_USED_SERVERS_LANE, leaders(used)),
+            (_USED_SERVERS_LANE, leaders(used) if used else []),
             (_IMPLIED_LANE, implied),
             (_COMPANION_LANE, companions),
         ]
