@@ -213,12 +213,21 @@ def test_look_alikes_and_poor_descriptions_are_found_and_the_entry_can_mend_them
     assert checkup.tools("thin_description") == [["code__deploy"]]
     assert checkup.tools("bloated_description") == [["code__essay"]]
     assert checkup.tools("unannotated") == [["code__launch"]]
+    assert "code__launch" not in checkup.of("unannotated")[0]["fix"]
     assert checkup.of("costliest")[0]["tools"][0] == "code__essay"
 
     worded = {"frob": "Tune the widget.", "deploy": "Ship a release.", "essay": "Reason in steps."}
     servers["code"] |= {"exclude_tools": ["search_code"], "tool_descriptions": worded}
     mended = doctor(servers, "--skip-upstreams", policy={"allow": ["code__launch"]})
     assert {each["level"] for each in mended.findings} == {"ok"}
+
+
+def test_a_tool_that_gets_many_is_like_one_that_lists_them_and_one_that_gets_one_is_not(doctor, tmp_path):
+    crm = [tool("list_users", "List all users.", READ), tool("list_orders", "List all orders.", READ)]
+    shop = [tool("get_all_users", "Return every user.", READ), tool("get_order", "Return an order.", READ)]
+    servers = {name: Rig(tmp_path, name, tools=own).entry for name, own in (("crm", crm), ("shop", shop))}
+    (alike,) = doctor(servers).tools("look_alike")
+    assert set(alike) == {"crm__list_users", "shop__get_all_users"}
 
 
 def test_schemas_that_a_provider_would_refuse_are_named_with_the_place(doctor, tmp_path):

@@ -103,7 +103,8 @@ def _annotations(tools: Sequence[Tool], config: Config) -> Iterator[Finding]:
     ]
     if held:
         message = f"Held for approval, as the server does not say what they change: {listed(_names(held))}."
-        fix = f'Allow those that are safe, as in "policy": {json.dumps({"allow": [held[0].name]})}.'
+        # No example: only the user can tell which are safe, and an example gets pasted.
+        fix = 'Add those that are safe to run without asking to "allow" in "policy".'
         yield Finding("note", "unannotated", message, fix, _names(held))
 
 

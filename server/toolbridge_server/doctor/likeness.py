@@ -4,6 +4,7 @@ Nearness of meaning alone will not do: `create_issue` is nearer to `delete_issue
 `find_in_files`. So a pair must also have the same kind of action, and must not be siblings by one naming pattern.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -33,10 +34,12 @@ def _synonyms(*groups: str) -> dict[str, str]:
 
 
 # A word may be in several groups: to look up is to search or to read.
+_READING = "read get fetch retrieve view load return lookup look open cat"
+_LISTING = "list enumerate ls"
 _ACTION_GROUPS = (
     "search find grep lookup look locate query",
-    "read get fetch retrieve view load return lookup look open cat",
-    "list enumerate ls",
+    _READING,
+    _LISTING,
     "create add insert make open",
     "update edit modify change patch",
     "write save store",
@@ -61,6 +64,7 @@ _THINGS = _synonyms(
     "image picture photo",
 )
 _CANONICAL = _ACTIONS | _THINGS
+_is_plural = re.compile("[^siu]s$").search
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,12 @@ class _Reading:
     @property
     def subject(self) -> frozenset[str]:
         return self.name.difference(_ACTIONS)
+
+    @property
+    def kinds(self) -> set[str]:
+        """Of action. `get_users` lists, where `get_user` does not."""
+        kinds = _KINDS[self.verb] if self.verb else set()
+        return kinds | {_LISTING} if _READING in kinds and _is_plural(self.tool.tool) else kinds
 
     @property
     def topic(self) -> frozenset[str]:
@@ -131,7 +141,9 @@ def _are_alike(one: _Reading, other: _Reading, words: float, meaning: float) -> 
         return True
     if _are_siblings(one, other):
         return False
-    if len(one.topic) > 1 and one.topic == other.topic and one.verb and other.verb:
+    is_named_alike = bool(one.subject) and one.subject == other.subject
+    is_described_alike = len(one.topic) > 1 and one.topic == other.topic
+    if one.verb and other.verb and (is_named_alike or is_described_alike):
         return True
     is_near = words >= _SAME_WORDS or meaning >= _SAME_MEANING
     # A server's tools all speak of the same things, so it takes more to make two of them alike.
@@ -147,7 +159,7 @@ def _are_alike(one: _Reading, other: _Reading, words: float, meaning: float) -> 
 
 def _act_alike(one: _Reading, other: _Reading) -> bool:
     if one.verb and other.verb:
-        return bool(_KINDS[one.verb] & _KINDS[other.verb])
+        return bool(one.kinds & other.kinds)
     return (one.tool.effect is Effect.READ) == (other.tool.effect is Effect.READ) or not (
         one.tool.listing.get("annotations") and other.tool.listing.get("annotations")
     )
