@@ -12,8 +12,9 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.types import ListRootsResult, Root
 
+from ide.forked import run_forked
 from support.rig import Rig
-from support.sidecar import toolbridge
+from support.sidecar import isolated_environment, toolbridge
 
 APPS = "Library/Application Support" if sys.platform == "darwin" else ".config"
 FILES = {
@@ -79,14 +80,14 @@ class Desk:
         return {path: path.read_bytes() for path in self.folder.rglob("*") if _is_a_setting(path)}
 
     def run(self, *arguments, code=0, folder=None, **variables):
-        """What the command printed."""
+        """What the installed command printed."""
         ran = toolbridge(*arguments, folder=folder or self.project, **self.variables | variables)
-        assert ran.returncode == code, ran.stdout + ran.stderr
-        assert "Traceback" not in ran.stderr
-        return ran.stdout + ran.stderr
+        return _printed(ran, code)
 
-    def connect(self, client, *arguments, **options):
-        return self.run("connect", client, "--yes", *arguments, **options)
+    def connect(self, client, *arguments, code=0, folder=None, **variables):
+        folder = folder or self.project
+        environment = isolated_environment(folder, **self.variables | variables)
+        return _printed(run_forked(["connect", client, "--yes", *arguments], folder, environment), code)
 
     @asynccontextmanager
     async def launch(self, client, *, cwd=None, workspace=None, roots=None, **variables):
@@ -125,6 +126,12 @@ class Bridge:
 
     async def process(self, server):
         return json.loads(await self.call(f"{server}__process"))
+
+
+def _printed(ran, code):
+    assert ran.returncode == code, ran.stdout + ran.stderr
+    assert "Traceback" not in ran.stderr
+    return ran.stdout + ran.stderr
 
 
 def _is_a_setting(path):

@@ -22,7 +22,7 @@ async def test_a_client_is_connected_once_works_and_is_put_back(desk, client):
     path = desk.install(client, servers, theme={"name": "тёмная"})
     original = path.read_bytes()
 
-    said = desk.connect(client)
+    said = desk.run("connect", client, "--yes")
     assert "git moves behind the bridge (12 tools)" in said
     assert "s3cret" not in said
     assert list(desk.servers(client)) == ["toolbridge"]
@@ -287,4 +287,5 @@ def test_an_unknown_client_gets_the_list_of_names(desk):
 
 def test_a_servers_name_can_neither_drive_nor_break_the_terminal(desk):
     desk.install("cursor", {"я\x1b[2J\nDone.": {}})
-    assert "\\u044f\\u001b[2J\\nDone. stays direct" in desk.connect("cursor", PYTHONIOENCODING="ascii")
+    said = desk.run("connect", "cursor", "--yes", PYTHONIOENCODING="ascii")
+    assert "\\u044f\\u001b[2J\\nDone. stays direct" in said
