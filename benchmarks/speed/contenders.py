@@ -97,24 +97,21 @@ class Running:
         reply = self.http.post("/v1/chat/completions", json=body)
         assert expected in reply.text, reply.text[:500]
 
-    def greet(self):
+    def list_over_mcp(self):
         client = {"name": "benchmark", "version": "1"}
-        greeted = self.ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+        greeted = self._mcp("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
         self._mcp_headers["mcp-protocol-version"] = "2025-06-18"
         if "mcp-session-id" in greeted.headers:
             self._mcp_headers["mcp-session-id"] = greeted.headers["mcp-session-id"]
-        self.ask("notifications/initialized")
-
-    def list_over_mcp(self):
-        self.greet()
-        listed = self.ask("tools/list").text
+        self._mcp("notifications/initialized")
+        listed = self._mcp("tools/list").text
         self._add = next(name for name in ("rig__add", "rig-add", "add") if f'"{name}"' in listed)
 
     def call_over_mcp(self):
-        reply = self.ask("tools/call", name=self._add, arguments={"x": 41})
+        reply = self._mcp("tools/call", name=self._add, arguments={"x": 41})
         assert '"42"' in reply.text, reply.text[:500]
 
-    def ask(self, method, **params):
+    def _mcp(self, method, **params):
         message = {"jsonrpc": "2.0", "method": method, "params": params}
         if not method.startswith("notifications/"):
             message["id"] = time.monotonic_ns() % 2**40

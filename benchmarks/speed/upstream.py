@@ -1,16 +1,34 @@
-"""A chat-completions API that answers at once. Unlike the tests' model it takes 300 tools, as the peers send."""
+"""A provider that answers at once. Unlike the tests' model it takes 300 tools, as the peers send."""
 
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 from aiohttp import web
 
+from support.apis import messages, responses
 from support.model import Says, call, calls, sse
 from support.programs import free_port, is_listening
 from support.sidecar import eventually
 
-CHUNKS = [*(sse(each, done=False) for each in Says("word " * 199 + "Done.").chunks({"model": "m"})), sse()]
+LONG_REPLY = Says("word " * 199 + "Done.")
+CHUNKS = [*(sse(each, done=False) for each in LONG_REPLY.chunks({"model": "m"})), sse()]
+
+
+async def stream(request, chunks):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    for chunk in chunks:
+        await response.write(chunk)
+    return response
+
+
+async def other_api(api, request):
+    body = await request.json()
+    if body.get("stream"):
+        return await stream(request, map(api.encode, api.events(LONG_REPLY, body)))
+    return web.json_response(api.whole(Says("Done."), body))
 
 
 async def chat(request):
@@ -18,11 +36,7 @@ async def chat(request):
     body = await request.json()
     last = body["messages"][-1]
     if body.get("stream"):
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
-        for chunk in CHUNKS:
-            await response.write(chunk)
-        return response
+        return await stream(request, CHUNKS)
     if "Call:" in str(last["content"]):
         names = (tool["function"]["name"] for tool in body["tools"])
         reply = calls(call(next(name for name in names if name.endswith("add")), {"x": 41}))
@@ -46,4 +60,6 @@ def running_upstream():
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**27)
     app.router.add_post("/v1/chat/completions", chat)
+    app.router.add_post("/v1/messages", partial(other_api, messages))
+    app.router.add_post("/v1/responses", partial(other_api, responses))
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), print=None, access_log=None)

@@ -1,8 +1,8 @@
-"""Every door, the library and the commands, each on an input and on one ten times as large.
+"""Every HTTP door, the library and the commands, each on an input and on one ten times as large.
 
     scripts/bench speed/wide [GROUP...]
 
-The groups are history, results, tools, servers, commands, bundled and together.
+The groups are history, results, tools, servers, commands, bundled and together. MCP has speed/mcp_endpoint.
 Growth is the large figure over ten times the small one, so 1 is linear and less is better.
 """
 
@@ -19,7 +19,6 @@ from pathlib import Path
 
 import aiohttp
 from anyio.from_thread import start_blocking_portal
-from contenders import CONTENDERS, Running
 from meter import cpu_ms_each, print_heading, print_row, resident_mb, seconds
 from openai import AsyncOpenAI
 from upstream import running_upstream
@@ -92,7 +91,7 @@ class Wide:
         heading("CPU ms, by MB of a result", sizes)
         texts = [{"text": "A line of a long result, ü.\n", "times": size * 2**20 // 29} for size in sizes]
         with self.doors(self.config()) as doors:
-            for case in (doors.call_over_http, doors.call_over_mcp, doors.call_in_library):
+            for case in (doors.call_over_http, doors.call_in_library):
                 row(case.__doc__, *(case("rig__repeat", text) for text in texts))
 
     def tools(self):
@@ -109,8 +108,6 @@ class Wide:
                     "/v1/tools/select": doors.select([]),
                     "/v1/tools": doors.served(lambda: doors.sidecar.http.get("/v1/tools").raise_for_status()),
                     "/v1/tools/call": doors.call_over_http("rig__add", {"x": 1}),
-                    "tools/list on /mcp": doors.served(partial(doors.mcp.ask, "tools/list")),
-                    "tools/call on /mcp": doors.call_over_mcp("rig__add", {"x": 1}),
                     "library chat": doors.library_chat([]),
                     "resident MB": resident_mb(doors.sidecar.process.pid),
                 }
@@ -218,8 +215,6 @@ class Doors:
     def __init__(self, sidecar, portal, bridge, client):
         self.sidecar, self.portal, self.bridge, self.client = sidecar, portal, bridge, client
         self.served = partial(cpu_ms_each, sidecar.process.pid)
-        self.mcp = Running(CONTENDERS[0], sidecar.process.pid, sidecar.http)
-        self.mcp.greet()
 
     def post(self, path, body, expected):
         def send():
@@ -245,15 +240,6 @@ class Doors:
     def call_over_http(self, name, arguments):
         """/v1/tools/call"""
         return self.post("/v1/tools/call", lambda: {"tool_calls": [call(name, arguments)]}, '"role":"tool"')
-
-    def call_over_mcp(self, name, arguments):
-        """tools/call on /mcp"""
-
-        def send():
-            reply = self.mcp.ask("tools/call", name=name, arguments=arguments)
-            assert '"content"' in reply.text[:200], reply.text[:500]
-
-        return self.served(send)
 
     def call_in_library(self, name, arguments):
         """library call"""
