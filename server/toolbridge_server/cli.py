@@ -1,13 +1,22 @@
 """The `toolbridge` command. Each subcommand's module is imported only when it runs, which keeps `--help` quick."""
 
-from importlib.metadata import version
+import gc
 
 from cyclopts import App, Parameter
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("toolbridge")
+
 
 app = App(
     name="toolbridge",
     help="Give a model the few MCP tools that a conversation needs.",
-    version=lambda: version("toolbridge"),
+    # Rendering Markdown would import a parser and a highlighter.
+    help_format="plaintext",
+    version=_version,
     default_parameter=Parameter(negative=()),
 )
 
@@ -29,4 +38,6 @@ for position, (name, (module, summary)) in enumerate(_COMMANDS.items()):
 
 
 def main() -> None:
+    # What the imports make lives for good, so collecting it only slows start-up. `run_command` switches back.
+    gc.disable()
     app()

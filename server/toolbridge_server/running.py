@@ -1,6 +1,7 @@
 """Runs a command's coroutine, and turns what the user can fix into one line and an exit code."""
 
 import asyncio
+import gc
 import io
 import logging
 import os
@@ -22,6 +23,8 @@ ConfigOption = Annotated[
 
 
 def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
+    gc.freeze()
+    gc.enable()
     start_logging(log_level)
     export_spans()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,7 +1,6 @@
 """`toolbridge serve`."""
 
 import asyncio
-import gc
 import json
 import logging
 import math
@@ -94,8 +93,6 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
 
             watcher = asyncio.create_task(watch_config(config.path, reload)) if config.path else None
             print(_welcome(config, console, host, port), flush=True)
-            # What the imports made lives for good, and need not be scanned at every collection.
-            gc.freeze()
             await server.serve([listener])
             if watcher:
                 watcher.cancel()
