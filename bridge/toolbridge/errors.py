@@ -102,6 +102,11 @@ class UpstreamError(BridgeError):
     def broke_off(cls) -> Self:
         return cls("The upstream's stream broke off before the reply was complete.", is_transient=True)
 
+    @classmethod
+    def unfinished(cls, detail: Any = None) -> Self:
+        """For a reply that says of itself that it failed."""
+        return cls.reported(detail or {"message": "The provider failed before the reply was complete."})
+
     @property
     def wording(self) -> str:
         """All that the provider said. A router puts the words of the provider behind it in a field of their own."""

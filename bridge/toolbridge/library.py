@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
@@ -33,6 +34,7 @@ from toolbridge.profiles.providers import settings_for
 from toolbridge.transports.sdk import SdkTransport
 from toolbridge.upstreams import Upstream
 from toolbridge.upstreams.knowledge import Knowledge, host_of
+from toolbridge.upstreams.listing import Listing
 from toolbridge.wire import Json
 
 Message = Mapping[str, Any] | BaseModel
@@ -48,6 +50,7 @@ class Bridge:
         self._engine = engine
         self._approver = _approver(approve) if approve else None
         self._knowledge = lru_cache(maxsize=256)(_knowledge)
+        self._listings = defaultdict[str, Listing](Listing)
 
     @classmethod
     @asynccontextmanager
@@ -62,7 +65,12 @@ class Bridge:
         async with Engine.running(load_config(config)) as engine:
             if wait:
                 await engine.pool.wait_settled()
-            yield cls(engine, approve)
+            bridge = cls(engine, approve)
+            try:
+                yield bridge
+            finally:
+                for listing in bridge._listings.values():
+                    listing.close()
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -150,6 +158,9 @@ class Bridge:
             idempotency_key=ours.get("idempotency-key"),
         )
         upstream = Upstream(SdkTransport(client), dialect, knowledge, headers)
+        if knowledge.profile.lists_capabilities and not isinstance(client, AsyncAzureOpenAI):
+            listing = self._listings[str(client.base_url)]
+            await listing.inform(knowledge, request.model, upstream.transport, headers)
         return await Turn(self._engine, request, caller, upstream, output, self._approver).run()
 
 

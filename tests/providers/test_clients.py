@@ -89,6 +89,8 @@ ORDER = "Delete the key k."
             True,
         ),
         (None, f"### Task:\n{ORDER}", True),
+        ("Analyze if this message indicates a new conversation topic.", "Delete k.", False),
+        (None, "Create a concise, 3-5 word title with an emoji as a title for the chat: Delete k.", False),
     ],
 )
 def test_a_background_request_gets_no_tools(clients, connect, provider, system, prompt, has_tools):

@@ -76,3 +76,56 @@ def test_an_id_is_its_callers_alone_until_it_is_deleted(clients, provider):
     assert is_refused(kept)
     with pytest.raises(openai.NotFoundError):
         responses.retrieve(kept.id)
+
+
+def test_a_deleted_response_reaches_the_model_by_no_other_way(clients, provider, ask):
+    first = ask("My secret.")
+    second = ask("More.", first)
+    clients.openai.responses.delete(first.id)
+    with pytest.raises(openai.BadRequestError, match=first.id):
+        ask("Repeat it.", second)
+    with pytest.raises(openai.NotFoundError, match=first.output[0].id):
+        ask([{"type": "item_reference", "id": first.output[0].id}, {"role": "user", "content": "Repeat it."}])
+    assert len(provider.requests) == 2
+
+
+def test_a_response_that_names_its_user_in_the_body_can_be_read_and_deleted(clients, provider):
+    responses = clients.openai.responses
+    made = responses.create(model="m", input="Hello.", user="ann")
+    assert responses.retrieve(made.id) == responses.retrieve(
+        made.id, extra_headers={"x-toolbridge-user": "ann"}
+    )
+    with pytest.raises(openai.NotFoundError):
+        responses.retrieve(made.id, extra_headers={"x-toolbridge-user": "bob"})
+    with pytest.raises(openai.BadRequestError):
+        responses.create(model="m", input="More.", previous_response_id=made.id)
+    responses.delete(made.id)
+    with pytest.raises(openai.BadRequestError):
+        responses.create(model="m", input="More.", previous_response_id=made.id, user="ann")
+
+
+def test_one_whose_user_came_in_a_header_is_read_only_with_it(clients, provider):
+    made = clients.openai.responses.create(model="m", input="Hi.", extra_headers={"x-toolbridge-user": "ann"})
+    with pytest.raises(openai.NotFoundError):
+        clients.openai.responses.retrieve(made.id)
+
+
+def test_input_items_come_a_page_at_a_time(clients, ask):
+    made = ask(
+        [{"role": role, "content": text} for role, text in [("user", "a"), ("assistant", "b"), ("user", "c")]]
+    )
+    pages = clients.openai.responses.input_items.list(made.id, limit=2).iter_pages()
+    assert [[item.content[0].text for item in page.data] for page in pages] == [["c", "b"], ["a"]]
+    for bad in ({"limit": 0}, {"after": "msg_none"}, {"order": "up"}):
+        with pytest.raises(openai.BadRequestError, match=next(iter(bad))):
+            clients.openai.responses.input_items.list(made.id, **bad)
+    with pytest.raises(openai.BadRequestError, match="stream"):
+        clients.openai.responses.retrieve(made.id, stream=True)
+
+
+def test_input_tokens_count_the_tools_and_the_chain(clients, ask, api):
+    def count(model, **options):
+        return clients.openai.responses.input_tokens.count(model=model, input="More.", **options).input_tokens
+
+    model = f"{api}-model"
+    assert count(f"{model}:notools") < count(model) < count(model, previous_response_id=ask("Hello.").id)

@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from support.apis import Fails
 from support.chat import Chat
 from support.model import Raw, chunk, sse
+from toolbridge import Bridge
 
 NOW = '{"name": "rig__now", "arguments": {}}'
 ADD = '{"name": "rig__add", "arguments": {"x": 1}}'
@@ -167,3 +169,15 @@ def test_a_model_with_tools_has_its_text_read_only_if_the_config_asks(
         moon if ran else tagged(NOW)
     )
     assert rig.ran() == ran
+
+
+@pytest.mark.anyio
+async def test_the_library_reads_the_list_of_models_too(provider, rig, tmp_path):
+    provider.script(tagged(NOW), "Noon.", models=[{"id": "plain", "capabilities": {"features": []}}])
+    config = {"mcpServers": {"rig": rig.entry}, "store": str(tmp_path / "db"), "selection": {"model": False}}
+    async with (
+        Bridge.open(config) as bridge,
+        openai.AsyncOpenAI(base_url=provider.url, api_key="k") as client,
+    ):
+        await bridge.chat(client, model="plain", messages=[{"role": "user", "content": "Time?"}])
+    assert (["tools" in request for request in provider.requests], rig.ran()) == ([False, False], ["now"])

@@ -54,6 +54,9 @@ def saying(part):
         ("responses", "chat", {"prompt": {"id": "p"}}, "prompt"),
         ("responses", "chat", {"input": [USER, {"type": "item_reference", "id": "msg_gone"}]}, "input[1]"),
         ("responses", "messages", {"text": {"verbosity": "low"}}, "text.verbosity"),
+        ("responses", "chat", {"reasoning": {"mode": "pro"}}, "reasoning.mode"),
+        ("messages", "responses", {"tools": [{"type": [], "name": "t"}]}, "tools[0].type"),
+        ("chat", "responses", {"tools": [{"type": "namespace"}], "tool_choice": "none"}, "tools[0].name"),
         ("responses", "responses", {"background": True}, "background"),
         ("responses", "responses", {"input": [{"type": "function_call"}]}, "input[0].call_id"),
     ],
@@ -309,3 +312,20 @@ def test_no_reply_is_the_bridges_own_failure(bridge, shared_provider, door, mode
     events.append({"type": "response.completed", "response": whole})
     shared_provider.script(Raw(sse(*events)) if stream else answers(whole))
     assert "bridge failed" not in post(bridge, door, model, stream=stream).text, bridge.log[-1500:]
+
+
+def test_parts_of_a_setting_that_are_left_out_are_named_too(bridge, provider):
+    reply = post(bridge, "responses", "chat-model", reasoning={"effort": "low", "summary": "auto", "a\nb": 1})
+    assert reply.headers["x-toolbridge-left-out"] == "reasoning.a%0Ab, reasoning.summary"
+
+
+def test_a_formats_description_reaches_the_model(bridge, provider):
+    schema = {"name": "n", "description": "A tea order.", "schema": {"type": "object"}}
+    post(bridge, "chat", "messages-model", response_format={"type": "json_schema", "json_schema": schema})
+    assert provider.requests[0]["output_config"]["format"]["schema"]["description"] == "A tea order."
+
+
+def test_a_limit_below_the_least_that_responses_takes_is_raised(bridge, provider, new_model):
+    provider.script(Fails(400, "Invalid 'max_output_tokens': integer below minimum value."), "Hi.")
+    assert post(bridge, "messages", f"responses-{new_model}", max_tokens=1).status_code == 200
+    assert [request["max_output_tokens"] for request in provider.requests] == [1, 16]

@@ -1,6 +1,7 @@
 """Routing, credentials, retries, and the routes that are only relayed."""
 
 import http.client
+import socket
 import time
 from contextlib import aclosing
 from pathlib import Path
@@ -228,3 +229,16 @@ async def test_account_headers_go_to_openai_alone_and_with_their_own_key(monkeyp
             with pytest.raises(BridgeError, match="not passed on"):
                 await upstreams.for_model("claude-x", config, Caller(credential="sk-ant-theirs"))
     assert sent == ["org-ours" if host == "api.openai.com" else None, "org-theirs"]
+
+
+def test_a_silent_upstream_does_not_hold_up_the_list_of_models(start, provider):
+    provider.script(models=[{"id": "gpt-x"}])
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        entry = {"base_url": f"http://127.0.0.1:{silent.getsockname()[1]}/v1", "models": ["local-*"]}
+        bridge = start({}, upstreams={"silent": entry, "main": {"base_url": provider.url}})
+        assert [model.id for model in bridge.client.models.list()] == ["gpt-x"]
+
+
+def test_a_model_that_is_not_listed_is_asked_for_by_name(bridge, provider):
+    assert bridge.http.get("/v1/models/claude-latest").json()["id"] == "claude-1"
+    assert bridge.http.get("/v1/models/claude-none").status_code == 404

@@ -116,6 +116,21 @@ class Assembler(ABC):
 class Writer(ABC):
     """Makes one well-formed reply for the client out of all the rounds of a turn."""
 
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._rounds: list[Reply] = []
+        self._has_text = False
+        self._needs_gap = False
+        """The next text is another round's than the last."""
+
+    @property
+    def _envelope(self) -> Json:
+        return self._rounds[-1].envelope if self._rounds else {}
+
+    def end_round(self, reply: Reply) -> None:
+        self._rounds.append(reply)
+        self._needs_gap = self._has_text
+
     @abstractmethod
     def relay(self, events: Sequence[Json]) -> list[Json]:
         """The events to send for what an `Assembler` gave back."""
@@ -127,9 +142,6 @@ class Writer(ABC):
     @abstractmethod
     def show(self, reply: Reply) -> list[Json]:
         """The events to send for a reply that was not relayed."""
-
-    @abstractmethod
-    def end_round(self, reply: Reply) -> None: ...
 
     @abstractmethod
     def say(self, text: str) -> list[Json]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.common import without
+from toolbridge.dialects.common import picked, without
 from toolbridge.dialects.interface import Dialect, Reply, Request
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
@@ -55,9 +55,13 @@ class Translation:
             raise self.refusal(
                 problem, self.door.translator.own_names.get(problem.field, problem.field)
             ) from None
-        # A field that only the upstream's API defines has not been checked yet.
-        self.upstream.read_request(fields | {self.upstream.history_fields[0]: [self.upstream.user_item("")]})
+        self.check(fields)
         return fields
+
+    def check(self, fields: Json) -> None:
+        """A field or a tool that only the upstream's API defines has not been checked by the door."""
+        history = {self.upstream.history_fields[0]: [self.upstream.user_item("")]}
+        self.upstream.read_request({"model": "", "max_tokens": 1} | fields | history)
 
     def reply(self, reply: Reply) -> Reply:
         if not self.is_needed:
@@ -70,6 +74,13 @@ class Translation:
             raise UpstreamError(
                 f"The upstream's reply holds {problem.what} that the client's API cannot carry."
             ) from None
+
+    def sources(self, reply: Reply) -> list[Json]:
+        """Chat deltas for a streamed reply's citations, which only chat's own events have already given."""
+        if not self.is_needed or self.upstream is CHAT:
+            return []
+        (message,) = self.upstream.translator.reply_to_chat(reply).items
+        return [cited] if (cited := picked(message, "annotations")) else []
 
     def reply_items(self, items: list[Json]) -> list[Json]:
         return self.reply(Reply(items, [], "")).items

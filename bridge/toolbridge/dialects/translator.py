@@ -41,6 +41,11 @@ class FieldRules:
         return carried
 
 
+def leave_out(setting: Json, name: str, carried: Sequence[str], ignored: set[str]) -> None:
+    """Note the parts of the field `name` that are not `carried`."""
+    ignored.update(f"{name}.{part}" for part, value in setting.items() if value and part not in carried)
+
+
 class Translator(ABC):
     """Methods raise `Untranslatable`. Reasoning is never carried in a request: it is only its maker's to read."""
 

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from urllib.parse import quote
 
 from toolbridge.activity import RoundSpan
 from toolbridge.dialects.interface import Choice, Reply, Writer
@@ -112,7 +113,7 @@ class Asker:
             self._output.accepted()
 
         if left_out := self._translation.left_out:
-            self._output.headers[LEFT_OUT_HEADER] = ", ".join(sorted(left_out))
+            self._output.headers[LEFT_OUT_HEADER] = ", ".join(map(quote, sorted(left_out)))[:2000]
         with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
             reply, streamed = await self._upstream.ask(draft.body, on_headers, showing.take)
             reply = showing.conclude(reply, streamed=streamed)

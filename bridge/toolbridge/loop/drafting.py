@@ -84,6 +84,8 @@ class Drafter:
             return tools, []
         translated = [self._request.dialect.translator.tool_to_chat(tool) for tool in tools]
         hosted = [tool for tool, forms in zip(tools, translated, strict=True) if forms is None]
+        if hosted:
+            self._translation.check({"tools": hosted})
         return hosted, [definition for forms in translated for definition in forms or ()]
 
     def _from_chat(self, definitions: list[Json]) -> list[Json]:

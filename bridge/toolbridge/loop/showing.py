@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from toolbridge.dialects.chat.replies import call_entry, read_reply, text_of
-from toolbridge.dialects.common import picked, without
+from toolbridge.dialects.common import without
 from toolbridge.dialects.interface import Reply, Writer
 from toolbridge.dialects.prompted import CallReader
 from toolbridge.dialects.translation import Translation
@@ -71,11 +71,8 @@ class Showing:
         if not hidden and not self._was_streamed:
             await self._send(self._writer.show(shown))
         elif not hidden:
-            # Sources have no delta that every dialect shares, so they follow the text whole.
-            if self._translation.is_needed and not reply.calls:
-                self._waiting += [
-                    picked(item, "annotations") for item in shown.items if item.get("annotations")
-                ]
+            if not reply.calls:
+                self._waiting += self._translation.sources(reply)
             await self._pass_on(self._waiting)
         self._writer.end_round(shown)
 

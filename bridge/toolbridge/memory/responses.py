@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from toolbridge import wire
+from toolbridge.caller import Caller
 from toolbridge.dialects.interface import Request
 from toolbridge.dialects.responses.items import INSTRUCTIONS, kind_of
 from toolbridge.dialects.responses.writer import new_response_id
@@ -16,9 +17,14 @@ from toolbridge.wire import Json, digest
 class StoredResponses:
     """One caller's, for one request."""
 
-    def __init__(self, store: Store, scope: str) -> None:
+    def __init__(self, store: Store, caller: Caller, user: str | None = None) -> None:
+        """`user` is the one that the request's body names."""
         self._store = store
-        self._scope = scope
+        # A GET has no body to name the user in, so a response is keyed without one, and lists who may read it.
+        self._scope = (caller if caller.user is None else replace(caller, user=None)).scope
+        self._user = caller.named(user).user
+        self._readers = [self._user, caller.user]
+        """The first is the owner, who alone may continue from it."""
         self._chain: list[str] = []
         self._inputs: list[Json] = []
 
@@ -36,13 +42,9 @@ class StoredResponses:
 
     async def save(self, response: Json) -> None:
         # Each names all those before it, so that a history of any length takes two reads.
-        stored = {"chain": self._chain, "input": self._inputs, "response": response}
+        stored = {"chain": self._chain, "readers": self._readers, "input": self._inputs, "response": response}
         entries = [Entry(self._key(response["id"]), "response", wire.dumps(stored))]
-        entries += [
-            Entry(self._key(item["id"]), "item", wire.dumps(item))
-            for item in response["output"]
-            if item.get("id")
-        ]
+        entries += [Entry(key, "item", wire.dumps(item)) for key, item in self._keyed_output(stored)]
         with suppress(StoreError):
             await self._store.add(entries)
 
@@ -50,31 +52,29 @@ class StoredResponses:
         """Its `response` and its own `input`."""
         with _needing_the_store():
             (fields,) = await self._store.read([self._key(response_id)])
-        if "response" not in fields or "deleted" in fields:
+        stored: Json = wire.loads(fields["response"]) if _is_kept(fields) else {"readers": ()}
+        if self._user not in stored["readers"]:
             raise BridgeError(f"Response with id {response_id[:200]!r} not found.", status=404)
-        return dict(wire.loads(fields["response"]))
+        return stored
 
     async def delete(self, response_id: str) -> None:
-        await self.get(response_id)
+        items = self._keyed_output(await self.get(response_id))
+        keys = [self._key(response_id), *(key for key, _ in items)]
         with _needing_the_store():
-            await self._store.add([Entry(self._key(response_id), "deleted", b"")])
+            await self._store.add([Entry(key, "deleted", b"") for key in keys])
 
     async def _up_to(self, last_id: str) -> list[tuple[str, Json]]:
         try:
             last = await self.get(last_id)
-            with _needing_the_store():
-                earlier = await self._store.read([*map(self._key, last["chain"])]) if last["chain"] else []
-            if not all("response" in fields for fields in earlier):
-                raise BridgeError("The start of the conversation has expired.", status=404)
         except BridgeError as error:
-            if error.status != 404:
-                raise
-            message = (
-                f"Previous response with id {last_id[:200]!r} not found. Send the whole history in `input`."
-            )
-            raise BridgeError(
-                message, status=400, code="previous_response_not_found", param="previous_response_id"
-            ) from None
+            raise _cannot_continue(last_id) if error.status == 404 else error from None
+        if last["readers"][0] != self._user:
+            raise _cannot_continue(last_id)
+        with _needing_the_store():
+            earlier = await self._store.read([*map(self._key, last["chain"])]) if last["chain"] else []
+        for response_id, fields in zip(last["chain"], earlier, strict=True):
+            if not _is_kept(fields):
+                raise _cannot_continue(response_id)
         self._chain = [*last["chain"], last_id]
         return list(
             zip(self._chain, [*(wire.loads(fields["response"]) for fields in earlier), last], strict=True)
@@ -86,16 +86,30 @@ class StoredResponses:
         if not ids:
             return list(items)
         with _needing_the_store():
-            stored = await self._store.read([*map(self._key, ids)])
-        known = {
-            each: wire.loads(fields["item"])
-            for each, fields in zip(ids, stored, strict=True)
-            if "item" in fields
-        }
+            stored = await self._store.read([self._key(self._user, each) for each in ids])
+        known = {}
+        for each, fields in zip(ids, stored, strict=True):
+            if "deleted" in fields:
+                raise BridgeError(f"Item with id {each[:200]!r} not found.", status=404, param="input")
+            if "item" in fields:
+                known[each] = wire.loads(fields["item"])
         return [known.get(item["id"], item) if kind_of(item) == "item_reference" else item for item in items]
 
-    def _key(self, name: object) -> str:
-        return f"response:{digest(self._scope, name)}"
+    def _keyed_output(self, stored: Json) -> list[tuple[str, Json]]:
+        owner, output = stored["readers"][0], stored["response"]["output"]
+        return [(self._key(owner, item["id"]), item) for item in output if item.get("id")]
+
+    def _key(self, *names: object) -> str:
+        return f"response:{digest(self._scope, *names)}"
+
+
+def _is_kept(fields: dict[str, bytes]) -> bool:
+    return "response" in fields and "deleted" not in fields
+
+
+def _cannot_continue(response_id: str) -> BridgeError:
+    message = f"Previous response with id {response_id[:200]!r} not found. Send the whole history in `input`."
+    return BridgeError(message, status=400, code="previous_response_not_found", param="previous_response_id")
 
 
 @contextmanager

@@ -90,6 +90,8 @@ class Profile(BaseModel):
     """A translated stream asks for usage with `stream_options`."""
     max_tokens: PositiveInt = 8192
     """For an API that needs a limit, when the client gave none."""
+    least_max_tokens: PositiveInt = 1
+    """A lower limit on output is raised to this in a request that is translated to Responses."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """What a translated request calls its limit on output."""
 

@@ -10,7 +10,8 @@ from toolbridge.wire import Json, digest
 
 # A server may be restarted with other options, so what its refusals have taught is not kept for good.
 _LESSON_LIFE_S = 3600
-_FAMILY = re.compile(r"[a-z]*")
+# A gateway may put a cloud's name first, as in vertex_ai/claude-x or us.anthropic.claude-x.
+_FAMILY = re.compile(r"(?:.*/)?(?:[a-z]+\.)*[a-z]*")
 
 
 def host_of(base_url: str) -> str:

@@ -3,19 +3,25 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote
+
+import anyio
 
 from toolbridge.caller import Caller
 from toolbridge.config import Config
 from toolbridge.dialects.common import objects_in
 from toolbridge.errors import BridgeError
 from toolbridge.policy import matcher
-from toolbridge.transports import Answer
+from toolbridge.transports import Answer, timed_out
 from toolbridge.transports.direct import open_session
 from toolbridge.upstreams.provider import Provider
 from toolbridge.upstreams.refusals import without_keys
-from toolbridge.upstreams.upstream import Upstream
+from toolbridge.upstreams.upstream import Upstream, fetch
 from toolbridge.wire import Json
+
+# Chat UIs give up on a list of models after ten seconds, and one silent upstream must not cost them all the others.
+_LIST_WAIT_S = 5
 
 
 class Upstreams:
@@ -34,10 +40,13 @@ class Upstreams:
         async def ask(name: str) -> Json | BridgeError:
             provider = self._provider(name, config)
             try:
-                headers = provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
-                return await provider.models(headers)
+                with anyio.move_on_after(_LIST_WAIT_S if len(config.upstreams) > 1 else None):
+                    return await provider.listing.fetch(
+                        provider.transport, _headers(provider, config, caller)
+                    )
             except BridgeError as error:
                 return error
+            return timed_out()
 
         answers = dict(zip(config.upstreams, await asyncio.gather(*map(ask, config.upstreams)), strict=True))
         lists = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
@@ -50,6 +59,18 @@ class Upstreams:
             if route(str(model.get("id")), config) == name
         ]
         return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
+
+    async def model(self, model: str, config: Config, caller: Caller) -> Json:
+        """Its entry in the list. An alias is not listed, but its provider may know what it stands for."""
+        for listed in (await self.models(config, caller))["data"]:
+            if listed.get("id") == model:
+                return dict(listed)
+        provider = self._provider(_serving(model, config), config)
+        with suppress(BridgeError):
+            path = f"/models/{quote(model, safe='')}"
+            if "id" in (found := await fetch(provider.transport, path, _headers(provider, config, caller))):
+                return found
+        raise BridgeError(f"No upstream lists the model {model[:200]!r}.", status=404, code="model_not_found")
 
     @asynccontextmanager
     async def relay(
@@ -68,7 +89,7 @@ class Upstreams:
         alike = (n for n in config.upstreams if (self._provider(n, config).api == "messages") == is_anthropic)
         name = (model and route(model, config)) or next(alike, next(iter(config.upstreams)))
         provider = self._provider(name, config)
-        own = provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
+        own = _headers(provider, config, caller)
         async with provider.transport.request(method, path, content or None, headers | own) as answer:
 
             async def masked() -> AsyncIterator[bytes]:
@@ -78,7 +99,7 @@ class Upstreams:
 
     async def aclose(self) -> None:
         for provider in self._providers.values():
-            provider.close()
+            provider.listing.close()
         await self._session.close()
 
     def _provider(self, name: str, config: Config) -> Provider:
@@ -90,6 +111,11 @@ class Upstreams:
 
 def _passes_credential(config: Config) -> bool:
     return len(config.upstreams) == 1 and not config.keys
+
+
+def _headers(provider: Provider, config: Config, caller: Caller) -> dict[str, str]:
+    """For the routes that are in no particular API."""
+    return provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
 
 
 def route(model: str, config: Config) -> str | None:

@@ -40,12 +40,19 @@ class Upstream:
             if answer.status >= 300:
                 raise await refusal_in(answer, self.headers)
             on_headers(headers_to_pass(answer))
-            if answer.headers.get("content-type", "").startswith("text/event-stream"):
-                return await self._assemble(answer.chunks(), on_events), True
-            whole = await answer.read()
-            if whole.lstrip().startswith((b"data:", b"event:", b":")):
-                return await self._assemble(_only(whole), on_events), True
-            return self.dialect.read_reply(_parse(whole, self.headers)), False
+            try:
+                if answer.headers.get("content-type", "").startswith("text/event-stream"):
+                    return await self._assemble(answer.chunks(), on_events), True
+                whole = await answer.read()
+                if whole.lstrip().startswith((b"data:", b"event:", b":")):
+                    return await self._assemble(_only(whole), on_events), True
+                return self.dialect.read_reply(_parse(whole, self.headers)), False
+            except UpstreamError as error:
+                # Each API has its own places for an error within a reply.
+                if not error.detail:
+                    raise
+                detail = wire.loads(without_keys(wire.dumps(error.detail), self.headers))
+                raise UpstreamError.reported(detail, error.status) from None
 
     async def _assemble(
         self, chunks: AsyncIterator[bytes], on_events: Callable[[list[Json]], Awaitable[None]]

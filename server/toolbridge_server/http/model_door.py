@@ -44,11 +44,7 @@ class ModelDoor:
                 await read_json(Request(scope, receive), engine.config.http.max_body_mb)
             )
             output = stream if request.stream else Output()
-            stored = (
-                StoredResponses(engine.store, caller.named(request.user).scope)
-                if dialect is RESPONSES
-                else None
-            )
+            stored = StoredResponses(engine.store, caller, request.user) if dialect is RESPONSES else None
             with until_client_leaves(receive):
                 request = await stored.resolve(request) if stored else request
                 upstream = await self._upstreams.for_model(request.model, engine.config, caller, dialect.name)

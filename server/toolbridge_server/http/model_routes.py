@@ -6,11 +6,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from toolbridge.caller import Caller
 from toolbridge.dialects.interface import NO_TOOLS
+from toolbridge.dialects.interface import Request as ModelRequest
 from toolbridge.dialects.messages import MESSAGES
+from toolbridge.dialects.responses import RESPONSES
+from toolbridge.dialects.responses.paging import page_of
 from toolbridge.dialects.translation import DIALECTS
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError
+from toolbridge.errors import RequestError
 from toolbridge.loop.output import Output
 from toolbridge.loop.turn import Turn
 from toolbridge.memory.responses import StoredResponses
@@ -24,49 +28,52 @@ from toolbridge_server.http.replies import dialect_of, json_response, read_json
 def model_routes(engine: Engine, upstreams: Upstreams) -> list[Route]:
     """The last of them takes every path under `/v1`."""
 
-    async def count_tokens(request: Request) -> Response:
-        config, caller = engine.config, request.scope["caller"]
-        asked = MESSAGES.read_request({"max_tokens": 1} | await read_json(request, config.http.max_body_mb))
-        upstream = await upstreams.for_model(asked.model, config, caller, MESSAGES.name)
-        return json_response(await Turn(engine, asked, caller, upstream, Output()).count())
+    async def count(asked: ModelRequest, caller: Caller) -> Json:
+        upstream = await upstreams.for_model(asked.model, engine.config, caller, asked.dialect.name)
+        return await Turn(engine, asked, caller, upstream, Output()).count()
 
-    async def listed(request: Request) -> Json:
-        listing = await upstreams.models(engine.config, request.scope["caller"])
-        if dialect_of(request.scope) is not MESSAGES:
-            return listing | {"data": [*map(_as_openai_lists, listing["data"])]}
-        ids = [model.get("id") for model in listing["data"]] or [None]
-        page = {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
-        return page | {"data": [*map(_as_anthropic_lists, listing["data"])]}
+    async def count_tokens(request: Request) -> Response:
+        body = await read_json(request, engine.config.http.max_body_mb)
+        return json_response(
+            await count(MESSAGES.read_request({"max_tokens": 1} | body), request.scope["caller"])
+        )
+
+    async def input_tokens(request: Request) -> Response:
+        caller = request.scope["caller"]
+        asked = RESPONSES.read_request(await read_json(request, engine.config.http.max_body_mb))
+        asked = await StoredResponses(engine.store, caller, asked.user).resolve(asked)
+        return json_response({"object": "response.input_tokens"} | await count(asked, caller))
 
     async def models(request: Request) -> Response:
-        return json_response(await listed(request))
+        listing = await upstreams.models(engine.config, request.scope["caller"])
+        if dialect_of(request.scope) is not MESSAGES:
+            return json_response(listing | {"data": [*map(_as_openai_lists, listing["data"])]})
+        ids = [model.get("id") for model in listing["data"]] or [None]
+        page = {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
+        return json_response(page | {"data": [*map(_as_anthropic_lists, listing["data"])]})
 
     async def model(request: Request) -> Response:
         wanted = request.path_params["model"].removesuffix(NO_TOOLS)
-        for each in (await listed(request))["data"]:
-            if each.get("id") == wanted:
-                return json_response(each)
-        raise BridgeError(
-            f"No upstream lists the model {wanted[:200]!r}.", status=404, code="model_not_found"
-        )
+        found = await upstreams.model(wanted, engine.config, request.scope["caller"])
+        as_listed = _as_anthropic_lists if dialect_of(request.scope) is MESSAGES else _as_openai_lists
+        return json_response(as_listed(found))
 
     def stored(request: Request) -> tuple[StoredResponses, str]:
-        return StoredResponses(
-            engine.store, request.scope["caller"].scope
-        ), f"resp_{request.path_params['id']}"
+        return StoredResponses(engine.store, request.scope["caller"]), f"resp_{request.path_params['id']}"
 
     async def response(request: Request) -> Response:
         responses, response_id = stored(request)
-        if request.method != "DELETE":
-            return json_response((await responses.get(response_id))["response"])
-        await responses.delete(response_id)
-        return json_response({"id": response_id, "object": "response", "deleted": True})
+        if request.method == "DELETE":
+            await responses.delete(response_id)
+            return json_response({"id": response_id, "object": "response", "deleted": True})
+        if request.query_params.get("stream") == "true":
+            raise RequestError("stream", "is only for background responses, which the bridge does not make")
+        return json_response((await responses.get(response_id))["response"])
 
     async def input_items(request: Request) -> Response:
         responses, response_id = stored(request)
-        items = (await responses.get(response_id))["input"]
-        in_order = items if request.query_params.get("order") == "asc" else items[::-1]
-        return json_response({"object": "list", "data": in_order, "has_more": False})
+        inputs = (await responses.get(response_id))["input"]
+        return json_response(page_of(inputs, response_id, request.query_params))
 
     return [
         *(
@@ -74,6 +81,7 @@ def model_routes(engine: Engine, upstreams: Upstreams) -> list[Route]:
             for each in DIALECTS.values()
         ),
         Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
+        Route("/v1/responses/input_tokens", input_tokens, methods=["POST"]),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", model),
         Route("/v1/responses/resp_{id}", response, methods=["GET", "DELETE"]),

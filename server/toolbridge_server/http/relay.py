@@ -28,7 +28,9 @@ _NOT_RETURNED = (
 # A stored file may be a web page, and this origin is the console's.
 _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff"}
 # A slip in one of these would otherwise reach the model with no tools, and no word of it.
-_OURS = re.compile(r"/(tools(/.*)?|(chat/completions|messages(/count_tokens)?|responses|models)/*)")
+_OURS = re.compile(
+    r"/(tools(/.*)?|(chat/completions|messages(/count_tokens)?|responses(/input_tokens)?|models)/*)"
+)
 _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,200})\r\n')
 
 

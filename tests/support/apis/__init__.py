@@ -63,11 +63,15 @@ class Provider(Model):
             *(web.post(path, self._complete) for path in APIS),
             web.post("/v1/messages/count_tokens", self._count),
             web.get("/v1/models", self._list),
+            web.get("/v1/models/claude-latest", self._resolve),
             web.route("*", "/{path:.*}", self._echo),
         ]
 
     async def _list(self, request):
         return web.json_response({"object": "list", "data": self.models})
+
+    async def _resolve(self, request):
+        return web.json_response({"type": "model", "id": "claude-1"})
 
     async def _count(self, request):
         body = await self._note(request, "/v1/messages")

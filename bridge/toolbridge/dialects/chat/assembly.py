@@ -1,11 +1,11 @@
 """Puts a streamed chat reply together, from the many ways in which servers cut up tool calls."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from toolbridge import wire
 from toolbridge.dialects.chat.merging import merge, merged
 from toolbridge.dialects.chat.replies import details_of, read_reply
+from toolbridge.dialects.common import as_text
 from toolbridge.dialects.interface import Assembler, Reply
 from toolbridge.errors import UpstreamError
 from toolbridge.wire import Json, to_text
@@ -89,7 +89,7 @@ class ChatAssembler(Assembler):
 
     def _take_call(self, piece: Json) -> None:
         details = details_of(piece)
-        call_id, name = _text(piece.get("id")), _text(details.get("name"))
+        call_id, name = as_text(piece.get("id")), as_text(details.get("name"))
         arguments = details.get("arguments", details.get("input"))
         arguments = (
             arguments if isinstance(arguments, str) else "" if arguments is None else to_text(arguments)
@@ -133,7 +133,3 @@ class ChatAssembler(Assembler):
             return call if name == call.name and any(call.arguments) and not call.is_whole else None
         starts_anew = name != call.name or (arguments.lstrip().startswith("{") and not call_id)
         return None if starts_anew and call.is_whole else call
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else ""

@@ -9,6 +9,9 @@ from toolbridge.dialects.interface import Reply
 from toolbridge.errors import UpstreamError
 from toolbridge.wire import Json, to_text
 
+# OpenAI's word, Mistral's and DeepSeek's.
+_CUT_OFF = ("length", "model_length", "insufficient_system_resource")
+
 
 def read_reply(body: Json) -> Reply:
     match body.get("choices"):
@@ -16,7 +19,9 @@ def read_reply(body: Json) -> Reply:
             pass
         case _:
             raise UpstreamError("The upstream's reply holds no message.")
-    cut_off = choice.get("finish_reason") == "length"
+    if (ending := choice.get("finish_reason")) == "error":
+        raise UpstreamError.unfinished(choice.get("error"))
+    cut_off = ending in _CUT_OFF
     written = message.get("tool_calls")
     entries = [entry for entry in written if isinstance(entry, dict)] if isinstance(written, list) else []
     calls = read_calls(entries, cut_off=cut_off)

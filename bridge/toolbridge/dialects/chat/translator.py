@@ -129,7 +129,8 @@ def as_chat_reply(reply: Reply, message: Json, finish_reason: str, counts: Count
 
 
 def finish_reason_of(reply: Reply) -> str:
-    return as_text(reply.envelope.get("choices", [{}])[0].get("finish_reason"))
+    given = reply.envelope.get("choices", [{}])[0].get("finish_reason")
+    return "length" if reply.cut_off else as_text(given)
 
 
 def format_of(fields: Json) -> Json:

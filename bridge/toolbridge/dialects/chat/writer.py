@@ -24,14 +24,11 @@ _INPUT_COUNTS = (
 
 class ChatWriter(Writer):
     def __init__(self, request: Request) -> None:
-        self._request = request
-        self._rounds: list[Reply] = []
+        super().__init__(request)
         self._message: Json = {"content": None}
         self._calls: list[Json] = []
         self._identity: Json = {}
         self._has_role = False
-        self._has_text = False
-        self._needs_gap = False
         self._bridge_spoke = False
 
     def relay(self, events: Sequence[Json]) -> list[Json]:
@@ -51,10 +48,6 @@ class ChatWriter(Writer):
             self._show_delta(delta)
             return []
         return self.relay([self._chunk(delta, reply.envelope)]) if any(delta.values()) else []
-
-    def end_round(self, reply: Reply) -> None:
-        self._rounds.append(reply)
-        self._needs_gap = self._has_text
 
     def say(self, text: str) -> list[Json]:
         self._bridge_spoke = True
@@ -95,10 +88,6 @@ class ChatWriter(Writer):
         choices = [self._last_choice() | {"message": self.seen()[0]}, *envelope.get("choices", [])[1:]]
         body = envelope | self._adopt_identity(envelope) | {"object": "chat.completion", "choices": choices}
         return body | {"usage": usage} if (usage := self._usage()) else body
-
-    @property
-    def _envelope(self) -> Json:
-        return self._rounds[-1].envelope if self._rounds else {}
 
     def _show_delta(self, delta: Json) -> None:
         text = delta.get("content")

@@ -34,7 +34,10 @@ def read_reply(body: Json, written: Mapping[int, str] | None = None) -> Reply:
             )
             calls[call.id] = call
             content.append(block | {"id": call.id, "name": call.name, "input": as_input(arguments)})
-        elif as_text(block.get("type")) not in ("", "tool_result") and not is_blank(block):
+        elif block.get("type") == "text":
+            # The white space between two cited passages comes as a block of its own.
+            content += [block] if as_text(block.get("text")) else []
+        elif as_text(block.get("type")) not in ("", "tool_result"):
             content.append(block)
     item = {"role": "assistant", "content": content}
     usage = as_object(body.get("usage")) or None

@@ -82,7 +82,8 @@ def _read_message(message: Any, param: str) -> list[Json]:
 
 def _tool_name(tool: Any, param: str) -> str:
     if not is_custom(require(tool, dict, param)):
-        return str(tool.get("name") or tool["type"])
+        kind = require(tool["type"], str, f"{param}.type")
+        return str(tool.get("name") or kind)
     name: str = require(tool.get("name"), str, f"{param}.name")
     require(tool.get("input_schema"), dict, f"{param}.input_schema")
     return name

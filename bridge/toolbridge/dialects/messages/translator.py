@@ -10,7 +10,7 @@ from toolbridge.dialects.interface import Reply, Request
 from toolbridge.dialects.messages import content
 from toolbridge.dialects.messages.replies import CUT_OFF
 from toolbridge.dialects.messages.requests import is_custom
-from toolbridge.dialects.translator import FieldRules, Translator, Untranslatable
+from toolbridge.dialects.translator import FieldRules, Translator, Untranslatable, leave_out
 from toolbridge.dialects.usage import Counts, count
 from toolbridge.profiles.providers import Profile
 from toolbridge.profiles.schema_fitting import fit_format
@@ -56,6 +56,7 @@ class MessagesTranslator(Translator):
                 "strict": _is_strict(wanted.get("schema")),
             }
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        leave_out(thinking, "thinking", ("type", "budget_tokens"), ignored)
         if effort := output.get("effort"):
             fields["reasoning_effort"] = "xhigh" if effort == "max" else effort
         elif budget := count(thinking, "budget_tokens"):
@@ -76,7 +77,10 @@ class MessagesTranslator(Translator):
         output = dict(as_object(fields.pop("output_config", None)))
         wanted = chat.format_of(fields)
         if wanted["type"] == "json_schema":
-            output["format"] = {"type": "json_schema", "schema": fit_format(as_object(wanted.get("schema")))}
+            schema = as_object(wanted.get("schema"))
+            if purpose := as_text(wanted.get("description")):
+                schema = schema | {"description": f"{purpose}\n{as_text(schema.get('description'))}".strip()}
+            output["format"] = {"type": "json_schema", "schema": fit_format(schema)}
         elif wanted["type"] == "json_object":
             fields["system"] = [text_part("Answer with one JSON object, and no other text or code fence.")]
         elif wanted["type"] != "text":

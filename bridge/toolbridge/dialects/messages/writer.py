@@ -9,7 +9,7 @@ from toolbridge.dialects.chat.translator import shown_in
 from toolbridge.dialects.common import BETWEEN_ROUNDS, as_object, text_part, without
 from toolbridge.dialects.interface import Reply, Request, Writer
 from toolbridge.dialects.messages.replies import CUT_OFF, Blocks
-from toolbridge.dialects.messages.translator import foreign_thinking, wants_thinking
+from toolbridge.dialects.messages.translator import FOREIGN, foreign_thinking, wants_thinking
 from toolbridge.dialects.usage import report_usage
 from toolbridge.errors import BridgeError
 from toolbridge.wire import Json, to_text
@@ -24,16 +24,13 @@ _STREAMED = {"text": "text_delta", "thinking": "thinking_delta", "signature": "s
 
 class MessagesWriter(Writer):
     def __init__(self, request: Request) -> None:
-        self._request = request
-        self._rounds: list[Reply] = []
+        super().__init__(request)
         self._blocks = Blocks()
         self._positions: dict[int, int] = {}
         self._identity: Json = {}
         self._writing: str | None = None
         """The type of the block that `write` has left open."""
         self._calls: list[Json] = []
-        self._has_text = False
-        self._needs_gap = False
         self._ending: Json = {}
 
     def relay(self, events: Sequence[Json]) -> list[Json]:
@@ -54,7 +51,7 @@ class MessagesWriter(Writer):
         for kind, text in (shown for delta in deltas for shown in shown_in(delta)):
             if kind == "reasoning" and not wants_thinking(self._request):
                 continue
-            block = foreign_thinking("") if kind == "reasoning" else text_part("")
+            block = foreign_thinking("") | {"signature": ""} if kind == "reasoning" else text_part("")
             name = block["type"]
             if self._writing != name:
                 sent += self.relay([_start(block)])
@@ -66,10 +63,6 @@ class MessagesWriter(Writer):
         blocks = [block for block in reply.items[0]["content"] if block["type"] != "tool_use"]
         begun = self._begin(reply.envelope) if blocks else []
         return begun + self.relay([event for block in blocks for event in _events_of(block)])
-
-    def end_round(self, reply: Reply) -> None:
-        self._rounds.append(reply)
-        self._needs_gap = self._has_text
 
     def say(self, text: str) -> list[Json]:
         refusal = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": text}}
@@ -98,6 +91,7 @@ class MessagesWriter(Writer):
     def body(self) -> Json:
         envelope = self._envelope
         self._begin(envelope)
+        self._close()
         reason = envelope.get("stop_reason")
         if self._calls and reason not in CUT_OFF:
             reason = "tool_use"
@@ -111,10 +105,6 @@ class MessagesWriter(Writer):
             "usage": _NO_USAGE | (usage or {}),
         }
         return {"stop_sequence": None} | envelope | self._identity | whole | self._ending
-
-    @property
-    def _envelope(self) -> Json:
-        return self._rounds[-1].envelope if self._rounds else {}
 
     def _begin(self, source: Json) -> list[Json]:
         if self._identity:
@@ -131,7 +121,9 @@ class MessagesWriter(Writer):
 
     def _close(self) -> list[Json]:
         was_open, self._writing = self._writing, None
-        return [{"type": "content_block_stop", "index": len(self._blocks.started) - 1}] if was_open else []
+        # Some clients read a signature only from its delta.
+        signed = [_delta({"type": "signature_delta", "signature": FOREIGN})] if was_open == "thinking" else []
+        return self.relay([*signed, {"type": "content_block_stop", "index": 0}]) if was_open else []
 
     def _add(self, position: int, delta: Json) -> None:
         if (text := delta.get("text")) and isinstance(text, str):

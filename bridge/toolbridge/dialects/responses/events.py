@@ -82,6 +82,12 @@ class PartEvents:
         self._pieces.append(text)
         return {"type": f"{self._shape.text_events}.delta", "delta": text} | self._place | self._extra
 
+    def annotated(self, note: Json) -> Json:
+        earlier = self._part["annotations"]
+        self._part = self._part | {"annotations": [*earlier, note]}
+        event = {"type": "response.output_text.annotation.added", "annotation_index": len(earlier)}
+        return event | {"annotation": note} | self._place
+
     def done(self) -> list[Json]:
         part = self.part
         return [

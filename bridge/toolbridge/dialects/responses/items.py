@@ -12,6 +12,7 @@ OURS = "tb"
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
 CLIENT_KINDS = ("function", "custom")
+_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
 
 
 def kind_of(item: Json) -> str:
@@ -32,6 +33,10 @@ def is_answer(item: Json) -> bool:
 
 def is_ours(item: Json) -> bool:
     return as_text(item.get("id")).partition("_")[2].startswith(OURS)
+
+
+def own_item_id(kind: str, response_id: str, place: object) -> str:
+    return f"{_ID_PREFIXES.get(kind, 'fc')}_{response_id.partition('_')[2]}_{place}"
 
 
 def name_of(call: Json) -> str:
@@ -64,6 +69,11 @@ def reasoning_in(item: Json) -> str:
 
 def output_text(text: str) -> Json:
     return {"type": "output_text", "text": text, "annotations": []}
+
+
+def annotations_from_chat(message: Json) -> list[Json]:
+    cited = (each.get("url_citation") for each in objects_in(message.get("annotations")))
+    return [each | {"type": "url_citation"} for each in cited if isinstance(each, dict)]
 
 
 def message_item(parts: list[Json]) -> Json:

@@ -17,6 +17,10 @@ LEFT_OVER = "left_over"
 def read_reply(body: Json) -> Reply:
     if not isinstance(body.get("output"), list):
         raise UpstreamError("The upstream's reply holds no output.")
+    if body.get("status") in ("failed", "cancelled"):
+        raise UpstreamError.unfinished()
+    if body.get("status") == "incomplete" and not body.get("incomplete_details"):
+        body = body | {"incomplete_details": {"reason": "max_output_tokens"}}
     cut_off = as_object(body.get("incomplete_details")).get("reason") == "max_output_tokens"
     output = [item for item in objects_in(body["output"]) if isinstance(item.get("type"), str)]
     calls: dict[str, Call] = {}

@@ -11,6 +11,7 @@ from toolbridge.dialects.responses import content
 from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
     NAMED_CALLS,
+    annotations_from_chat,
     flat_name,
     functions_in,
     message_item,
@@ -19,7 +20,7 @@ from toolbridge.dialects.responses.items import (
     texts_in,
 )
 from toolbridge.dialects.responses.replies import LEFT_OVER
-from toolbridge.dialects.translator import FieldRules, Translator, Untranslatable
+from toolbridge.dialects.translator import FieldRules, Translator, Untranslatable, leave_out
 from toolbridge.dialects.usage import Counts, count
 from toolbridge.profiles.providers import Profile
 from toolbridge.wire import Json
@@ -55,11 +56,21 @@ class ResponsesTranslator(Translator):
 
     def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:
         fields = _TO_CHAT.apply(without(fields, *_THE_DOORS), ignored)
-        if "message.output_text.logprobs" in fields.pop("include", ()):
+        include, reasoning, text = (
+            fields.pop("include", ()),
+            fields.pop("reasoning", {}),
+            fields.pop("text", {}),
+        )
+        if "message.output_text.logprobs" in include:
             raise Untranslatable("a request for log probabilities", "include")
-        if effort := fields.pop("reasoning", {}).get("effort"):
+        if reasoning.get("mode") not in (None, "standard"):
+            raise Untranslatable("a setting", "reasoning.mode")
+        if include:
+            ignored.add("include")
+        leave_out(reasoning, "reasoning", ("effort", "mode"), ignored)
+        leave_out(text, "text", ("format", "verbosity"), ignored)
+        if effort := reasoning.get("effort"):
             fields["reasoning_effort"] = effort
-        text = fields.pop("text", {})
         wanted = text.get("format") or {"type": "text"}
         if wanted.get("type") == "json_schema":
             fields["response_format"] = {"type": "json_schema", "json_schema": without(wanted, "type")}
@@ -69,6 +80,8 @@ class ResponsesTranslator(Translator):
 
     def fields_from_chat(self, fields: Json, profile: Profile, ignored: set[str]) -> Json:
         fields = {"store": False} | _FROM_CHAT.apply(fields, ignored)
+        if 0 < count(fields, "max_output_tokens") < profile.least_max_tokens:
+            fields["max_output_tokens"] = profile.least_max_tokens
         if effort := fields.pop("reasoning_effort", None):
             fields["reasoning"] = as_object(fields.get("reasoning")) | {"effort": effort}
         text = picked(fields, "verbosity")
@@ -150,8 +163,11 @@ class ResponsesTranslator(Translator):
 
     def reply_from_chat(self, reply: Reply, request: Request) -> Reply:
         message = reply.items[0]
-        shown = (shown_item(kind, text, request) for kind, text in chat.shown_in(message))
-        items = [item for item, _ in filter(None, shown)]
+        items = []
+        for item, part in filter(None, (shown_item(*shown, request) for shown in chat.shown_in(message))):
+            if "annotations" in part:
+                part["annotations"] = annotations_from_chat(message)
+            items.append(item)
         items += [
             content.call_from_chat(entry) | {"status": "completed"} for entry in message.get("tool_calls", ())
         ]

@@ -13,11 +13,13 @@ from toolbridge.dialects.interface import Reply, Request, Writer
 from toolbridge.dialects.responses.events import PartEvents, added, done, item_events
 from toolbridge.dialects.responses.items import (
     OURS,
+    annotations_from_chat,
     flat_name,
     functions_in,
     is_call,
     message_item,
     output_text,
+    own_item_id,
 )
 from toolbridge.dialects.responses.replies import ITEM_ADDED, ITEM_DONE, LEFT_OVER
 from toolbridge.dialects.responses.translator import shown_item, usage_from
@@ -38,7 +40,6 @@ _ECHOED: Json = {
     "store": True,
     "text": {"format": {"type": "text"}},
 }
-_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
 
 
 def new_response_id() -> str:
@@ -47,18 +48,15 @@ def new_response_id() -> str:
 
 class ResponsesWriter(Writer):
     def __init__(self, request: Request) -> None:
-        self._request = request
+        super().__init__(request)
         self._id = request.reply_id or new_response_id()
         self._created_at = int(time.time())
-        self._rounds: list[Reply] = []
         self._output: list[Json] = []
         self._positions: dict[int, int] = {}
         self._sequence = 0
         self._ids_made = 0
         self._writing: PartEvents | None = None
         self._calls: list[Json] = []
-        self._has_text = False
-        self._needs_gap = False
         self._gaps: dict[int, object] = {}
         """The part that starts with the gap between two rounds, by the position of its item."""
         self._bridge_spoke = False
@@ -86,14 +84,13 @@ class ResponsesWriter(Writer):
                 sent += self.relay([added(writing.item), writing.added()])
                 self._writing = writing
             sent += self._place(self._writing.delta(text))
+        if self._writing and self._writing.kind == "output_text":
+            for note in (note for delta in deltas for note in annotations_from_chat(delta)):
+                sent += self._place(self._writing.annotated(note))
         return sent
 
     def show(self, reply: Reply) -> list[Json]:
         return self._play([item for item in reply.items if not is_call(item)])
-
-    def end_round(self, reply: Reply) -> None:
-        self._rounds.append(reply)
-        self._needs_gap = self._has_text
 
     def say(self, text: str) -> list[Json]:
         self._bridge_spoke = True
@@ -134,7 +131,7 @@ class ResponsesWriter(Writer):
         return self._begin() + [self._numbered(event) for event in endings]
 
     def body(self) -> Json:
-        envelope = self._rounds[-1].envelope if self._rounds else {}
+        envelope = self._envelope
         details = None if self._bridge_spoke else envelope.get("incomplete_details")
         rounds = [reply.usage for reply in self._rounds]
         usage = usage_from(Counts()) | (
@@ -197,8 +194,7 @@ class ResponsesWriter(Writer):
         if item.get("id"):
             return item
         self._ids_made += 1
-        prefix = _ID_PREFIXES.get(item["type"], "fc")
-        return {"id": f"{prefix}_{self._id.partition('_')[2]}_{self._ids_made}"} | without(item, "id")
+        return {"id": own_item_id(item["type"], self._id, self._ids_made)} | without(item, "id")
 
     def _with_gap(self, position: int, item: Json) -> Json:
         if position not in self._gaps:
