@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.apis import Thinks
 from support.doors import DOORS, ERRORS
 from support.model import Raw, Says, answers, sse
 
@@ -78,8 +79,7 @@ def test_the_signature_on_another_apis_reasoning_is_streamed_as_a_delta(clients,
 
 @pytest.mark.parametrize("prefix", ["vertex_ai/", "us."])
 def test_two_makers_behind_one_prefix_do_not_share_reasoning(clients, provider, prefix):
-    signed = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "c2ln"}]}
-    provider.script(Says("Yes.", message_extra=signed))
+    provider.script(Thinks("Yes.", thought="c2ln"))
     talk = DOORS["chat"](clients, f"{prefix}alpha-1", stream=False)
     for model in ("alpha-1", "alpha-2", "beta-1"):
         talk.say("Sure?", model=prefix + model)
