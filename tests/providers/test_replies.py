@@ -84,3 +84,27 @@ def test_two_makers_behind_one_prefix_do_not_share_reasoning(clients, provider, 
     for model in ("alpha-1", "alpha-2", "beta-1"):
         talk.say("Sure?", model=prefix + model)
     assert ["c2ln" in str(request) for request in provider.requests] == [False, True, False]
+
+
+def test_a_generated_image_is_not_lost_without_a_word(clients, provider, stream):
+    image = {"type": "image_generation_call", "id": "ig_1", "result": "AAAA"}
+    response = {"status": "completed", "output": [image]}
+    provider.script(
+        then=Raw(sse({"type": "response.completed", "response": response})) if stream else answers(response)
+    )
+    request = {
+        "model": "responses-model",
+        "messages": [{"role": "user", "content": "Draw."}],
+        "stream": stream,
+    }
+    reply = clients.openai.chat.completions.create(**request)
+    assert "data:image/png;base64,AAAA" in str(list(reply) if stream else reply)
+    with pytest.raises(ERRORS, match="an image"):
+        DOORS["messages"](clients, "responses-model", stream=stream).say("Draw.")
+
+
+def test_the_next_round_runs_in_the_same_container(clients, provider, rig):
+    asks = {"type": "tool_use", "id": "t1", "name": "rig__now", "input": {}}
+    provider.script(answers({"content": [asks], "stop_reason": "tool_use", "container": {"id": "box"}}))
+    DOORS["messages"](clients, "messages-model", stream=False).say("Time?")
+    assert [request.get("container") for request in provider.requests] == [None, "box"]

@@ -329,3 +329,20 @@ def test_a_limit_below_the_least_that_responses_takes_is_raised(bridge, provider
     provider.script(Fails(400, "Invalid 'max_output_tokens': integer below minimum value."), "Hi.")
     assert post(bridge, "messages", f"responses-{new_model}", max_tokens=1).status_code == 200
     assert [request["max_output_tokens"] for request in provider.requests] == [1, 16]
+
+
+def test_a_refusal_that_does_not_name_the_hosted_tool_is_passed_on_too(bridge, provider, new_model):
+    provider.script(Fails(400, "Hosted tools are not supported here."))
+    reply = post(bridge, "responses", f"responses-{new_model}", tools=[SEARCH["responses"]])
+    assert (reply.status_code, len(provider.requests)) == (400, 1)
+
+
+def test_hosted_tools_stay_switched_off_for_a_model_without_tools(bridge, provider):
+    post(bridge, "responses", "toolless-responses", tools=[SEARCH["responses"]], tool_choice="none")
+    assert provider.requests[0]["tool_choice"] == "none"
+
+
+def test_thinking_is_not_switched_off_for_a_reply_that_the_client_has_begun(bridge, provider):
+    thinking, begun = {"type": "enabled", "budget_tokens": 1024}, {"role": "assistant", "content": "{"}
+    post(bridge, "messages", "messages-model", messages=[USER, begun], thinking=thinking, max_tokens=2000)
+    assert provider.requests[0]["thinking"] == thinking

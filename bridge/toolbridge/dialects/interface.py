@@ -192,6 +192,10 @@ class Dialect(ABC):
     @abstractmethod
     def without_format(self, fields: Json) -> Json: ...
 
+    def following(self, fields: Json, previous: Reply) -> Json:
+        """`fields`, with what a client would carry from one round's reply into the next request."""
+        return fields
+
     def after_lost_reasoning(self, body: Json) -> Json:
         """An upstream request, made acceptable although calls in its history lack their reasoning."""
         return body

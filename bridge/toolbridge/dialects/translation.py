@@ -67,20 +67,21 @@ class Translation:
         if not self.is_needed:
             return reply
         try:
-            return self.door.translator.reply_from_chat(
-                self.upstream.translator.reply_to_chat(reply), self.request
-            )
+            in_chat = self.upstream.translator.reply_to_chat(reply)
+            if self.door is not CHAT and in_chat.items[0].get("images"):
+                raise Untranslatable("an image")
+            return self.door.translator.reply_from_chat(in_chat, self.request)
         except Untranslatable as problem:
             raise UpstreamError(
                 f"The upstream's reply holds {problem.what} that the client's API cannot carry."
             ) from None
 
-    def sources(self, reply: Reply) -> list[Json]:
-        """Chat deltas for a streamed reply's citations, which only chat's own events have already given."""
+    def attachments(self, reply: Reply) -> list[Json]:
+        """Chat deltas for a streamed reply's citations and images, which only chat's own events have already given."""
         if not self.is_needed or self.upstream is CHAT:
             return []
         (message,) = self.upstream.translator.reply_to_chat(reply).items
-        return [cited] if (cited := picked(message, "annotations")) else []
+        return [delta] if (delta := picked(message, "annotations", "images")) else []
 
     def reply_items(self, items: list[Json]) -> list[Json]:
         return self.reply(Reply(items, [], "")).items

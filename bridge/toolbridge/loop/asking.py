@@ -60,11 +60,13 @@ class Asker:
             await showing.show(reply, hidden=True)
             draft, reply, showing = await self._until_answered(block, choice, toolless=True)
         await showing.show(reply, hidden=self._is_hidden(reply))
+        self._drafter.previous = reply
         return reply
 
     async def repeat(self, reply: Reply) -> None:
         """Show a reply that an earlier copy of the request got."""
         showing = Showing(self._translation, self._writer, self.send, live=False)
+        self._drafter.previous = reply
         await showing.show(reply, hidden=self._is_hidden(reply))
 
     async def send(self, events: Sequence[Json]) -> None:
@@ -161,6 +163,9 @@ class Asker:
         if not refusals.is_about_the_request(error) or not self._request.hosted_tools.isdisjoint(named):
             return
         for lesson in lessons_in(error.wording):
+            if "native_tools" in lesson.changes and self._request.hosted_tools:
+                # A hosted tool cannot be put into words, so the request would be refused again.
+                continue
             if "schemas_in_words" not in lesson.changes:
                 yield lesson
             elif ours := [own for given, own in draft.own_names.items() if given in named]:

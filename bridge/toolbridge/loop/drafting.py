@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import details_of
 from toolbridge.dialects.common import without
-from toolbridge.dialects.interface import Choice, Renamer
+from toolbridge.dialects.interface import Choice, Renamer, Reply
 from toolbridge.dialects.prompted import as_text_only
 from toolbridge.dialects.translation import Translation, translate_items
 from toolbridge.dialects.translator import Untranslatable
@@ -37,6 +37,8 @@ class Drafter:
         self._transcript = transcript
         self._request = translation.request
         self._dialect = translation.upstream
+        self.previous: Reply | None = None
+        """The reply of the round before."""
 
     def draft(
         self, block: Sequence[Json], choice: Choice, profile: Profile, *, toolless: bool = False
@@ -44,6 +46,8 @@ class Drafter:
         """`block` holds the bridge's definitions. A `toolless` request has neither those nor the client's."""
         request, dialect = self._request, self._dialect
         fields = self._translation.fields(profile)
+        if self.previous:
+            fields = dialect.following(fields, self.previous)
         if toolless:
             block, choice = (), _ANY
         untouched, definitions = ([], []) if toolless else self._client_tools(profile)
@@ -124,7 +128,8 @@ def _sendable(choice: Choice, profile: Profile, renamed: dict[str, str]) -> Choi
     if choice == _ANY:
         return choice
     if not profile.native_tools:
-        return _ANY
+        # Only hosted tools are left to choose from.
+        return Choice("none") if choice.mode == "none" else _ANY
     if choice.allowed == ():
         return Choice("none")
     if choice.mode == "required" and not profile.forced_choice:

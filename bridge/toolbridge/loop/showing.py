@@ -72,7 +72,7 @@ class Showing:
             await self._send(self._writer.show(shown))
         elif not hidden:
             if not reply.calls:
-                self._waiting += self._translation.sources(reply)
+                self._waiting += self._translation.attachments(reply)
             await self._pass_on(self._waiting)
         self._writer.end_round(shown)
 

@@ -81,12 +81,19 @@ class MessagesDialect(Dialect):
             {"output_config": output} if output else {}
         )
 
+    def following(self, fields: Json, previous: Reply) -> Json:
+        # Without its container, hosted code execution would start afresh in every round.
+        used, asked = as_object(previous.envelope.get("container")).get("id"), fields.get("container")
+        if not used:
+            return fields
+        return fields | {"container": asked | {"id": used} if isinstance(asked, dict) else used}
+
     def after_lost_reasoning(self, body: Json) -> Json:
         # With a thinking budget, a turn that is still making calls must have begun with thinking.
         turn = list(takewhile(lambda m: m["role"] != "user" or _holds_results(m), reversed(body["messages"])))
         if (
             as_object(body.get("thinking")).get("type") == "enabled"
-            and turn
+            and any(map(_holds_results, turn))
             and not self.is_signed(turn[-1:])
         ):
             return without(body, "thinking")

@@ -142,6 +142,12 @@ class ResponsesTranslator(Translator):
             "tool_calls": [
                 content.call_to_chat(item, True) for item in reply.items if item["type"] in NAMED_CALLS
             ],
+            # Where routers put them.
+            "images": [
+                chat.image_part(f"data:image/{item.get('output_format') or 'png'};base64,{item['result']}")
+                for item in reply.items
+                if item["type"] == "image_generation_call" and item.get("result")
+            ],
             "annotations": [
                 {"type": "url_citation", "url_citation": without(each, "type")}
                 for each in notes
