@@ -70,6 +70,21 @@ def test_eval_reports_recall_bills_and_misses(folder, encoding):
     assert all(500 < bill["tokens_per_turn"] < 5000 for bill in report["bills"].values())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(CASES, indent=2),
+        "\n".join(json.dumps(case, indent=2) for case in CASES),
+        "".join(f"\ufeff{line}\n" for line in LINES.splitlines()),
+    ],
+    ids=["array", "indented", "joined"],
+)
+def test_eval_reads_a_file_as_other_programs_leave_it(folder, text):
+    (folder / "cases.jsonl").write_text(text, encoding="utf-8")
+    report = json.loads(toolbridge("eval", "cases.jsonl", "--json", folder=folder).stdout)
+    assert (report["requests"], report["recall@10"]) == (4, 0.75)
+
+
 def test_eval_shows_progress_on_a_terminal_and_keeps_it_out_of_the_report(folder):
     ours, theirs = pty.openpty()
     environment = isolated_environment(folder, TERM="xterm")
@@ -90,13 +105,15 @@ def test_eval_shows_progress_on_a_terminal_and_keeps_it_out_of_the_report(folder
     ("text", "problem"),
     [
         ("", "holds no requests"),
+        ('{"request": "Hi", "gold": []}', "no recall to measure"),
+        ('{"request": "Замкни двері", "gold": ["lock_door"]}', "is not UTF-8"),
         (f"{LINES}{{oops", "line 5: not valid JSON"),
         ('{"request": "Hi"}', 'line 1: it needs "request" or "messages", and a list "gold"'),
         ('{"request": "Hi", "gold": ["home__lockdoor"]}', "Did you mean home__lock_door?"),
     ],
 )
 def test_eval_says_what_is_wrong_with_a_file(folder, text, problem):
-    (folder / "cases.jsonl").write_text(text)
+    (folder / "cases.jsonl").write_text(text, encoding="cp1251")
     refused = toolbridge("eval", "cases.jsonl", folder=folder)
     assert (refused.returncode, refused.stdout) == (2, "")
     assert problem in refused.stderr.splitlines()[-1]

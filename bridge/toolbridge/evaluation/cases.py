@@ -2,9 +2,11 @@
 
 import codecs
 import difflib
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from json import JSONDecodeError, JSONDecoder
 from pathlib import Path
 
 from toolbridge.catalogue import Catalogue, Tool
@@ -13,6 +15,10 @@ from toolbridge.user_text import own_text
 from toolbridge.wire import loads
 
 EXAMPLE = '{"request": "What changed?", "gold": ["git__git_status"]}'
+
+_DECODER = JSONDecoder()
+# Files that were joined keep a byte order mark each.
+_VALUE_START = re.compile(r"[^\s\ufeff]")
 
 
 class CaseError(ValueError):
@@ -44,24 +50,50 @@ def conversations(cases: Sequence[Case]) -> list[Case]:
 
 
 def read_cases(path: Path, tools: Catalogue) -> list[Case]:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise CaseError(f"{path}: {error.strerror}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        # Windows PowerShell writes this when its output is redirected.
-        data = data.decode("utf-16", errors="replace").encode()
     reader = _Reader(tools)
     cases = []
-    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        if line.strip():
-            try:
-                cases.append(reader.case(line))
-            except CaseError as error:
-                raise CaseError(f"{path}, line {number}: {error}") from None
+    for place, entry in _entries(path):
+        try:
+            cases.append(reader.case(entry))
+        except CaseError as error:
+            raise CaseError(f"{path}, {place}: {error}") from None
     if not cases:
         raise CaseError(f"{path} holds no requests. Write one a line, like {EXAMPLE}")
+    if not any(case[-1].tools for case in cases):
+        raise CaseError(f'{path} names no tool in any "gold", so there is no recall to measure')
     return cases
+
+
+def _entries(path: Path) -> Iterator[tuple[str, object]]:
+    """Each request with its place in the file. They may be indented, or in one array."""
+    text = _read_text(path)
+    position, line = 0, 1
+    while start := _VALUE_START.search(text, position):
+        line += text.count("\n", position, start.start())
+        try:
+            _, position = _DECODER.raw_decode(text, start.start())
+            # Parsed again as a request would be, which mends half an emoji and limits nesting.
+            value = loads(text[start.start() : position].encode())
+        except (ValueError, RecursionError) as error:
+            cause = f"{error.msg} at line {error.lineno}" if isinstance(error, JSONDecodeError) else error
+            raise CaseError(f"{path}, line {line}: not valid JSON ({cause})") from None
+        if isinstance(value, list):
+            yield from ((f"request {number}", entry) for number, entry in enumerate(value, 1))
+        else:
+            yield f"line {line}", value
+        line += text.count("\n", start.start(), position)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        # Windows PowerShell writes UTF-16 when its output is redirected.
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_wide else "utf-8")
+    except OSError as error:
+        raise CaseError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CaseError(f"{path} is not UTF-8. Save it again in that encoding") from None
 
 
 class _Reader:
@@ -72,11 +104,7 @@ class _Reader:
             self._aliases[tool.tool].append(tool)
             self._aliases[f"{tool.server}__{tool.tool}"].append(tool)
 
-    def case(self, line: bytes) -> Case:
-        try:
-            entry = loads(line)
-        except ValueError as error:
-            raise CaseError(f"not valid JSON ({str(error).replace('line 1 ', '')})") from None
+    def case(self, entry: object) -> Case:
         match entry:
             case {"messages": list(messages), "gold": list(gold)}:
                 turns = self._turns(messages)
@@ -112,7 +140,7 @@ class _Reader:
     def _gold(self, label: object) -> Tool:
         match label:
             case str(name):
-                pass
+                name = name.strip()
             case [str(server), str(tool)]:
                 name = f"{server}__{tool}"
             case _:
