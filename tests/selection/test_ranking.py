@@ -114,9 +114,10 @@ def test_only_the_users_own_words_count_among_content_parts(bridge):
 
 
 @pytest.mark.parametrize("layout", ["{ask}\n{log}", "{log}\n{ask}", "{log}{ask}\n{log}"])
-def test_the_request_is_found_beside_a_pasted_log(bridge, layout):
+@pytest.mark.parametrize("ask", ["Please email this to the support team", "Email this to the support team"])
+def test_the_request_is_found_beside_a_pasted_log(bridge, layout, ask):
     assert len(LOG) > 100_000
-    text = layout.format(ask="Please email this to the support team", log=LOG)
+    text = layout.format(ask=ask, log=LOG)
     assert "mail__send_email" in ranked(bridge, text)
 
 

@@ -15,6 +15,7 @@ _WHOLE_CHARS = 600
 _END_CHARS = 280
 _UNMARKED_CHARS = 80
 _SCANNED_CHARS = 4000
+_SEARCHED_CHARS = 250_000
 _MAX_ASKS = 4
 
 # A turn with no more words of substance than this leans on the conversation: "and in Paris?".
@@ -87,11 +88,21 @@ def prose(text: str) -> list[str]:
     """A short text whole. Of a long one, the lines that a person wrote."""
     if len(text) <= _WHOLE_CHARS:
         return [text]
-    if len(text) > 2 * _SCANNED_CHARS:
-        # The lines at the cuts are dropped: half a line of a log can pass for prose.
-        head, tail = text[:_SCANNED_CHARS].rsplit("\n", 1)[0], text[-_SCANNED_CHARS:].split("\n", 1)[-1]
-        asks = islice(_ASKING_LINE.finditer(text, len(head), len(text) - len(tail)), _MAX_ASKS)
-        text = "\n".join((head, *(ask[1] for ask in asks), tail))
+    if len(text) <= 2 * _SCANNED_CHARS:
+        return _written_lines(text)
+    # The lines at the cuts are dropped: half a line of a log can pass for prose.
+    head, tail = text[:_SCANNED_CHARS].rsplit("\n", 1)[0], text[-_SCANNED_CHARS:].split("\n", 1)[-1]
+    asks = islice(_ASKING_LINE.finditer(text, len(head), len(text) - len(tail)), _MAX_ASKS)
+    if lines := _written_lines("\n".join((head, *(ask[1] for ask in asks), tail))):
+        return lines
+    # The request may stand between two pastes, as a plain order.
+    between = text[:_SEARCHED_CHARS].splitlines()[1:-1]
+    return _written_lines(
+        "\n".join(line for line in between if len(line) <= _END_CHARS and not _MACHINE_OUTPUT.search(line))
+    )
+
+
+def _written_lines(text: str) -> list[str]:
     lines = [line for line in text.splitlines() if line.strip()] or [""]
     # A request may share its line with what was pasted.
     lines[:1] = sentences(lines[0]) or [""]
