@@ -95,7 +95,7 @@ class Running:
     def chat(self, messages, expected="Done.", **fields):
         body = {"model": "m", "messages": messages} | self.contender.chat_fields | fields
         reply = self.http.post("/v1/chat/completions", json=body)
-        assert expected in reply.text, reply.text[:500]
+        assert expected in reply.text, reply.text[-500:]
 
     def list_over_mcp(self):
         client = {"name": "benchmark", "version": "1"}

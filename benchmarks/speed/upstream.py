@@ -12,7 +12,7 @@ from support.model import Says, call, calls, sse
 from support.programs import free_port, is_listening
 from support.sidecar import eventually
 
-LONG_REPLY = Says("word " * 199 + "Done.")
+LONG_REPLY = Says("".join(f"word{number} " for number in range(199)) + "Done.")
 CHUNKS = [*(sse(each, done=False) for each in LONG_REPLY.chunks({"model": "m"})), sse()]
 
 

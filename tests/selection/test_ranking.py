@@ -129,6 +129,15 @@ def test_small_talk_brings_no_tools(bridge, talk):
     assert (defined(selection), selection["signatures"]) == (["search_tools", "call_tool"], "")
 
 
+def test_a_fact_to_remember_is_not_small_talk(start, servers, tmp_path, model_files):
+    tools = [
+        {"name": "add_observation", "description": "Add an observation about a person to the memory graph."}
+    ]
+    bridge = start(servers | {"memory": Rig(tmp_path, tools=tools).entry}, selection={})
+    for request in ("Remember that I love good food", "Don't forget that I feel sad on Sundays"):
+        assert "memory__add_observation" in defined(select(bridge, request))
+
+
 def test_a_narrowed_request_is_ranked_among_its_own_tools(bridge):
     found = ranked(bridge, "Play a song with music__play_track", headers={"X-Toolbridge-Tools": "home__*"})
     assert {name.partition("__")[0] for name in found} == {"home"}

@@ -21,6 +21,7 @@ _CUES = {
     for step, signs in STEPS.items()
     if "cues" in signs
 }
+OUTRIGHT = frozenset(step for step, signs in STEPS.items() if signs.get("asked_outright"))
 EXAMPLES = {example: step for step, signs in STEPS.items() for example in signs.get("examples", ())}
 
 

@@ -13,7 +13,7 @@ from toolbridge.ranking.companions import Companions
 from toolbridge.ranking.documents import documents
 from toolbridge.ranking.encoder import Encoder
 from toolbridge.ranking.glossary import explain
-from toolbridge.ranking.implied import STEPS, StepExamples, cued_steps
+from toolbridge.ranking.implied import OUTRIGHT, STEPS, StepExamples, cued_steps
 from toolbridge.ranking.languages import is_foreign
 from toolbridge.ranking.lexical import LexicalIndex
 from toolbridge.ranking.literals import labelled
@@ -45,6 +45,8 @@ _IMPLIED_LANE = (3.5, 2.0)
 _COMPANION_LANE = (6.5, 3.0)
 # Whatever their own scores, implied steps and companions have this share of the best, so that they are offered.
 _SUPPORTING_SHARE = 0.45
+# Enough to be offered. "Remember that I love pizza" is otherwise small talk.
+_OUTRIGHT_SCORE = 0.21
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class Index:
                 steps += self._step_examples.steps_near(reading.meaning)
         scores[~allowed] = -np.inf
         least = _SUPPORTING_SHARE * scores.max()
+        if not OUTRIGHT.isdisjoint(steps):
+            least = max(least, _OUTRIGHT_SCORE)
         named = [place for place in self._named_in(need) if allowed[place]]
         scores[named] = NAMED_SCORE + np.maximum(scores[named], 0)
         implied, companions = self._implied(steps, allowed), self._companions_of(scores, allowed)
