@@ -3,6 +3,7 @@
 import time
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 from pydantic import TypeAdapter
 
@@ -70,7 +71,8 @@ class Turn:
             self._conversation.granted,
             request.parallel,
             self._offers.offered,
-            veto=lambda name: veto(self._choice, name),
+            # A closure over `self` would keep the whole request alive until the next garbage collection.
+            veto=partial(veto, self._choice),
         )
         self._journal = Journal(toolbox.store)
         self._rounds: list[Round] = []
@@ -233,6 +235,7 @@ class Turn:
         for result in current.results.values():
             self._offers.offered.update(result.described)
         self._choice = relaxed(self._choice, current, self._request.client_tools)
+        self._runner.veto = partial(veto, self._choice)
         return True
 
     async def _hold(self, held: Held, pause: Pause) -> None:

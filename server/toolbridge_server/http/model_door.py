@@ -97,6 +97,7 @@ class _EventStream(Output):
     def stop_keeping_alive(self) -> None:
         if self._keeper:
             self._keeper.cancel()
+            self._keeper = None
 
     async def send(self, events: Sequence[Json]) -> None:
         await self.write(self._dialect.encode_events(events))
