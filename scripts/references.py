@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from toolbridge.config import Config
-from toolbridge_server.cli import app as bridge_commands
+from toolbridge_server.cli import command_line
 from toolbridge_tools.cli import app as tool_commands
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -65,7 +65,7 @@ def manual(commands):
 
 def pages():
     """What each page should hold."""
-    generated = {"config.md": tables(Config), "cli.md": [manual(bridge_commands), manual(tool_commands)]}
+    generated = {"config.md": tables(Config), "cli.md": [manual(command_line()), manual(tool_commands)]}
     return {
         DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(parts) + "\n"
         for name, parts in generated.items()

@@ -15,7 +15,7 @@ from support.sidecar import Sidecar, isolated_environment
 from toolbridge.config import load_config
 from toolbridge.config.files import parse_document
 from toolbridge.config.variables import variables_in
-from toolbridge_server.cli import app as bridge_commands
+from toolbridge_server.cli import command_line
 from toolbridge_tools.cli import app as tool_commands
 
 ROOT = Path(__file__).parents[1]
@@ -80,7 +80,7 @@ def test_requests_succeed(_, text, bridge, model):
 def test_command_lines_parse(_, text):
     for line in commands(text):
         words = [word for word in shlex.split(line, comments=True) if not re.match(r"[A-Z_]+=", word)]
-        if app := {"toolbridge": bridge_commands, "toolbridge-tools": tool_commands}.get("".join(words[:1])):
+        if app := {"toolbridge": command_line(), "toolbridge-tools": tool_commands}.get("".join(words[:1])):
             app.parse_args(words[1:], exit_on_error=False, print_error=False)
 
 

@@ -45,11 +45,11 @@ class Race:
         return running(contender, self.commands[contender.name], self.folder, config, self.upstream_url)
 
     def report(self, case, entrants, measure):
-        """`measure` gives one figure for a contender. The last column is toolbridge over the best peer."""
+        """`measure` gives one figure for a contender. The ratio is to FastMCP, or else to openai-agents."""
         turns = [{each.name: measure(each) for each in entrants} for _ in range(TURNS)]
         medians = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
-        peers = [figure for name, figure in medians.items() if name not in ("toolbridge", "floor")]
-        ratio = medians["toolbridge"] / min(peers) if peers and "toolbridge" in medians else ""
+        peer = medians.get("FastMCP") or medians.get("openai-agents")
+        ratio = medians["toolbridge"] / peer if peer and "toolbridge" in medians else ""
         print_row(case, *(medians.get(each.name, "") for each in self.contenders), ratio)
 
     def report_cpu(self, cases, entrants, tool_count, prepare):
@@ -83,9 +83,7 @@ def main(names):
     contenders = [each for each in CONTENDERS if not names or each.name in names]
     with tempfile.TemporaryDirectory() as folder, running_upstream() as upstream_url:
         race = Race(contenders, Path(folder), upstream_url)
-        print_heading(
-            "case (10 tools unless stated)", *(each.name for each in contenders), "over the best peer"
-        )
+        print_heading("case (10 tools unless stated)", *(each.name for each in contenders), "ratio")
         race.report_cpu(CHAT_CASES, race.chatting, 10, wait_for_ranker)
         race.report_cpu(
             {"plain chat, 300 tools": CHAT_CASES["plain chat"]}, race.chatting, 300, wait_for_ranker

@@ -1,25 +1,13 @@
 """The `toolbridge` command. Each subcommand's module is imported only when it runs, which keeps `--help` quick."""
 
 import gc
+import sys
+from typing import TYPE_CHECKING
 
-from cyclopts import App, Parameter
+if TYPE_CHECKING:
+    from cyclopts import App
 
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("toolbridge")
-
-
-app = App(
-    name="toolbridge",
-    help="Give a model the few MCP tools that a conversation needs.",
-    # Rendering Markdown would import a parser and a highlighter.
-    help_format="plaintext",
-    version=_version,
-    default_parameter=Parameter(negative=()),
-)
-
+_ABOUT = "Give a model the few MCP tools that a conversation needs."
 _COMMANDS = {
     "serve": ("serve", "Run the sidecar, the MCP endpoint and the console."),
     "stdio": ("stdio", "Run the MCP endpoint on standard input and output."),
@@ -33,11 +21,37 @@ _COMMANDS = {
     "eval": ("eval", "Measure recall and billed tokens on your own labelled requests."),
 }
 
-for position, (name, (module, summary)) in enumerate(_COMMANDS.items()):
-    app.command(f"toolbridge_server.commands.{module}:command", name=name, help=summary, sort_key=position)
+
+def command_line() -> "App":
+    from cyclopts import App, Parameter
+
+    app = App(
+        name="toolbridge",
+        help=_ABOUT,
+        # Rendering Markdown would import a parser and a highlighter.
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+    )
+    for position, (name, (module, summary)) in enumerate(_COMMANDS.items()):
+        app.command(
+            f"toolbridge_server.commands.{module}:command", name=name, help=summary, sort_key=position
+        )
+    return app
 
 
 def main() -> None:
+    if sys.argv[1:] in ([], ["--help"], ["-h"]):
+        # Loading the parser takes many times as long as Python's own start, and this list needs none.
+        commands = "\n".join(f"  {name:<9}{summary}" for name, (_, summary) in _COMMANDS.items())
+        print(f"Usage: toolbridge COMMAND [--help] | --version\n\n{_ABOUT}\n\n{commands}")
+        return
     # What the imports make lives for good, so collecting it only slows start-up. `run_command` switches back.
     gc.disable()
-    app()
+    command_line()()
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("toolbridge")

@@ -150,6 +150,8 @@ class SqliteStore(Store):
                 db.executescript(_TABLES)
             # With these, only a checkpoint waits for the disk, and only `_tidy` makes one.
             db.executescript("pragma synchronous = normal; pragma wal_autocheckpoint = 0")
+            # Writing over the log is cheaper than growing it again, so it is cut back only after a large write.
+            db.execute(f"pragma journal_size_limit = {2 * _LOG_BYTES}")
             on_failure.pop_all()
         return db
 
@@ -169,7 +171,7 @@ class SqliteStore(Store):
         # A passive checkpoint never catches up with a second process, and the log would grow without end.
         (wait_ms,) = db.execute("pragma busy_timeout").fetchone()
         db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
-        db.execute("pragma wal_checkpoint(truncate)")
+        db.execute("pragma wal_checkpoint(restart)")
         db.execute(f"pragma busy_timeout = {wait_ms}")
 
 
