@@ -143,7 +143,7 @@ class Wide:
             ["tools", "archive the overdue invoice"],
             ["call", "rig__add", '{"x": 1}'],
             ["chat", "--model", "chat", "Hello."],
-            ["doctor"],
+            ["doctor", "--skip-upstreams"],
             ["eval", "cases.jsonl"],
             ["stdio", "--config", "toolbridge.json"],
         ):

@@ -1,18 +1,18 @@
 """Tools as the HTTP API and `--json` show them."""
 
 from toolbridge.catalogue import Tool
-from toolbridge.config import Config
+from toolbridge.config.model import PolicySettings
 from toolbridge.policy import needs_approval
 from toolbridge.selection import Match
 from toolbridge.wire import Json
 
 
-def tool_view(tool: Tool, config: Config) -> Json:
+def tool_view(tool: Tool, policy: PolicySettings) -> Json:
     return _names(tool) | {
         "description": tool.description,
         "tokens": tool.tokens,
         "effect": tool.effect,
-        "needs_approval": needs_approval(config.policy, tool),
+        "needs_approval": needs_approval(policy, tool),
         "parameters": tool.definition["function"]["parameters"],
     }
 

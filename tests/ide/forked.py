@@ -5,7 +5,7 @@ import os
 import tempfile
 from subprocess import CompletedProcess
 
-from toolbridge_server.cli import app
+from toolbridge_server.cli import command_line
 
 _FORKS = multiprocessing.get_context("forkserver")
 # A fork also imports the main module, which is pytest's.
@@ -37,4 +37,4 @@ def _main(arguments, folder, environment, output):
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(descriptor, stream)
-    app(arguments)
+    command_line()(arguments)

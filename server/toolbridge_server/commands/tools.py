@@ -47,7 +47,7 @@ async def _list_tools(query: str | None, config_path: Path | None, limit: int, *
         tools = engine.toolbox(Caller()).tools
         if query is None:
             report: Json = {
-                "tools": [tool_view(tool, engine.config) for tool in tools.values()],
+                "tools": [tool_view(tool, engine.config.policy) for tool in tools.values()],
                 "tokens": tools.tokens,
             }
             columns, footer = ["name", "effect", "tokens"], f"{len(tools)} tools, {tools.tokens} tokens"
@@ -69,7 +69,7 @@ async def _rank(engine: Engine, tools: Catalogue, need: Need, limit: int) -> Jso
     ranking = await engine.selector.rank(tools, need, limit, patient=True)
     offer = await engine.toolbox(Caller()).first_offer(need)
     rows = [
-        tool_view(match.tool, engine.config)
+        tool_view(match.tool, engine.config.policy)
         | match_view(match)
         | {"tier": offer.tier(match.tool.name), "tokens": offer.tokens_of(match.tool)}
         for match in ranking

@@ -1,7 +1,9 @@
 """`/v1/tools`, for a program with a loop of its own."""
 
+from functools import lru_cache
 from typing import Any, Literal
 
+from orjson import Fragment
 from pydantic import NonNegativeInt
 from starlette.requests import Request
 from starlette.routing import Route
@@ -9,9 +11,11 @@ from starlette.routing import Route
 from toolbridge import own_loop
 from toolbridge.calls.model import Call
 from toolbridge.calls.steps import Run
+from toolbridge.catalogue import Catalogue
+from toolbridge.config.model import PolicySettings
 from toolbridge.effects import Effect
 from toolbridge.engine import Engine
-from toolbridge.wire import Json
+from toolbridge.wire import Json, dumps
 from toolbridge_server.http.endpoints import Endpoint, NoInput, Shape
 from toolbridge_server.http.leaving import until_client_leaves
 from toolbridge_server.views import match_view, tool_view
@@ -89,7 +93,12 @@ async def list_tools(engine: Engine, request: Request, _: NoInput) -> Json:
     """List the tools that the caller may use."""
     toolbox = engine.toolbox(request.scope["caller"])
     await engine.pool.wait_briefly(toolbox.caller)
-    return {"tools": [tool_view(tool, engine.config) for tool in toolbox.tools.values()]}
+    return {"tools": _listing(toolbox.tools, engine.config.policy)}
+
+
+@lru_cache(maxsize=4)
+def _listing(tools: Catalogue, policy: PolicySettings) -> Fragment:
+    return Fragment(dumps([tool_view(tool, policy) for tool in tools.values()]))
 
 
 async def select_tools(engine: Engine, request: Request, body: SelectBody) -> Json:
