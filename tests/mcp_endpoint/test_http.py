@@ -118,12 +118,13 @@ def test_a_bridge_may_stand_behind_another_but_not_in_a_ring(start, tmp_path):
     servers = {"inner": {"url": f"{inner.url}/mcp"}}
     outer = start(servers, folder=tmp_path / "outer")
     expected = [f"inner__{name}" for name in inner.tool_names()]
-    assert outer.tool_names() == expected
+    eventually(lambda: outer.tool_names() == expected)
     ring = {"outer": {"url": f"{outer.url}/mcp"}, "itself": {"url": f"{inner.url}/mcp"}}
     inner.reconfigure(inner.config | {"mcpServers": inner.config["mcpServers"] | ring})
     for name in ring:
         eventually(
             lambda name=name: f"server {name} is down: it is this bridge, or a bridge that" in inner.log
         )
-    assert outer.tool_names() == expected
+    # While those two were starting, the inner bridge also listed its search tools.
+    eventually(lambda: outer.tool_names() == expected)
     assert text_of(HttpClient(outer).call("inner__rig__now")) == "noon"

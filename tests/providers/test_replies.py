@@ -4,7 +4,7 @@ import pytest
 
 from support.apis import Thinks
 from support.doors import DOORS, ERRORS
-from support.model import Raw, Says, answers, sse
+from support.model import Raw, Says, answers, chunk, sse
 
 SOURCE = {"url": "https://tea.example", "title": "Tea"}
 
@@ -48,6 +48,15 @@ def test_citations_reach_a_client_of_responses(clients, provider, api, stream):
     assert [(each.url, each.end_index) for each in talk.reply.output[0].content[0].annotations] == [
         (SOURCE["url"], 4)
     ]
+
+
+def test_a_citation_that_arrives_ahead_of_its_text_is_kept(clients, provider):
+    note = {"type": "url_citation", "url_citation": SOURCE | {"start_index": 0, "end_index": 4}}
+    early, text = chunk({"annotations": [note]}), chunk({"content": "Tea."}, "stop")
+    provider.script(Raw([sse(early, done=False), 0.2, sse(text)]))
+    talk = DOORS["responses"](clients, "chat-model", stream=True)
+    talk.say("What is it?")
+    assert [each.url for each in talk.reply.output[0].content[0].annotations] == [SOURCE["url"]]
 
 
 @pytest.mark.parametrize("door", ["messages", "responses"])

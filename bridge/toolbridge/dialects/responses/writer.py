@@ -59,6 +59,8 @@ class ResponsesWriter(Writer):
         self._calls: list[Json] = []
         self._gaps: dict[int, object] = {}
         """The part that starts with the gap between two rounds, by the position of its item."""
+        self._citations: list[Json] = []
+        """Those that have come ahead of their text."""
         self._bridge_spoke = False
 
     def relay(self, events: Sequence[Json]) -> list[Json]:
@@ -84,9 +86,10 @@ class ResponsesWriter(Writer):
                 sent += self.relay([added(writing.item), writing.added()])
                 self._writing = writing
             sent += self._place(self._writing.delta(text))
-        if self._writing and self._writing.kind == "output_text":
-            for note in (note for delta in deltas for note in annotations_from_chat(delta)):
-                sent += self._place(self._writing.annotated(note))
+        self._citations += (note for delta in deltas for note in annotations_from_chat(delta))
+        if self._writing and self._writing.kind == "output_text" and not self._needs_gap:
+            while self._citations:
+                sent += self._place(self._writing.annotated(self._citations.pop(0)))
         return sent
 
     def show(self, reply: Reply) -> list[Json]:
