@@ -23,18 +23,18 @@ from support.console import console_link
 from support.rig import Rig
 from support.rig_server import TOOLS
 from support.sidecar import Sidecar, eventually
-from toolbridge.activity import Activity, CallSpan, RoundSpan, SelectionSpan
-from toolbridge.activity.metrics import Metrics
-from toolbridge.activity.timeline import Timeline
-from toolbridge.caller import Caller
-from toolbridge.calls.model import Call, Result
-from toolbridge.calls.steps import Run
-from toolbridge.catalogue import Catalogue
-from toolbridge.dialects.interface import Reply
+from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Call, Result
+from toolbridge.core.tools import Catalogue
+from toolbridge.dialects.base import Reply
+from toolbridge.execution.planning import ValidatedCall
 from toolbridge.selection import Saving
 from toolbridge.servers.pool import ServerPool
-from toolbridge_server.http.observing import Observing
-from toolbridge_server.terminal import start_logging
+from toolbridge.telemetry import CallSpan, RoundSpan, SelectionSpan, Telemetry
+from toolbridge.telemetry.metrics import Metrics
+from toolbridge.telemetry.timeline import Timeline
+from toolbridge_server.cli.terminal import start_logging
+from toolbridge_server.web.middleware import Observing
 
 REQUESTS = 5000
 QUERIES = ["open a pull request", "take a screenshot", "what time is it", "list the tables", "read a file"]
@@ -42,11 +42,11 @@ QUERIES = ["open a pull request", "take a screenshot", "what time is it", "list 
 
 async def watching_costs(calls: int) -> float:
     """CPU milliseconds that the spans and all of `serve`'s observers add to a turn."""
-    activity, caller, tools = Activity(), Caller(), Catalogue.build({"rig": TOOLS})
+    activity, caller, tools = Telemetry(), Caller(), Catalogue.build({"rig": TOOLS})
     activity.observers += [Timeline(), Metrics(ServerPool(lambda: None))]
     block = [tool.definition for tool in tools.values()]
     reply = Reply([], [], "Done.", usage={"prompt_tokens": 900, "completion_tokens": 20})
-    call, run = Call("1", "rig__add", '{"x":1}'), Run(tools["rig__add"], {"x": 1})
+    call, run = Call("1", "rig__add", '{"x":1}'), ValidatedCall(tools["rig__add"], {"x": 1})
 
     async def turn(scope, receive, send):
         with activity.request("chat", caller) as request:

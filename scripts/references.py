@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from toolbridge.config import Config
-from toolbridge_server.cli import command_line
+from toolbridge_server.cli.main import command_line
 from toolbridge_tools.cli import app as tool_commands
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -15,7 +15,7 @@ from support.sidecar import Sidecar, isolated_environment
 from toolbridge.config import load_config
 from toolbridge.config.files import parse_document
 from toolbridge.config.variables import variables_in
-from toolbridge_server.cli import command_line
+from toolbridge_server.cli.main import command_line
 from toolbridge_tools.cli import app as tool_commands
 
 ROOT = Path(__file__).parents[1]

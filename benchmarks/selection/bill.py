@@ -13,10 +13,10 @@ from pathlib import Path
 from data_sets import print_heading, print_row, read_listings, read_set
 from harness import Backends, sidecar
 
-from toolbridge.evaluation.cases import Case, conversations
-from toolbridge.evaluation.scripted_model import SYSTEM_MESSAGE, Bill
-from toolbridge.evaluation.simulation import SearchOnly, SendEverything, simulate
 from toolbridge.selection import SelectionSettings, Selector
+from toolbridge_server.cli.eval.cases import Case, conversations
+from toolbridge_server.cli.eval.scripted_model import SYSTEM_MESSAGE, Bill
+from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, simulate
 
 JOINED = 5
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from toolbridge.catalogue import Catalogue
-from toolbridge.evaluation.cases import Case, read_cases
+from toolbridge.core.tools import Catalogue
+from toolbridge_server.cli.eval.cases import Case, read_cases
 
 
 def read_listings(path: Path) -> dict[str, list[dict]]:

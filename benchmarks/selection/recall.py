@@ -14,16 +14,16 @@ import bm25s
 import numpy as np
 from data_sets import print_heading, print_row, read_listings, read_set
 
-from toolbridge.catalogue import Catalogue
-from toolbridge.evaluation.cases import Case, read_cases
-from toolbridge.evaluation.recall import DEPTH, Ranked, hit_rate, rank_cases, recall
-from toolbridge.ranking.models import load_model, open_vector_cache
-from toolbridge.ranking.terms import terms
-from toolbridge.ranking.vectors import best, dots
-from toolbridge.ranking.words import words
+from toolbridge.config.model import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
+from toolbridge.core.json import to_text
+from toolbridge.core.tools import Catalogue
 from toolbridge.selection import SelectionSettings, Selector
-from toolbridge.selection.settings import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
-from toolbridge.wire import to_text
+from toolbridge.selection.ranking.models import load_model, open_vector_cache
+from toolbridge.selection.ranking.terms import terms
+from toolbridge.selection.ranking.vectors import best, dots
+from toolbridge.selection.ranking.words import words
+from toolbridge_server.cli.eval.cases import Case, read_cases
+from toolbridge_server.cli.eval.recall import DEPTH, Ranked, hit_rate, rank_cases, recall
 
 # The depth, then figures from an earlier study that this script does not repeat: FastMCP 4.2.12's BM25 and
 # the best method in that study. Last comes the target. The study's everyday requests were not these.

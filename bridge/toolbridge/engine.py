@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from toolbridge.activity import Activity
-from toolbridge.caller import Caller
 from toolbridge.config import Config
+from toolbridge.core.caller import Caller
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.memory.archive import Archive
 from toolbridge.selection import Selector
 from toolbridge.servers.pool import ServerPool
 from toolbridge.store import open_store
-from toolbridge.toolbox import Toolbox
+from toolbridge.telemetry import Telemetry
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _INDEX_DELAY_S = 1.0
 class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.activity = Activity()
+        self.activity = Telemetry()
         self.store = open_store(config)
         self.archive = Archive(self.store)
         self.selector = Selector(config.selection)

@@ -15,27 +15,27 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from toolbridge import own_loop, wire
-from toolbridge.caller import Caller
-from toolbridge.calls.model import Call
-from toolbridge.calls.runner import Approver
-from toolbridge.calls.steps import Run
-from toolbridge.catalogue import Tool
+from toolbridge import own_loop
 from toolbridge.config import ConfigSource, load_config
+from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json, loads
+from toolbridge.core.tools import Tool
+from toolbridge.dialects.base import Dialect, Writer
 from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.interface import Dialect, Writer
 from toolbridge.dialects.responses import RESPONSES
 from toolbridge.engine import Engine
-from toolbridge.errors import RequestError
-from toolbridge.loop.output import Output
+from toolbridge.execution.executor import Approver
+from toolbridge.execution.planning import ValidatedCall
+from toolbridge.loop.stream import Output
 from toolbridge.loop.turn import Turn
 from toolbridge.own_loop import Selection
 from toolbridge.profiles.providers import settings_for
-from toolbridge.transports.sdk import SdkTransport
 from toolbridge.upstreams import Upstream
-from toolbridge.upstreams.knowledge import Knowledge, host_of
-from toolbridge.upstreams.listing import Listing
-from toolbridge.wire import Json
+from toolbridge.upstreams.capabilities import ResolvedProfile, host_of
+from toolbridge.upstreams.listing import ModelList
+from toolbridge.upstreams.transports.sdk import SdkTransport
 
 Message = Mapping[str, Any] | BaseModel
 Approve = Callable[[Tool, Json], bool | Awaitable[bool]]
@@ -50,7 +50,7 @@ class Bridge:
         self._engine = engine
         self._approver = _approver(approve) if approve else None
         self._knowledge = lru_cache(maxsize=256)(_knowledge)
-        self._listings = defaultdict[str, Listing](Listing)
+        self._listings = defaultdict[str, ModelList](ModelList)
 
     @classmethod
     @asynccontextmanager
@@ -85,12 +85,16 @@ class Bridge:
         self, messages: Iterable[Message], *, limit: int = 20, tools: str | None = None
     ) -> Selection:
         """The function definitions for a conversation, and the best `limit` tools for its latest turn."""
-        return await own_loop.select(self._engine, Caller(tools=tools), _plain(list(messages)), limit)
+        return await own_loop.select(
+            self._engine, Caller().with_options(tools=tools), _plain(list(messages)), limit
+        )
 
     async def call(self, tool_calls: Iterable[Message] | None, *, tools: str | None = None) -> list[Any]:
         """Run a reply's `tool_calls`, and give the messages to append after it."""
         calls = _plain(list(tool_calls or ()))
-        return (await own_loop.call(self._engine, Caller(tools=tools), calls, self._approver)).messages
+        return (
+            await own_loop.call(self._engine, Caller().with_options(tools=tools), calls, self._approver)
+        ).messages
 
     async def chat(
         self, client: AsyncOpenAI, *, conversation: str | None = None, **request: Any
@@ -150,13 +154,12 @@ class Bridge:
             client = client.with_options(
                 base_url=f"{client.base_url}deployments/{quote(request.model, safe='')}"
             )
-        caller = Caller(
-            credential=client.api_key,
-            user=ours.get("x-toolbridge-user"),
+        options = RequestOptions(
             conversation=ours.get("x-toolbridge-conversation", conversation),
             tools=ours.get("x-toolbridge-tools"),
             idempotency_key=ours.get("idempotency-key"),
         )
+        caller = Caller(Identity(user=ours.get("x-toolbridge-user")), Credentials(client.api_key), options)
         upstream = Upstream(SdkTransport(client), dialect, knowledge, headers)
         if knowledge.profile.lists_capabilities and not isinstance(client, AsyncAzureOpenAI):
             listing = self._listings[str(client.base_url)]
@@ -173,15 +176,15 @@ class _QueuedOutput(Output):
         await self.sender.send(events)
 
 
-def _knowledge(base_url: str, model: str) -> tuple[Dialect, Knowledge]:
+def _knowledge(base_url: str, model: str) -> tuple[Dialect, ResolvedProfile]:
     # An `openai` client stays with OpenAI's two APIs, which Anthropic's own URL imitates too.
     wants_responses = settings_for(host=host_of(base_url), model=model).get("api") == RESPONSES.name
     dialect = RESPONSES if wants_responses else CHAT
-    return dialect, Knowledge(base_url, model, dialect.name)
+    return dialect, ResolvedProfile(base_url, model, dialect.name)
 
 
 def _approver(approve: Approve) -> Approver:
-    async def decide(call: Call, run: Run) -> bool:
+    async def decide(call: Call, run: ValidatedCall) -> bool:
         answer = approve(run.tool, run.arguments)
         return (await answer if inspect.isawaitable(answer) else answer) is True
 
@@ -190,4 +193,4 @@ def _approver(approve: Approve) -> Approver:
 
 def _plain(value: object) -> Any:
     """`value` as JSON would carry it. Programs put the SDK's own message objects into their histories."""
-    return wire.loads(to_json(value, by_alias=True, exclude_none=True))
+    return loads(to_json(value, by_alias=True, exclude_none=True))

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolbridge.activity import SelectionSpan
-from toolbridge.approval import show_call
-from toolbridge.caller import Caller
-from toolbridge.calls.journal import Journal
-from toolbridge.calls.model import Call, Result, failure
-from toolbridge.calls.runner import Approver, Held, Runner
+from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Call, Result, failure
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import read_calls
 from toolbridge.dialects.chat.requests import check_calls
 from toolbridge.dialects.translation import Translation
 from toolbridge.engine import Engine
-from toolbridge.errors import RequestError
-from toolbridge.loop.conversation import Conversation
-from toolbridge.loop.offers import Offers
-from toolbridge.policy import is_switched_off
+from toolbridge.execution.approvals import show_call
+from toolbridge.execution.executor import Approver, Held, Runner
+from toolbridge.execution.idempotency import Journal
+from toolbridge.loop.offered_tools import OfferedTools
+from toolbridge.memory.conversation import Conversation
+from toolbridge.policy.access import is_switched_off
 from toolbridge.profiles.fitting import fit_definition
 from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Match
-from toolbridge.wire import Json
+from toolbridge.telemetry import SelectionSpan
 
 _ANY_PROVIDER = Profile()
 _AFTER_HELD = failure("not run, because an earlier call is held for approval. Send it again with that call.")
@@ -57,8 +57,8 @@ async def select(engine: Engine, caller: Caller, messages: object, limit: int) -
     toolbox = engine.toolbox(caller)
     request = CHAT.read_request({"model": "", "messages": messages})
     conversation = Conversation(engine.archive, Translation(request, CHAT), "", caller)
-    offers = Offers(toolbox)
-    if not is_switched_off(caller.tools):
+    offers = OfferedTools(toolbox)
+    if not is_switched_off(caller.options.tools):
         with engine.activity.request("library", caller), SelectionSpan() as span:
             await conversation.recall(splice=True)
             await offers.select(conversation)

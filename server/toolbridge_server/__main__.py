@@ -1,3 +1,3 @@
-from toolbridge_server.cli import main
+from toolbridge_server.cli.main import main
 
 main()

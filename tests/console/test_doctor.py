@@ -11,10 +11,10 @@ from support.programs import free_port
 from support.rig import Rig
 from support.rig_server import READ, tool
 from support.sidecar import toolbridge
-from toolbridge.catalogue import Catalogue
 from toolbridge.config import Config
+from toolbridge.core.tools import Catalogue
 from toolbridge.profiles.providers import profile_for
-from toolbridge_server.doctor.catalogue import review
+from toolbridge_server.cli.doctor.catalogue import review
 
 CALLS_THE_TOOL = calls(call("get_weather", {"city": "Paris"}))
 

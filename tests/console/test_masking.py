@@ -2,7 +2,7 @@
 
 import pytest
 
-from toolbridge.masking import without_secrets
+from toolbridge.core.masking import without_secrets
 
 
 @pytest.mark.parametrize(

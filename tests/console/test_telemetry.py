@@ -15,7 +15,7 @@ from support.doors import DOORS, Clients
 from support.mcp_clients import HttpClient
 from support.model import Raw, Says, call, calls, chunk, sse
 from support.sidecar import eventually
-from toolbridge.activity.tokens import read_usage
+from toolbridge.core.tokens import read_usage
 
 CACHED = {"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 80}}
 TRACE_ID, PARENT_ID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"

@@ -5,7 +5,7 @@ import os
 import tempfile
 from subprocess import CompletedProcess
 
-from toolbridge_server.cli import command_line
+from toolbridge_server.cli.main import command_line
 
 _FORKS = multiprocessing.get_context("forkserver")
 # A fork also imports the main module, which is pytest's.
@@ -14,8 +14,8 @@ _FORKS.set_forkserver_preload(
         "pytest",
         "mcp",
         "toolbridge.servers.pool",
-        "toolbridge_server.cli",
-        "toolbridge_server.commands.connect",
+        "toolbridge_server.cli.main",
+        "toolbridge_server.cli.commands.connect",
     ]
 )
 

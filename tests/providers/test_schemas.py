@@ -19,7 +19,7 @@ from support.model import call, calls
 from support.rig import Rig
 from support.rig_server import READ, tool
 from support.sidecar import Sidecar
-from toolbridge.catalogue import Catalogue
+from toolbridge.core.tools import Catalogue
 from toolbridge.profiles.fitting import fit_definition
 from toolbridge.profiles.providers import profile_for, profile_names
 

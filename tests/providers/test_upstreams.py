@@ -18,11 +18,11 @@ from support.doors import DOORS, ERRORS, Clients
 from support.model import Raw, answers, call, calls, fails
 from support.programs import free_port
 from support.sidecar import toolbridge
-from toolbridge.caller import Caller
 from toolbridge.config import load_config
-from toolbridge.errors import BridgeError
+from toolbridge.core.caller import Caller, Credentials
+from toolbridge.core.errors import BridgeError
 from toolbridge.profiles.providers import Profile, settings_for
-from toolbridge.upstreams import Upstreams
+from toolbridge.upstreams import Router
 
 AT_ONCE = {"retry-after-ms": "1"}
 
@@ -219,15 +219,19 @@ def test_the_manual_lists_every_field_of_a_profile():
 async def test_account_headers_go_to_openai_alone_and_with_their_own_key(monkeypatch, host):
     """No request is made, as neither host is ours."""
     monkeypatch.setenv("OPENAI_ORG_ID", "org-ours")
-    caller = Caller(credential="sk-theirs", provider_headers={"openai-organization": "org-theirs"})
+    caller = Caller(
+        credentials=Credentials("sk-theirs", provider_headers={"openai-organization": "org-theirs"})
+    )
     entry, sent = {"base_url": f"https://{host}/v1", "profile": {"lists_capabilities": False}}, []
-    async with aclosing(Upstreams()) as upstreams:
+    async with aclosing(Router()) as upstreams:
         for key in ({"api_key": "sk-ours"}, {}):
             config = load_config({"upstreams": {"main": entry | key}})
             sent.append((await upstreams.for_model("m", config, caller)).headers.get("openai-organization"))
         if host == "api.openai.com":
             with pytest.raises(BridgeError, match="not passed on"):
-                await upstreams.for_model("claude-x", config, Caller(credential="sk-ant-theirs"))
+                await upstreams.for_model(
+                    "claude-x", config, Caller(credentials=Credentials("sk-ant-theirs"))
+                )
     assert sent == ["org-ours" if host == "api.openai.com" else None, "org-theirs"]
 
 

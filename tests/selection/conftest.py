@@ -5,7 +5,7 @@ from support import office
 from support.chat import Chat
 from support.programs import require
 from support.sidecar import Sidecar
-from toolbridge.selection.settings import DEFAULT_MODEL
+from toolbridge.config.model import DEFAULT_MODEL
 
 
 @pytest.fixture(scope="session")

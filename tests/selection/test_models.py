@@ -13,7 +13,7 @@ import pytest
 from support.chat import Chat
 from support.office import ranked
 from support.sidecar import eventually
-from toolbridge.selection.settings import DEFAULT_MODEL
+from toolbridge.config.model import DEFAULT_MODEL
 
 BY_WORDS_ALONE = "tools are ranked by words alone"
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from toolbridge.errors import ConfigError
+from toolbridge.core.errors import ConfigError
 
 Model = TypeVar("Model", bound=BaseModel)
 

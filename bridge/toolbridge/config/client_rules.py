@@ -7,7 +7,7 @@ from typing import Any
 
 from toolbridge.config.digging import dig, list_at, table_at, texts_at
 from toolbridge.config.tool_rules import Decision, Rule, only_servers
-from toolbridge.wire import Json
+from toolbridge.core.json import Json
 
 _ACTIONS: dict[str, Decision] = {"allow": "allow", "ask": "ask", "deny": "deny"}
 _CODEX_MODES: dict[str, Decision] = {"auto": "allow", "approve": "allow", "prompt": "ask"}

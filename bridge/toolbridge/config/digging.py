@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from toolbridge.wire import Json
+from toolbridge.core.json import Json
 
 
 def dig(value: Any, *keys: str) -> Any:

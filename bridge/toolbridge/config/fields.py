@@ -39,7 +39,6 @@ Url = Annotated[str, AfterValidator(_check_url)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 HeaderValue = Annotated[Text, AfterValidator(_check_header)]
 Secret = Annotated[SecretStr, AfterValidator(_check_secret)]
-Patterns = tuple[str, ...]
 
 
 class Section(BaseModel):

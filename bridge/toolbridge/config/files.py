@@ -7,8 +7,8 @@ from pathlib import Path
 import platformdirs
 import pyjson5
 
-from toolbridge.errors import ConfigError
-from toolbridge.wire import Json
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json
 
 CONFIG_NAMES = ("toolbridge.json", "toolbridge.toml")
 

@@ -7,17 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.checking import check, refuse_misspellings
+from toolbridge.config.client_formats import (
+    OURS,
+    SECTION,
+    SECTIONS,
+    entries_in,
+    format_of,
+    is_comment,
+    project_of,
+)
 from toolbridge.config.digging import table_at
 from toolbridge.config.files import find_config, is_toml, parse_document, read_text
-from toolbridge.config.formats import OURS, SECTION, SECTIONS, entries_in, format_of, is_comment, project_of
 from toolbridge.config.json_text import repeated_keys
 from toolbridge.config.model import Config, PolicySettings
 from toolbridge.config.servers import ServerList, bundled_servers
 from toolbridge.config.upstream_entry import upstreams_from_environment
 from toolbridge.config.variables import Scope, expand
 from toolbridge.config.workspace import current_workspace
-from toolbridge.errors import ConfigError
-from toolbridge.wire import Json
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,8 @@ from pydantic import (
     model_validator,
 )
 
-from toolbridge.config.fields import HeaderValue, Patterns, Secret, Section, Text, Url
+from toolbridge.config.fields import HeaderValue, Secret, Section, Text, Url
+from toolbridge.core.patterns import Patterns
 
 
 class OAuthSettings(Section):

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.checking import check
+from toolbridge.config.client_formats import OURS, Format, Keys, entries_in
 from toolbridge.config.digging import dig, texts_at
 from toolbridge.config.files import read_text
-from toolbridge.config.formats import OURS, Format, Keys, entries_in
 from toolbridge.config.own_entry import is_the_bridge
 from toolbridge.config.server_entry import ServerEntry
 from toolbridge.config.spellings import SYNONYMS, is_switched_off, respell
 from toolbridge.config.tool_rules import Limits, Rule, limits_for
 from toolbridge.config.variables import Scope, expand
-from toolbridge.errors import ConfigError
-from toolbridge.wire import Json
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json
 
 CLIENT = "TOOLBRIDGE_CLIENT"
 """Names the IDE that started the bridge. A server entry with `CLIENTS_KEY` is only for the IDEs that it lists."""

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat
 
-from toolbridge.config.fields import HeaderValue, Patterns, Secret, Section, Url
+from toolbridge.config.fields import HeaderValue, Secret, Section, Url
+from toolbridge.core.json import Json
+from toolbridge.core.patterns import Patterns
 from toolbridge.profiles.providers import Api, Profile, profile_names
-from toolbridge.wire import Json
 
 
 def _check_names(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolbridge.config.files import read_text
 from toolbridge.config.workspace import WORKSPACE, is_no_folder
-from toolbridge.errors import ConfigError
+from toolbridge.core.errors import ConfigError
 
 PLACEHOLDER = re.compile(r"\$(?P<escape>\$?)\{(?P<expression>(?:[^{}]|\{[^{}]*\})*)\}")
 _VARIABLE = re.compile(

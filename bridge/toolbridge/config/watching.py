@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolbridge.config.loading import load_config
 from toolbridge.config.model import Config
-from toolbridge.errors import ConfigError
+from toolbridge.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

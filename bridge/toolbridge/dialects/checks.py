@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolbridge.errors import RequestError
-from toolbridge.wire import Json
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json
 
 _KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "an array", dict: "an object"}
 

@@ -5,10 +5,10 @@ import string
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from toolbridge.calls.model import Call, Image, Result, failure
-from toolbridge.errors import BridgeError, UpstreamError
+from toolbridge.core.calls import Call, Image, Result, failure
+from toolbridge.core.errors import BridgeError, UpstreamError
+from toolbridge.core.json import Json, dumps
 from toolbridge.profiles.providers import Images
-from toolbridge.wire import Json, dumps
 
 BETWEEN_ROUNDS = "\n\n"
 _NO_ANSWER = failure("no result was recorded for this call.")

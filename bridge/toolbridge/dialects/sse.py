@@ -3,7 +3,7 @@
 It takes a whole network read at a time: an `await` for each event would cost more than relaying it does.
 """
 
-from toolbridge.errors import UpstreamError
+from toolbridge.core.errors import UpstreamError
 
 _MAX_EVENT_BYTES = 64 * 2**20
 

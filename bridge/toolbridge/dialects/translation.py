@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from toolbridge.core.errors import RequestError, UpstreamError
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Dialect, Reply, Request
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.common import picked, without
-from toolbridge.dialects.interface import Dialect, Reply, Request
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
 from toolbridge.dialects.translator import Untranslatable
-from toolbridge.errors import RequestError, UpstreamError
 from toolbridge.profiles.providers import Profile
-from toolbridge.wire import Json
 
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MESSAGES, RESPONSES)}
 

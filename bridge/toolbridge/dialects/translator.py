@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from toolbridge.dialects.interface import Reply, Request
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Reply, Request
 from toolbridge.profiles.providers import Profile
-from toolbridge.wire import Json
 
 
 class Untranslatable(Exception):

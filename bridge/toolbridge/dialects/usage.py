@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from toolbridge.wire import Json
+from toolbridge.core.json import Json
 
 
 class Counts(NamedTuple):

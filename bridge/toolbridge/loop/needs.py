@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
-from toolbridge.approval import without_approvals
-from toolbridge.catalogue import Catalogue
+from toolbridge.core.tools import Catalogue
+from toolbridge.execution.approvals import without_approvals
 from toolbridge.memory.history import History
-from toolbridge.selection import Need
+from toolbridge.selection import Query
 
 # Ranking looks no further back than this.
 _TURNS = 8
@@ -15,7 +15,7 @@ _TURNS = 8
 _names: WeakKeyDictionary[Catalogue, dict[str, str | None]] = WeakKeyDictionary()
 
 
-def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Need:
+def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Query:
     """`hidden_calls` names the tools that the bridge ran, which the client's history does not show."""
     texts: list[str] = []
     last_reply = ""
@@ -29,16 +29,16 @@ def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()
     visible = (name for exchange in history.earlier for said in exchange.answered for _, name in said.calls)
     names = _public_names(tools)
     used = [public for name in (*visible, *hidden_calls) if (public := names.get(name))]
-    return Need(texts[::-1] or [""], last_reply, used)
+    return Query(texts[::-1] or [""], last_reply, used)
 
 
-def opening_need(history: History) -> Need | None:
+def opening_need(history: History) -> Query | None:
     """What the first user turn asked for, if there has been another since."""
     texts = filter(
         None, (request_text(exchange.own_texts) for exchange in (*history.earlier, history.current))
     )
     first, second = next(texts, ""), next(texts, None)
-    return None if second is None else Need([first])
+    return None if second is None else Query([first])
 
 
 def request_text(own_texts: Sequence[str]) -> str:

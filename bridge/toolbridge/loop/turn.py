@@ -7,30 +7,30 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
-from toolbridge import approval, holds
-from toolbridge.activity import CallSpan, SelectionSpan
-from toolbridge.caller import Caller
-from toolbridge.calls.journal import Journal
-from toolbridge.calls.model import Call, Result
-from toolbridge.calls.runner import Approver, ForClient, Held, Runner, refuse
-from toolbridge.calls.steps import Run, plan
-from toolbridge.dialects.interface import Reply, Request, Writer
+from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Call, Result
+from toolbridge.core.errors import BridgeError, RequestError
+from toolbridge.core.json import Json, digest
+from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.translation import Translation
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError, RequestError
-from toolbridge.loop.asking import Asker
-from toolbridge.loop.choices import relaxed, veto
-from toolbridge.loop.conversation import Conversation
-from toolbridge.loop.counting import count_input
-from toolbridge.loop.offers import Offers
-from toolbridge.loop.output import SELECTION_HEADER, Output
-from toolbridge.loop.tool_cap import keep_within
-from toolbridge.memory.records import Hold, Pause, Record, Round
-from toolbridge.policy import is_switched_off
+from toolbridge.execution import approvals
+from toolbridge.execution.approvals import Hold
+from toolbridge.execution.executor import Approver, ForClient, Held, Runner, refuse
+from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.planning import ValidatedCall, plan
+from toolbridge.loop.model_client import ModelClient
+from toolbridge.loop.offered_tools import OfferedTools, keep_within
+from toolbridge.loop.stream import SELECTION_HEADER, Output
+from toolbridge.loop.tool_choice import relaxed, veto
+from toolbridge.memory.conversation import Conversation
+from toolbridge.memory.records import Record, Round, SuspendedRound
+from toolbridge.policy.access import is_switched_off
 from toolbridge.profiles.clients import is_background_prompt
 from toolbridge.selection import Offer
+from toolbridge.telemetry import CallSpan, SelectionSpan
 from toolbridge.upstreams import Upstream
-from toolbridge.wire import Json, digest
+from toolbridge.upstreams.upstream import count_input
 
 _REPLY = TypeAdapter(Reply)
 
@@ -49,9 +49,9 @@ class Turn:
         self._activity = engine.activity
         caller = caller.named(request.user)
         if request.tools_off:
-            caller = replace(caller, tools="none")
+            caller = caller.with_options(tools="none")
         elif _is_background(request):
-            caller = replace(caller, tools="none", conversation=None)
+            caller = caller.with_options(tools="none", conversation=None)
         # Some tools that a provider defines, such as a shell, are the client's to run.
         self._toolbox = toolbox = engine.toolbox(caller, request.client_tools | request.hosted_tools)
         self._upstream = upstream
@@ -62,9 +62,9 @@ class Turn:
         self._conversation = Conversation(
             engine.archive, translation, upstream.known.identity, toolbox.caller
         )
-        self._asker = Asker(translation, upstream, self._conversation, toolbox, self.writer, output)
+        self._asker = ModelClient(translation, upstream, self._conversation, toolbox, self.writer, output)
         self._transcript = self._conversation.transcript
-        self._offers = Offers(toolbox)
+        self._offers = OfferedTools(toolbox)
         self._runner = Runner(
             toolbox,
             approver,
@@ -85,7 +85,7 @@ class Turn:
                 await self._select()
                 if self._transcript.pause is None and (outcome := self._conversation.spent_outcome()):
                     # A model that read a second approval would make the call again.
-                    await self._asker.send(self.writer.say(approval.already_answered(outcome.text)))
+                    await self._asker.send(self.writer.say(approvals.already_answered(outcome.text)))
                     await self._record()
                 elif self._transcript.pause is None or await self._resume(self._transcript.pause):
                     await self._go_round()
@@ -93,7 +93,7 @@ class Turn:
         except BaseException as error:
             if isinstance(error, BridgeError):
                 error.after_writes(self._runner.writes)
-            if self._toolbox.caller.retry_count is not None and not isinstance(error, RequestError):
+            if self._toolbox.caller.options.retry_count is not None and not isinstance(error, RequestError):
                 await self._journal.supersede()
             raise
         return self.writer
@@ -111,7 +111,7 @@ class Turn:
 
     async def _select(self) -> None:
         toolbox, conversation = self._toolbox, self._conversation
-        has_tools = not is_switched_off(toolbox.caller.tools)
+        has_tools = not is_switched_off(toolbox.caller.options.tools)
         await conversation.recall(splice=has_tools)
         current = conversation.history.current
         if has_tools:
@@ -135,7 +135,7 @@ class Turn:
         self._transcript.add_inputs(current.inputs, self._offers.added.text if current.inputs else "")
         self._output.headers[SELECTION_HEADER] = self._offers.summary()
 
-    async def _resume(self, pause: Pause) -> bool:
+    async def _resume(self, pause: SuspendedRound) -> bool:
         """Go on with the calls that an earlier reply left waiting. Says whether the model is next."""
         paused, store = self._transcript.last_round, self._toolbox.store
         assert paused is not None
@@ -157,7 +157,7 @@ class Turn:
                 store, digest(pause.journal, self._conversation.history.current.prompt)
             )
 
-            async def approve_held(call: Call, run: Run) -> bool | None:
+            async def approve_held(call: Call, run: ValidatedCall) -> bool | None:
                 if call.id != held.call_id:
                     return await approver(call, run) if approver else None
                 if time.time() > held.expires and not journal.recall(f"claim {call.id}"):
@@ -169,14 +169,16 @@ class Turn:
             self._runner.approver = approve_held
         stop = await self._runner.run(paused.calls, paused.results, journal, with_client=pause.with_client)
         self._runner.approver = approver
-        return await self._after_calls(paused, stop, Pause(pause.journal, pause.with_client))
+        return await self._after_calls(paused, stop, SuspendedRound(pause.journal, pause.with_client))
 
-    async def _read_verdict(self, pause: Pause, paused: Round, journal: Journal) -> approval.Verdict | None:
+    async def _read_verdict(
+        self, pause: SuspendedRound, paused: Round, journal: Journal
+    ) -> approvals.Verdict | None:
         if pause.hold is None:
             return None
         texts = [text for text in self._conversation.history.current.own_texts if text]
-        said = approval.read_verdict(texts, pause.hold.code)
-        verdict = await holds.settle(self._toolbox.store, pause.hold, said)
+        said = approvals.read_verdict(texts, pause.hold.code)
+        verdict = await approvals.settle(self._toolbox.store, pause.hold, said)
         if verdict == "refused":
             waiting = [call for call in paused.calls if call.id not in pause.with_client]
             held = next(call for call in waiting if call.id == pause.hold.call_id)
@@ -197,7 +199,7 @@ class Turn:
                 return
             self._output.accepted()
             stop = await self._runner.run(reply.calls, current.results, self._journal, place=f"{number} ")
-            if not await self._after_calls(current, stop, Pause(digest(self._journal.name, number))):
+            if not await self._after_calls(current, stop, SuspendedRound(digest(self._journal.name, number))):
                 return
             if was_cut_off and reply.cut_off:
                 # Being told has not helped, so the client hears that its token limit is too low.
@@ -219,7 +221,9 @@ class Turn:
             self._journal.note(field, _REPLY.dump_json(reply))
         return reply
 
-    async def _after_calls(self, current: Round, stop: Held | ForClient | None, pause: Pause) -> bool:
+    async def _after_calls(
+        self, current: Round, stop: Held | ForClient | None, pause: SuspendedRound
+    ) -> bool:
         """Deal with how a round's calls ended. Says whether the model is next."""
         if isinstance(stop, Held):
             await self._hold(stop, pause)
@@ -238,29 +242,29 @@ class Turn:
         self._runner.veto = partial(veto, self._choice)
         return True
 
-    async def _hold(self, held: Held, pause: Pause) -> None:
+    async def _hold(self, held: Held, pause: SuspendedRound) -> None:
         config = self._toolbox.config
-        hold = Hold(held.call.id, approval.new_code(), time.time() + config.policy.approval_timeout_s)
+        hold = Hold(held.call.id, approvals.new_code(), time.time() + config.policy.approval_timeout_s)
         # The code is shown only once it is on record, or nothing could come of approving it.
         unasked = deepcopy(self.writer, {id(self._request): self._request})
-        events = self.writer.say(approval.ask_for_approval(held.run, hold.code, config))
+        events = self.writer.say(approvals.ask_for_approval(held.run, hold.code, config))
         if await self._record(replace(pause, hold=hold)):
-            await holds.announce(self._toolbox.store, hold, held.run)
+            await approvals.announce(self._toolbox.store, hold, held.run)
         else:
             self.writer = unasked
             events = unasked.say(
-                f"This call was not run:\n\n{approval.show_call(held.run)}\n\n"
+                f"This call was not run:\n\n{approvals.show_call(held.run)}\n\n"
                 "It needs your approval, which cannot be taken while the bridge's store is down."
             )
         await self._asker.send(events)
 
-    async def _record(self, pause: Pause | None = None) -> bool:
+    async def _record(self, pause: SuspendedRound | None = None) -> bool:
         has_hidden_part = (
             pause or self._resumed is not None or any(map(self._says_more_than_its_copy, self._rounds))
         )
         added = self._offers.added if self._conversation.history.current.inputs else Offer()
         turn = Record(
-            narrowing=self._toolbox.caller.tools,
+            narrowing=self._toolbox.caller.options.tools,
             described=tuple(added.described),
             resumed=self._resumed,
             rounds=self._rounds if has_hidden_part else [],
@@ -273,7 +277,7 @@ class Turn:
 
 
 def _is_background(request: Request) -> bool:
-    ends = map(request.dialect.said, request.items[:1] + request.items[-1:])
+    ends = map(request.dialect.summarize, request.items[:1] + request.items[-1:])
     return any(
         said.role == role and is_background_prompt(said.text)
         for said, role in zip(ends, ("system", "user"), strict=False)

@@ -8,12 +8,10 @@ from functools import lru_cache
 from cachetools import TTLCache
 from pydantic import TypeAdapter, ValidationError
 
-from toolbridge import wire
+from toolbridge.core.json import Json, dumps, loads
 from toolbridge.memory.history import Exchange
-from toolbridge.memory.matching import Match, match_records
-from toolbridge.memory.records import Record
+from toolbridge.memory.records import Match, Record, match_records
 from toolbridge.store import Entry, Store, StoreError
-from toolbridge.wire import Json
 
 _RECORD = TypeAdapter(Record)
 
@@ -48,7 +46,7 @@ class Archive:
             return self._stored_blocks[name]
         with suppress(StoreError, KeyError, ValueError):
             (fields,) = await self._store.read([f"block:{name}"])
-            return list(wire.loads(fields["definitions"]))
+            return list(loads(fields["definitions"]))
         return None
 
     async def save(
@@ -62,7 +60,7 @@ class Archive:
             entries = [entry._replace(most_fields=_MAX_TWINS) for entry in entries]
         new_block = record.block if block is not None and record.block not in self._stored_blocks else None
         if new_block:
-            entries.append(Entry(f"block:{new_block}", "definitions", wire.dumps(block)))
+            entries.append(Entry(f"block:{new_block}", "definitions", dumps(block)))
         try:
             await self._store.add(entries)
         except StoreError:

@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from toolbridge.approval import is_holding
-from toolbridge.caller import Caller
-from toolbridge.dialects.interface import Dialect, Said
-from toolbridge.profiles.clients import without_reasoning
-from toolbridge.user_text import own_text
-from toolbridge.wire import Json, digest, dumps
+from toolbridge.core.caller import Caller
+from toolbridge.core.json import Json, digest, dumps
+from toolbridge.dialects.base import Dialect, MessageSummary
+from toolbridge.execution.approvals import is_holding
+from toolbridge.profiles.clients import own_text, without_reasoning
 
 # Runs over the first letters of the roles, where only "assistant" has an a.
 _REPLIES = re.compile("a+")
@@ -21,9 +20,9 @@ class Exchange:
     """What the client sent, and the reply that it got. The last exchange has no reply yet."""
 
     inputs: list[Json]
-    asked: list[Said]
+    asked: list[MessageSummary]
     reply: list[Json]
-    answered: list[Said]
+    answered: list[MessageSummary]
     key: str = ""
     history: str = ""
     """A digest of the exchanges up to here."""
@@ -54,7 +53,7 @@ class History:
         self._hash = hashlib.blake2b(caller.scope.encode(), digest_size=16)
         self.earlier: list[Exchange] = []
         # A long history is cut up again on every request, so this slices lists and does not build them.
-        said = [*map(dialect.said, items)]
+        said = [*map(dialect.summarize, items)]
         start = 0
         for run in _REPLIES.finditer("".join([each.role[0] for each in said])):
             middle, last = run.span()
@@ -73,7 +72,7 @@ class History:
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
         exchange = Exchange(
-            self.current.inputs, self.current.asked, list(reply), [*map(self._dialect.said, reply)]
+            self.current.inputs, self.current.asked, list(reply), [*map(self._dialect.summarize, reply)]
         )
         self._key(exchange, self._hash.copy())
         return exchange
@@ -83,7 +82,7 @@ class History:
 
     def _key(self, exchange: Exchange, so_far: hashlib.blake2b) -> hashlib.blake2b:
         """Key `exchange`, and give the hash that the next one goes on from."""
-        conversation, asked, text = self._caller.conversation, exchange.asked, ""
+        conversation, asked, text = self._caller.options.conversation, exchange.asked, ""
         calls: list[object] = []
         for said in exchange.answered:
             # Clients trim the white space around a reply.

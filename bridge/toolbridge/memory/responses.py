@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from toolbridge import wire
-from toolbridge.caller import Caller
-from toolbridge.dialects.interface import Request
+from toolbridge.core.caller import Caller
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, digest, dumps, loads
+from toolbridge.dialects.base import Request
 from toolbridge.dialects.responses.items import INSTRUCTIONS, kind_of
 from toolbridge.dialects.responses.writer import new_response_id
-from toolbridge.errors import BridgeError
 from toolbridge.store import Entry, Store, StoreError
-from toolbridge.wire import Json, digest
 
 
 class StoredResponses:
@@ -21,9 +20,9 @@ class StoredResponses:
         """`user` is the one that the request's body names."""
         self._store = store
         # A GET has no body to name the user in, so a response is keyed without one, and lists who may read it.
-        self._scope = (caller if caller.user is None else replace(caller, user=None)).scope
-        self._user = caller.named(user).user
-        self._readers = [self._user, caller.user]
+        self._scope = (caller if caller.identity.user is None else caller.as_user(None)).scope
+        self._user = caller.named(user).identity.user
+        self._readers = [self._user, caller.identity.user]
         """The first is the owner, who alone may continue from it."""
         self._chain: list[str] = []
         self._inputs: list[Json] = []
@@ -43,8 +42,8 @@ class StoredResponses:
     async def save(self, response: Json) -> None:
         # Each names all those before it, so that a history of any length takes two reads.
         stored = {"chain": self._chain, "readers": self._readers, "input": self._inputs, "response": response}
-        entries = [Entry(self._key(response["id"]), "response", wire.dumps(stored))]
-        entries += [Entry(key, "item", wire.dumps(item)) for key, item in self._keyed_output(stored)]
+        entries = [Entry(self._key(response["id"]), "response", dumps(stored))]
+        entries += [Entry(key, "item", dumps(item)) for key, item in self._keyed_output(stored)]
         with suppress(StoreError):
             await self._store.add(entries)
 
@@ -52,7 +51,7 @@ class StoredResponses:
         """Its `response` and its own `input`."""
         with _needing_the_store():
             (fields,) = await self._store.read([self._key(response_id)])
-        stored: Json = wire.loads(fields["response"]) if _is_kept(fields) else {"readers": ()}
+        stored: Json = loads(fields["response"]) if _is_kept(fields) else {"readers": ()}
         if self._user not in stored["readers"]:
             raise BridgeError(f"Response with id {response_id[:200]!r} not found.", status=404)
         return stored
@@ -76,9 +75,7 @@ class StoredResponses:
             if not _is_kept(fields):
                 raise _cannot_continue(response_id)
         self._chain = [*last["chain"], last_id]
-        return list(
-            zip(self._chain, [*(wire.loads(fields["response"]) for fields in earlier), last], strict=True)
-        )
+        return list(zip(self._chain, [*(loads(fields["response"]) for fields in earlier), last], strict=True))
 
     async def _dereferenced(self, items: Sequence[Json]) -> list[Json]:
         """A reference that the bridge does not know is left for the provider."""
@@ -92,7 +89,7 @@ class StoredResponses:
             if "deleted" in fields:
                 raise BridgeError(f"Item with id {each[:200]!r} not found.", status=404, param="input")
             if "item" in fields:
-                known[each] = wire.loads(fields["item"])
+                known[each] = loads(fields["item"])
         return [known.get(item["id"], item) if kind_of(item) == "item_reference" else item for item in items]
 
     def _keyed_output(self, stored: Json) -> list[tuple[str, Json]]:

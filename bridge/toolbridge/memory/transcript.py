@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from toolbridge.approval import without_approvals
-from toolbridge.calls.model import Result
+from toolbridge.core.calls import Result
+from toolbridge.core.json import Json, digest
 from toolbridge.dialects.translation import DIALECTS, Translation
+from toolbridge.execution.approvals import without_approvals
 from toolbridge.memory.history import Exchange
-from toolbridge.memory.records import Pause, Record, Round
+from toolbridge.memory.records import Record, Round, SuspendedRound
 from toolbridge.profiles.providers import Images
-from toolbridge.wire import Json, digest
 
 
 def stub_key(call_id: str, result: Result) -> str:
@@ -33,7 +33,7 @@ class Transcript:
         self._translation = translation
         self._stretches = [_Stretch(None)]
         self._open_inputs: tuple[_Stretch, int, Sequence[Json]] = (self._stretches[0], 0, ())
-        self.pause: Pause | None = None
+        self.pause: SuspendedRound | None = None
         """Set while the last round waits to be resumed."""
         self.stubs: dict[str, str] = {}
         self.tail = ""
@@ -125,7 +125,7 @@ class Transcript:
                 stretch.round.items[:] = self.dialect.portable(stretch.round.items)
 
     def _is_reply(self, item: Json) -> bool:
-        return self.dialect.said(item).role == "assistant"
+        return self.dialect.summarize(item).role == "assistant"
 
     def _stubbed(self, call_id: str, result: Result) -> Result:
         stub = self.stubs.get(stub_key(call_id, result))

@@ -5,20 +5,19 @@ from collections import Counter
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from toolbridge import wire
+from toolbridge.core.json import Json, digest, dumps, loads, to_text
 from toolbridge.profiles.providers import Profile
 from toolbridge.profiles.schema_fitting import fit_schema
-from toolbridge.wire import Json, digest, to_text
 
 
 def fit_definition(definition: Json, profile: Profile) -> Json:
     """A chat function definition that the provider accepts. The result is shared, and must not be changed."""
-    return _fit_definition(wire.dumps(definition), profile)
+    return _fit_definition(dumps(definition), profile)
 
 
 @lru_cache(maxsize=4096)
 def _fit_definition(written: bytes, profile: Profile) -> Json:
-    definition: Json = wire.loads(written)
+    definition: Json = loads(written)
     details = definition.get("function")
     if not isinstance(details, dict):
         return definition

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
+from toolbridge.core.json import Json
 from toolbridge.profiles import read_table
-from toolbridge.wire import Json
 
 Api = Literal["chat", "messages", "responses"]
 Images = Literal["inside", "after", "none"]
@@ -106,7 +106,7 @@ class Profile(BaseModel):
         return Profile.model_validate(vars(self) | dict(changes)) if changes else self
 
 
-class Lesson(NamedTuple):
+class ProfileOverride(NamedTuple):
     changes: Json
     lasting: bool
 
@@ -136,7 +136,7 @@ def profile_for(*, like: tuple[str, ...] = (), **facts: str) -> Profile:
     return Profile.model_validate({key: value for key, value in settings.items() if key != "api"})
 
 
-def lessons_in(refusal: str) -> Iterator[Lesson]:
+def overrides_in(refusal: str) -> Iterator[ProfileOverride]:
     for row in _table()["lessons"]:
         if re.search(row["says"], refusal, re.IGNORECASE):
-            yield Lesson(row["set"], row.get("lasting", True))
+            yield ProfileOverride(row["set"], row.get("lasting", True))

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from toolbridge import schemas
+from toolbridge.core import schemas
+from toolbridge.core.json import Json, to_text
 from toolbridge.profiles.providers import Profile
-from toolbridge.wire import Json, to_text
 
 log = logging.getLogger(__name__)
 

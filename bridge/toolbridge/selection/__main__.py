@@ -1,8 +1,8 @@
 """`python -m toolbridge.selection` fetches the default models, for an image or an offline host."""
 
-from toolbridge.ranking.models import load_model, open_vector_cache
-from toolbridge.ranking.translation import Translator
-from toolbridge.selection.settings import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
+from toolbridge.config.model import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
+from toolbridge.selection.ranking.models import load_model, open_vector_cache
+from toolbridge.selection.ranking.translation import Translator
 
 if __name__ == "__main__":
     # Making a translator also caches the vectors of the common words, which is most of its start-up.

@@ -2,7 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
-from toolbridge.catalogue import Catalogue, Tool
+from toolbridge.core.tools import Catalogue, Tool
 
 _groups: WeakKeyDictionary[Catalogue, dict[str, list[Tool]]] = WeakKeyDictionary()
 

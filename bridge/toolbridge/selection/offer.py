@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from toolbridge.catalogue import Tool
-from toolbridge.wire import Json, count_tokens
+from toolbridge.core.json import Json, count_tokens
+from toolbridge.core.tools import Tool
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from toolbridge.catalogue import CALL_TOOL, SEARCH_TOOLS, Catalogue, function_definition
-from toolbridge.ranking.words import words
+from toolbridge.core.json import BYTES_PER_TOKEN, Json
+from toolbridge.core.tools import CALL_TOOL, SEARCH_TOOLS, Catalogue, function_definition
 from toolbridge.selection.grouping import by_server
+from toolbridge.selection.ranking.words import words
 from toolbridge.selection.signatures import escape
-from toolbridge.wire import BYTES_PER_TOKEN, Json
 
 _MAX_TOPICS = 5
 _MAX_WORD = 32

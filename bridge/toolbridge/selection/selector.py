@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from weakref import WeakKeyDictionary
 
-from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
-from toolbridge.ranking import Match, Need, Ranker
+from toolbridge.config.model import SelectionSettings
+from toolbridge.core.json import Json, count_tokens
+from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection import tiers
 from toolbridge.selection.offer import Offer
 from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
-from toolbridge.selection.settings import SelectionSettings
-from toolbridge.wire import Json, count_tokens
+from toolbridge.selection.ranking import Match, Query, Ranker
 
 # Providers refuse more than 128 functions, and the client may bring some of its own.
 MAX_DEFINITIONS = 100
@@ -56,7 +56,7 @@ class Selector:
             self._search_definitions[tools] = search_tools_definition(tools, room)
         return self._search_definitions[tools]
 
-    async def first_turn(self, tools: Catalogue, need: Need, *, more_to_come: bool = False) -> Offer:
+    async def first_turn(self, tools: Catalogue, need: Query, *, more_to_come: bool = False) -> Offer:
         """The block and the first signatures. `more_to_come` asks for a way to servers yet to start."""
         if self.fits(tools) and not more_to_come:
             return Offer([tool.definition for tool in tools.values()])
@@ -74,7 +74,7 @@ class Selector:
         tail = tiers.signatures(tools, ranking, block.defined, budget - block.tokens)
         return Offer(block.block, tail.text, tail.described, sum(tool.tokens for tool in likely))
 
-    async def later_turn(self, tools: Catalogue, need: Need, offered: Collection[str]) -> Offer:
+    async def later_turn(self, tools: Catalogue, need: Query, offered: Collection[str]) -> Offer:
         """Signatures of what is needed and not yet `offered`, which includes the bridge's own tools."""
         if CALL_TOOL in offered:
             ranking = await self.rank(tools, need, _CONSIDERED)
@@ -91,10 +91,10 @@ class Selector:
     async def search(self, tools: Catalogue, query: str, offered: Collection[str]) -> Offer:
         """The answer to `search_tools`."""
         needs = list(dict.fromkeys(filter(None, map(str.strip, query.splitlines()))))[:_MAX_NEEDS]
-        rankings = [await self.rank(tools, Need([need]), SEARCH_HITS) for need in needs]
+        rankings = [await self.rank(tools, Query([need]), SEARCH_HITS) for need in needs]
         return tiers.search_result(rankings, offered, max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS))
 
-    async def rank(self, tools: Catalogue, need: Need, limit: int, *, patient: bool = False) -> list[Match]:
+    async def rank(self, tools: Catalogue, need: Query, limit: int, *, patient: bool = False) -> list[Match]:
         """The best `limit` tools. A `patient` caller waits for models that are still loading."""
         return await self._ranker.rank(tools, need, limit, patient=patient)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from toolbridge import schemas
-from toolbridge.catalogue import Tool
-from toolbridge.wire import Json, to_text
+from toolbridge.core import schemas
+from toolbridge.core.json import Json, to_text
+from toolbridge.core.tools import Tool
 
 _MAX_SUMMARY = 90
 _MAX_PARAMETERS = 64

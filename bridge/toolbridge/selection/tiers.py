@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from toolbridge.catalogue import CALL_TOOL, Catalogue, Tool
-from toolbridge.ranking import NAMED_SCORE, Match
+from toolbridge.core.json import count_tokens
+from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection.grouping import by_server
 from toolbridge.selection.offer import Offer
+from toolbridge.selection.ranking import NAMED_SCORE, Match
 from toolbridge.selection.signatures import describe, enclose, signature
-from toolbridge.wire import count_tokens
 
 # Below this, even the best match is chance: the turn is small talk.
 _NOISE = 0.2

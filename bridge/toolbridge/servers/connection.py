@@ -17,11 +17,13 @@ from mcp.shared.dispatcher import CallOptions
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from toolbridge.config import ServerEntry
+from toolbridge.core.json import Json
+from toolbridge.servers.context import NO_CLIENT, RequestContext
+from toolbridge.servers.cycles import bridges_behind
 from toolbridge.servers.failures import request_failure
-from toolbridge.servers.flights import Flights, clocks_stopped, is_one_client
 from toolbridge.servers.handshake import Greeting, envelope, greet
 from toolbridge.servers.link import Approach, Link
-from toolbridge.servers.loops import bridges_behind
+from toolbridge.servers.pending import Flights, clocks_stopped, is_one_client
 from toolbridge.servers.protocol import (
     FEATURES,
     LIST_CHANGED,
@@ -38,10 +40,8 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge.servers.remote import http_transport, sse_transport
-from toolbridge.servers.requester import NOBODY, Requester
 from toolbridge.servers.roots import KeptRoots
 from toolbridge.servers.stdio import stdio_transport
-from toolbridge.wire import Json
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Connection:
         entry: ServerEntry,
         approach: Approach,
         link: Link,
-        host: Requester | None,
+        host: RequestContext | None,
         roots: KeptRoots,
         on_notice: Callable[[str, Json], None],
     ) -> None:
@@ -112,7 +112,7 @@ class Connection:
     def is_new(self) -> bool:
         return self.greeting.revision == NEW_REVISION
 
-    async def request(self, method: str, params: Json, requester: Requester, timeout_s: float) -> Json:
+    async def request(self, method: str, params: Json, requester: RequestContext, timeout_s: float) -> Json:
         """Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`. If it is cancelled, the server is told."""
         try:
             with self.flights.track(requester, timeout_s) as flight:
@@ -181,10 +181,14 @@ class Connection:
             self._tasks.start_soon(quietly)
 
     async def _send(
-        self, method: str, params: Json, requester: Requester | None = None, request_id: str | None = None
+        self,
+        method: str,
+        params: Json,
+        requester: RequestContext | None = None,
+        request_id: str | None = None,
     ) -> Json:
         if self.is_new:
-            requester = requester or self._host or NOBODY
+            requester = requester or self._host or NO_CLIENT
             level = {META_LOG_LEVEL: requester.log_level} if requester.log_level else {}
             params = _with_meta(params, envelope(requester.capabilities) | level)
         options: CallOptions = {"request_id": request_id} if request_id else {}
@@ -292,7 +296,9 @@ class Connection:
     async def _on_log(self, _: object, method: str, params: Mapping[str, Any] | None) -> None:
         suspects = self.flights.suspects()
         if is_one_client(suspects):
-            (suspects[-1].requester if suspects else self._host or NOBODY).notify(method, dict(params or {}))
+            (suspects[-1].requester if suspects else self._host or NO_CLIENT).notify(
+                method, dict(params or {})
+            )
 
     async def _on_request(self, _: object, method: str, params: Mapping[str, Any] | None) -> Json:
         if method == "ping":
@@ -302,7 +308,7 @@ class Connection:
                 return await self._roots.answer()
             askers = await self.flights.askers()
             with clocks_stopped(askers):
-                requester = askers[-1].requester if askers else self._host or NOBODY
+                requester = askers[-1].requester if askers else self._host or NO_CLIENT
                 return await requester.answer(method, dict(params or {}))
         except RpcError as error:
             raise MCPError(error.code, error.message, error.data) from None

@@ -8,6 +8,7 @@ from mcp.shared.dispatcher import CallOptions, Outbound
 from mcp.shared.exceptions import RequestTimeoutError
 from mcp.shared.inbound import MCP_METHOD_HEADER, MCP_PROTOCOL_VERSION_HEADER
 
+from toolbridge.core.json import Json
 from toolbridge.servers.protocol import (
     IMPLEMENTATION,
     META_CAPABILITIES,
@@ -18,7 +19,6 @@ from toolbridge.servers.protocol import (
     UNSUPPORTED_REVISION,
     object_at,
 )
-from toolbridge.wire import Json
 
 # Some old servers never answer a method that they do not know.
 _PROBE_S = 4

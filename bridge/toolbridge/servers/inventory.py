@@ -10,9 +10,9 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from toolbridge.config import ServerEntry
-from toolbridge.policy import matcher
+from toolbridge.core.json import Json, digest, dumps
+from toolbridge.core.patterns import matcher
 from toolbridge.servers.protocol import Feature, Listed
-from toolbridge.wire import Json, digest, dumps
 
 log = logging.getLogger(__name__)
 

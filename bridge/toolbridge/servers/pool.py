@@ -10,13 +10,13 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from toolbridge.caller import Caller
-from toolbridge.catalogue import Catalogue
 from toolbridge.config import ServerEntry
+from toolbridge.core.caller import Caller
+from toolbridge.core.json import Json, digest
+from toolbridge.core.tools import Catalogue
+from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import Feature
-from toolbridge.servers.requester import Requester
 from toolbridge.servers.server import Server
-from toolbridge.wire import Json, digest
 
 # A conversation keeps the tools that it starts with, so its first request gives servers a moment to start:
 # this long after the first one is up, and the longer time if none is.
@@ -34,7 +34,7 @@ _MAX_COPIES_FOR_ROOTS = 32
 class ServerPool:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.servers: dict[str, Server] = {}
-        self.host: Requester | None = None
+        self.host: RequestContext | None = None
         """The bridge's only client, if it has just one. Servers that start from now on are its own."""
         self.version = 0
         """Goes up whenever a list may have changed, and with every config."""
@@ -128,9 +128,11 @@ class ServerPool:
         server = self.servers[name]
         entry = server.entry
         forwarded = {
-            header: caller.forwarded[header] for header in entry.forward_headers if header in caller.forwarded
+            header: caller.credentials.forwarded[header]
+            for header in entry.forward_headers
+            if header in caller.credentials.forwarded
         }
-        key = caller.key if entry.per_key else None
+        key = caller.identity.key if entry.per_key else None
         if forwarded or key is not None:
             server = self._own_copy(name, key, forwarded)
         if roots and server.roots.are_wanted and self.host is None:
@@ -138,7 +140,7 @@ class ServerPool:
             return self._own_copy(name, key, forwarded, roots)
         return server
 
-    async def server_for_call(self, name: str, caller: Caller, requester: Requester) -> Server:
+    async def server_for_call(self, name: str, caller: Caller, requester: RequestContext) -> Server:
         """`server_for`, after asking for the requester's roots if the server keeps roots and cannot ask itself."""
         server, method = self.server_for(name, caller), "roots/list"
         if not requester.can_answer(method, {}) or (self.host and self.host.can_answer(method, {})):

@@ -12,7 +12,7 @@ import anyio
 import psutil
 from mcp.client.stdio import get_default_environment
 
-from toolbridge.servers.loops import CONFIGS_ABOVE
+from toolbridge.servers.cycles import CONFIGS_ABOVE
 
 # What `npx` and `uvx` need in order to work behind a proxy or a mirror, and a browser or Docker to find
 # the user's session. Names are listed one by one, since the families also hold publishing tokens.

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any, Literal
 
-from toolbridge.wire import Json
+from toolbridge.core.json import Json
 
 IMPLEMENTATION = {"name": "toolbridge", "version": version("toolbridge")}
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import anyio
 
-from toolbridge.servers.requester import NOBODY, Requester
-from toolbridge.wire import Json
+from toolbridge.core.json import Json
+from toolbridge.servers.context import NO_CLIENT, RequestContext
 
 # MCP has no word for "I have taken up the roots", so a server gets this long after the answer.
 _TAKE_UP_S = 0.25
@@ -15,12 +15,12 @@ _WAIT_S = 2
 
 
 class KeptRoots:
-    def __init__(self, host: Requester | None, given: Sequence[Json] | None = None) -> None:
+    def __init__(self, host: RequestContext | None, given: Sequence[Json] | None = None) -> None:
         self.given = given
         """What the server is told. With `None`, the host is asked each time."""
         self.are_wanted = False
         """Whether the server has shown itself to be of this kind."""
-        self._host = host or NOBODY
+        self._host = host or NO_CLIENT
         self._taken_up: asyncio.Event | None = None
 
     def covers(self, *, in_call: bool) -> bool:

@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from toolbridge.core.json import Json
+from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import INTERNAL_ERROR, RpcError, object_at
-from toolbridge.servers.requester import Requester
-from toolbridge.wire import Json
 
 _MAX_ROUNDS = 32
 _PAUSE_S = 0.25
 
 
-async def run_rounds(send: Callable[[Json], Awaitable[Json]], params: Json, requester: Requester) -> Json:
+async def run_rounds(
+    send: Callable[[Json], Awaitable[Json]], params: Json, requester: RequestContext
+) -> Json:
     """The last result, or the first if the requester's client can run the rounds itself."""
     extra = dict(requester.extra_params)
     for _ in range(_MAX_ROUNDS):
@@ -28,7 +30,7 @@ async def run_rounds(send: Callable[[Json], Awaitable[Json]], params: Json, requ
     raise RpcError(INTERNAL_ERROR, f"the server still asked for input after {_MAX_ROUNDS} rounds")
 
 
-async def _answer_all(questions: Json, requester: Requester) -> Json:
+async def _answer_all(questions: Json, requester: RequestContext) -> Json:
     asking = [
         asyncio.ensure_future(
             requester.answer(str(object_at(questions, key).get("method")), object_at(question, "params"))

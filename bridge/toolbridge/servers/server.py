@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from toolbridge.config import ServerEntry
-from toolbridge.masking import without_secrets
+from toolbridge.core.json import Json
+from toolbridge.core.masking import without_secrets
 from toolbridge.servers.back_off import BackOff
+from toolbridge.servers.context import NO_CLIENT, RequestContext
+from toolbridge.servers.cycles import LeadsBack
 from toolbridge.servers.inventory import Inventory
 from toolbridge.servers.link import Approach, Link, approaches
-from toolbridge.servers.loops import LeadsBack
 from toolbridge.servers.protocol import (
     LIST_CHANGED,
     LISTS,
@@ -28,10 +30,8 @@ from toolbridge.servers.protocol import (
     SessionForgotten,
     object_at,
 )
-from toolbridge.servers.requester import NOBODY, Requester
 from toolbridge.servers.roots import KeptRoots
 from toolbridge.servers.rounds import run_rounds
-from toolbridge.wire import Json
 
 if TYPE_CHECKING:
     from toolbridge.servers.connection import Connection
@@ -55,7 +55,7 @@ class Server:
         entry: ServerEntry,
         on_change: Callable[[Feature], None],
         *,
-        host: Requester | None = None,
+        host: RequestContext | None = None,
         forwarded: Mapping[str, str] | None = None,
         roots: Sequence[Json] | None = None,
     ) -> None:
@@ -114,7 +114,7 @@ class Server:
     def offers(self, capability: str) -> bool:
         return capability in self.inventory.capabilities
 
-    async def call_tool(self, tool: str, arguments: Json, requester: Requester = NOBODY) -> Json:
+    async def call_tool(self, tool: str, arguments: Json, requester: RequestContext = NO_CLIENT) -> Json:
         result = await self.request("tools/call", {"name": tool, "arguments": arguments}, requester)
         if result.get("isError") in ("true", 1):
             # Lenient clients take these for true, and a failure must not pass for a success.
@@ -125,7 +125,7 @@ class Server:
                 await self._connection.list_is_fresh.wait()
         return result
 
-    async def request(self, method: str, params: Json, requester: Requester = NOBODY) -> Json:
+    async def request(self, method: str, params: Json, requester: RequestContext = NO_CLIENT) -> Json:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
         return await run_rounds(partial(self._deliver, method, requester), params, requester)
 
@@ -194,12 +194,12 @@ class Server:
         self._lifetime.cancel()
         await asyncio.wait([self._owner])
 
-    async def _deliver(self, method: str, requester: Requester, params: Json) -> Json:
+    async def _deliver(self, method: str, requester: RequestContext, params: Json) -> Json:
         with suppress(SessionForgotten):
             return await self._request_once(method, params, requester)
         return await self._request_once(method, params, requester)
 
-    async def _request_once(self, method: str, params: Json, requester: Requester) -> Json:
+    async def _request_once(self, method: str, params: Json, requester: RequestContext) -> Json:
         connection = await self.wait_connected()
         await self.roots.wait_taken_up()
         result = await connection.request(method, params, requester, self.entry.call_timeout_s)

@@ -19,8 +19,8 @@ from anyio.abc import ObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-from toolbridge import wire
 from toolbridge.config import ServerEntry
+from toolbridge.core.json import loads
 from toolbridge.servers.link import MAX_MESSAGE_BYTES, Link
 from toolbridge.servers.processes import MARK, child_environment, end_process_tree, watched
 
@@ -131,7 +131,7 @@ class _Output(asyncio.SubprocessProtocol):
     def _deliver(self, line: bytearray) -> None:
         try:
             # A `print` with no line end leaves its text in front of the next message.
-            parsed = wire.loads(line[max(line.find(b"{"), 0) :].decode(errors="replace").encode())
+            parsed = loads(line[max(line.find(b"{"), 0) :].decode(errors="replace").encode())
             message = jsonrpc_message_adapter.validate_python(parsed, by_name=False)
         except ValueError:
             reply = _ID_FIRST.match(line) or _ID_LAST.search(line[-80:])

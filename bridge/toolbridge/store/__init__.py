@@ -3,7 +3,7 @@
 import platformdirs
 
 from toolbridge.config import Config
-from toolbridge.errors import ConfigError
+from toolbridge.core.errors import ConfigError
 from toolbridge.store.interface import Entry, Store, StoreError
 from toolbridge.store.sqlite import SqliteStore
 

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from toolbridge.core.json import to_text
 from toolbridge.store.interface import FORMAT_VERSION, Entry, Store
-from toolbridge.wire import to_text
 
 T = TypeVar("T")
 

@@ -6,19 +6,19 @@ from collections.abc import Mapping
 
 import anyio
 
+from toolbridge.core.errors import UpstreamError
+from toolbridge.core.json import Json
 from toolbridge.dialects.common import objects_in
-from toolbridge.errors import UpstreamError
-from toolbridge.transports import Transport
-from toolbridge.upstreams.knowledge import Knowledge
+from toolbridge.upstreams.capabilities import ResolvedProfile
+from toolbridge.upstreams.transports import Transport
 from toolbridge.upstreams.upstream import fetch
-from toolbridge.wire import Json
 
 _LIFE_S = 300
 # The first request waits this long for the list. A refusal of tools tells the same, only later.
 _WAIT_S = 3
 
 
-class Listing:
+class ModelList:
     def __init__(self, api: str = "chat") -> None:
         # Anthropic gives twenty a page unless asked for more.
         self._path = "/models?limit=1000" if api == "messages" else "/models"
@@ -34,7 +34,7 @@ class Listing:
         return listing
 
     async def inform(
-        self, known: Knowledge, model: str, transport: Transport, headers: Mapping[str, str]
+        self, known: ResolvedProfile, model: str, transport: Transport, headers: Mapping[str, str]
     ) -> None:
         """A model's first requests wait for the list. Later ones go by the old list while a new one is fetched."""
         is_missing = not known.was_looked_up and model not in self._listed

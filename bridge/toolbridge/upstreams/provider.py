@@ -5,14 +5,14 @@ from functools import lru_cache
 
 import aiohttp
 
-from toolbridge.caller import Caller
 from toolbridge.config import UpstreamEntry
+from toolbridge.core.caller import Caller
+from toolbridge.core.errors import BridgeError
 from toolbridge.dialects.translation import DIALECTS
-from toolbridge.errors import BridgeError
 from toolbridge.profiles.providers import settings_for
-from toolbridge.transports.direct import DirectTransport
-from toolbridge.upstreams.knowledge import Knowledge, host_of
-from toolbridge.upstreams.listing import Listing
+from toolbridge.upstreams.capabilities import ResolvedProfile, host_of
+from toolbridge.upstreams.listing import ModelList
+from toolbridge.upstreams.transports.direct import DirectTransport
 from toolbridge.upstreams.upstream import Upstream
 
 VIA_HEADER = "x-toolbridge-via"
@@ -46,7 +46,7 @@ class Provider:
         self.api = self._api_for("", "")
         """The API of the routes that name no model."""
         self._knowledge = lru_cache(maxsize=1024)(self._first_knowledge)
-        self.listing = Listing(self.api)
+        self.listing = ModelList(self.api)
 
     async def upstream(self, model: str, door: str, caller: Caller, *, passes_credential: bool) -> Upstream:
         api = self._api_for(model, door)
@@ -57,9 +57,15 @@ class Provider:
         return Upstream(self.transport, DIALECTS[api], known, headers)
 
     def headers(self, caller: Caller, api: str, *, passes_credential: bool) -> dict[str, str]:
-        entry, theirs = self.entry, caller.provider_headers
+        entry, theirs = self.entry, caller.credentials.provider_headers
         is_clients = passes_credential and not entry.api_key
-        key = entry.api_key.get_secret_value() if entry.api_key else caller.credential if is_clients else None
+        key = (
+            entry.api_key.get_secret_value()
+            if entry.api_key
+            else caller.credentials.provider_key
+            if is_clients
+            else None
+        )
         if self._host in _KEY_VARIABLES and not entry.headers:
             self._check_key(key, is_clients)
         headers = {VIA_HEADER: f"{theirs.get(VIA_HEADER, '')} {self._instance}".lstrip()}
@@ -71,15 +77,15 @@ class Provider:
         headers |= {name: value for name, value in theirs.items() if name.startswith(wanted)}
         # Anthropic reads a key in either header, and each server that imitates it in only one.
         is_as_it_came = api == "messages" and is_clients and "anthropic-version" in theirs
-        if key and api == "messages" and not (is_as_it_came and caller.is_bearer):
+        if key and api == "messages" and not (is_as_it_came and caller.credentials.is_bearer):
             headers["x-api-key"] = key
-        if key and not (is_as_it_came and not caller.is_bearer):
+        if key and not (is_as_it_came and not caller.credentials.is_bearer):
             headers["authorization"] = f"Bearer {key}"
         return headers | self._configured_headers
 
-    def _first_knowledge(self, model: str, api: str) -> Knowledge:
+    def _first_knowledge(self, model: str, api: str) -> ResolvedProfile:
         entry = self.entry
-        return Knowledge(
+        return ResolvedProfile(
             entry.base_url, model, api, name=self._name, like=entry.like, overrides=entry.profile
         )
 

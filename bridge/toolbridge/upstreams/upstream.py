@@ -1,20 +1,21 @@
-"""One request to a model provider, as raw JSON."""
+"""Counts the tokens of a request that is not sent."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import anyio
 
-from toolbridge import wire
-from toolbridge.approval import without_codes
-from toolbridge.dialects.interface import Dialect, Reply
+from toolbridge.core.errors import UpstreamError
+from toolbridge.core.json import BYTES_PER_TOKEN, Json, dumps, loads
+from toolbridge.dialects.base import Dialect, Reply
+from toolbridge.dialects.common import picked
 from toolbridge.dialects.sse import EventReader
-from toolbridge.errors import UpstreamError
-from toolbridge.transports import Transport
-from toolbridge.upstreams.knowledge import Knowledge
-from toolbridge.upstreams.refusals import headers_to_pass, refusal_in, without_keys
-from toolbridge.wire import Json
+from toolbridge.execution.approvals import without_codes
+from toolbridge.upstreams.capabilities import ResolvedProfile
+from toolbridge.upstreams.errors import headers_to_pass, refusal_in, without_keys
+from toolbridge.upstreams.transports import Transport
 
 _END = b"[DONE]"
 
@@ -25,7 +26,7 @@ class Upstream:
 
     transport: Transport
     dialect: Dialect
-    known: Knowledge
+    known: ResolvedProfile
     headers: Mapping[str, str] = field(default_factory=dict)
 
     async def ask(
@@ -35,7 +36,7 @@ class Upstream:
         on_events: Callable[[list[Json]], Awaitable[None]],
     ) -> tuple[Reply, bool]:
         """Get one reply, and say whether it came as a stream, whose events went to `on_events`."""
-        content = without_codes(wire.dumps(body))
+        content = without_codes(dumps(body))
         async with self.transport.request("POST", self.dialect.path, content, self.headers) as answer:
             if answer.status >= 300:
                 raise await refusal_in(answer, self.headers)
@@ -51,7 +52,7 @@ class Upstream:
                 # Each API has its own places for an error within a reply.
                 if not error.detail:
                     raise
-                detail = wire.loads(without_keys(wire.dumps(error.detail), self.headers))
+                detail = loads(without_keys(dumps(error.detail), self.headers))
                 raise UpstreamError.reported(detail, error.status) from None
 
     async def _assemble(
@@ -81,7 +82,7 @@ async def fetch(
     transport: Transport, path: str, headers: Mapping[str, str], body: Json | None = None
 ) -> Json:
     """A GET, or with a `body` a POST, that is answered with one JSON object."""
-    content = body and without_codes(wire.dumps(body))
+    content = body and without_codes(dumps(body))
     async with transport.request("POST" if content else "GET", path, content or None, headers) as answer:
         if answer.status >= 300:
             raise await refusal_in(answer, headers)
@@ -94,7 +95,7 @@ async def _only(chunk: bytes) -> AsyncIterator[bytes]:
 
 def _parse(data: bytes, sent: Mapping[str, str]) -> Json:
     try:
-        body = wire.loads(data)
+        body = loads(data)
     except ValueError:
         body = None
     if not isinstance(body, dict):
@@ -103,5 +104,27 @@ def _parse(data: bytes, sent: Mapping[str, str]) -> Json:
         )
     if body.get("error"):
         # Routers report errors under status 200, and every provider does once a stream has begun.
-        raise UpstreamError.reported(wire.loads(without_keys(data, sent)))
+        raise UpstreamError.reported(loads(without_keys(data, sent)))
     return body
+
+
+# Providers scale an image down to about this, whatever its size in bytes.
+_IMAGE_TOKENS = 1600
+_NO_SUCH_MODEL = re.compile(r"model_not_found|model: ")
+_IMAGE_DATA = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
+
+
+async def count_input(upstream: Upstream, body: Json) -> Json:
+    """The provider's own count if it has a route for that, or else an estimate."""
+    if counting := upstream.dialect.counting:
+        try:
+            counted = await fetch(
+                upstream.transport, counting.path, upstream.headers, picked(body, *counting.fields)
+            )
+            return {name: value for name, value in counted.items() if name != "object"}
+        except UpstreamError as error:
+            if error.status not in (404, 405, 501) or _NO_SUCH_MODEL.search(error.wording):
+                raise
+    prompt = dumps(picked(body, "system", "instructions", "tools", "messages", "input"))
+    text, images = _IMAGE_DATA.subn(b"", prompt)
+    return {"input_tokens": len(text) // BYTES_PER_TOKEN + images * _IMAGE_TOKENS}

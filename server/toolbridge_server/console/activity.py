@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 from starlette.requests import Request
 
-from toolbridge.activity import CallSpan, RequestSpan, RoundSpan, SelectionSpan, Span
-from toolbridge.activity.timeline import Entry, Timeline
+from toolbridge.core.json import Json
 from toolbridge.engine import Engine
-from toolbridge.wire import Json
-from toolbridge_server.http.endpoints import Endpoint, Shape
+from toolbridge.telemetry import CallSpan, RequestSpan, RoundSpan, SelectionSpan, Span
+from toolbridge.telemetry.timeline import Entry, Timeline
+from toolbridge_server.web.endpoints import Endpoint, Shape
 
 _SHOWN: dict[type[Span], tuple[str, str]] = {
     RequestSpan: (

@@ -5,29 +5,29 @@ from contextlib import contextmanager
 
 from starlette.requests import Request
 
-from toolbridge import holds
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError
+from toolbridge.execution import approvals
 from toolbridge.store import StoreError
-from toolbridge.wire import Json
-from toolbridge_server.http.endpoints import Endpoint, NoInput, Shape
+from toolbridge_server.web.endpoints import Endpoint, NoInput, Shape
 
 
 class DecisionBody(Shape):
     id: str
-    decision: holds.Decision
+    decision: approvals.Decision
 
 
 async def list_held_calls(engine: Engine, request: Request, _: NoInput) -> Json:
     """The calls that wait for approval, on any replica."""
     with _needing_the_store():
-        return {"held": await holds.waiting(engine.store, engine.config)}
+        return {"held": await approvals.waiting(engine.store, engine.config)}
 
 
 async def decide_held_call(engine: Engine, request: Request, body: DecisionBody) -> Json:
     """Mark a held call as approved or denied. The user's next message resumes its turn."""
     with _needing_the_store():
-        if not await holds.decide(engine.store, body.id, body.decision):
+        if not await approvals.decide(engine.store, body.id, body.decision):
             message = "Too late: the call has expired, or has already been decided or answered."
             raise BridgeError(message, status=409, code="already_decided")
     return {"decision": body.decision}

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError
-from toolbridge.wire import Json
-from toolbridge_server.http.endpoints import Endpoint, NoInput, Shape
+from toolbridge_server.web.endpoints import Endpoint, NoInput, Shape
 
 
 class RestartBody(Shape):

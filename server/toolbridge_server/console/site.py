@@ -12,10 +12,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolbridge.activity.timeline import Timeline
-from toolbridge.caller import Caller
+from toolbridge.core.caller import Caller, Identity
+from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError
+from toolbridge.telemetry.timeline import Timeline
 from toolbridge_server.console import held, servers, tools
 from toolbridge_server.console.activity import activity_endpoint
 
@@ -61,14 +61,14 @@ class Console:
     def _for_admins(self, app: ASGIApp) -> ASGIApp:
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
             # A new `Caller`, or the token could be taken for a credential to forward to a server.
-            scope["caller"] = Caller(key=self._admin(Request(scope)))
+            scope["caller"] = Caller(Identity(self._admin(Request(scope))))
             await app(scope, receive, send)
 
         return admit
 
     def _admin(self, request: Request) -> str | None:
         """The name of the request's admin key, or None if it holds the token."""
-        key: str | None = request.scope["caller"].key
+        key: str | None = request.scope["caller"].identity.key
         entry = self._engine.config.keys.get(key) if key else None
         if entry and entry.admin:
             return key

@@ -7,18 +7,18 @@ from pydantic import Field
 from starlette.requests import Request
 
 from toolbridge import own_loop
-from toolbridge.calls.model import Call
-from toolbridge.calls.steps import Run
-from toolbridge.catalogue import Tool
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, to_text
+from toolbridge.core.schemas import inline_references
+from toolbridge.core.tools import Tool
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError
-from toolbridge.policy import is_asked_for, needs_approval
-from toolbridge.schemas import inline_references
-from toolbridge.selection import Need, signature
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json, to_text
-from toolbridge_server.http.endpoints import Endpoint, Shape
-from toolbridge_server.http.leaving import until_client_leaves
+from toolbridge.execution.planning import ValidatedCall
+from toolbridge.execution.toolbox import Toolbox
+from toolbridge.policy.access import is_asked_for, needs_approval
+from toolbridge.selection import Query, signature
+from toolbridge_server.web.endpoints import Endpoint, Shape
+from toolbridge_server.web.middleware import until_client_leaves
 
 _RANKED = 40
 _SUMMARY_LENGTH = 200
@@ -51,7 +51,7 @@ async def search_tools(engine: Engine, request: Request, search: SearchQuery) ->
     answer: Json = {"available": len(permitted), "available_tokens": permitted.tokens, "offer": None}
     found: dict[Tool, Json] = {}
     if query:
-        need = Need([query])
+        need = Query([query])
         offer = await toolbox.first_offer(need)
         for match in await toolbox.selector.rank(permitted, need, _RANKED):
             found[match.tool] = {"score": match.score, "tier": offer.tier(match.tool.name)}
@@ -92,7 +92,7 @@ async def read_tool(engine: Engine, request: Request, query: ToolQuery) -> Json:
 async def call_tool(engine: Engine, request: Request, body: ConsoleCallBody) -> Json:
     """Run one tool, under the same policy as any other call."""
 
-    async def as_asked(call: Call, run: Run) -> bool | None:
+    async def as_asked(call: Call, run: ValidatedCall) -> bool | None:
         return body.approve or None
 
     call_id = f"console_{secrets.token_hex(4)}"

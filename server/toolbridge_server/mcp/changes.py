@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection
 
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import LIST_CHANGED, Feature
-from toolbridge.toolbox import Toolbox
 from toolbridge_server.mcp.gathering import servers_with
 from toolbridge_server.mcp.listing import bridges, list_tools
 

@@ -7,9 +7,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from toolbridge.caller import Caller
+from toolbridge.core.caller import Caller
+from toolbridge.core.json import Json
 from toolbridge.engine import Engine
-from toolbridge.servers.loops import META_BRIDGES
+from toolbridge.execution.toolbox import Toolbox
+from toolbridge.servers.cycles import META_BRIDGES
 from toolbridge.servers.protocol import (
     FEATURES,
     IMPLEMENTATION,
@@ -25,11 +27,9 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json
 from toolbridge_server.mcp import listing, prompts, resources, tools
 from toolbridge_server.mcp.changes import fingerprint, report_changes
-from toolbridge_server.mcp.exchange import LOG_LEVELS, Exchange
+from toolbridge_server.mcp.exchange import LOG_LEVELS, ClientRequest
 from toolbridge_server.mcp.gathering import servers_with
 from toolbridge_server.mcp.parking import Parking
 from toolbridge_server.mcp.revisions import fit_result, relayed_capabilities
@@ -37,7 +37,7 @@ from toolbridge_server.mcp.session import Session, error_reply, notification
 
 log = logging.getLogger(__name__)
 
-Handler = Callable[[Toolbox, Exchange], Coroutine[Any, Any, Json]]
+Handler = Callable[[Toolbox, ClientRequest], Coroutine[Any, Any, Json]]
 
 # All are declared, since a server that has them may come up later or be added to the config.
 _CAPABILITIES = {
@@ -78,7 +78,7 @@ class Endpoint:
             "resources/unsubscribe": _unsubscribe,
         }
 
-    async def answer(self, exchange: Exchange) -> None:
+    async def answer(self, exchange: ClientRequest) -> None:
         """Send the reply to a request, unless it is cancelled."""
         send = exchange.send
         try:
@@ -113,13 +113,13 @@ class Endpoint:
         toolbox.roots = session.roots
         return toolbox
 
-    async def _handle(self, exchange: Exchange) -> Json:
+    async def _handle(self, exchange: ClientRequest) -> Json:
         handler = (self._new if exchange.is_new else self._old).get(exchange.method)
         if handler is None:
             raise RpcError(METHOD_NOT_FOUND, "Method not found", exchange.method[:200])
         toolbox = self.engine.toolbox(exchange.caller)
         # File servers take roots for the folders that they may open, which is not for the holder of a key to say.
-        if (key := toolbox.config.keys.get(exchange.caller.key or "")) and not key.admin:
+        if (key := toolbox.config.keys.get(exchange.caller.identity.key or "")) and not key.admin:
             exchange.withhold_roots()
         if exchange.method.startswith(_BY_ROOTS) and _may_use_copies(toolbox, exchange):
             toolbox.roots = await exchange.roots()
@@ -135,11 +135,11 @@ class Endpoint:
         exchange.session.last_listed[feature] = fingerprint(toolbox, feature)
         return await handler(toolbox, exchange)
 
-    async def _call_tool(self, toolbox: Toolbox, exchange: Exchange) -> Json:
+    async def _call_tool(self, toolbox: Toolbox, exchange: ClientRequest) -> Json:
         with self.engine.activity.request("mcp", exchange.caller):
             return await tools.call_tool(toolbox, exchange)
 
-    async def _listen(self, toolbox: Toolbox, exchange: Exchange) -> Json:
+    async def _listen(self, toolbox: Toolbox, exchange: ClientRequest) -> Json:
         wanted, tag = object_at(exchange.params, "notifications"), {"_meta": {META_SUBSCRIPTION: exchange.id}}
         features = [feature for feature in FEATURES if wanted.get(f"{feature}ListChanged") is True]
         uris = wanted.get("resourceSubscriptions") or []
@@ -167,7 +167,7 @@ class Endpoint:
         return tag
 
 
-def _may_use_copies(toolbox: Toolbox, exchange: Exchange) -> bool:
+def _may_use_copies(toolbox: Toolbox, exchange: ClientRequest) -> bool:
     """Whether a server might have a copy for this client's roots, with prompts and resources of its own."""
     servers = (each for feature in FEATURES if feature != "tools" for each in servers_with(toolbox, feature))
     return (
@@ -178,7 +178,7 @@ def _may_use_copies(toolbox: Toolbox, exchange: Exchange) -> bool:
     )
 
 
-async def _initialize(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _initialize(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     session = exchange.session
     wanted = exchange.text("protocolVersion")
     session.revision = wanted if wanted in OLD_REVISIONS else OLD_REVISIONS[-1]
@@ -191,7 +191,7 @@ async def _initialize(toolbox: Toolbox, exchange: Exchange) -> Json:
     }
 
 
-async def _discover(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _discover(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     return {
         "supportedVersions": [NEW_REVISION],
         "capabilities": _CAPABILITIES,
@@ -199,16 +199,16 @@ async def _discover(toolbox: Toolbox, exchange: Exchange) -> Json:
     }
 
 
-async def _ping(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _ping(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     return {}
 
 
-async def _list_tools(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _list_tools(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     listed = listing.list_tools(toolbox, is_new=exchange.is_new)
     return {"tools": listed.tools, "_meta": {META_BRIDGES: listing.bridges(toolbox)}}
 
 
-async def _set_log_level(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _set_log_level(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     level = exchange.text("level")
     if level not in LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f'Invalid params: "level" must be one of {", ".join(LOG_LEVELS)}.')
@@ -216,7 +216,7 @@ async def _set_log_level(toolbox: Toolbox, exchange: Exchange) -> Json:
     return {}
 
 
-async def _complete(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _complete(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     reference = object_at(exchange.params, "ref")
     if reference.get("type") == "ref/prompt":
         key = "name"
@@ -236,7 +236,7 @@ async def _complete(toolbox: Toolbox, exchange: Exchange) -> Json:
     return {"completion": {"values": []}}
 
 
-async def _subscribe(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _subscribe(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     session, uri = exchange.session, exchange.text("uri")
     if len(session.subscriptions) >= _MAX_SUBSCRIPTIONS:
         raise RpcError(INVALID_PARAMS, f"A session may subscribe to at most {_MAX_SUBSCRIPTIONS} resources.")
@@ -250,7 +250,7 @@ async def _subscribe(toolbox: Toolbox, exchange: Exchange) -> Json:
     return {}
 
 
-async def _unsubscribe(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def _unsubscribe(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     if end := exchange.session.subscriptions.pop(exchange.text("uri"), None):
         end()
     return {}

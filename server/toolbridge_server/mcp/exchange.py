@@ -8,7 +8,9 @@ from typing import Any
 
 import anyio
 
-from toolbridge.caller import Caller
+from toolbridge.core.caller import Caller
+from toolbridge.core.json import Json
+from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -20,8 +22,6 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
-from toolbridge.servers.requester import Requester
-from toolbridge.wire import Json
 from toolbridge_server.mcp.revisions import question_for_old_client, relayed_capabilities
 from toolbridge_server.mcp.session import Send, Session, drop, notification
 
@@ -39,7 +39,7 @@ def has_envelope(message: Json) -> bool:
     return META_REVISION in object_at(message.get("params"), "_meta")
 
 
-class Exchange(Requester):
+class ClientRequest(RequestContext):
     def __init__(self, session: Session, caller: Caller, request: Json, send: Send) -> None:
         self.session = self.client = session
         self.caller = caller

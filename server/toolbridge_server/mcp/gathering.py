@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
+from toolbridge.core.json import Json
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import LISTS, Feature, Listed
 from toolbridge.servers.server import Server
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json
 from toolbridge_server.mcp.validity import valid_entry
 
 

@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from toolbridge import wire
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, dumps
 from toolbridge.engine import Engine
-from toolbridge.errors import BridgeError
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
@@ -23,12 +23,11 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
-from toolbridge.wire import Json
-from toolbridge_server.http.leaving import until_client_leaves
-from toolbridge_server.http.replies import json_response, read_json
 from toolbridge_server.mcp.endpoint import Endpoint
-from toolbridge_server.mcp.exchange import Exchange, has_envelope
+from toolbridge_server.mcp.exchange import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
+from toolbridge_server.web.middleware import until_client_leaves
+from toolbridge_server.web.responses import json_response, read_json
 
 _SESSION_HEADER = "mcp-session-id"
 _MAX_SESSIONS = 10_000
@@ -80,7 +79,7 @@ class _Outbox:
     async def stream(self, send: Send, message: Json | None) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         while message is not None:
-            event = b"event: message\ndata: %b\n\n" % wire.dumps(message) if message else b": keep-alive\n\n"
+            event = b"event: message\ndata: %b\n\n" % dumps(message) if message else b": keep-alive\n\n"
             await send({"type": "http.response.body", "body": event, "more_body": True})
             message = await self.next()
         await send({"type": "http.response.body"})
@@ -150,7 +149,7 @@ class McpOverHttp:
     async def _reply(self, request: Request, session: Session, message: Json, send: Send) -> None:
         accepted = request.headers.get("accept", "*/*")
         outbox = _Outbox(can_stream="text/event-stream" in accepted or "*/*" in accepted)
-        exchange = Exchange(session, request.scope["caller"], message, outbox.put)
+        exchange = ClientRequest(session, request.scope["caller"], message, outbox.put)
         is_endless = exchange.method == "subscriptions/listen"
         if not outbox.can_stream and is_endless:
             raise _Refused(406, RpcError(INVALID_REQUEST, "Accept must include text/event-stream."))
@@ -173,7 +172,7 @@ class McpOverHttp:
             _STATUS_OF_ERROR.get(first["error"]["code"], 200) if exchange.is_new and "error" in first else 200
         )
         is_opening = exchange.method == "initialize" and "result" in first
-        headers = {_SESSION_HEADER: self._hold(session, exchange.caller.key)} if is_opening else None
+        headers = {_SESSION_HEADER: self._hold(session, exchange.caller.identity.key)} if is_opening else None
         await json_response(first, status, headers)(request.scope, request.receive, send)
 
     async def _announce(self, request: Request, send: Send) -> None:
@@ -209,7 +208,7 @@ class McpOverHttp:
     def _session(self, request: Request) -> Session:
         session_id = request.headers[_SESSION_HEADER]
         held = self._sessions.get(session_id)
-        if held is None or held.key != request.scope["caller"].key:
+        if held is None or held.key != request.scope["caller"].identity.key:
             raise _Refused(404, RpcError(INVALID_REQUEST, "Session not found; initialize a new one."))
         self._sessions.move_to_end(session_id)
         return held.session

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from toolbridge.catalogue import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Catalogue
+from toolbridge.core.json import Json, digest
+from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Catalogue
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import Selector, call_tool_definition
-from toolbridge.servers.loops import THIS_BRIDGE
+from toolbridge.servers.cycles import THIS_BRIDGE
 from toolbridge.servers.server import Server
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json, digest
 from toolbridge_server.mcp.revisions import fit_tool
 
 _MAX_SERVERS_NAMED = 60
@@ -21,12 +21,12 @@ _HOW_TO_SEARCH = (
 )
 
 
-class Listing(NamedTuple):
+class ToolList(NamedTuple):
     tools: list[Json]
     fingerprint: str
 
 
-def list_tools(toolbox: Toolbox, *, is_new: bool) -> Listing:
+def list_tools(toolbox: Toolbox, *, is_new: bool) -> ToolList:
     more_to_come = any(server.is_awaited for server in _unlisted(toolbox))
     return _listing(toolbox.selector, toolbox.tools, is_new, more_to_come)
 
@@ -77,13 +77,13 @@ def _unlisted(toolbox: Toolbox) -> list[Server]:
 
 
 @lru_cache(maxsize=32)
-def _listing(selector: Selector, tools: Catalogue, is_new: bool, more_to_come: bool) -> Listing:
+def _listing(selector: Selector, tools: Catalogue, is_new: bool, more_to_come: bool) -> ToolList:
     fits = selector.fits(tools)
     listed = [fit_tool(tools[name], is_new=is_new) for name in (tools if fits else selector.pinned(tools))]
     # Some clients list only once, and a search is then their only way to a server that comes up late.
     if more_to_come or not fits:
         listed += _own_tools(selector.search_definition(tools)["function"])
-    return Listing(listed, digest(listed))
+    return ToolList(listed, digest(listed))
 
 
 def _own_tools(search: Json) -> list[Json]:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from toolbridge.core.json import Json, digest
 from toolbridge.servers.protocol import INVALID_PARAMS, RpcError, object_at
-from toolbridge.wire import Json, digest
-from toolbridge_server.mcp.exchange import ANSWER_WITHIN_S, Exchange
+from toolbridge_server.mcp.exchange import ANSWER_WITHIN_S, ClientRequest
 from toolbridge_server.mcp.session import drop
 
 _OUR_STATE = "toolbridge:"
@@ -20,7 +20,7 @@ _MAX_PARKED = 1024
 
 @dataclass
 class _Parked:
-    exchange: Exchange
+    exchange: ClientRequest
     work: asyncio.Task[Json]
     expiry: asyncio.TimerHandle
 
@@ -29,7 +29,9 @@ class Parking:
     def __init__(self) -> None:
         self._parked: dict[str, _Parked] = {}
 
-    async def run(self, exchange: Exchange, handle: Callable[[Exchange], Coroutine[Any, Any, Json]]) -> Json:
+    async def run(
+        self, exchange: ClientRequest, handle: Callable[[ClientRequest], Coroutine[Any, Any, Json]]
+    ) -> Json:
         """Handle a request, or go on with the one that it answers."""
         state = exchange.params.get("requestState")
         if not isinstance(state, str) or not state.startswith(_OUR_STATE):
@@ -47,7 +49,7 @@ class Parking:
                 answer.set_result(answers[key])
         return await self._attend(first, parked.work)
 
-    async def _attend(self, exchange: Exchange, work: asyncio.Task[Json]) -> Json:
+    async def _attend(self, exchange: ClientRequest, work: asyncio.Task[Json]) -> Json:
         work.add_done_callback(lambda _: exchange.asked.set())
         try:
             while not exchange.questions and not work.done():
@@ -72,13 +74,13 @@ class Parking:
         _discard(parked.exchange, parked.work)
 
 
-def _discard(exchange: Exchange, work: asyncio.Task[Json]) -> None:
+def _discard(exchange: ClientRequest, work: asyncio.Task[Json]) -> None:
     work.cancel()
     # Nobody will look at how it ended, which asyncio would report as a fault.
     work.add_done_callback(lambda _: work.cancelled() or work.exception())
     exchange.abandon_questions()
 
 
-def _identity(exchange: Exchange) -> str:
+def _identity(exchange: ClientRequest) -> str:
     asked_for = [exchange.params.get(key) or None for key in ("name", "uri", "arguments")]
     return digest(exchange.caller.scope, exchange.method, asked_for)

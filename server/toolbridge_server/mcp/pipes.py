@@ -7,8 +7,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from toolbridge import wire
-from toolbridge.wire import Json
+from toolbridge.core.json import Json, dumps
 
 _FLUSH_S = 2
 
@@ -34,7 +33,7 @@ class Pipes:
                 yield line
 
     def send(self, message: Json) -> None:
-        self._outgoing.put(wire.dumps(message) + b"\n")
+        self._outgoing.put(dumps(message) + b"\n")
 
     def close(self) -> None:
         self._outgoing.put(None)

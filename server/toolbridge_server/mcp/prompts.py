@@ -1,20 +1,20 @@
 """The prompts of all servers, which are named and permitted as tools are."""
 
-from toolbridge.catalogue import public_names
+from toolbridge.core.json import Json
+from toolbridge.core.tools import public_names
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import INVALID_PARAMS, RpcError
 from toolbridge.servers.server import Server
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json
-from toolbridge_server.mcp.exchange import Exchange
+from toolbridge_server.mcp.exchange import ClientRequest
 from toolbridge_server.mcp.gathering import known, page, refresh
 
 
-async def list_prompts(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def list_prompts(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     await refresh(toolbox, "prompts")
     return page("prompts", (prompt | {"name": name} for name, (_, prompt) in _by_name(toolbox).items()))
 
 
-async def get_prompt(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def get_prompt(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     arguments = exchange.arguments()
     server, own_name = await find_prompt(toolbox, exchange.text("name"))
     return await server.request("prompts/get", {"name": own_name, "arguments": arguments}, exchange)

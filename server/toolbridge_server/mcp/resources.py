@@ -7,11 +7,11 @@ from urllib.parse import quote, unquote
 
 from cachetools import LRUCache
 
+from toolbridge.core.json import Json, digest
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import INVALID_PARAMS, RESOURCE_NOT_FOUND, Listed, RpcError
 from toolbridge.servers.server import Server
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json, digest
-from toolbridge_server.mcp.exchange import Exchange
+from toolbridge_server.mcp.exchange import ClientRequest
 from toolbridge_server.mcp.gathering import known, page, refresh, servers_with
 
 # Where several servers list one URI, the first keeps it and the others' are put behind this and their name.
@@ -27,15 +27,15 @@ class Source(NamedTuple):
     """As that server knows it."""
 
 
-async def list_resources(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def list_resources(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     return await _list(toolbox, "resources")
 
 
-async def list_templates(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def list_templates(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     return await _list(toolbox, "resourceTemplates")
 
 
-async def read_resource(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def read_resource(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     uri, refusals = exchange.text("uri"), []
     for server, own_uri in await find_sources(toolbox, uri):
         try:
@@ -60,7 +60,7 @@ async def subscribe(toolbox: Toolbox, uri: str, on_update: Callable[[], None]) -
     return await sources[0].server.subscribe(sources[0].uri, on_update) if sources else None
 
 
-def not_found(uri: str, exchange: Exchange) -> RpcError:
+def not_found(uri: str, exchange: ClientRequest) -> RpcError:
     return RpcError(
         INVALID_PARAMS if exchange.is_new else RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}
     )

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from toolbridge.catalogue import Tool
+from toolbridge.core.json import Json, to_text
+from toolbridge.core.tools import Tool
 from toolbridge.servers.protocol import IMPLEMENTATION, LISTS, META_SERVER, NEW_REVISION, object_at
-from toolbridge.wire import Json, to_text
 from toolbridge_server.mcp.validity import is_valid_block, object_schema, valid_entry, without_nulls
 
 _CACHEABLE = {"server/discover", "resources/read", *(method for _, method in LISTS.values())}

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from toolbridge.core.json import Json
 from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -14,7 +15,6 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
-from toolbridge.wire import Json
 
 Send = Callable[[Json], None]
 RequestId = str | int

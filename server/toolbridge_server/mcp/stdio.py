@@ -7,13 +7,13 @@ from typing import Any
 
 import anyio
 
-from toolbridge import wire
-from toolbridge.caller import Caller
 from toolbridge.config import Config, load_config
 from toolbridge.config.watching import watch_config
 from toolbridge.config.workspace import needs_roots, take_roots
+from toolbridge.core.caller import Caller
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json, loads
 from toolbridge.engine import Engine
-from toolbridge.errors import ConfigError
 from toolbridge.servers.link import MAX_MESSAGE_BYTES
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
@@ -25,9 +25,8 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
-from toolbridge.wire import Json
 from toolbridge_server.mcp.endpoint import Endpoint
-from toolbridge_server.mcp.exchange import ROOTS_WITHIN_S, Exchange, has_envelope
+from toolbridge_server.mcp.exchange import ROOTS_WITHIN_S, ClientRequest, has_envelope
 from toolbridge_server.mcp.pipes import Pipes
 from toolbridge_server.mcp.revisions import relayed_capabilities
 from toolbridge_server.mcp.session import Send, Session, error_reply, is_request
@@ -55,7 +54,7 @@ async def serve_stdio(config: Config) -> None:
                 await client.finish()
 
 
-class _Host(Exchange):
+class _Host(ClientRequest):
     """The client as servers see it outside any call. On the new revision it cannot be reached there."""
 
     def can_answer(self, method: str, params: Json) -> bool:
@@ -106,7 +105,7 @@ class _Client:
         if has_envelope(request) and (wanted := request["params"]["_meta"][META_REVISION]) != NEW_REVISION:
             details = {"supported": [NEW_REVISION], "requested": wanted}
             raise RpcError(UNSUPPORTED_REVISION, "Unsupported protocol version", details)
-        exchange = Exchange(self._session, Caller(), request, self._send)
+        exchange = ClientRequest(self._session, Caller(), request, self._send)
         # Created before the servers' own tasks, so that the reply to a handshake goes out first.
         task = self._session.start(exchange.id, self._answer(exchange))
         if exchange.method != "subscriptions/listen":
@@ -115,7 +114,7 @@ class _Client:
         if self._engine.pool.host is None and exchange.method != "ping":
             self._meet(request)
 
-    async def _answer(self, exchange: Exchange) -> None:
+    async def _answer(self, exchange: ClientRequest) -> None:
         if exchange.method not in ("initialize", "ping"):
             await self._has_servers.wait()
         await self._endpoint.answer(exchange)
@@ -167,6 +166,6 @@ class _Client:
 
 def _parse(line: bytes) -> Any:
     try:
-        return wire.loads(line.removeprefix(b"\xef\xbb\xbf"))
+        return loads(line.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}.") from None

@@ -2,37 +2,36 @@
 
 from dataclasses import replace
 
-from toolbridge.activity import CallSpan
-from toolbridge.approval import show_call
-from toolbridge.calls.model import Call, Result, failure
-from toolbridge.calls.steps import Run, Search, Step, is_write, plan, target_of
-from toolbridge.catalogue import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS
-from toolbridge.effects import Effect
-from toolbridge.policy import is_asked_for
+from toolbridge.core.calls import Call, Result, failure
+from toolbridge.core.json import Json, to_text
+from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Effect
+from toolbridge.execution.approvals import show_call
+from toolbridge.execution.planning import Search, Step, ValidatedCall, is_write, plan, target_of
+from toolbridge.execution.toolbox import Toolbox
+from toolbridge.policy.access import is_asked_for
 from toolbridge.servers.protocol import RpcError
-from toolbridge.toolbox import Toolbox
-from toolbridge.wire import Json, to_text
-from toolbridge_server.mcp.exchange import Exchange
+from toolbridge.telemetry import CallSpan
+from toolbridge_server.mcp.exchange import ClientRequest
 from toolbridge_server.mcp.listing import outages
 from toolbridge_server.mcp.resources import note_links
 from toolbridge_server.mcp.revisions import fit_tool_result, text_block
 
 
-async def call_tool(toolbox: Toolbox, exchange: Exchange) -> Json:
+async def call_tool(toolbox: Toolbox, exchange: ClientRequest) -> Json:
     name = exchange.text("name")
     call = Call(
         str(exchange.id), CALL_TOOL if name == CALL_READ_TOOL else name, to_text(exchange.arguments())
     )
     step = await _plan(toolbox, call)
-    if name == CALL_READ_TOOL and isinstance(step, Run) and is_write(step):
+    if name == CALL_READ_TOOL and isinstance(step, ValidatedCall) and is_write(step):
         step = failure(
             f"{step.tool.name} was not run, since it may change something. Use {CALL_TOOL} for it."
         )
-    if isinstance(step, Run) and (refusal := await _refusal(toolbox, exchange, step)):
+    if isinstance(step, ValidatedCall) and (refusal := await _refusal(toolbox, exchange, step)):
         CallSpan(call, step).not_run("refused")
         return _own_result(failure(f"{step.tool.name} was not run: {refusal}"))
     with CallSpan(call, step) as span:
-        if not isinstance(step, Run):
+        if not isinstance(step, ValidatedCall):
             return _own_result(span.answered(await _perform(toolbox, call, step)))
         result, reply = await toolbox.call(step, exchange)
         span.answered(result)
@@ -55,7 +54,7 @@ async def _plan(toolbox: Toolbox, call: Call) -> Step:
     return plan(call, toolbox.tools)
 
 
-async def _refusal(toolbox: Toolbox, exchange: Exchange, run: Run) -> str | None:
+async def _refusal(toolbox: Toolbox, exchange: ClientRequest, run: ValidatedCall) -> str | None:
     """Why a call may not run. The IDE has asked its user already, but through `call_tool` it knew only that name."""
     is_required = is_asked_for(toolbox.config.policy, run.tool)
     if not is_required and not (exchange.params["name"] == CALL_TOOL and toolbox.needs_approval(run)):

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from toolbridge.core.json import Json
 from toolbridge.servers.protocol import LISTS, OLD_REVISIONS, Listed, object_at
-from toolbridge.wire import Json
 
 Path = Sequence[str | int]
 

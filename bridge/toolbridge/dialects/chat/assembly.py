@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from toolbridge import wire
+from toolbridge.core.errors import UpstreamError
+from toolbridge.core.json import Json, loads, to_text
+from toolbridge.dialects.base import Assembler, Reply
 from toolbridge.dialects.chat.merging import merge, merged
 from toolbridge.dialects.chat.replies import details_of, read_reply
 from toolbridge.dialects.common import as_text
-from toolbridge.dialects.interface import Assembler, Reply
-from toolbridge.errors import UpstreamError
-from toolbridge.wire import Json, to_text
 
 
 @dataclass
@@ -23,7 +22,7 @@ class _Call:
     def is_whole(self) -> bool:
         text = "".join(self.arguments).strip()
         try:
-            return text.endswith("}") and isinstance(wire.loads(text.encode()), dict)
+            return text.endswith("}") and isinstance(loads(text.encode()), dict)
         except ValueError:
             return False
 

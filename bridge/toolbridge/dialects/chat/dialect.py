@@ -2,17 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-from toolbridge.calls.model import Call, Result
+from toolbridge.core.calls import Call, Result
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, dumps
 from toolbridge.dialects import common
+from toolbridge.dialects.base import (
+    Assembler,
+    Dialect,
+    MessageSummary,
+    Renamer,
+    Reply,
+    Request,
+    ToolChoice,
+    Writer,
+)
 from toolbridge.dialects.chat import replies, requests
 from toolbridge.dialects.chat.assembly import ChatAssembler
 from toolbridge.dialects.chat.translator import ChatTranslator, image_part
 from toolbridge.dialects.chat.writer import ChatWriter
 from toolbridge.dialects.common import picked, without
-from toolbridge.dialects.interface import Assembler, Choice, Dialect, Renamer, Reply, Request, Said, Writer
-from toolbridge.errors import BridgeError
 from toolbridge.profiles.providers import Images, Profile
-from toolbridge.wire import Json, dumps
 
 _ROLE_ALIASES: Json = {"developer": "system", "function": "tool"}
 _SIGNED_FIELDS = frozenset(("reasoning_details", "thinking_blocks", "extra_content"))
@@ -36,7 +45,7 @@ class ChatDialect(Dialect):
             body["cache_control"] = {"type": "ephemeral"}
         return body
 
-    def with_choice(self, fields: Json, choice: Choice) -> Json:
+    def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
         kinds = {replies.details_of(tool).get("name"): requests.kind_of(tool) for tool in fields["tools"]}
         tools = [
             {"type": kinds[name], kinds[name]: {"name": name}} if name in kinds else {"type": name}
@@ -57,7 +66,7 @@ class ChatDialect(Dialect):
     def writer(self, request: Request) -> Writer:
         return ChatWriter(request)
 
-    def said(self, item: Json) -> Said:
+    def summarize(self, item: Json) -> MessageSummary:
         role, content = item["role"], item.get("content")
         text = content if type(content) is str else replies.text_of(content)
         if role == "assistant":
@@ -67,16 +76,16 @@ class ChatDialect(Dialect):
                 if calls
                 else ()
             )
-            return Said(role, text or replies.text_of(item.get("refusal")), named)
+            return MessageSummary(role, text or replies.text_of(item.get("refusal")), named)
         if role == "user" and len(item) == 2 and text is content:
-            return Said(role, text)
+            return MessageSummary(role, text)
         parts = content if isinstance(content, list) else ()
         other = [
             item.get("name"),
             item.get("tool_call_id"),
             *(p.get(p["type"]) for p in parts if p["type"] != "text"),
         ]
-        return Said(_ROLE_ALIASES.get(role) or role, text, (), tuple(filter(None, other)))
+        return MessageSummary(_ROLE_ALIASES.get(role) or role, text, (), tuple(filter(None, other)))
 
     def answer(
         self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
@@ -120,7 +129,7 @@ class ChatDialect(Dialect):
 
     def portable(self, items: Sequence[Json]) -> list[Json]:
         def plain(item: Json) -> Json:
-            message = picked(item, "role", "name") | {"content": self.said(item).text or None}
+            message = picked(item, "role", "name") | {"content": self.summarize(item).text or None}
             kept = ("id", "type", "function", "custom")
             calls = [{key: call[key] for key in kept if key in call} for call in item.get("tool_calls") or ()]
             return (

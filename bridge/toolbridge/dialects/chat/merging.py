@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from toolbridge.wire import Json
+from toolbridge.core.json import Json
 
 # Text under such a name arrives in pieces. Any other string is a label, which some servers repeat in every chunk.
 _PIECEWISE = re.compile("content|text|reason|think|thought|refusal|summary|transcript|^data$|^arguments$")

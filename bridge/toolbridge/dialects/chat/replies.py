@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from toolbridge.calls.arguments import valid_json
-from toolbridge.calls.model import Call
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import UpstreamError
+from toolbridge.core.json import Json, to_text
+from toolbridge.dialects.base import Reply
 from toolbridge.dialects.common import usable_id
-from toolbridge.dialects.interface import Reply
-from toolbridge.errors import UpstreamError
-from toolbridge.wire import Json, to_text
+from toolbridge.execution.arguments import valid_json
 
 # OpenAI's word, Mistral's and DeepSeek's.
 _CUT_OFF = ("length", "model_length", "insufficient_system_resource")

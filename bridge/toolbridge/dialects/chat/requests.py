@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Dialect, Request, ToolChoice
 from toolbridge.dialects.chat.replies import details_of
 from toolbridge.dialects.checks import check_parts, optional, require
 from toolbridge.dialects.common import is_plain
-from toolbridge.dialects.interface import Choice, Dialect, Request
-from toolbridge.errors import RequestError
-from toolbridge.wire import Json
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 CLIENT_KINDS = ("function", "custom")
@@ -88,24 +88,24 @@ def _tool_name(tool: Any, param: str) -> str:
     )
 
 
-def _read_choice(choice: Any) -> Choice:
+def _read_choice(choice: Any) -> ToolChoice:
     match choice:
         case None | "auto":
-            return Choice()
+            return ToolChoice()
         case "none":
-            return Choice("none")
+            return ToolChoice("none")
         case "required" | "any":
-            return Choice("required")
+            return ToolChoice("required")
         case {
             "type": "allowed_tools",
             "allowed_tools": {"mode": "auto" | "required" as mode, "tools": list(tools)},
         }:
             param = "tool_choice.allowed_tools.tools"
-            return Choice(
+            return ToolChoice(
                 mode, allowed=tuple(_tool_name(tool, f"{param}[{i}]") for i, tool in enumerate(tools))
             )
         case {"type": str(kind)} if kind != "allowed_tools":
-            return Choice("required", named=_tool_name(choice, "tool_choice"))
+            return ToolChoice("required", named=_tool_name(choice, "tool_choice"))
     raise RequestError(
         "tool_choice", "must be none, auto, required, a named tool, or allowed_tools with its mode"
     )

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from toolbridge.core.json import Json, digest
+from toolbridge.dialects.base import Reply, Request
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
 from toolbridge.dialects.common import as_object, as_text, parts_of, text_part
-from toolbridge.dialects.interface import Reply, Request
 from toolbridge.dialects.translator import Translator, Untranslatable
 from toolbridge.dialects.usage import Counts
 from toolbridge.profiles.providers import Profile
-from toolbridge.wire import Json, digest
 
 # Neither of the other APIs has these. The values that ask for nothing are what many clients send unasked.
 CHAT_ONLY: dict[str, Sequence[Any]] = {

@@ -4,14 +4,14 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from toolbridge.calls.model import Call
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.merging import merge, merged
 from toolbridge.dialects.chat.replies import write_call
 from toolbridge.dialects.common import BETWEEN_ROUNDS
-from toolbridge.dialects.interface import Reply, Request, Writer
 from toolbridge.dialects.usage import report_usage
-from toolbridge.errors import BridgeError
-from toolbridge.wire import Json
 
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = (

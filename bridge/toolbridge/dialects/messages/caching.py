@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from toolbridge.core.json import Json
 from toolbridge.dialects.common import as_object, objects_in
 from toolbridge.dialects.messages.replies import THINKING
-from toolbridge.wire import Json
 
 _MAX_MARKERS = 4
 

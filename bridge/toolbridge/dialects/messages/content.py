@@ -1,5 +1,6 @@
 """Translates the messages of a history between Messages and chat."""
 
+from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.chat import translator as chat
 from toolbridge.dialects.chat.replies import call_entry
 from toolbridge.dialects.common import (
@@ -14,7 +15,6 @@ from toolbridge.dialects.common import (
 from toolbridge.dialects.messages.replies import THINKING, as_input, is_blank, text_in
 from toolbridge.dialects.messages.requests import INSTRUCTIONS
 from toolbridge.dialects.translator import Untranslatable
-from toolbridge.wire import Json, to_text
 
 
 def to_chat(item: Json) -> list[Json]:

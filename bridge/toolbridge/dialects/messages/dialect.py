@@ -3,27 +3,27 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
-from toolbridge.calls.model import Call, Image, Result
+from toolbridge.core.calls import Call, Image, Result
+from toolbridge.core.errors import STATUS_OF_TYPE, BridgeError
+from toolbridge.core.json import Json
 from toolbridge.dialects import common
-from toolbridge.dialects.common import as_object, objects_in, parts_of, picked, without
-from toolbridge.dialects.interface import (
+from toolbridge.dialects.base import (
     Assembler,
-    Choice,
     Counting,
     Dialect,
+    MessageSummary,
     Renamer,
     Reply,
     Request,
-    Said,
+    ToolChoice,
     Writer,
 )
+from toolbridge.dialects.common import as_object, objects_in, parts_of, picked, without
 from toolbridge.dialects.messages import caching, replies, requests
 from toolbridge.dialects.messages.requests import INSTRUCTIONS
 from toolbridge.dialects.messages.translator import FOREIGN, MessagesTranslator
 from toolbridge.dialects.messages.writer import MessagesWriter
-from toolbridge.errors import STATUS_OF_TYPE, BridgeError
 from toolbridge.profiles.providers import Images, Profile
-from toolbridge.wire import Json
 
 _ERROR_TYPES = {status: kind for kind, status in STATUS_OF_TYPE.items()}
 _ROLE_ALIASES: Json = {INSTRUCTIONS: "system"}
@@ -68,7 +68,7 @@ class MessagesDialect(Dialect):
         body = fields | ({"system": system} if system else {}) | {"messages": messages}
         return caching.with_markers(body) if profile.cache_markers else body
 
-    def with_choice(self, fields: Json, choice: Choice) -> Json:
+    def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
         kind = "tool" if choice.named else "any" if choice.mode == "required" else choice.mode
         kept = {} if kind == "none" else without(fields.get("tool_choice") or {}, "name")
         return fields | {
@@ -108,21 +108,23 @@ class MessagesDialect(Dialect):
     def writer(self, request: Request) -> Writer:
         return MessagesWriter(request)
 
-    def said(self, item: Json) -> Said:
+    def summarize(self, item: Json) -> MessageSummary:
         role, content = _ROLE_ALIASES.get(item["role"]) or item["role"], item["content"]
         if isinstance(content, str):
-            return Said(role, content)
+            return MessageSummary(role, content)
         if role == "assistant":
             calls = tuple((block["id"], block["name"]) for block in content if block["type"] == "tool_use")
-            return Said(role, "".join(common.as_text(block.get("text")) for block in content), calls)
+            return MessageSummary(
+                role, "".join(common.as_text(block.get("text")) for block in content), calls
+            )
         if _holds_results(item):
             blocks = [block for result in content for block in parts_of(result.get("content"))]
-            return Said(
+            return MessageSummary(
                 "tool", replies.text_in(blocks, "\n"), (), tuple(b.get("tool_use_id") for b in content)
             )
         # Clients move their cache markers from one request to the next.
         other = tuple(without(block, "cache_control") for block in content if block["type"] != "text")
-        return Said(role, replies.text_in(content, "\n"), (), other)
+        return MessageSummary(role, replies.text_in(content, "\n"), (), other)
 
     def assistant_item(self, text: str) -> Json:
         return {"role": "assistant", "content": [common.text_part(text)]}

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from toolbridge import wire
-from toolbridge.calls.arguments import valid_json
-from toolbridge.calls.model import Call
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import UpstreamError
+from toolbridge.core.json import Json, loads, to_text
+from toolbridge.dialects.base import Assembler, Reply
 from toolbridge.dialects.common import as_object, as_text, objects_in, usable_id, without
-from toolbridge.dialects.interface import Assembler, Reply
-from toolbridge.errors import UpstreamError
-from toolbridge.wire import Json, to_text
+from toolbridge.execution.arguments import valid_json
 
 THINKING = ("thinking", "redacted_thinking")
 CUT_OFF = ("max_tokens", "model_context_window_exceeded")
@@ -45,7 +44,7 @@ def read_reply(body: Json, written: Mapping[int, str] | None = None) -> Reply:
 
 
 def as_input(arguments: str) -> Any:
-    return wire.loads(valid_json(arguments).encode())
+    return loads(valid_json(arguments).encode())
 
 
 def is_blank(block: Json) -> bool:

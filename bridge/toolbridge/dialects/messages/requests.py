@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Dialect, Request, ToolChoice
 from toolbridge.dialects.checks import check_parts, optional, require
 from toolbridge.dialects.common import is_plain
-from toolbridge.dialects.interface import Choice, Dialect, Request
-from toolbridge.errors import RequestError
-from toolbridge.wire import Json
 
 INSTRUCTIONS = "instructions"
 """The role of the item that stands for the `system` field."""
@@ -89,12 +89,12 @@ def _tool_name(tool: Any, param: str) -> str:
     return name
 
 
-def _read_choice(choice: Json) -> Choice:
+def _read_choice(choice: Json) -> ToolChoice:
     match choice:
         case {"type": "auto" | "none" as mode}:
-            return Choice(mode)
+            return ToolChoice(mode)
         case {"type": "any"}:
-            return Choice("required")
+            return ToolChoice("required")
         case {"type": "tool", "name": str(name)}:
-            return Choice("required", named=name)
+            return ToolChoice("required", named=name)
     raise RequestError("tool_choice", "must have the type auto, any or none, or the type tool and a name")

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from toolbridge.core.json import Json, to_text
+from toolbridge.dialects.base import Reply, Request
 from toolbridge.dialects.chat import translator as chat
 from toolbridge.dialects.common import as_object, as_text, objects_in, picked, text_part, without
-from toolbridge.dialects.interface import Reply, Request
 from toolbridge.dialects.messages import content
 from toolbridge.dialects.messages.replies import CUT_OFF
 from toolbridge.dialects.messages.requests import is_custom
@@ -14,7 +15,6 @@ from toolbridge.dialects.translator import FieldRules, Translator, Untranslatabl
 from toolbridge.dialects.usage import Counts, count
 from toolbridge.profiles.providers import Profile
 from toolbridge.profiles.schema_fitting import fit_format
-from toolbridge.wire import Json, to_text
 
 FOREIGN = "toolbridge"
 """The signature on another API's reasoning, which is shown to the client and never sent to a provider."""

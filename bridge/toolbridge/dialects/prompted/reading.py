@@ -7,8 +7,8 @@ from typing import Any
 
 import regex
 
-from toolbridge.calls.arguments import BadArguments, parse_arguments
-from toolbridge.wire import to_text
+from toolbridge.core.json import to_text
+from toolbridge.execution.arguments import BadArguments, parse_arguments
 
 Written = tuple[str, str]
 """A call's name, and its arguments as text."""

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from toolbridge import wire
-from toolbridge.calls.arguments import valid_json
+from toolbridge.core.json import Json, loads, to_text
 from toolbridge.dialects.chat.replies import details_of, read_calls, text_of
 from toolbridge.dialects.chat.translator import simplest_content
 from toolbridge.dialects.common import parts_of, text_part, without
-from toolbridge.wire import Json, to_text
+from toolbridge.execution.arguments import valid_json
 
 _INSTRUCTIONS = """\
 You have these tools:
@@ -57,7 +56,7 @@ def as_text_only(messages: Sequence[Json], definitions: Sequence[Json]) -> list[
 
 
 def _call_text(name: str, arguments: str) -> str:
-    call = {"name": name, "arguments": wire.loads(valid_json(arguments).encode())}
+    call = {"name": name, "arguments": loads(valid_json(arguments).encode())}
     return f"<tool_call>{to_text(call)}</tool_call>"
 
 

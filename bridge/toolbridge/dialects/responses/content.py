@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.chat import translator as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
 from toolbridge.dialects.common import (
@@ -15,7 +16,6 @@ from toolbridge.dialects.common import (
 )
 from toolbridge.dialects.responses.items import NAMED_CALLS, kind_of, name_of, texts_in
 from toolbridge.dialects.translator import Untranslatable
-from toolbridge.wire import Json, to_text
 
 
 def to_chat(items: Sequence[Json]) -> list[Json]:

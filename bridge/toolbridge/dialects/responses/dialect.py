@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
-from toolbridge.calls.model import Call, Image, Result
+from toolbridge.core.calls import Call, Image, Result
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json
 from toolbridge.dialects import common
-from toolbridge.dialects.common import as_text, parts_of, picked, without
-from toolbridge.dialects.interface import (
+from toolbridge.dialects.base import (
     Assembler,
-    Choice,
     Counting,
     Dialect,
+    MessageSummary,
     Renamer,
     Reply,
     Request,
-    Said,
+    ToolChoice,
     Writer,
 )
+from toolbridge.dialects.common import as_text, parts_of, picked, without
 from toolbridge.dialects.responses import replies, requests
 from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
@@ -31,9 +33,7 @@ from toolbridge.dialects.responses.items import (
 )
 from toolbridge.dialects.responses.translator import ResponsesTranslator
 from toolbridge.dialects.responses.writer import ResponsesWriter
-from toolbridge.errors import BridgeError
 from toolbridge.profiles.providers import Images, Profile
-from toolbridge.wire import Json
 
 _ENCRYPTED = "reasoning.encrypted_content"
 
@@ -81,7 +81,7 @@ class ResponsesDialect(Dialect):
                 body["input"].append(item)
         return body | {"include": include} if include else body
 
-    def with_choice(self, fields: Json, choice: Choice) -> Json:
+    def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
         known = {
             flat_name(space, tool["name"]): picked(tool | {"namespace": space}, "type", "name", "namespace")
             for space, tool in functions_in(fields["tools"])
@@ -105,19 +105,19 @@ class ResponsesDialect(Dialect):
     def writer(self, request: Request) -> Writer:
         return ResponsesWriter(request)
 
-    def said(self, item: Json) -> Said:
+    def summarize(self, item: Json) -> MessageSummary:
         if common.is_plain(item):
-            return Said(item["role"], item["content"])
+            return MessageSummary(item["role"], item["content"])
         role = item.get("role")
         if is_call(item):
-            return Said("assistant", "", ((item["call_id"], name_of(item)),))
+            return MessageSummary("assistant", "", ((item["call_id"], name_of(item)),))
         if is_answer(item):
-            return Said("tool", "\n".join(texts_in(item.get("output"))), (), (item.get("call_id"),))
+            return MessageSummary("tool", "\n".join(texts_in(item.get("output"))), (), (item.get("call_id"),))
         if role in (None, "assistant"):
-            return Said("assistant", "".join(texts_in(item.get("content"))) if role else "")
+            return MessageSummary("assistant", "".join(texts_in(item.get("content"))) if role else "")
         parts = parts_of(item.get("content"), "input_text")
         other = tuple(part for part in parts if "text" not in part)
-        return Said("user" if role == "user" else "system", "\n".join(texts_in(parts)), (), other)
+        return MessageSummary("user" if role == "user" else "system", "\n".join(texts_in(parts)), (), other)
 
     def answer(
         self, calls: Sequence[Call], results: Mapping[str, Result], items: Sequence[Json], images: Images
@@ -151,12 +151,12 @@ class ResponsesDialect(Dialect):
     def portable(self, items: Sequence[Json]) -> list[Json]:
         plain = []
         for item in items:
-            if self.said(item).role != "assistant" or kind_of(item) in ("compaction", "item_reference"):
+            if self.summarize(item).role != "assistant" or kind_of(item) in ("compaction", "item_reference"):
                 plain.append(item)
             elif is_call(item):
                 # With its id, a call is refused unless the reasoning that came before it is there too.
                 plain.append(without(item, "id"))
-            elif text := self.said(item).text:
+            elif text := self.summarize(item).text:
                 plain.append(self.assistant_item(text))
         return plain
 

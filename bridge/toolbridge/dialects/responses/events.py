@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from toolbridge.core.json import Json
 from toolbridge.dialects.common import as_text, objects_in
 from toolbridge.dialects.responses.replies import ITEM_ADDED, ITEM_DONE
-from toolbridge.wire import Json
 
 
 class _Shape(NamedTuple):

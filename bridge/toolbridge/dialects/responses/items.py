@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from toolbridge.core.json import Json
 from toolbridge.dialects.common import as_text, objects_in, parts_of
-from toolbridge.wire import Json
 
 INSTRUCTIONS = "instructions"
 """The role of the item that stands for the `instructions` field."""

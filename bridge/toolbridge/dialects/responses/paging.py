@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json
 from toolbridge.dialects.common import text_part
 from toolbridge.dialects.responses.items import kind_of, output_text, own_item_id
-from toolbridge.errors import RequestError
-from toolbridge.wire import Json
 
 _LIMITS = {str(limit): limit for limit in range(1, 101)}
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from toolbridge.core.errors import RequestError
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Dialect, Request, ToolChoice
 from toolbridge.dialects.checks import check_parts, optional, require, require_fields
 from toolbridge.dialects.common import is_plain
-from toolbridge.dialects.interface import Choice, Dialect, Request
 from toolbridge.dialects.responses.items import CLIENT_KINDS, INSTRUCTIONS, flat_name, functions_in, kind_of
-from toolbridge.errors import RequestError
-from toolbridge.wire import Json
 
 _ROLES = ("system", "developer", "user", "assistant")
 _PARTS: dict[str, dict[str, type]] = {"input_text": {"text": str}, "output_text": {"text": str}}
@@ -93,18 +93,18 @@ def _check_tools(tools: list[Any], param: str) -> list[Json]:
     return tools
 
 
-def _read_choice(choice: Any) -> Choice:
+def _read_choice(choice: Any) -> ToolChoice:
     match choice:
         case None:
-            return Choice()
+            return ToolChoice()
         case "auto" | "none" | "required":
-            return Choice(choice)
+            return ToolChoice(choice)
         case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(tools)}:
-            return Choice(mode, allowed=tuple(map(_chosen, _check_tools(tools, "tool_choice.tools"))))
+            return ToolChoice(mode, allowed=tuple(map(_chosen, _check_tools(tools, "tool_choice.tools"))))
         case {"type": "function" | "custom", "name": str()}:
-            return Choice("required", named=_chosen(choice))
+            return ToolChoice("required", named=_chosen(choice))
         case {"type": str(kind)} if kind not in (*CLIENT_KINDS, "allowed_tools"):
-            return Choice("required", named=kind)
+            return ToolChoice("required", named=kind)
     raise RequestError(
         "tool_choice", "must be none, auto, required, a named tool, or allowed_tools with its mode"
     )

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Reply, Request
 from toolbridge.dialects.chat import translator as chat
 from toolbridge.dialects.common import as_object, as_text, objects_in, picked, text_part, without
-from toolbridge.dialects.interface import Reply, Request
 from toolbridge.dialects.responses import content
 from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
@@ -23,7 +24,6 @@ from toolbridge.dialects.responses.replies import LEFT_OVER
 from toolbridge.dialects.translator import FieldRules, Translator, Untranslatable, leave_out
 from toolbridge.dialects.usage import Counts, count
 from toolbridge.profiles.providers import Profile
-from toolbridge.wire import Json
 
 _TO_CHAT = FieldRules(
     renamed={"max_output_tokens": "max_tokens"},

@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from toolbridge.calls.arguments import BadArguments, parse_arguments
-from toolbridge.calls.model import Call
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.translator import shown_in
 from toolbridge.dialects.common import BETWEEN_ROUNDS, as_object, as_text, objects_in, picked, without
-from toolbridge.dialects.interface import Reply, Request, Writer
 from toolbridge.dialects.responses.events import PartEvents, added, done, item_events
 from toolbridge.dialects.responses.items import (
     OURS,
@@ -24,8 +25,7 @@ from toolbridge.dialects.responses.items import (
 from toolbridge.dialects.responses.replies import ITEM_ADDED, ITEM_DONE, LEFT_OVER
 from toolbridge.dialects.responses.translator import shown_item, usage_from
 from toolbridge.dialects.usage import Counts, count, report_usage
-from toolbridge.errors import BridgeError
-from toolbridge.wire import Json
+from toolbridge.execution.arguments import BadArguments, parse_arguments
 
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = ("input_tokens", "input_tokens_details")

@@ -1,0 +1,14 @@
+"""Shell-style name patterns, such as `git__*`, as the config writes them."""
+
+import fnmatch
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+Patterns = tuple[str, ...]
+
+
+@lru_cache(maxsize=1024)
+def matcher(patterns: Patterns) -> Callable[[str], object]:
+    """A test of whether a name matches any of `patterns`."""
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match

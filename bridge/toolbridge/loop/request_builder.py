@@ -1,0 +1,158 @@
+"""Writes a round's request the way that the upstream's profile accepts it. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Renamer, Reply, ToolChoice
+from toolbridge.dialects.chat import CHAT
+from toolbridge.dialects.chat.replies import details_of
+from toolbridge.dialects.common import without
+from toolbridge.dialects.prompted import as_text_only
+from toolbridge.dialects.translation import Translation, translate_items
+from toolbridge.dialects.translator import Untranslatable
+from toolbridge.memory.transcript import Transcript
+from toolbridge.profiles.fitting import CallIds, fit_definition, fit_name
+from toolbridge.profiles.providers import Profile
+
+# Providers refuse these where there are no tools.
+_TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
+_ANY = ToolChoice()
+
+
+@dataclass(frozen=True)
+class BuiltRequest:
+    body: Json
+    own_names: dict[str, str] = field(default_factory=dict)
+    """Each tool's own name, by the one that the model is given."""
+    reads_text: bool = False
+    """The reply's text may hold calls."""
+    lacks_format: bool = False
+    """The client's format has been left out, so a reply that makes no call is only a draft of the answer."""
+
+
+class RequestBuilder:
+    def __init__(self, translation: Translation, transcript: Transcript) -> None:
+        self._translation = translation
+        self._transcript = transcript
+        self._request = translation.request
+        self._dialect = translation.upstream
+        self.previous: Reply | None = None
+        """The reply of the round before."""
+
+    def draft(
+        self, block: Sequence[Json], choice: ToolChoice, profile: Profile, *, toolless: bool = False
+    ) -> BuiltRequest:
+        """`block` holds the bridge's definitions. A `toolless` request has neither those nor the client's."""
+        request, dialect = self._request, self._dialect
+        fields = self._translation.fields(profile)
+        if self.previous:
+            fields = dialect.following(fields, self.previous)
+        if toolless:
+            block, choice = (), _ANY
+        untouched, definitions = ([], []) if toolless else self._client_tools(profile)
+        definitions = [fit_definition(each, profile) for each in (*definitions, *block)]
+        fitted = request.client_tools if self._translation.is_needed or not profile.native_tools else ()
+        own_names = {
+            fit_name(name, profile): name for name in (*fitted, *(each["function"]["name"] for each in block))
+        }
+        has_tools = bool(untouched or definitions)
+        lacks_format = (
+            request.structured and has_tools and not (profile.format_with_tools and profile.native_tools)
+        )
+        if lacks_format:
+            fields = dialect.without_format(fields)
+        if has_tools and (note := _in_words(choice, profile)):
+            self._transcript.add_note(note)
+        renamed = {own: given for given, own in own_names.items() if own != given}
+        items = self._history(profile, renamed)
+        if not profile.native_tools:
+            items, definitions = self._as_text_only(items, definitions), []
+        elif choice.named and not profile.named_choice:
+            wanted = renamed.get(choice.named, choice.named)
+            untouched = [tool for tool in untouched if details_of(tool).get("name", wanted) == wanted]
+            definitions = [each for each in definitions if details_of(each)["name"] == wanted]
+        if tools := untouched + self._from_chat(definitions):
+            fields = self._with_choice(fields | {"tools": tools}, _sendable(choice, profile, renamed))
+        else:
+            fields = without(fields, *_TOOL_SETTINGS)
+        body = dialect.after_lost_reasoning(dialect.write_request(fields, items, profile))
+        return BuiltRequest(
+            body, own_names, has_tools and (profile.calls_in_text or not profile.native_tools), lacks_format
+        )
+
+    def _client_tools(self, profile: Profile) -> tuple[list[Json], list[Json]]:
+        """Those that go upstream as they are, and chat definitions for the rest."""
+        tools = self._request.body.get("tools") or []
+        if not self._translation.is_needed and profile.native_tools:
+            return tools, []
+        translated = [self._request.dialect.translator.tool_to_chat(tool) for tool in tools]
+        hosted = [tool for tool, forms in zip(tools, translated, strict=True) if forms is None]
+        if hosted:
+            self._translation.check({"tools": hosted})
+        return hosted, [definition for forms in translated for definition in forms or ()]
+
+    def _from_chat(self, definitions: list[Json]) -> list[Json]:
+        try:
+            return [*map(self._dialect.translator.tool_from_chat, definitions)]
+        except Untranslatable as problem:
+            raise self._translation.refusal(problem, "tools") from None
+
+    def _history(self, profile: Profile, renamed: dict[str, str]) -> list[Json]:
+        items = self._transcript.items(profile.images)
+        if not (renamed or profile.call_id or profile.unique_call_ids):
+            return items
+        ids = CallIds(profile)
+        return self._dialect.renamed(
+            items, Renamer(lambda name: renamed.get(name, name), ids.of_call, ids.of_answer)
+        )
+
+    def _as_text_only(self, items: list[Json], definitions: list[Json]) -> list[Json]:
+        try:
+            if not all("function" in definition for definition in definitions):
+                raise Untranslatable("a custom tool, for a model without tools,", "tools")
+            messages = as_text_only(translate_items(items, self._dialect, CHAT), definitions)
+            return list(translate_items(messages, CHAT, self._dialect))
+        except Untranslatable as problem:
+            raise self._translation.refusal(
+                problem, problem.field or self._request.dialect.history_fields[0]
+            ) from None
+
+    def _with_choice(self, fields: Json, choice: ToolChoice) -> Json:
+        # The client's own spelling of its choice stays wherever it can.
+        as_it_stands = _ANY if self._translation.is_needed else self._request.choice
+        return fields if choice == as_it_stands else self._dialect.with_choice(fields, choice)
+
+
+def _sendable(choice: ToolChoice, profile: Profile, renamed: dict[str, str]) -> ToolChoice:
+    if choice == _ANY:
+        return choice
+    if not profile.native_tools:
+        # Only hosted tools are left to choose from.
+        return ToolChoice("none") if choice.mode == "none" else _ANY
+    if choice.allowed == ():
+        return ToolChoice("none")
+    if choice.mode == "required" and not profile.forced_choice:
+        choice = ToolChoice(allowed=choice.allowed)
+    named = choice.named if profile.named_choice else None
+    allowed = choice.allowed if profile.allowed_tools else None
+    return replace(
+        choice,
+        named=named and renamed.get(named, named),
+        allowed=allowed and tuple(renamed.get(name, name) for name in allowed),
+    )
+
+
+def _in_words(choice: ToolChoice, profile: Profile) -> str:
+    """What the model must be told, because its provider cannot hold it to `choice`."""
+    names = ", ".join(fit_name(name, profile) for name in choice.names)
+    if choice.mode == "none":
+        return "" if profile.native_tools else "Answer this without calling any tool."
+    notes = []
+    if choice.mode == "required" and not (profile.forced_choice and profile.native_tools):
+        notes.append(
+            f"You must call {f'the tool {names}' if choice.named else 'a tool'} before you answer this."
+        )
+    if choice.allowed and not (profile.allowed_tools and profile.native_tools):
+        notes.append(f"For this, use no tools but these: {names}.")
+    return " ".join(notes)

@@ -1,0 +1,113 @@
+"""One request's place in its conversation: what is remembered of earlier turns, and the record of this one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Result
+from toolbridge.core.json import Json, dumps
+from toolbridge.core.tools import Catalogue
+from toolbridge.dialects.translation import Translation
+from toolbridge.execution import approvals
+from toolbridge.execution.long_results import LongResults
+from toolbridge.execution.planning import target_of
+from toolbridge.loop.needs import need_of
+from toolbridge.memory.archive import Archive, name_of
+from toolbridge.memory.history import History
+from toolbridge.memory.records import Record, Round
+from toolbridge.memory.transcript import Transcript, stub_key
+from toolbridge.selection import Query
+
+# A stub would save nothing on a shorter result.
+_SHORTEST_STUBBED = 500
+
+
+class Conversation:
+    def __init__(self, archive: Archive, translation: Translation, upstream: str, caller: Caller) -> None:
+        request = translation.request
+        self._archive = archive
+        self._reply_id = request.reply_id
+        self._is_named = caller.options.conversation is not None
+        self._new_stubs: dict[str, str] = {}
+        self._holds: dict[str, tuple[Round, str]] = {}
+        self.history = History(request.items, request.dialect, caller, request.earlier_ids)
+        self.transcript = Transcript(translation, upstream)
+        self.parent: str | None = None
+        self.latest = Record()
+        """The last record that holds a selection."""
+        self.block: Sequence[Json] | None = None
+        self.described: set[str] = set()
+        self.granted: set[str] = set()
+
+    async def recall(self, *, splice: bool) -> None:
+        matches = await self._archive.recall(self.history.earlier)
+        for exchange, match in zip(self.history.earlier, matches, strict=True):
+            self.transcript.replay(
+                exchange, match and (match.record if splice else match.record.without_tools())
+            )
+            if match:
+                self.parent = match.id or self.parent
+                self.latest = match.record if match.record.block else self.latest
+                self.described.update(match.record.described)
+                self.granted.update(match.record.granted)
+                pause = self.transcript.pause
+                if pause and pause.hold and (held := self.transcript.last_round):
+                    self._holds[pause.hold.code] = held, pause.hold.call_id
+        if splice and self.latest.block:
+            self.block = await self._archive.recall_block(self.latest.block)
+        for earlier in self.transcript.rounds:
+            for call_id, result in earlier.results.items():
+                if result.described and stub_key(call_id, result) not in self.transcript.stubs:
+                    self.described.update(result.described)
+
+    def spent_outcome(self) -> Result | None:
+        """How a call went, if the user has just sent its code once more."""
+        texts = self.history.current.own_texts if self._holds else []
+        hold = self._holds.get(approvals.code_given(texts[-1]) or "") if texts else None
+        return hold[0].results.get(hold[1]) if hold else None
+
+    def need(self, tools: Catalogue) -> Query:
+        calls = (
+            call for earlier in self.transcript.rounds for call in earlier.calls if call.id in earlier.results
+        )
+        return need_of(self.history, tools, map(target_of, calls))
+
+    async def make_room(self, long_results: LongResults) -> bool:
+        """Replace old results with stubs, and say whether there were any."""
+        stubs = self.transcript.stubs
+        *older, newest = [
+            {
+                key: result.text
+                for call_id, result in earlier.results.items()
+                if (len(result.text) > _SHORTEST_STUBBED or result.images)
+                and (key := stub_key(call_id, result)) not in stubs
+            }
+            for earlier in self.transcript.rounds
+        ] or [{}]
+        texts = {key: text for results in older for key, text in results.items()}
+        # The model has not read the results that it has just asked for, so they go only if they are the bulk.
+        is_unread = bool((last := self.transcript.last_round) and last.calls)
+        if not is_unread or sum(map(len, newest.values())) > sum(map(len, texts.values())):
+            texts |= newest
+        for key, text in texts.items():
+            stubs[key] = self._new_stubs[key] = await long_results.stub(text)
+        return bool(texts)
+
+    async def record(self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None) -> bool:
+        """Store what this turn did, to be found when the client sends `seen` back. Says whether that worked."""
+        exchange = self.history.concluded(seen)
+        record = replace(
+            turn,
+            parent=self.parent,
+            prompt=exchange.prompt if self._is_named else "",
+            history=exchange.history if self._is_named else "",
+            dialect=self.transcript.dialect.name if turn.rounds else "",
+            upstream=self.transcript.upstream,
+            dropped_reasoning=self.transcript.has_dropped_reasoning,
+            tail=self.transcript.tail,
+            block=name_of(dumps(block)) if block else None,
+            granted=tuple(sorted(self.granted)),
+            stubs=self._new_stubs,
+        )
+        keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
+        return await self._archive.save(keys, record, block, named=self._is_named)

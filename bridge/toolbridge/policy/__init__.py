@@ -1,0 +1,1 @@
+"""The rules that decide who may use which tool."""

@@ -1,0 +1,79 @@
+"""Which tools a caller may see, and which calls wait for the user's approval."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from toolbridge.config.model import PolicySettings
+from toolbridge.core.patterns import Patterns, matcher
+from toolbridge.core.tools import Catalogue, Effect, Tool
+
+
+def _names(tool: Tool) -> tuple[str, str]:
+    # A rule written for `Team Wiki__pages.drop` must hold although the public name had to be cleaned.
+    return tool.name, f"{tool.server}__{tool.tool}"
+
+
+def _named_by(patterns: Patterns, tool: Tool) -> bool:
+    return any(map(matcher(patterns), _names(tool)))
+
+
+def is_asked_for(policy: PolicySettings, tool: Tool) -> bool:
+    return _named_by(policy.ask, tool)
+
+
+def needs_approval(policy: PolicySettings, tool: Tool) -> bool:
+    return is_asked_for(policy, tool) or (
+        tool.effect is Effect.DESTRUCTIVE and not _named_by(policy.allow, tool)
+    )
+
+
+@dataclass(frozen=True)
+class Access:
+    """Everything that narrows one request's tools."""
+
+    deny: Patterns = ()
+    key_tools: Patterns = ("*",)
+    narrowing: str | None = None
+    client_tools: frozenset[str] = frozenset()
+
+    def permitted(self, catalogue: Catalogue) -> Catalogue:
+        return _permitted(catalogue, self)
+
+    def permits(self, *names: str) -> bool:
+        """Judge something by the names that it goes by, whatever it does."""
+        patterns = _read_narrowing(self.narrowing)[1]
+        is_denied, is_granted, is_wanted = (
+            any(map(matcher(rule), names)) for rule in (self.deny, self.key_tools, patterns)
+        )
+        return is_granted and is_wanted and not is_denied
+
+    def could_permit(self, name: str) -> bool:
+        """Judge by name alone a tool whose server has not listed it yet."""
+        return self.permits(name) and not _read_narrowing(self.narrowing)[0]
+
+
+def is_switched_off(narrowing: str | None) -> bool:
+    return not _read_narrowing(narrowing)[1]
+
+
+def _read_narrowing(narrowing: str | None) -> tuple[bool, Patterns]:
+    words = [word.strip() for word in (narrowing or "").split(",") if word.strip()]
+    switches = {word.lower() for word in words}
+    if "none" in switches:
+        return False, ()
+    return "read-only" in switches, tuple(word for word in words if word.lower() != "read-only") or ("*",)
+
+
+@lru_cache(maxsize=128)
+def _permitted(catalogue: Catalogue, access: Access) -> Catalogue:
+    read_only = _read_narrowing(access.narrowing)[0]
+    # An agent that also uses the MCP endpoint has our tools already, as `mcp__toolbridge__git__git_log`.
+    taken = {name[start.end() :] for name in access.client_tools for start in re.finditer("^|_", name)}
+    return catalogue.narrow(
+        lambda tool: (
+            access.permits(*_names(tool))
+            and (tool.effect is Effect.READ or not read_only)
+            and tool.name not in taken
+        )
+    )

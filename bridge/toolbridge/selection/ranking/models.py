@@ -1,0 +1,107 @@
+"""Finds an embedding model in a folder, in the local Hugging Face cache or on the hub."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from toolbridge.core.json import digest
+from toolbridge.selection.ranking.encoder import Encoder
+from toolbridge.selection.ranking.vector_cache import VectorCache
+
+_GRAPH = "model.onnx"
+_WEIGHTS = "model.safetensors"
+# The smallest and quickest first.
+_MODEL_FILES = (
+    "onnx/model_quantized.onnx",
+    "onnx/model_quint8_avx2.onnx",
+    "onnx/model.onnx",
+    _GRAPH,
+    _WEIGHTS,
+)
+
+_Fetch = Callable[[str], Path]
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("toolbridge")
+
+
+def open_vector_cache(checkpoint: Callable[[], None] = lambda: None) -> VectorCache:
+    return VectorCache(cache_folder() / "vectors.sqlite", checkpoint)
+
+
+def load_model(source: str, on_found: Callable[[], None] = lambda: None) -> Encoder:
+    """`source` is a folder or a hub name. The network is used only for a model that is not on disk.
+
+    `on_found` is called once the model's first file is at hand, well before the large ones are.
+    """
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return _load(lambda name: (folder / name).resolve(strict=True), on_found)
+    if folder.is_absolute() or source.startswith("."):
+        raise FileNotFoundError(f"there is no folder {folder}")
+    try:
+        return _load(_from_hub(source, download=False), on_found)
+    except FileNotFoundError:
+        from huggingface_hub import is_offline_mode
+
+        if is_offline_mode():
+            raise FileNotFoundError("it has not been downloaded, and HF_HUB_OFFLINE is set") from None
+    try:
+        return _load(_from_hub(source, download=True), on_found)
+    except OSError as error:
+        # The hub's own message blames the connection, whatever the cause.
+        raise error.__cause__ or error from None
+
+
+def _from_hub(repository: str, *, download: bool) -> _Fetch:
+    # These are read on import.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    from huggingface_hub import hf_hub_download
+
+    return lambda name: Path(hf_hub_download(repository, name, local_files_only=not download))
+
+
+def _load(fetch: _Fetch, on_found: Callable[[], None]) -> Encoder:
+    from huggingface_hub.errors import EntryNotFoundError
+
+    fetch("config.json")
+    on_found()
+    tokenizer = fetch("tokenizer.json")
+    for name in _MODEL_FILES:
+        try:
+            file = fetch(name)
+        except (FileNotFoundError, EntryNotFoundError):
+            continue
+        return Encoder(_converted(file, fetch("config.json")) if name == _WEIGHTS else file, tokenizer)
+    raise FileNotFoundError(f"it has none of {', '.join(_MODEL_FILES)}")
+
+
+def _converted(weights: Path, config: Path) -> Path:
+    status = weights.stat()
+    folder = cache_folder() / "models" / digest(str(weights.resolve()), status.st_size, int(status.st_mtime))
+    if (folder / _GRAPH).is_file():
+        return folder / _GRAPH
+    from toolbridge.selection.ranking.conversion import convert
+
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    except OSError:
+        draft = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, draft, ignore_errors=True)
+    convert(weights, config, draft / _GRAPH)
+    try:
+        # An image is built by one user and run by another.
+        for path in (draft, *draft.iterdir()):
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        return draft.rename(folder) / _GRAPH
+    except OSError:
+        # The cache is read-only, or another process got there first.
+        return draft / _GRAPH

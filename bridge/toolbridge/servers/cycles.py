@@ -1,0 +1,39 @@
+"""Keeps bridges that are each other's servers from listing, or starting, each other without end."""
+
+import os
+import secrets
+from pathlib import Path
+
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json, digest
+from toolbridge.servers.protocol import object_at
+
+THIS_BRIDGE = secrets.token_hex(8)
+META_BRIDGES = "toolbridge/bridges"
+"""In the `_meta` of a list of tools: the bridge that sent it, and all that are behind that one."""
+CONFIGS_ABOVE = "TOOLBRIDGE_CONFIGS_ABOVE"
+"""Servers inherit this variable, which stands for the configs of the bridges that started them."""
+
+
+class LeadsBack(Exception):
+    def __init__(self) -> None:
+        super().__init__("it is this bridge, or a bridge that has this one as a server; take one entry out")
+
+
+def bridges_behind(tool_list: Json) -> set[str]:
+    """Raises `LeadsBack` if this one is among them."""
+    named = object_at(tool_list, "_meta").get(META_BRIDGES)
+    bridges = set(map(str, named)) if isinstance(named, list) else set()
+    if THIS_BRIDGE in bridges:
+        raise LeadsBack
+    return bridges
+
+
+def claim_config(path: Path | None) -> None:
+    """Refuse to run on the config of a bridge that started this one, as through a wrapper script."""
+    above, own = os.environ.get(CONFIGS_ABOVE, "").split(), digest(str(path and path.resolve()))
+    if own in above:
+        raise ConfigError(
+            f"{path} has a server that starts the bridge on the same config; take that entry out"
+        )
+    os.environ[CONFIGS_ABOVE] = " ".join([*above, own])

@@ -1,0 +1,239 @@
+"""A request and its parts. Each is a context manager, and outside any request a part does nothing."""
+
+import asyncio
+import random
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Literal, Self
+
+from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Call, Result
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, to_text
+from toolbridge.core.tokens import Tokens, read_usage
+from toolbridge.core.tools import READ_RESULT, SEARCH_TOOLS, Catalogue
+from toolbridge.execution.planning import Reread, Search, Step, ValidatedCall, target_of
+from toolbridge.selection import Saving
+
+if TYPE_CHECKING:
+    from toolbridge.dialects.base import Reply
+
+Outcome = Literal["running", "ok", "error", "invalid", "unknown", "held", "refused", "cancelled"]
+
+# Spans outlive their request in the timeline, so what they keep of its texts is bounded.
+_MAX_NAME = 200
+_MAX_TEXT = 4000
+_MAX_TEXT_PER_REQUEST = 48_000
+_MAX_PARTS = 300
+
+_current: ContextVar["RequestSpan | None"] = ContextVar("request", default=None)
+
+
+def current_request() -> "RequestSpan | None":
+    request = _current.get()
+    # A task that a request started, such as a server's, keeps the variable after the request has ended.
+    return request if request and request.seconds is None else None
+
+
+class Observer:
+    """Called on the event loop, in the span's own task, so it must be quick."""
+
+    def began(self, span: "Span", request: "RequestSpan") -> None: ...
+
+    def ended(self, span: "Span", request: "RequestSpan") -> None: ...
+
+
+class Span:
+    outcome: Outcome = "running"
+    seconds: float | None = None
+    error_type: str | None = None
+    error: str | None = None
+    """May quote the request, so it is for the console and not for logs."""
+
+    def __init__(self) -> None:
+        self.began = time.perf_counter()
+
+    def __enter__(self) -> Self:
+        if request := self._request():
+            request.add(self)
+            for observer in request.observers:
+                observer.began(self, request)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.seconds = time.perf_counter() - self.began
+        if error:
+            self.failed(error)
+        elif self.outcome == "running":
+            self.outcome = "ok"
+        if request := self._request():
+            for observer in request.observers:
+                observer.ended(self, request)
+
+    def failed(self, error: BaseException) -> None:
+        if isinstance(error, asyncio.CancelledError | GeneratorExit):
+            self.outcome = "cancelled"
+        elif isinstance(error, BridgeError):
+            self.outcome, self.error_type, self.error = "error", str(error.status), str(error)[:_MAX_TEXT]
+        else:
+            self.outcome, self.error_type = "error", type(error).__name__
+
+    def _request(self) -> "RequestSpan | None":
+        return _current.get()
+
+    def _keep(self, text: str) -> str:
+        request = self._request()
+        return request.clip(text) if request else ""
+
+
+class RequestSpan(Span):
+    method: str | None = None
+    path: str | None = None
+    status: int | None = None
+    key: str | None = None
+    user: str | None = None
+    conversation: str | None = None
+    model: str | None = None
+    saving: Saving | None = None
+    prompt = ""
+    """The user's latest words."""
+
+    def __init__(
+        self,
+        observers: Sequence[Observer],
+        door: str,
+        request_id: str | None = None,
+        trace_headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.observers = observers
+        self.door = door
+        self.id = request_id or f"req_{random.getrandbits(64):016x}"
+        self.trace_headers = trace_headers
+        self.at = time.time()
+        self.parts: list[Span] = []
+        self.parts_left_out = 0
+        self.rounds = 0
+        self.calls = 0
+        self.tokens: Tokens | None = None
+        self._room = _MAX_TEXT_PER_REQUEST
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return super().__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        super().__exit__(kind, error, traceback)
+        _current.reset(self._token)
+        # It holds the whole context, and the timeline keeps this span.
+        del self._token
+
+    def made_by(self, caller: Caller) -> Self:
+        self.key = caller.identity.key
+        self.user = caller.identity.user and caller.identity.user[:_MAX_NAME]
+        self.conversation = caller.options.conversation and caller.options.conversation[:_MAX_NAME]
+        return self
+
+    def add(self, span: Span) -> None:
+        self.rounds += isinstance(span, RoundSpan)
+        self.calls += isinstance(span, CallSpan)
+        if len(self.parts) == _MAX_PARTS:
+            self.parts_left_out += 1
+        elif span is not self:
+            self.parts.append(span)
+
+    def clip(self, text: str) -> str:
+        kept = text[: max(min(_MAX_TEXT, self._room), 80)]
+        self._room -= len(kept)
+        return kept if len(kept) == len(text) else f"{kept}… ({len(text) - len(kept):,} more characters)"
+
+
+class SelectionSpan(Span):
+    """The choice of tools for one turn."""
+
+    available = 0
+    available_tokens = 0
+    defined: Sequence[str] = ()
+    """The block."""
+    described: Sequence[str] = ()
+    """The signatures that this turn adds."""
+    offered: Sequence[str] = ()
+    """Every name that the conversation has been given so far."""
+
+    def chose(
+        self,
+        tools: Catalogue,
+        block: Sequence[Json],
+        described: Sequence[str],
+        offered: Collection[str],
+        own_texts: Sequence[str],
+    ) -> None:
+        self.available, self.available_tokens = len(tools), tools.tokens
+        self.defined = [definition["function"]["name"] for definition in block]
+        self.described = described
+        self.offered = tuple(offered)
+        if request := self._request():
+            request.prompt = request.clip("\n".join(filter(None, own_texts)))
+
+
+class RoundSpan(Span):
+    """One request to the model."""
+
+    tokens: Tokens | None = None
+    text = ""
+    asked_for: Sequence[str] = ()
+    cut_off = False
+    response_id: object = None
+    response_model: object = None
+
+    def __init__(self, model: str, api: str) -> None:
+        super().__init__()
+        self.model = model[:_MAX_NAME]
+        self.api = api
+        if request := self._request():
+            request.model = self.model
+
+    def replied(self, reply: "Reply") -> None:
+        self.text, self.cut_off = self._keep(reply.text), reply.cut_off
+        self.asked_for = [call.name[:_MAX_NAME] for call in reply.calls[:_MAX_PARTS]]
+        self.response_id, self.response_model = reply.envelope.get("id"), reply.envelope.get("model")
+        if reply.usage and (request := self._request()):
+            self.tokens = tokens = read_usage(reply.usage)
+            request.tokens = Tokens(*map(int.__add__, request.tokens, tokens)) if request.tokens else tokens
+
+
+class CallSpan(Span):
+    """One call, whether it runs or not."""
+
+    server: str | None = None
+    result = ""
+
+    def __init__(self, call: Call, step: Step) -> None:
+        super().__init__()
+        self.id = call.id[:_MAX_NAME]
+        self.is_valid = not isinstance(step, Result)
+        arguments = call.arguments
+        match step:
+            case ValidatedCall(tool):
+                self.tool, self.server, arguments = tool.name, tool.server, to_text(step.arguments)
+            case Search():
+                self.tool = SEARCH_TOOLS
+            case Reread():
+                self.tool = READ_RESULT
+            case _:
+                self.tool = target_of(call)[:_MAX_NAME]
+        self.arguments = self._keep(arguments)
+
+    def answered(self, result: Result) -> Result:
+        self.result = self._keep(result.text)
+        if not self.is_valid:
+            self.outcome = "invalid"
+        elif result.is_error:
+            self.outcome = "unknown" if result.outcome_unknown else "error"
+        return result
+
+    def not_run(self, outcome: Literal["held", "refused"]) -> None:
+        """Report the call whole, in place of `with`."""
+        with self:
+            self.outcome = outcome

@@ -1,0 +1,130 @@
+"""The configured upstreams: which one serves a model, and with whose credential."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote
+
+import anyio
+
+from toolbridge.config import Config
+from toolbridge.core.caller import Caller
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json
+from toolbridge.core.patterns import matcher
+from toolbridge.dialects.common import objects_in
+from toolbridge.upstreams.errors import without_keys
+from toolbridge.upstreams.provider import Provider
+from toolbridge.upstreams.transports import Answer, timed_out
+from toolbridge.upstreams.transports.direct import open_session
+from toolbridge.upstreams.upstream import Upstream, fetch
+
+# Chat UIs give up on a list of models after ten seconds, and one silent upstream must not cost them all the others.
+_LIST_WAIT_S = 5
+
+
+class Router:
+    def __init__(self) -> None:
+        self.instance = secrets.token_hex(8)
+        self._session = open_session()
+        self._providers: dict[str, Provider] = {}
+
+    async def for_model(self, model: str, config: Config, caller: Caller, door: str = "chat") -> Upstream:
+        provider = self._provider(_serving(model, config), config)
+        return await provider.upstream(model, door, caller, passes_credential=_passes_credential(config))
+
+    async def models(self, config: Config, caller: Caller) -> Json:
+        """Each upstream's list, cut to the models that are routed to it. One that is down is left out."""
+
+        async def ask(name: str) -> Json | BridgeError:
+            provider = self._provider(name, config)
+            try:
+                with anyio.move_on_after(_LIST_WAIT_S if len(config.upstreams) > 1 else None):
+                    return await provider.listing.fetch(
+                        provider.transport, _headers(provider, config, caller)
+                    )
+            except BridgeError as error:
+                return error
+            return timed_out()
+
+        answers = dict(zip(config.upstreams, await asyncio.gather(*map(ask, config.upstreams)), strict=True))
+        lists = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
+        if not lists:
+            raise next(answer for answer in answers.values() if isinstance(answer, BridgeError))
+        models = [
+            model
+            for name, listed in lists.items()
+            for model in objects_in(listed["data"])
+            if route(str(model.get("id")), config) == name
+        ]
+        return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
+
+    async def model(self, model: str, config: Config, caller: Caller) -> Json:
+        """Its entry in the list. An alias is not listed, but its provider may know what it stands for."""
+        for listed in (await self.models(config, caller))["data"]:
+            if listed.get("id") == model:
+                return dict(listed)
+        provider = self._provider(_serving(model, config), config)
+        with suppress(BridgeError):
+            path = f"/models/{quote(model, safe='')}"
+            if "id" in (found := await fetch(provider.transport, path, _headers(provider, config, caller))):
+                return found
+        raise BridgeError(f"No upstream lists the model {model[:200]!r}.", status=404, code="model_not_found")
+
+    @asynccontextmanager
+    async def relay(
+        self,
+        method: str,
+        path: str,
+        content: bytes,
+        headers: dict[str, str],
+        *,
+        model: str | None,
+        config: Config,
+        caller: Caller,
+    ) -> AsyncIterator[Answer]:
+        """Send a request as it is: to the upstream of its model, or else to the first of its client's kind."""
+        is_anthropic = "anthropic-version" in caller.credentials.provider_headers
+        alike = (n for n in config.upstreams if (self._provider(n, config).api == "messages") == is_anthropic)
+        name = (model and route(model, config)) or next(alike, next(iter(config.upstreams)))
+        provider = self._provider(name, config)
+        own = _headers(provider, config, caller)
+        async with provider.transport.request(method, path, content or None, headers | own) as answer:
+
+            async def masked() -> AsyncIterator[bytes]:
+                yield without_keys(await answer.read(), own)
+
+            yield answer if answer.status < 400 else answer._replace(chunks=masked)
+
+    async def aclose(self) -> None:
+        for provider in self._providers.values():
+            provider.listing.close()
+        await self._session.close()
+
+    def _provider(self, name: str, config: Config) -> Provider:
+        entry, provider = config.upstreams[name], self._providers.get(name)
+        if provider is None or provider.entry is not entry:
+            provider = self._providers[name] = Provider(name, entry, self._session, self.instance)
+        return provider
+
+
+def _passes_credential(config: Config) -> bool:
+    return len(config.upstreams) == 1 and not config.keys
+
+
+def _headers(provider: Provider, config: Config, caller: Caller) -> dict[str, str]:
+    """For the routes that are in no particular API."""
+    return provider.headers(caller, provider.api, passes_credential=_passes_credential(config))
+
+
+def route(model: str, config: Config) -> str | None:
+    """The name of the upstream that serves `model`."""
+    return next((name for name, entry in config.upstreams.items() if matcher(entry.models)(model)), None)
+
+
+def _serving(model: str, config: Config) -> str:
+    if (name := route(model, config)) is None:
+        message = f"No upstream serves the model {model[:200]!r}; add it to `models` of one in the config."
+        raise BridgeError(message, status=404, code="model_not_found", param="model")
+    return name

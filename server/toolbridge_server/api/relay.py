@@ -1,0 +1,97 @@
+"""Passes any other `/v1` route, such as embeddings or audio, to an upstream and back, untouched."""
+
+import logging
+import re
+from contextlib import suppress
+from urllib.parse import unquote
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from toolbridge.core.errors import UpstreamError
+from toolbridge.core.json import loads
+from toolbridge.engine import Engine
+from toolbridge.upstreams import Router
+from toolbridge_server.web.middleware import until_client_leaves
+from toolbridge_server.web.responses import read_body
+
+log = logging.getLogger(__name__)
+
+# Other headers may hold credentials that are meant for the bridge or for an MCP server.
+_SENT = ("content-type", "content-encoding", "accept", "range", "idempotency-key", "user-agent")
+_NOT_RETURNED = (
+    *("connection", "keep-alive", "transfer-encoding", "content-encoding", "content-length"),
+    *("date", "server", "set-cookie", "access-control-", "content-security-policy"),
+)
+# A stored file may be a web page, and this origin is the console's.
+_INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff"}
+# A slip in one of these would otherwise reach the model with no tools, and no word of it.
+_OURS = re.compile(
+    r"/(tools(/.*)?|(chat/completions|messages(/count_tokens)?|responses(/input_tokens)?|models)/*)"
+)
+_MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,200})\r\n')
+
+
+class Relay:
+    def __init__(self, engine: Engine, upstreams: Router) -> None:
+        self._engine = engine
+        self._upstreams = upstreams
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        config, request = self._engine.config, Request(scope, receive)
+        target, body = _target(scope), await read_body(request, config.http.max_body_mb)
+        headers = {
+            name: value for name in _SENT if (value := request.headers.get(name, "")) and value.isascii()
+        }
+        relaying = self._upstreams.relay(
+            request.method,
+            target,
+            body,
+            headers,
+            model=_model_in(body),
+            config=config,
+            caller=scope["caller"],
+        )
+        has_begun = False
+        try:
+            with until_client_leaves(receive):
+                async with relaying as answer:
+                    returned = {
+                        n: v
+                        for n, v in answer.headers.items()
+                        if not n.startswith(_NOT_RETURNED) and v.isascii()
+                    }
+                    start = {"status": answer.status, "headers": Headers(returned | _INERT).raw}
+                    await send({"type": "http.response.start"} | start)
+                    has_begun = True
+                    async for chunk in answer.chunks():
+                        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
+        except (UpstreamError, ClientDisconnect) as error:
+            if not has_begun:
+                raise
+            # The response is left unfinished, so that the client does not take it for whole.
+            log.info("a relayed response broke off: %s", str(error) or "the client left")
+
+
+def _target(scope: Scope) -> str:
+    """The part of the URL after `/v1`, which may not lead out of the upstream's base URL."""
+    path = scope["raw_path"].removeprefix(b"/v1")
+    steps = re.split(r"[/\\]", unquote(scope["path"]))
+    if _OURS.fullmatch(scope["path"].removeprefix("/v1")):
+        raise HTTPException(404 if scope["path"].endswith("/") or "/tools/" in scope["path"] else 405)
+    if path == scope["raw_path"] or {".", "..", ""} & set(steps[1:-1]) or steps[-1] in (".", ".."):
+        raise HTTPException(404)
+    return b"?".join(filter(None, (path, scope["query_string"]))).decode("latin-1")
+
+
+def _model_in(body: bytes) -> str | None:
+    if found := body.startswith(b"--") and _MODEL_IN_FORM.search(body):
+        return found[1].decode(errors="replace")
+    with suppress(ValueError):
+        match loads(body):
+            case {"model": str(model)}:
+                return model
+    return None

@@ -1,0 +1,77 @@
+"""The routes."""
+
+import asyncio
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from toolbridge.core.errors import BridgeError
+from toolbridge.engine import Engine
+from toolbridge.upstreams import Router
+from toolbridge_server.api.metrics import metrics_route
+from toolbridge_server.api.models import model_routes
+from toolbridge_server.api.openapi import openapi_route
+from toolbridge_server.api.tools import TOOL_ENDPOINTS, tool_routes
+from toolbridge_server.console import Console
+from toolbridge_server.mcp.http import McpOverHttp
+from toolbridge_server.web.auth import Guard
+from toolbridge_server.web.middleware import Observing
+from toolbridge_server.web.responses import dialect_of, error_response, json_response
+
+
+def create_app(engine: Engine, upstreams: Router, console: Console, *, is_exposed: bool) -> Starlette:
+    """`is_exposed` says that the app listens beyond loopback. Set `app.state.stopping` to end its endless streams."""
+    stopping = asyncio.Event()
+    mcp = McpOverHttp(engine, stopping)
+
+    async def health(request: Request) -> Response:
+        return json_response({"status": "ok"})
+
+    async def readiness(request: Request) -> Response:
+        return (
+            json_response({"status": "ready"}) if engine.ready else json_response({"status": "starting"}, 503)
+        )
+
+    app = Starlette(
+        routes=[
+            Route("/mcp", mcp),
+            # Not every client follows the redirect that Starlette would send.
+            Route("/mcp/", mcp),
+            *tool_routes(engine),
+            Route("/healthz", health),
+            Route("/readyz", readiness),
+            *model_routes(engine, upstreams),
+            metrics_route(engine),
+            openapi_route([*TOOL_ENDPOINTS, *console.endpoints]),
+            *console.routes(),
+        ],
+        middleware=[
+            Middleware(Observing, engine.activity),
+            Middleware(Guard, engine, upstreams.instance, is_exposed=is_exposed),
+        ],
+        exception_handlers=dict.fromkeys(
+            (BridgeError, HTTPException, ClientDisconnect, Exception), _on_error
+        ),
+    )
+    app.state.stopping = stopping
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    match error:
+        case BridgeError():
+            told = error
+        case HTTPException():
+            message = f"{error.detail}: {request.method} {request.url.path[:200]}"
+            told = BridgeError(message, status=error.status_code, headers=error.headers)
+        case ClientDisconnect():
+            return Response(status_code=499)
+        case _:
+            # A write may have run, so the client's SDK must not send the request again unasked.
+            message = "The bridge failed; its log has the details."
+            told = BridgeError(message, status=500, headers={"x-should-retry": "false"})
+    return error_response(told, dialect_of(request.scope))

@@ -1,0 +1,58 @@
+"""Asking a model from a command. It takes the sidecar's own path, so every upstream and profile works alike."""
+
+import re
+
+from toolbridge.config import Config
+from toolbridge.core.caller import Caller
+from toolbridge.core.json import Json
+from toolbridge.dialects.chat import CHAT
+from toolbridge.engine import Engine
+from toolbridge.execution.executor import Approver
+from toolbridge.loop.stream import Output
+from toolbridge.loop.turn import Turn
+from toolbridge.upstreams import Router
+
+_is_pattern = re.compile(r"[*?\[]").search
+_is_not_for_chat = re.compile(
+    r"embed|rerank|whisper|tts|transcri|audio|realtime|image|dall-e|sora|moderation|guard|-search|davinci|babbage",
+    re.IGNORECASE,
+).search
+_is_cheap = re.compile(r"\b(mini|nano|flash|haiku|small|lite)\b", re.IGNORECASE).search
+
+
+async def ask(
+    engine: Engine,
+    upstreams: Router,
+    body: Json,
+    caller: Caller,
+    output: Output,
+    approver: Approver | None = None,
+) -> Json:
+    """Run one turn of a chat-completions request, and give the reply's choice."""
+    request = CHAT.read_request(body)
+    upstream = await upstreams.for_model(request.model, engine.config, caller)
+    writer = await Turn(engine, request, caller, upstream, output, approver).run()
+    choice: Json = writer.body()["choices"][0]
+    return choice
+
+
+def named_models(config: Config) -> list[str]:
+    """The models that the config names in full."""
+    return [name for entry in config.upstreams.values() for name in entry.models if not _is_pattern(name)]
+
+
+async def listed_models(upstreams: Router, config: Config) -> list[str]:
+    """The upstreams' chat models, for a user who named none. A guess must not be dear: small and new come first."""
+
+    def preference(model: Json) -> tuple[bool, float]:
+        created = model.get("created")
+        return not _is_cheap(model["id"]), -created if isinstance(created, int | float) else 0
+
+    listed = (await upstreams.models(config, Caller()))["data"]
+    usable = [each for each in listed if isinstance(each.get("id"), str) and not _is_not_for_chat(each["id"])]
+    return [model["id"] for model in sorted(usable, key=preference)]
+
+
+def is_set_up(config: Config) -> bool:
+    """Whether the config or the environment says anything of an upstream."""
+    return any(entry.model_fields_set for entry in config.upstreams.values())

@@ -1,0 +1,111 @@
+"""`toolbridge connect`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from toolbridge.config.own_entry import BRIDGE
+from toolbridge_server.cli.ides.clients import Client, client_named
+from toolbridge_server.cli.ides.connecting import Connection
+from toolbridge_server.cli.ides.journal import Journal
+from toolbridge_server.cli.ides.output import print_lines
+from toolbridge_server.cli.running import run_command
+
+
+def command(
+    client: str,
+    /,
+    *,
+    yes: bool = False,
+    undo: bool = False,
+    project: bool = False,
+    config: Path | None = None,
+) -> int:
+    """
+    Parameters
+    ----------
+    client
+        claude-desktop, claude-code, cursor, vscode, windsurf, cline, gemini, codex or opencode.
+    yes
+        Make the change without asking.
+    undo
+        Put the client's own entries back, and remove the bridge's.
+    project
+        Also move the servers of the project in this folder. This edits the project's file.
+    config
+        The config that gets the servers. Default: the one in your config folder.
+    """
+    return run_command(_undo(client) if undo else _connect(client, config, yes=yes, with_project=project))
+
+
+async def _connect(name: str, config: Path | None, *, yes: bool, with_project: bool) -> int:
+    client = client_named(name)
+    connection = Connection(client, config, with_project=with_project)
+    await connection.prepare()
+    print_lines(*_describe(connection))
+    if not connection.changed_files and not connection.config.file.is_changed:
+        print_lines(f"{client.title} is connected already. Nothing to change.")
+        return 0
+    print_lines(*_cautions(connection, client))
+    if not yes and not _confirmed():
+        print("Nothing was changed. Add --yes to make the change without being asked.", file=sys.stderr)
+        return 1
+    print_lines(*(f"Backup: {path}" for path in connection.save()))
+    print_lines(f"Done. Restart {client.title}. To go back: toolbridge connect {client.name} --undo")
+    return 0
+
+
+async def _undo(name: str) -> int:
+    client = client_named(name)
+    journal = Journal(client)
+    if not journal.record.steps:
+        print_lines(f"Nothing to undo: toolbridge connect has not changed {client.title}.")
+        return 0
+    for line in journal.undo():
+        print_lines(line)
+    print_lines(f"Done. Restart {client.title}. Your toolbridge config keeps its copies of the servers.")
+    return 0
+
+
+def _describe(connection: Connection) -> Iterator[str]:
+    """The change by name only: the entries themselves hold tokens."""
+    config = connection.config
+    for file in connection.changed_files:
+        yield f"{file.path}:"
+        for move in connection.moves:
+            if move.server.file is file:
+                renamed = f' as "{move.name}"' if move.name != move.server.name else ""
+                count = f"{len(move.tools)} tool{'s' * (len(move.tools) != 1)}"
+                yield f"  - {move.server.name} moves behind the bridge{renamed} ({count})"
+        if file in connection.survey.files:
+            yield f"  + {BRIDGE}"
+            for key, value in connection.new_entry.items():
+                yield f"      {key}: {json.dumps(value, ensure_ascii=False)}"
+        else:
+            yield "  If this file is committed, others who use it will lose these servers."
+    if config.file.is_changed:
+        yield f"{config.path}:"
+        yield from (f"  + {addition}" for addition in config.additions)
+    yield from (f"{server.name} stays direct: {reason}" for server, reason in connection.direct.items())
+    yield from (f"Warning: {warning}" for warning in connection.warnings)
+
+
+def _cautions(connection: Connection, client: Client) -> Iterator[str]:
+    if connection.moves and client.hides_tool_switches:
+        yield f"Tools that you switched off in {client.title}'s window are not in its files; list them in policy.deny."
+    if connection.moves:
+        yield f"The tools get new names, so {client.title} may ask again about those that you had approved."
+    if connection.moves and client.inherits:
+        yield 'Behind the bridge a server gets only the variables in its "env", not your whole environment.'
+    if not client.can_ask and any(each.startswith("policy.ask") for each in connection.config.additions):
+        yield f"{client.title} cannot show a question from the bridge, so tools under policy.ask will be refused."
+    if connection.config.additions and (others := [each.title for each in connection.neighbours.clients]):
+        yield f"What is added for all clients also holds in {', '.join(others)}."
+
+
+def _confirmed() -> bool:
+    print("Make this change? [y/N] ", end="", flush=True)
+    answer = sys.stdin.readline()
+    print(end="" if sys.stdin.isatty() and answer else "\n")
+    return answer.strip().lower() in ("y", "yes")

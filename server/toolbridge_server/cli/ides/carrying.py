@@ -1,0 +1,79 @@
+"""Works out what an IDE's rules and hooks mean for one server once it is behind the bridge."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from toolbridge.config.own_entry import BRIDGE
+from toolbridge.config.tool_rules import Limits, Rule, limits_for, name_forms
+from toolbridge.core.tools import CALL_TOOL
+from toolbridge_server.cli.ides.survey import Survey
+
+
+def limits_by_project(
+    survey: Survey, server: str, own_project: Path | None, tools: list[str] | None
+) -> dict[Path | None, Limits]:
+    """The server's limits where it is listed, and what each project adds to those of a user-wide server."""
+    base = _limits(survey.rules_in(own_project), server, tools)
+    found = {own_project: base}
+    for project in () if own_project else filter(None, list(survey.rules)):
+        if not any(rule.tools_of(server) for rule in survey.rules[project]):
+            continue
+        local = _limits(survey.rules_in(project), server, tools)
+        if set(base.deny) - set(local.deny) or set(base.ask) - set(local.ask):
+            local.untranslatable = f"a rule in {project}, an exception to a user-wide one"
+        local.deny = (
+            ["*"] if local.switched_off_by else [each for each in local.deny if each not in base.deny]
+        )
+        local.ask = [each for each in local.ask if each not in base.ask]
+        found[project] = local
+    return found
+
+
+def obstacle(survey: Survey, server: str, tools: list[str], limits: Iterable[Limits]) -> str | None:
+    """Why the server would be watched less closely behind the bridge."""
+    for hook in survey.hooks:
+        if hook.names(server, tools, survey.client.tool_prefix):
+            return f"{hook.origin} names it"
+    rule = next((each.untranslatable for each in limits if each.untranslatable), None)
+    return rule and f"policy cannot express {rule}"
+
+
+def rule_against_bridge(survey: Survey) -> str | None:
+    """A user-wide rule that would keep the client from starting the bridge, or from calling any tool through it."""
+    rules = [rule for rule in survey.rules[None] if _applies(rule, BRIDGE, [CALL_TOOL])]
+    limits = limits_for(BRIDGE, rules)
+    if "*" in limits.deny and not limits.exceptions:
+        return next(
+            rule.origin for rule in rules if rule.decision == "deny" and rule.tools_of(BRIDGE) == ["*"]
+        )
+    return limits.switched_off_by
+
+
+def _limits(rules: list[Rule], server: str, tools: list[str] | None) -> Limits:
+    limits = limits_for(server, [_once_bridged(rule) for rule in rules if _applies(rule, server, tools)])
+    for patterns in (limits.deny, limits.ask):
+        # The client calls `pages.drop` by the name `pages_drop`, and its rule does too.
+        patterns += [
+            tool
+            for tool in tools or ()
+            if not _is_named(tool, patterns) and any(_is_named(form, patterns) for form in name_forms(tool))
+        ]
+    return limits
+
+
+def _applies(rule: Rule, server: str, tools: list[str] | None) -> bool:
+    """A rule with a bare name is mostly about one of the client's own tools."""
+    return bool(rule.prefix) or tools is None or any(_is_named(tool, rule.tools_of(server)) for tool in tools)
+
+
+def _once_bridged(rule: Rule) -> Rule:
+    """A rule that asks before every MCP tool goes on asking before the bridge's, so it needs no second prompt."""
+    return (
+        replace(rule, decision="allow") if rule.decision == "ask" and rule.tools_of(BRIDGE) == ["*"] else rule
+    )
+
+
+def _is_named(tool: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)

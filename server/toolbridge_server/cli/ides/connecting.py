@@ -1,0 +1,238 @@
+"""Decides which of an IDE's servers can move behind the bridge, and prepares the edits that move them."""
+
+import re
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolbridge.config import ServerEntry
+from toolbridge.config.client_formats import Keys
+from toolbridge.config.digging import dig, table_at
+from toolbridge.config.loading import config_from
+from toolbridge.config.own_entry import BRIDGE, command_line, is_the_bridge
+from toolbridge.config.servers import build_entry, bundled_servers, start_in_workspace
+from toolbridge.config.spellings import is_switched_off
+from toolbridge.config.variables import Scope
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json
+from toolbridge.core.tools import public_names
+from toolbridge_server.cli.ides import carrying
+from toolbridge_server.cli.ides.approvals import Approvals
+from toolbridge_server.cli.ides.bridge_entry import bridge_entry, config_of, laid_over
+from toolbridge_server.cli.ides.clients import Client
+from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
+from toolbridge_server.cli.ides.journal import Journal, Moved
+from toolbridge_server.cli.ides.merging import UserConfig
+from toolbridge_server.cli.ides.probing import list_tools
+from toolbridge_server.cli.ides.sharing import Neighbours, has_say
+from toolbridge_server.cli.ides.survey import Listed, Survey
+
+
+@dataclass
+class Move:
+    server: Listed
+    name: str
+    """Its name in the user's config."""
+    tools: list[str]
+
+    @property
+    def record(self) -> Moved:
+        return Moved(name=self.name, known_as=self.server.name, project=self.server.project, tools=self.tools)
+
+    def approved_tools(self, approvals: Approvals) -> list[str]:
+        """The public names of those that the client ran without asking."""
+        names = public_names([(self.name, tool) for tool in self.tools], unprefixed=())
+        return [name for (_, tool), name in names.items() if approvals.has(self.server.written, tool)]
+
+
+class Connection:
+    """Nothing is written until `save`."""
+
+    def __init__(self, client: Client, config_path: Path | None, *, with_project: bool) -> None:
+        self.client = client
+        self.survey = survey = Survey(client)
+        self.journal = Journal(client)
+        self.neighbours = Neighbours(client)
+        self._project = survey.project if with_project else None
+        if self._project in survey.unreadable:
+            raise ConfigError(survey.unreadable[self._project])
+        if rule := carrying.rule_against_bridge(survey):
+            raise ConfigError(
+                f'{client.title} would not use the bridge, because of {rule}; allow "{BRIDGE}" there first'
+            )
+        in_use = [file for file in survey.files if table_at(file.data, *client.format.section)]
+        self._homes = in_use or survey.files[:1]
+        """The files that get the bridge's entry."""
+        earlier = next(filter(None, (config_of(self._old_entry(file)) for file in self._homes)), None)
+        self.config = UserConfig(config_path or earlier)
+        self.moves: list[Move] = []
+        self.direct: dict[Listed, str] = {}
+        """Why each server that stays does."""
+        self.warnings = list(survey.unreadable.values())
+        self.new_entry: Json = {}
+
+    @property
+    def changed_files(self) -> list[EditedFile]:
+        files = dict.fromkeys([*self._homes, *(move.server.file for move in self.moves)])
+        return [file for file in files if file.is_changed]
+
+    async def prepare(self) -> None:
+        candidates = self._candidates()
+        probed = await list_tools({label: entry for label, (_, _, entry) in candidates.items()})
+        for label, (server, spelled, _) in candidates.items():
+            if isinstance(tools := probed[label], str):
+                self.direct[server] = (
+                    f"it does not list its tools through the bridge: {_advice(server, tools)}"
+                )
+            else:
+                self._move(server, spelled, tools)
+        if self.config.file.original is None and not self.moves:
+            # The bridge with no config offers these, and the new file should not take them away.
+            for name in bundled_servers():
+                self.config.add_server(name, {"command": "toolbridge-tools", "args": [name]}, None)
+        self._point_at_bridge(self._skipped())
+
+    def save(self) -> list[Path]:
+        """Write the config before the client's files, so that a failure loses no server. Returns the backups."""
+        files = self.changed_files
+        for file in files:
+            refuse_read_only(file.path)
+        self.config.save()
+        self.journal.record.servers += [move.record for move in self.moves]
+        backups = [
+            self.journal.save(
+                file,
+                [move.server.keys for move in self.moves if move.server.file is file],
+                is_in_project=file not in self.survey.files,
+            )
+            for file in files
+        ]
+        return list(filter(None, backups))
+
+    def _old_entry(self, file: EditedFile) -> Json:
+        entry = dig(file.data, *self.client.format.section, BRIDGE)
+        if entry is not None and not (is_the_bridge(BRIDGE, entry) and "stdio" in command_line(entry)):
+            raise ConfigError(
+                f'{file.path}: has a server named "{BRIDGE}" of its own; rename or remove it first'
+            )
+        if is_switched_off(entry):
+            raise ConfigError(f'{file.path}: "{BRIDGE}" is switched off; switch it on first')
+        return table_at(entry)
+
+    def _candidates(self) -> dict[str, tuple[Listed, Json, ServerEntry]]:
+        """The servers that are worth starting, each under a label of its own."""
+        candidates: dict[str, tuple[Listed, Json, ServerEntry]] = {}
+        for server in self.survey.servers:
+            if server.project not in (None, self.survey.project):
+                continue
+            try:
+                spelled = self._entry_to_move(server)
+                scope = Scope(self.config.path.parent, server.project or self.survey.project or Path.home())
+                anchored = start_in_workspace(spelled, always=server.project is not None)
+                entry = build_entry(anchored, ".".join(server.keys), scope)
+            except ConfigError as reason:
+                self.direct[server] = str(reason)
+            else:
+                label = f"{server.name} ({len(candidates)})" if server.name in candidates else server.name
+                candidates[label] = server, spelled, entry
+        return candidates
+
+    def _entry_to_move(self, server: Listed) -> Json:
+        if server.project not in (None, self._project):
+            raise ConfigError("it belongs to this project; --project moves it too")
+        spelled = self.survey.entry_of(server)
+        for other in self.survey.servers:
+            # The client picks one of the two, or merges them. With one gone, it would do neither.
+            is_rival = other.name == server.name and other.written != server.written
+            if is_rival and (server.project is None or other.project in (None, server.project)):
+                raise ConfigError(f"{other.file.path} has another entry of that name")
+        if self.client.call_timeout_s:
+            spelled.setdefault("call_timeout_s", self.client.call_timeout_s)
+        return spelled
+
+    def _move(self, server: Listed, spelled: Json, tools: list[str]) -> None:
+        limits = carrying.limits_by_project(self.survey, server.name, server.project, tools)
+        name, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
+        reason = carrying.obstacle(self.survey, server.name, tools, limits.values())
+        if reason or is_switched_off(present):
+            self.direct[server] = reason or f"it is switched off in {self.config.path}"
+            return
+        if present is None:
+            self.config.add_server(
+                name, spelled, server.project, self.neighbours.audience(server.name, name, tools)
+            )
+        else:
+            self.config.complete(name, spelled, server.project, self.client.name)
+        for project, own in limits.items():
+            self.config.add_rules(name, own, project)
+        self.moves.append(Move(server, name, tools))
+
+    def _skipped(self) -> set[str]:
+        """The config is shared with other clients. These of its servers must not reach this one through it."""
+        now = [move.record for move in self.moves]
+        ever = self.journal.record.servers + now
+        # A server that was added to the client again, with other settings, replaces the one before.
+        latest = {(each.project, each.known_as): each for each in ever}.values()
+        shared = self.config.servers().keys()
+        # Names are skipped in every folder, so one project's server must not take another's namesake with it.
+        needed = {*shared, *(each.name for each in latest)}
+        staying = set(self.survey.servers) - {move.server for move in self.moves}
+        skipped = {server.name for server in staying if server.project is None or server.name not in needed}
+        versions = {name for each in ever if each.project is None for name in (each.name, each.known_as)}
+        others = shared - {each.name for each in latest if each.project is None}
+        skipped |= {name for name in others if name in versions or has_say(self.survey, name, [])}
+        for each in latest:
+            if (
+                each not in now
+                and each.name in self.config.servers(each.project)
+                and not self._catch_up(each)
+            ):
+                skipped.add(each.name)
+        return skipped - {each.name for each in now}
+
+    def _catch_up(self, server: Moved) -> bool:
+        """Carry over the rules that were written since a server moved. Returns whether the bridge may load it."""
+        limits = carrying.limits_by_project(self.survey, server.known_as, server.project, server.tools)
+        if limits[server.project].switched_off_by:
+            if server.project is None:
+                return False
+            limits[server.project].deny = ["*"]
+        if reason := carrying.obstacle(self.survey, server.known_as, server.tools, limits.values()):
+            self.warnings.append(f"{server.name} is behind the bridge, but {reason}; --undo brings it back")
+        for project, own in limits.items():
+            self.config.add_rules(server.name, own, project)
+        return True
+
+    def _approvals(self, old: Json) -> Json:
+        if (approvals := self.client.approved) is None:
+            return {}
+        # The bridge's entry is user-wide, and what one project approved must not hold in another.
+        tools = [
+            tool
+            for move in self.moves
+            if move.server.project is None
+            for tool in move.approved_tools(approvals)
+        ]
+        return approvals.add(old, tools) if tools else {}
+
+    def _point_at_bridge(self, skipped: set[str]) -> None:
+        leaving: dict[tuple[EditedFile, Keys], dict[str, None]] = defaultdict(dict)
+        for move in self.moves:
+            leaving[move.server.file, move.server.keys[:-1]][move.server.name] = None
+        for (file, section), members in leaving.items():
+            file.update(section, members)
+        # Loading it now also shows whether the bridge will start on this config at all.
+        servers = config_from(self.config.file.data, self.config.path, tools_only=True).servers.values()
+        wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
+        for file in self._homes:
+            old = self._old_entry(file)
+            self.new_entry = bridge_entry(self.client, self.config, skipped, wait_s, old)
+            self.new_entry |= self._approvals(old)
+            file.update(self.client.format.section, {BRIDGE: laid_over(old, self.new_entry, self.client)})
+
+
+def _advice(server: Listed, problem: str) -> str:
+    """The server is not in the user's config yet, so its login has to name the client's own file."""
+    login = shlex.join(["toolbridge", "login", server.name, "--config", str(server.file.path)])
+    return re.sub("`toolbridge login [^`]*`", lambda _: f"`{login}`, then connect again", problem)

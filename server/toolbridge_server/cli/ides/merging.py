@@ -1,0 +1,114 @@
+"""Adds an IDE's servers and rules to the user's config. What is there already is never replaced."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from toolbridge.config import ServerEntry
+from toolbridge.config.client_formats import OURS, SECTION, Keys, entries_in, format_of
+from toolbridge.config.digging import table_at
+from toolbridge.config.files import CONFIG_NAMES, find_config, user_config_folder
+from toolbridge.config.loading import PROJECTS
+from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns
+from toolbridge.config.spellings import respell
+from toolbridge.config.tool_rules import Limits
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json
+from toolbridge_server.cli.ides.editing import EditedFile, write_privately
+from toolbridge_server.cli.ides.inheriting import passed_on
+
+# Two entries that agree on these are one server, whatever the user has tuned in either.
+_IDENTITY = ("command", "args", "env_file", "cwd", "url", "headers", "exclude_tools")
+_TIMEOUTS = ("start_timeout_s", "call_timeout_s")
+
+
+class UserConfig:
+    def __init__(self, path: Path | None) -> None:
+        path = path or find_config(working_folder=False) or user_config_folder() / CONFIG_NAMES[0]
+        self.file = EditedFile.open(path.expanduser().absolute())
+        self.path = self.file.path
+        if format_of(self.path, self.file.data) is not OURS:
+            raise ConfigError(
+                f"{self.path}: is an IDE's own file; give --config a file such as toolbridge.json"
+            )
+        self.additions: list[str] = []
+        """What has been added, in words that hold no secret."""
+
+    def servers(self, project: Path | None = None) -> dict[str, Any]:
+        try:
+            return {keys[-1]: written for keys, written in entries_in(self.file.data, _within(project))}
+        except ConfigError as error:
+            raise ConfigError(f"{self.path}: {error}") from None
+
+    def place_for(self, name: str, entry: Json, project: Path | None, client: str) -> tuple[str, Any]:
+        """The name that a server has or would get here, and its entry if it is here already."""
+        present = self.servers(project)
+        candidates = _names_for(name, client)
+        free = next(each for each in candidates if each not in present or _is_same(present[each], entry))
+        return free, present.get(free)
+
+    def add_server(
+        self, name: str, entry: Json, project: Path | None, clients: list[str] | None = None
+    ) -> None:
+        self.file.update(
+            (*_within(project), SECTION), {name: entry | ({} if clients is None else {CLIENTS_KEY: clients})}
+        )
+        passed = ", ".join(passed_on(entry))
+        audience = "" if clients is None else f" for {', '.join(clients) or 'the sidecar'} alone"
+        self._note(f"server {name}{audience}" + (f", passing on {passed}" if passed else ""), project)
+
+    def complete(self, name: str, entry: Json, project: Path | None, client: str) -> None:
+        """Give a server that is here already what it lacks to serve `client` as its own `entry` did."""
+        keys = (*_within(project), SECTION, name)
+        if present := table_at(self.file.data, *keys):
+            if not is_for(client, present):
+                self.file.extend((*keys, CLIENTS_KEY), [client])
+                self._note(f"server {name} for {client} too", project)
+            longer = {
+                key: entry[key]
+                for key in _TIMEOUTS
+                if entry.get(key, 0) > ServerEntry.model_fields[key].default
+            }
+            for key in sorted(longer.keys() - present.keys()):
+                self.file.update(keys, {key: longer[key]})
+                self._note(f"{key} {longer[key]:g} for {name}", project)
+            for variable in sorted(passed_on(entry).keys() - table_at(present, "env").keys()):
+                self.file.update((*keys, "env"), {variable: entry["env"][variable]})
+                self._note(f"variable {variable} for {name}", project)
+
+    def add_rules(self, server: str, limits: Limits, project: Path | None) -> None:
+        for action, tools in (("deny", limits.deny), ("ask", limits.ask)):
+            added = self.file.extend((*_within(project), "policy", action), policy_patterns(server, tools))
+            for pattern in added:
+                self._note(f"policy.{action} {pattern}", project)
+
+    def save(self) -> None:
+        if self.file.is_changed:
+            write_privately(self.path, self.file.rebased().content)
+
+    def _note(self, addition: str, project: Path | None) -> None:
+        self.additions.append(f"{addition}, only in {project}" if project else addition)
+
+
+def _within(project: Path | None) -> Keys:
+    return (PROJECTS, str(project)) if project else ()
+
+
+def _names_for(name: str, client: str) -> Iterator[str]:
+    yield name
+    yield f"{name}-{client}"
+    yield from (f"{name}-{client}-{number}" for number in count(2))
+
+
+def _is_same(written: Any, entry: Json) -> bool:
+    with suppress(ConfigError):
+        present = respell({**written, "timeout": None} if isinstance(written, dict) else written, "", OURS)
+        return _identity(present) == _identity(entry)
+    return False
+
+
+def _identity(entry: Json) -> list[Any]:
+    env = {name: value for name, value in table_at(entry, "env").items() if name not in passed_on(entry)}
+    return [env, entry.get("include_tools"), *(entry.get(key) or None for key in _IDENTITY)]

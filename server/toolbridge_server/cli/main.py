@@ -1,0 +1,57 @@
+"""The `toolbridge` command. Each subcommand's module is imported only when it runs, which keeps `--help` quick."""
+
+import gc
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cyclopts import App
+
+_ABOUT = "Give a model the few MCP tools that a conversation needs."
+_COMMANDS = {
+    "serve": ("serve", "Run the sidecar, the MCP endpoint and the console."),
+    "stdio": ("stdio", "Run the MCP endpoint on standard input and output."),
+    "tools": ("tools", "List the tools, or rank them for a request."),
+    "call": ("call", "Run one tool and print its result."),
+    "chat": ("chat", "Talk to a model that has the tools."),
+    "doctor": ("doctor", "Check the config, the servers, the upstreams and the catalogue."),
+    "import": ("importing", "Copy the servers of your IDEs into your config."),
+    "connect": ("connect", "Point an IDE at the bridge."),
+    "login": ("login", "Sign in to a remote server."),
+    "eval": ("eval", "Measure recall and billed tokens on your own labelled requests."),
+}
+
+
+def command_line() -> "App":
+    from cyclopts import App, Parameter
+
+    app = App(
+        name="toolbridge",
+        help=_ABOUT,
+        # Rendering Markdown would import a parser and a highlighter.
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+    )
+    for position, (name, (module, summary)) in enumerate(_COMMANDS.items()):
+        app.command(
+            f"toolbridge_server.cli.commands.{module}:command", name=name, help=summary, sort_key=position
+        )
+    return app
+
+
+def main() -> None:
+    if sys.argv[1:] in ([], ["--help"], ["-h"]):
+        # Loading the parser takes many times as long as Python's own start, and this list needs none.
+        commands = "\n".join(f"  {name:<9}{summary}" for name, (_, summary) in _COMMANDS.items())
+        print(f"Usage: toolbridge COMMAND [--help] | --version\n\n{_ABOUT}\n\n{commands}")
+        return
+    # What the imports make lives for good, so collecting it only slows start-up. `run_command` switches back.
+    gc.disable()
+    command_line()()
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("toolbridge")

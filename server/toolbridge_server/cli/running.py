@@ -1,0 +1,47 @@
+"""Runs a command's coroutine, and turns what the user can fix into one line and an exit code."""
+
+import asyncio
+import gc
+import io
+import logging
+import os
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from toolbridge.core.errors import BridgeError, ConfigError
+from toolbridge.telemetry.tracing import export_spans
+from toolbridge_server.cli.terminal import printable, start_logging
+
+ConfigOption = Annotated[
+    Path | None,
+    Parameter(help="The config file. Default: toolbridge.json or .toml here, then in your config folder."),
+]
+
+
+def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
+    gc.freeze()
+    gc.enable()
+    start_logging(log_level)
+    export_spans()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows is not UTF-8, and a model may write any character.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        if sys.platform == "win32":
+            return asyncio.run(command)
+        import uvloop
+
+        return uvloop.run(command)
+    except (ConfigError, BridgeError) as error:
+        print(f"toolbridge: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,121 @@
+"""Reports each HTTP request to the bridge's observers, and gives it an id."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from toolbridge.core.errors import BridgeError
+from toolbridge.telemetry import RequestSpan, Telemetry
+from toolbridge_server.web.responses import dialect_of, error_response
+
+
+def stopped() -> BridgeError:
+    message = "The bridge stopped before this request was done (http.drain_timeout_s). Tools may have run."
+    return BridgeError(message, status=503, code="shutting_down", headers={"x-should-retry": "false"})
+
+
+class Draining:
+    """uvicorn cancels such a request, and would answer it with a bare 500 and log a traceback."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def noting(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting)
+        except asyncio.CancelledError:
+            if not has_begun:
+                await error_response(stopped(), dialect_of(scope))(scope, receive, send)
+
+
+@contextmanager
+def until_client_leaves(receive: Receive) -> Iterator[None]:
+    """Raises `ClientDisconnect` if it does. The request's body must have been read."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+    if scope.cancelled_caught:
+        raise ClientDisconnect
+
+
+REQUEST_ID_HEADER = b"x-toolbridge-request-id"
+
+_DOORS = {
+    "/v1/chat/completions": "chat",
+    "/v1/messages": "messages",
+    "/v1/responses": "responses",
+    "/v1/tools": "tools",
+    "/v1/tools/select": "tools",
+    "/v1/tools/call": "tools",
+    "/mcp": "mcp",
+    "/console/api/call": "console",
+}
+# Probes, scrapes and an open console ask every few seconds, and would drown out the rest.
+_is_polled = re.compile(r"/(healthz|readyz|metrics|console/.*)?").fullmatch
+_is_plain_id = re.compile(r"[\w.:-]{1,100}", re.ASCII).fullmatch
+_CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate"))
+
+
+class Observing:
+    """The outermost middleware, so that a request that is turned away is seen too."""
+
+    def __init__(self, app: ASGIApp, activity: Telemetry) -> None:
+        self._app = app
+        self._observers = activity.observers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (scope["method"] in ("GET", "HEAD") and _is_polled(scope["path"])):
+            await self._app(scope, receive, send)
+            return
+        carried = {
+            name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _CARRIED
+        }
+        their_id = carried.pop("x-request-id", "")
+        request = RequestSpan(
+            self._observers,
+            _DOORS.get(scope["path"], "other"),
+            their_id if _is_plain_id(their_id) else None,
+            carried,
+        )
+        request.method, request.path = scope["method"], scope["path"][:200]
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                request.status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (REQUEST_ID_HEADER, request.id.encode())]
+            await send(message)
+
+        with request:
+            try:
+                await self._app(scope, receive, send_with_id)
+            except Exception:
+                # Starlette sends the answer to a crash from outside all middleware.
+                request.status = request.status or 500
+                raise
+            if request.key is None and "caller" in scope:
+                request.key = scope["caller"].identity.key
+            if request.outcome == "running" and request.status in (None, 499):
+                request.outcome = "cancelled"
+            elif request.outcome == "running" and (request.status or 0) >= 400:
+                request.outcome, request.error_type = "error", str(request.status)

@@ -1,0 +1,55 @@
+"""JSON in and out, with errors in the provider's shape."""
+
+from collections.abc import Mapping
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Scope
+
+from toolbridge.core.errors import BridgeError, RequestError
+from toolbridge.core.json import Json, dumps, loads
+from toolbridge.dialects.base import Dialect
+from toolbridge.dialects.chat import CHAT
+from toolbridge.dialects.messages import MESSAGES
+
+
+async def read_body(request: Request, max_mb: float) -> bytes:
+    limit = max_mb * 2**20
+    chunks, size = [], 0
+    declared = request.headers.get("content-length", "0")
+    if int(declared) <= limit:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                break
+    if max(size, int(declared)) > limit:
+        message = f"The request is larger than {max_mb:g} MB (http.max_body_mb)."
+        raise BridgeError(message, status=413, code="request_too_large")
+    return b"".join(chunks)
+
+
+async def read_json(request: Request, max_mb: float) -> Json:
+    try:
+        body = loads((await read_body(request, max_mb)).removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        problem = (
+            "is nested more than 200 deep" if "recursion" in str(error) else f"is not valid JSON: {error}"
+        )
+        raise RequestError(None, f"The request body {problem}.") from None
+    if not isinstance(body, dict):
+        raise RequestError(None, "The request body must be a JSON object.")
+    return body
+
+
+def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dumps(body), status, headers, media_type="application/json")
+
+
+def dialect_of(scope: Scope) -> Dialect:
+    """The dialect in whose shape a request's errors go. The two of OpenAI share one."""
+    is_anthropic = any(name == b"anthropic-version" for name, _ in scope["headers"])
+    return MESSAGES if is_anthropic or scope["path"].startswith("/v1/messages") else CHAT
+
+
+def error_response(error: BridgeError, dialect: Dialect = CHAT) -> Response:
+    return json_response(dialect.error_body(error), error.status, error.headers)
