@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ide.desk import Desk
+from support.desk import Desk
 from toolbridge.config import load_config
 
 # Servers, and projects with their history.

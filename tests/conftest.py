@@ -1,10 +1,15 @@
 import pytest
+from huggingface_hub import hf_hub_download
 from hypothesis import settings
 
+from support import office
+from support.apis import Provider
 from support.chat import Chat
 from support.model import Model
+from support.programs import require
 from support.rig import Rig
 from support.sidecar import Sidecar
+from toolbridge.config.model import DEFAULT_MODEL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,6 +54,49 @@ def sidecar(tmp_path_factory, upstreams, shared_rig):
     """One bridge with default settings over the rig, for the tests that need no other."""
     config = {"mcpServers": {"rig": shared_rig.entry}, "upstreams": upstreams}
     with Sidecar(tmp_path_factory.mktemp("sidecar"), config) as running:
+        yield running
+    assert "Traceback" not in running.log
+
+
+@pytest.fixture(scope="session")
+def shared_provider():
+    provider = Provider()
+    yield provider
+    provider.close()
+
+
+@pytest.fixture
+def provider(shared_provider):
+    shared_provider.script()
+    return shared_provider
+
+
+@pytest.fixture(params=["messages", "responses"])
+def other_api(request, provider):
+    """An `upstreams` section whose API is not chat completions."""
+    return {"main": {"base_url": provider.url, "api": request.param, "api_key": "provider-key"}}
+
+
+@pytest.fixture(scope="session")
+def model_files():
+    """The default embedding model, by the name of each file on the hub."""
+    names = ("config.json", "tokenizer.json", "onnx/model_quantized.onnx")
+    try:
+        return {name: hf_hub_download(DEFAULT_MODEL, name) for name in names}
+    except OSError:
+        return require(None, DEFAULT_MODEL)
+
+
+@pytest.fixture(scope="session")
+def office_servers(tmp_path_factory):
+    return office.servers(tmp_path_factory.mktemp("office"))
+
+
+@pytest.fixture(scope="session")
+def office_bridge(tmp_path_factory, upstreams, office_servers, model_files):
+    """Default settings, over a catalogue that is too large to send whole."""
+    config = {"mcpServers": office_servers, "upstreams": upstreams}
+    with Sidecar(tmp_path_factory.mktemp("selecting"), config) as running:
         yield running
     assert "Traceback" not in running.log
 

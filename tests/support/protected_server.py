@@ -4,9 +4,14 @@ import base64
 import hashlib
 import json
 import secrets
+import shlex
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
+
+# For $BROWSER: a user who follows the link and agrees at once.
+BROWSER = shlex.join([sys.executable, "-c", "import sys, urllib.request as u; u.urlopen(sys.argv[1])", "%s"])
 
 
 class ProtectedServer(ThreadingHTTPServer):
