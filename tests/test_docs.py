@@ -13,7 +13,7 @@ import pytest
 from support.model import call, calls
 from support.sidecar import Sidecar, isolated_environment
 from toolbridge.config import load_config
-from toolbridge.config.files import parse_document
+from toolbridge.config.documents import parse_document
 from toolbridge.config.variables import variables_in
 from toolbridge_server.cli.main import command_line
 from toolbridge_tools.cli import app as tool_commands

@@ -1,8 +1,13 @@
-"""The config: where it is found, what it may hold, and how mistakes are reported."""
+"""The config: where it is found, what it may hold, and how mistakes are reported.
+
+`model` says what a config holds. `loading` makes one: it parses a file (`documents`), fills in placeholders
+(`variables`, `workspace`), reads each server entry (`servers`) and words mistakes (`checking`). `watching` reloads it.
+
+An IDE's own MCP file is a valid config too. `client_formats` tells whose file it is, `spellings` rewrites its server
+entries into ours, and `client_rules` reads its rules about tools.
+"""
 
 from toolbridge.config.loading import ConfigSource, load_config
-from toolbridge.config.model import Config
-from toolbridge.config.server_entry import ServerEntry
-from toolbridge.config.upstream_entry import UpstreamEntry
+from toolbridge.config.model import Config, ServerEntry, UpstreamEntry
 
 __all__ = ["Config", "ConfigSource", "ServerEntry", "UpstreamEntry", "load_config"]

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from toolbridge.config import client_rules
-from toolbridge.config.digging import dig
-from toolbridge.config.files import CONFIG_NAMES
-from toolbridge.config.tool_rules import Rule
+from toolbridge.config.client_rules import Rule
+from toolbridge.config.documents import CONFIG_NAMES, dig
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 
@@ -20,6 +19,8 @@ SECTIONS: tuple[Keys, ...] = ((SECTION,), ("servers",), ("mcp_servers",), ("mcp"
 
 @dataclass(frozen=True)
 class Format:
+    """Where one client keeps its MCP servers, and how to read what it writes there."""
+
     section: Keys = (SECTION,)
     """Where the client lists its servers."""
     files: tuple[str, ...] = ()

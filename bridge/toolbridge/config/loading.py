@@ -16,12 +16,16 @@ from toolbridge.config.client_formats import (
     is_comment,
     project_of,
 )
-from toolbridge.config.digging import table_at
-from toolbridge.config.files import find_config, is_toml, parse_document, read_text
-from toolbridge.config.json_text import repeated_keys
+from toolbridge.config.documents import (
+    find_config,
+    is_toml,
+    parse_document,
+    read_text,
+    repeated_keys,
+    table_at,
+)
 from toolbridge.config.model import Config, PolicySettings
 from toolbridge.config.servers import ServerList, bundled_servers
-from toolbridge.config.upstream_entry import upstreams_from_environment
 from toolbridge.config.variables import Scope, expand
 from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
@@ -149,10 +153,30 @@ def _add_rules(policy: PolicySettings, more: PolicySettings) -> PolicySettings:
 
 def _with_environment(sections: Json) -> Json:
     if not sections.get("upstreams"):
-        sections["upstreams"] = upstreams_from_environment()
+        sections["upstreams"] = _upstreams_from_environment()
     if (key := os.environ.get(MASTER_KEY, "").strip()) and isinstance(sections.setdefault("keys", {}), dict):
         sections["keys"][MASTER_KEY] = {"key": key, "admin": True}
     return sections
+
+
+def _upstreams_from_environment() -> Json:
+    """What a config with no `upstreams` gets."""
+    openai, anthropic = _upstream_of("OPENAI"), _upstream_of("ANTHROPIC")
+    if not anthropic:
+        return {"openai": openai}
+    # Anthropic's SDK takes its base URL without the version.
+    root = anthropic.get("base_url", "https://api.anthropic.com").strip().rstrip("/").removesuffix("/v1")
+    anthropic |= {"base_url": f"{root}/v1", "api": "messages"}
+    return (
+        {"anthropic": anthropic | {"models": ["claude*"]}, "openai": openai}
+        if openai
+        else {"anthropic": anthropic}
+    )
+
+
+def _upstream_of(vendor: str) -> Json:
+    variables = {"base_url": f"{vendor}_BASE_URL", "api_key": f"{vendor}_API_KEY"}
+    return {field: os.environ[name] for field, name in variables.items() if os.environ.get(name)}
 
 
 def _refuse_shared_keys(config: Config) -> None:

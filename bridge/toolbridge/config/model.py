@@ -1,28 +1,181 @@
 """What a config holds, with the defaults."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
+    model_validator,
 )
 
-from toolbridge.config.fields import Secret, Section
-from toolbridge.config.server_entry import ServerEntry
-from toolbridge.config.upstream_entry import UpstreamEntry
+from toolbridge.core.json import Json
 from toolbridge.core.patterns import Patterns
+from toolbridge.profiles.providers import Api, Profile, profile_names
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-class SelectionSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+def _check_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("write a URL that starts with http:// or https://")
+    return url.strip()
+
+
+def _check_header(value: str) -> str:
+    # The HTTP client would refuse it later, and quote the secret in its error.
+    if not (value.strip().isascii() and value.strip().isprintable()):
+        raise ValueError("a header must be one line of ASCII text")
+    return value.strip()
+
+
+def _check_secret(secret: SecretStr) -> SecretStr:
+    return SecretStr(_check_header(secret.get_secret_value()))
+
+
+def _as_text(value: object) -> object:
+    # People write `"PORT": 8080` and `"DEBUG": true`.
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+Url = Annotated[str, AfterValidator(_check_url)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+HeaderValue = Annotated[Text, AfterValidator(_check_header)]
+Secret = Annotated[SecretStr, AfterValidator(_check_secret)]
+
+
+class Section(BaseModel):
+    """A part of the config. It refuses unknown keys, and its errors never quote a value, which may be a secret."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class OAuthSettings(Section):
+    """For an authorisation server that does not let the bridge register itself, or needs to be told more."""
+
+    client_id: Text | None = None
+    """The id of a client that you registered there."""
+    client_secret: Secret | None = None
+    """Its secret, if it has one."""
+    issuer: Url | None = None
+    """The only authorisation server to trust. Default: the one that the server names."""
+    scopes: tuple[str, ...] | None = None
+    """The scopes to ask for. Default: those that the server names."""
+    redirect_uri: Url | None = None
+    """A loopback URL with a port, as registered. Default: a free port."""
+
+
+class ServerEntry(Section):
+    """A command to start, or a URL to reach."""
+
+    command: str | None = None
+    """The program to start: a name on PATH, or a path."""
+    args: tuple[Text, ...] = Field((), repr=False)
+    """Its arguments, each passed as it is, with no shell."""
+    env: dict[str, Text] = Field({}, repr=False)
+    """Variables laid over the minimal environment that it inherits."""
+    cwd: Path | None = None
+    """The folder to start it in. Default: the bridge's own."""
+    per_key: bool = False
+    """Give each bridge key a process or connection of its own."""
+
+    url: Url | None = Field(None, repr=False)
+    """The address of a remote server."""
+    type: Literal["stdio", "http", "sse"] | None = None
+    """`stdio`, `http` (Streamable HTTP) or `sse`. Default for a URL: `http`, then `sse`."""
+    headers: dict[str, HeaderValue] = Field({}, repr=False)
+    """Headers sent with every request to it."""
+    forward_headers: tuple[Annotated[str, AfterValidator(str.lower)], ...] = ()
+    """Headers of the caller's request to pass on. Each set of values gets a connection of its own."""
+    oauth: OAuthSettings | Literal[False] | None = None
+    """Settings for `toolbridge login`, or `false` never to use a login."""
+
+    revision: Literal["auto", "old"] = "auto"
+    """`auto` tries MCP 2026-07-28 and then the older handshake. `old` goes straight to the handshake."""
+    prefix: bool = True
+    """Whether public names start with the server's."""
+    lazy: bool = False
+    """Start on the first call, once the server's tools are known from an earlier run."""
+    include_tools: Patterns = ("*",)
+    """Only tools that match are used. The patterns match the server's own names for its tools."""
+    exclude_tools: Patterns = ()
+    """Tools that match are left out, also by the server's own names."""
+    tool_descriptions: dict[str, str] = Field(default_factory=dict)
+    """Descriptions that replace the server's, by its own names for its tools."""
+
+    start_timeout_s: PositiveFloat = 30
+    """Seconds that it may take to start and list its tools."""
+    call_timeout_s: PositiveFloat = 60
+    """Seconds that a call may take, not counting the wait for a user's answer."""
+
+    @property
+    def can_log_in(self) -> bool:
+        has_own_credential = "authorization" in map(str.lower, self.headers)
+        return self.url is not None and self.oauth is not False and not has_own_credential
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError('give either "command", to start a server, or "url", to reach one')
+        if self.type is not None and (self.type == "stdio") != bool(self.command):
+            raise ValueError(
+                f'"type": "{self.type}" does not go with "{"command" if self.command else "url"}"'
+            )
+        if self.forward_headers and not self.url:
+            raise ValueError('"forward_headers" needs a "url"; for a process per key, set "per_key"')
+        return self
+
+
+def _check_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    if unknown := [name for name in names if name not in profile_names()]:
+        raise ValueError(f"{unknown[0]!r} is no profile; write one of {', '.join(profile_names())}")
+    return names
+
+
+def _check_overrides(overrides: Json) -> Json:
+    Profile.model_validate(overrides)
+    return overrides
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+class UpstreamEntry(Section):
+    """A model provider that requests are sent on to."""
+
+    base_url: Url = "https://api.openai.com/v1"
+    """Where the provider's routes are. It usually ends in `/v1`."""
+    api: Api | None = None
+    """`chat`, `messages` or `responses`. Default: picked from the base URL and the model, and `chat` if unknown."""
+    api_key: Secret | None = None
+    """The provider's key. Without one, a single upstream on a bridge with no `keys` gets the client's own."""
+    headers: dict[str, HeaderValue] = Field({}, repr=False)
+    """Sent with every request."""
+    models: Patterns = ("*",)
+    """Patterns of the models that it serves. The first upstream that matches wins."""
+    like: Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_check_names)] = ()
+    """Names of provider profiles to apply, such as `gemini`, where the base URL and the model do not show it."""
+    profile: Annotated[dict[str, Any], AfterValidator(_check_overrides)] = Field({})
+    """Overrides fields of the provider profile, as in `{"native_tools": false}`. providers.md lists them."""
+    max_retries: NonNegativeInt = 2
+    """How often one model request is sent again after a passing failure."""
+    timeout_s: PositiveFloat = 600
+    """The longest that the provider may stay silent."""
+
+
+class SelectionSettings(Section):
+    """How the tools that a conversation is offered are picked."""
 
     budget_tokens: PositiveInt = 4000
     """A catalogue within this is sent whole. Otherwise it is the ceiling on what one turn adds."""
@@ -38,6 +191,8 @@ class SelectionSettings(BaseModel):
 
 
 class LoopSettings(Section):
+    """The limits of one turn."""
+
     max_rounds: PositiveInt = 12
     """The most replies of the model in one turn. At the limit the turn ends with a message that says so."""
     max_calls_per_reply: PositiveInt = 128
@@ -47,6 +202,8 @@ class LoopSettings(Section):
 
 
 class PolicySettings(Section):
+    """Which tools run at once, need approval or are refused."""
+
     allow: Patterns = ()
     """Destructive tools that run without approval. This is not a whitelist."""
     ask: Patterns = ()
@@ -58,6 +215,8 @@ class PolicySettings(Section):
 
 
 class KeyEntry(Section):
+    """An API key of the bridge, and what it opens."""
+
     key: Annotated[Secret, Field(min_length=1)]
     """The secret that a client sends as its API key."""
     tools: Patterns = ("*",)
@@ -67,6 +226,8 @@ class KeyEntry(Section):
 
 
 class HttpSettings(Section):
+    """Whom the HTTP server accepts, and how much from them."""
+
     allowed_hosts: Patterns = ()
     """`Host` names to accept beside loopback. Beyond loopback, an empty list accepts any."""
     allowed_origins: Patterns = ()

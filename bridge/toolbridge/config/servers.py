@@ -3,6 +3,7 @@
 import glob
 import io
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +11,10 @@ from typing import Any
 
 from toolbridge.config.checking import check
 from toolbridge.config.client_formats import OURS, Format, Keys, entries_in
-from toolbridge.config.digging import dig, texts_at
-from toolbridge.config.files import read_text
-from toolbridge.config.own_entry import is_the_bridge
-from toolbridge.config.server_entry import ServerEntry
+from toolbridge.config.client_rules import Limits, Rule, limits_for
+from toolbridge.config.documents import dig, read_text, texts_at
+from toolbridge.config.model import ServerEntry
 from toolbridge.config.spellings import SYNONYMS, is_switched_off, respell
-from toolbridge.config.tool_rules import Limits, Rule, limits_for
 from toolbridge.config.variables import Scope, expand
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
@@ -23,6 +22,14 @@ from toolbridge.core.json import Json
 CLIENT = "TOOLBRIDGE_CLIENT"
 """Names the IDE that started the bridge. A server entry with `CLIENTS_KEY` is only for the IDEs that it lists."""
 CLIENTS_KEY = "clients"
+BRIDGE = "toolbridge"
+"""The name of the bridge's entry in an IDE's file."""
+
+# Covers the script, `python -m`, `uvx toolbridge@1.0` and a line for `sh -c`.
+_COMMAND = re.compile(
+    r"""(?:^|[\s/\\"'])toolbridge(?:_server|\.exe|[@=\[]\S*)?["']?\s+stdio\b""", re.IGNORECASE
+)
+_LOCAL_ENDPOINT = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/mcp/?")
 
 
 def bundled_servers() -> dict[str, ServerEntry]:
@@ -127,3 +134,17 @@ def _as_written(problem: str, key: str, written: Any) -> str:
             problem = problem.replace(f"{key}.{ours}:", f"{key}.{theirs}:")
             problem = problem.replace(f"{key}.{ours}.", f"{key}.{theirs}.")
     return problem
+
+
+def command_line(written: Any) -> list[str]:
+    written = dig(written, "transport") if isinstance(dig(written, "transport"), dict) else written
+    return texts_at(written, "command") + texts_at(written, "args")
+
+
+def is_the_bridge(name: str, written: Any) -> bool:
+    """Whether an entry is the bridge itself, which must never be loaded as one of its own servers."""
+    words = command_line(written)
+    urls = [url for key in ("url", "httpUrl", "serverUrl") for url in texts_at(written, key)]
+    return bool(_COMMAND.search(" ".join(words))) or (
+        name == BRIDGE and any(map(_LOCAL_ENDPOINT.fullmatch, urls + words))
+    )

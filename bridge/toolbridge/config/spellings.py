@@ -8,8 +8,8 @@ from typing import Any
 
 from toolbridge.config.checking import refuse_misspellings
 from toolbridge.config.client_formats import OURS, Format, format_of_entry
-from toolbridge.config.digging import dig, list_at, table_at
-from toolbridge.config.server_entry import ServerEntry
+from toolbridge.config.documents import dig, list_at, table_at
+from toolbridge.config.model import ServerEntry
 from toolbridge.config.variables import PLACEHOLDER
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.files import read_text
+from toolbridge.config.documents import read_text
 from toolbridge.config.workspace import WORKSPACE, is_no_folder
 from toolbridge.core.errors import ConfigError
 
@@ -30,6 +30,8 @@ _OF_SYSTEM: dict[str, Callable[[], object]] = {
 
 @dataclass(frozen=True)
 class Scope:
+    """The folders against which a config's paths and placeholders are filled in."""
+
     folder: Path
     """Where relative paths start."""
     workspace: Path

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolbridge.config.digging import list_at, texts_at
+from toolbridge.config.documents import list_at, texts_at
 
 WORKSPACE = "TOOLBRIDGE_WORKSPACE"
 

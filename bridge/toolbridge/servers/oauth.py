@@ -16,7 +16,7 @@ from mcp.client.oauth import (
 )
 
 from toolbridge.config import ServerEntry
-from toolbridge.config.server_entry import OAuthSettings
+from toolbridge.config.model import OAuthSettings
 
 
 async def stored_login(entry: ServerEntry) -> UserAuth | None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolbridge.config.own_entry import BRIDGE
+from toolbridge.config.servers import BRIDGE
 from toolbridge_server.cli.ides.clients import Client, client_named
 from toolbridge_server.cli.ides.connecting import Connection
 from toolbridge_server.cli.ides.journal import Journal

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from toolbridge.config.digging import dig, table_at, texts_at
+from toolbridge.config.documents import dig, table_at, texts_at
 from toolbridge.core.json import Json
 
 

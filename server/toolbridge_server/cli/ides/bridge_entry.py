@@ -8,10 +8,9 @@ import sysconfig
 from collections.abc import Collection
 from pathlib import Path
 
-from toolbridge.config.digging import table_at, texts_at
+from toolbridge.config.documents import table_at, texts_at
 from toolbridge.config.loading import PROJECTS, SKIPPED_SERVERS, without_sidecar
-from toolbridge.config.own_entry import command_line
-from toolbridge.config.servers import CLIENT
+from toolbridge.config.servers import CLIENT, command_line
 from toolbridge.config.variables import variables_in
 from toolbridge.config.workspace import WORKSPACE
 from toolbridge.core.json import Json

@@ -5,8 +5,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from toolbridge.config.own_entry import BRIDGE
-from toolbridge.config.tool_rules import Limits, Rule, limits_for, name_forms
+from toolbridge.config.client_rules import Limits, Rule, limits_for, name_forms
+from toolbridge.config.servers import BRIDGE
 from toolbridge.core.tools import CALL_TOOL
 from toolbridge_server.cli.ides.survey import Survey
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbridge.config import client_formats, client_rules
-from toolbridge.config.tool_rules import Rule
+from toolbridge.config.client_rules import Rule
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge_server.cli.ides import approvals

@@ -8,10 +8,16 @@ from pathlib import Path
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.digging import dig, table_at
+from toolbridge.config.documents import dig, table_at
 from toolbridge.config.loading import config_from
-from toolbridge.config.own_entry import BRIDGE, command_line, is_the_bridge
-from toolbridge.config.servers import build_entry, bundled_servers, start_in_workspace
+from toolbridge.config.servers import (
+    BRIDGE,
+    build_entry,
+    bundled_servers,
+    command_line,
+    is_the_bridge,
+    start_in_workspace,
+)
 from toolbridge.config.spellings import is_switched_off
 from toolbridge.config.variables import Scope
 from toolbridge.core.errors import ConfigError

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.digging import dig, list_at, table_at, texts_at
-from toolbridge.config.own_entry import BRIDGE
-from toolbridge.config.tool_rules import name_forms
+from toolbridge.config.client_rules import name_forms
+from toolbridge.config.documents import dig, list_at, table_at, texts_at
+from toolbridge.config.servers import BRIDGE
 from toolbridge.core.json import Json
 from toolbridge.core.tools import CALL_TOOL
 

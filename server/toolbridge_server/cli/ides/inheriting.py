@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from toolbridge.config.digging import table_at, texts_at
+from toolbridge.config.documents import table_at, texts_at
 from toolbridge.core.json import Json
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)

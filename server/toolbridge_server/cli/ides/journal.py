@@ -9,9 +9,8 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.digging import dig
-from toolbridge.config.files import read_text
-from toolbridge.config.own_entry import BRIDGE, is_the_bridge
+from toolbridge.config.documents import dig, read_text
+from toolbridge.config.servers import BRIDGE, is_the_bridge
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import digest
 from toolbridge_server.cli.ides.clients import CLIENTS, Client

@@ -8,12 +8,11 @@ from typing import Any
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import OURS, SECTION, Keys, entries_in, format_of
-from toolbridge.config.digging import table_at
-from toolbridge.config.files import CONFIG_NAMES, find_config, user_config_folder
+from toolbridge.config.client_rules import Limits
+from toolbridge.config.documents import CONFIG_NAMES, find_config, table_at, user_config_folder
 from toolbridge.config.loading import PROJECTS
 from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns
 from toolbridge.config.spellings import respell
-from toolbridge.config.tool_rules import Limits
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately

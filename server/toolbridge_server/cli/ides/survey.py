@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import Keys, entries_in
-from toolbridge.config.digging import table_at, texts_at
+from toolbridge.config.client_rules import Rule, limits_for
+from toolbridge.config.documents import table_at, texts_at
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.own_entry import is_the_bridge
-from toolbridge.config.servers import start_in_workspace
+from toolbridge.config.servers import is_the_bridge, start_in_workspace
 from toolbridge.config.spellings import is_switched_off, map_text, respell
-from toolbridge.config.tool_rules import Rule, limits_for
 from toolbridge.config.variables import PLACEHOLDER, expressions_in
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json

@@ -9,7 +9,7 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolbridge.config.json_text import repeated_keys
+from toolbridge.config.documents import repeated_keys
 from toolbridge_server.cli.ides.editing import EditedFile
 
 TEXTS = st.lists(st.sampled_from([*"a é日.#=,:{}[]\"'\\\n", "//", "/*", "*/", '"""']), max_size=4).map(

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.digging import dig, table_at
-from toolbridge.config.files import is_toml, parse_document, read_text
+from toolbridge.config.documents import dig, is_toml, parse_document, read_text, table_at
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.editing import jsonc, toml

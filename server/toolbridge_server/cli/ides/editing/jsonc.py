@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.json_text import end_of, name_of, tokens
+from toolbridge.config.documents import end_of, name_of, tokens
 from toolbridge_server.cli.ides.editing.members import Members, Source, line_end, splice
 
 EMPTY = "{}\n"
