@@ -1,11 +1,6 @@
 """The `toolbridge` command. Each subcommand's module is imported only when it runs, which keeps `--help` quick."""
 
-import gc
-import sys
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from cyclopts import App
+from cyclopts import App, Parameter
 
 _ABOUT = "Give a model the few MCP tools that a conversation needs."
 _COMMANDS = {
@@ -22,9 +17,7 @@ _COMMANDS = {
 }
 
 
-def command_line() -> "App":
-    from cyclopts import App, Parameter
-
+def command_line() -> App:
     app = App(
         name="toolbridge",
         help=_ABOUT,
@@ -41,13 +34,6 @@ def command_line() -> "App":
 
 
 def main() -> None:
-    if sys.argv[1:] in ([], ["--help"], ["-h"]):
-        # Loading the parser takes many times as long as Python's own start, and this list needs none.
-        commands = "\n".join(f"  {name:<9}{summary}" for name, (_, summary) in _COMMANDS.items())
-        print(f"Usage: toolbridge COMMAND [--help] | --version\n\n{_ABOUT}\n\n{commands}")
-        return
-    # What the imports make lives for good, so collecting it only slows start-up. `run_command` switches back.
-    gc.disable()
     command_line()()
 
 

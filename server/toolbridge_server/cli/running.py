@@ -23,8 +23,8 @@ ConfigOption = Annotated[
 
 
 def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
+    # What the imports made lives for good, so the garbage collector need not look at it again.
     gc.freeze()
-    gc.enable()
     start_logging(log_level)
     export_spans()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -18,6 +18,8 @@ _LOGGED_WIDTH = 200
 
 
 class Screen(Output, Observer):
+    """Shows a chat in the terminal: the streamed reply, the tool calls, and a spinner while it waits."""
+
     def __init__(self) -> None:
         super().__init__()
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)

@@ -1,1 +1,5 @@
-"""`toolbridge doctor`. Each module checks one thing and yields findings, and `checkup` runs them all."""
+"""The checks of `toolbridge doctor`. Each yields a `findings.Finding`, and `commands.doctor` prints them.
+
+`checkup` starts a bridge and checks its config and servers, `upstreams` tries a tool call on each upstream,
+and `catalogue` reviews the tools' descriptions and schemas, with `likeness` to find duplicates.
+"""

@@ -1,21 +1,28 @@
-"""Starts a bridge, and runs every check on it."""
+"""Starts a bridge and runs every check on it. The checks of the config, the store and the servers are here."""
 
 import asyncio
+import difflib
+import secrets
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import aclosing
 from pathlib import Path
 
 from toolbridge.config import Config, load_config
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import ConfigError
+from toolbridge.core.patterns import matcher
 from toolbridge.engine import Engine
 from toolbridge.selection.ranking.models import load_model, open_vector_cache
+from toolbridge.servers.server import Server
+from toolbridge.store import Entry, Store, StoreError
 from toolbridge.upstreams import Router
 from toolbridge_server.cli.doctor.catalogue import review
-from toolbridge_server.cli.doctor.findings import Finding
+from toolbridge_server.cli.doctor.findings import Finding, counted
 from toolbridge_server.cli.doctor.likeness import Embed
-from toolbridge_server.cli.doctor.servers import check_servers
-from toolbridge_server.cli.doctor.settings import check_file, check_rules, check_store
 from toolbridge_server.cli.doctor.upstreams import check_upstreams
+
+_LAST_LINES = 8
+_LINE_LENGTH = 300
 
 Report = dict[str, list[Finding]]
 """By section."""
@@ -26,13 +33,13 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
         config = load_config(path)
         async with Engine.running(_for_checking(config)) as engine, aclosing(Router()) as upstreams:
             store, _, (of_upstreams, profiles) = await asyncio.gather(
-                check_store(engine.store),
+                _check_store(engine.store),
                 engine.pool.wait_settled(),
                 check_upstreams(engine, upstreams, model, may_ask=with_upstreams),
             )
             report = {
-                "config": [*check_file(config), store, *check_rules(engine)],
-                "servers": list(check_servers(engine)),
+                "config": [*_check_file(config), store, *_check_rules(engine)],
+                "servers": list(_check_servers(engine)),
                 "upstreams": of_upstreams,
             }
             tools = engine.toolbox(Caller()).tools
@@ -63,3 +70,104 @@ def _load_ranking_model(config: Config) -> tuple[Embed | None, list[Finding]]:
         return None, [Finding("warning", "ranking_model", message, fix, detail=str(error).partition("\n")[0])]
     loads = Finding("ok", "ranking_model", f"The ranking model {source} loads.")
     return lambda texts: cache.embed(encoder, texts).astype("float32"), [loads]
+
+
+def _check_file(config: Config) -> Iterator[Finding]:
+    if config.path is None:
+        fix = "Run `toolbridge import` to bring in your IDEs' servers, or write a toolbridge.json."
+        yield Finding("note", "config", "There is no config file, so the bundled servers run.", fix)
+    else:
+        yield Finding("ok", "config", f"{config.path} loads.")
+    if not config.servers and not config.broken_servers:
+        fix = 'Add one to "mcpServers", or run `toolbridge import`.'
+        yield Finding("warning", "no_servers", "The config has no servers.", fix)
+
+
+async def _check_store(store: Store) -> Finding:
+    try:
+        await store.add([Entry(f"doctor:{secrets.token_hex(8)}", "probe", b"")])
+    except StoreError as error:
+        message = f"The store cannot be written, so the sidecar has no memory and takes no approvals: {error}"
+        return Finding("failure", "store", message, 'Start its server, or point "store" at a writable file.')
+    return Finding("ok", "store", "The store can be written.")
+
+
+def _check_rules(engine: Engine) -> Iterator[Finding]:
+    """A misspelt rule fails in silence, and in `deny` or `ask` it leaves a tool open."""
+    config, servers = engine.config, engine.pool.servers
+    for name, server in servers.items():
+        if server.tools is not None:
+            own = [str(tool.get("name")) for tool in server.known("tools")]
+            for field in ("include_tools", "exclude_tools", "tool_descriptions"):
+                yield from _unmatched(f"mcpServers.{name}.{field}", getattr(server.entry, field), own)
+    tools = engine.pool.catalogue(Caller())
+    names = {
+        *tools,
+        *(f"{name}__{tool.get('name')}" for name in servers for tool in servers[name].known("tools")),
+    }
+    unlisted = [*config.broken_servers, *(name for name, server in servers.items() if server.tools is None)]
+    rules = {f"policy.{field}": getattr(config.policy, field) for field in ("allow", "ask", "deny")}
+    rules |= {f"keys.{name}.tools": entry.tools for name, entry in config.keys.items()}
+    for key, patterns in (rules | {"selection.pinned": config.selection.pinned}).items():
+        # A rule for a server that is down cannot be judged.
+        judged = [each for each in patterns if not any(map(matcher((each.partition("__")[0],)), unlisted))]
+        yield from _unmatched(key, judged, names)
+    pinned = engine.selector.pinned(tools)
+    cost, budget = sum(tools[name].tokens for name in pinned), config.selection.budget_tokens
+    if cost > budget:
+        message = f"The pinned tools take {cost:,} tokens of a budget of {budget:,}, which leaves none to select with."
+        yield Finding("warning", "pinned", message, "Pin fewer, or raise selection.budget_tokens.", pinned)
+
+
+def _unmatched(key: str, patterns: Iterable[str], names: Collection[str]) -> Iterator[Finding]:
+    for pattern in patterns:
+        # One that opens with a star, such as `*__drop_*`, guards against tools yet to come.
+        if not pattern.startswith("*") and not any(map(matcher((pattern,)), names)):
+            meant = [name for name in names if name.endswith(f"__{pattern}") or pattern.endswith(f"__{name}")]
+            meant = sorted(meant) or difflib.get_close_matches(pattern, names, n=1)
+            fix = (
+                f'Did you mean "{meant[0]}"?'
+                if meant
+                else "Remove it, or look the name up with `toolbridge tools`."
+            )
+            yield Finding("warning", "unmatched_rule", f'"{pattern}" in {key} matches no tool.', fix)
+
+
+def _check_servers(engine: Engine) -> Iterator[Finding]:
+    for name, problem in engine.config.broken_servers.items():
+        message = f"{name} is left out: {problem.removeprefix(f'{engine.config.path}: ')}"
+        yield Finding("failure", "server", message, "Correct its entry in the config, or remove it.")
+    yield from map(_check_server, engine.pool.servers.values())
+
+
+def _check_server(server: Server) -> Finding:
+    name, entry = server.name, server.entry
+    if server.state == "ready" and server.tools:
+        hidden = len(server.known("tools")) - len(server.tools)
+        more = f" ({hidden:,} more hidden)" if hidden else ""
+        return Finding("ok", "server", f"{name} is up, with {counted(len(server.tools), 'tool')}{more}.")
+    if server.state == "ready":
+        fix = (
+            'Widen its "include_tools" or "exclude_tools".'
+            if server.known("tools")
+            else "Check its arguments and credentials, unless it serves only prompts or resources."
+        )
+        return Finding("warning", "server", f"{name} is up, but gives no tools.", fix)
+    problem = server.problem or "it stopped as soon as it had started"
+    if entry.forward_headers and ("credentials" in problem or "login" in problem):
+        message = f"{name} answers, but wants a client's own {', '.join(entry.forward_headers)} header."
+        return Finding(
+            "note", "server", message, "To check it, send that header to /v1/tools on a running bridge."
+        )
+    # Where the bridge knows the remedy, it follows the problem.
+    problem, _, remedy = problem.partition("; ")
+    fix = (
+        'Run its command by hand to see why, and check "args" and "env": it inherits few of your variables.'
+        if entry.command
+        else 'Check that it is running, and check its "url" and "headers".'
+    )
+    last_lines = [line[:_LINE_LENGTH] for line in server.stderr_tail().splitlines() if line.strip()]
+    # Each attempt to start it has printed the same.
+    detail = "\n".join(dict.fromkeys(last_lines[-_LAST_LINES:]))
+    fix = f"{remedy[0].upper()}{remedy[1:]}." if remedy else fix
+    return Finding("failure", "server", f"{name} is down: {problem}.", fix, detail=detail or None)

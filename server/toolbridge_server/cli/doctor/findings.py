@@ -11,6 +11,8 @@ _MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class Finding:
+    """One result of a check: what was found, how serious it is, and what to do about it."""
+
     level: Level
     check: str
     """The kind of finding, as a name for scripts."""

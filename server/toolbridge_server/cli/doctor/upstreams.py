@@ -57,6 +57,8 @@ async def check_upstreams(
 
 
 class _Check:
+    """Tries a tool call on one upstream."""
+
     def __init__(self, engine: Engine, upstreams: Router, name: str, model: str | None) -> None:
         self.name = name
         self._engine = engine
