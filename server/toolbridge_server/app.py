@@ -1,4 +1,4 @@
-"""The routes."""
+"""The HTTP app: every door's routes, behind the shared middleware and error handling."""
 
 import asyncio
 
@@ -12,15 +12,14 @@ from starlette.routing import Route
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
 from toolbridge.upstreams import Router
-from toolbridge_server.api.metrics import metrics_route
 from toolbridge_server.api.models import model_routes
-from toolbridge_server.api.openapi import openapi_route
-from toolbridge_server.api.tools import TOOL_ENDPOINTS, tool_routes
+from toolbridge_server.api.operations import operations_routes
+from toolbridge_server.api.tools import tool_routes
 from toolbridge_server.console import Console
 from toolbridge_server.mcp.http import McpOverHttp
 from toolbridge_server.web.auth import Guard
 from toolbridge_server.web.middleware import Observing
-from toolbridge_server.web.responses import dialect_of, error_response, json_response
+from toolbridge_server.web.responses import dialect_of, error_response
 
 
 def create_app(engine: Engine, upstreams: Router, console: Console, *, is_exposed: bool) -> Starlette:
@@ -28,25 +27,14 @@ def create_app(engine: Engine, upstreams: Router, console: Console, *, is_expose
     stopping = asyncio.Event()
     mcp = McpOverHttp(engine, stopping)
 
-    async def health(request: Request) -> Response:
-        return json_response({"status": "ok"})
-
-    async def readiness(request: Request) -> Response:
-        return (
-            json_response({"status": "ready"}) if engine.ready else json_response({"status": "starting"}, 503)
-        )
-
     app = Starlette(
         routes=[
             Route("/mcp", mcp),
             # Not every client follows the redirect that Starlette would send.
             Route("/mcp/", mcp),
             *tool_routes(engine),
-            Route("/healthz", health),
-            Route("/readyz", readiness),
+            *operations_routes(engine),
             *model_routes(engine, upstreams),
-            metrics_route(engine),
-            openapi_route([*TOOL_ENDPOINTS, *console.endpoints]),
             *console.routes(),
         ],
         middleware=[

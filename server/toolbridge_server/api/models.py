@@ -26,7 +26,7 @@ from toolbridge_server.web.responses import dialect_of, json_response, read_json
 
 
 def model_routes(engine: Engine, upstreams: Router) -> list[Route]:
-    """The last of them takes every path under `/v1`."""
+    """The last route matches every path under `/v1`, so add these after the others."""
 
     async def count(asked: ModelRequest, caller: Caller) -> Json:
         upstream = await upstreams.for_model(asked.model, engine.config, caller, asked.dialect.name)

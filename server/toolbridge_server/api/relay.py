@@ -14,7 +14,7 @@ from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import loads
 from toolbridge.engine import Engine
 from toolbridge.upstreams import Router
-from toolbridge_server.web.middleware import until_client_leaves
+from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import read_body
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _NOT_RETURNED = (
 )
 # A stored file may be a web page, and this origin is the console's.
 _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosniff"}
-# A slip in one of these would otherwise reach the model with no tools, and no word of it.
+# The bridge's own routes. With a wrong method or a stray slash, they must not reach the model without tools.
 _OURS = re.compile(
     r"/(tools(/.*)?|(chat/completions|messages(/count_tokens)?|responses(/input_tokens)?|models)/*)"
 )
@@ -35,6 +35,8 @@ _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\
 
 
 class Relay:
+    """The ASGI app for the `/v1` routes that the bridge has no part in."""
+
     def __init__(self, engine: Engine, upstreams: Router) -> None:
         self._engine = engine
         self._upstreams = upstreams
@@ -56,7 +58,7 @@ class Relay:
         )
         has_begun = False
         try:
-            with until_client_leaves(receive):
+            with cancel_on_disconnect(receive):
                 async with relaying as answer:
                     returned = {
                         n: v

@@ -16,20 +16,18 @@ from toolbridge.loop.stream import Output
 from toolbridge.loop.turn import Turn
 from toolbridge.memory.responses import StoredResponses
 from toolbridge.upstreams import Router
-from toolbridge_server.web.middleware import stopped, until_client_leaves
+from toolbridge_server.web.middleware import cancel_on_disconnect, stopped
 from toolbridge_server.web.responses import error_response, json_response, read_json
+from toolbridge_server.web.sse import KEEP_ALIVE, EventStream
 
 log = logging.getLogger(__name__)
 
 _KEEP_ALIVE_S = 10
-_STREAM_HEADERS = {
-    "content-type": "text/event-stream",
-    "cache-control": "no-cache",
-    "x-accel-buffering": "no",
-}
 
 
 class ModelDoor:
+    """The ASGI app for one provider's API: it runs a turn and answers in that API's format."""
+
     def __init__(self, engine: Engine, upstreams: Router, dialect: Dialect) -> None:
         self._engine = engine
         self._upstreams = upstreams
@@ -37,14 +35,15 @@ class ModelDoor:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         engine, caller, dialect = self._engine, scope["caller"], self._dialect
-        stream, turn = _EventStream(dialect, send), None
+        events = EventStream(send)
+        stream, turn = _StreamedOutput(dialect, events), None
         try:
             request = dialect.read_request(
                 await read_json(Request(scope, receive), engine.config.http.max_body_mb)
             )
             output = stream if request.stream else Output()
             stored = StoredResponses(engine.store, caller, request.user) if dialect is RESPONSES else None
-            with until_client_leaves(receive):
+            with cancel_on_disconnect(receive):
                 request = await stored.resolve(request) if stored else request
                 upstream = await self._upstreams.for_model(request.model, engine.config, caller, dialect.name)
                 turn = Turn(engine, request, caller, upstream, output)
@@ -57,14 +56,14 @@ class ModelDoor:
             else:
                 await json_response(writer.body(), headers=output.headers)(scope, receive, send)
         except ClientDisconnect:
-            if not stream.has_begun:
+            if not events.has_begun:
                 raise
         except (Exception, asyncio.CancelledError) as failure:
             if isinstance(failure, asyncio.CancelledError):
-                # Only the end of the drain cancels a request's task.
+                # Only shutdown cancels a request's task, once http.drain_timeout_s has passed.
                 failure = stopped()
                 failure.after_writes(turn.writes if turn else [])
-            if not (turn and stream.has_begun):
+            if not (turn and events.has_begun):
                 if not isinstance(failure, BridgeError):
                     raise
                 await error_response(failure, dialect)(scope, receive, send)
@@ -80,15 +79,14 @@ def _crash() -> BridgeError:
     return BridgeError("The bridge failed; its log has the details.", status=500)
 
 
-class _EventStream(Output):
-    """The headers go out with the first event, so that an error until then can still have its own status."""
+class _StreamedOutput(Output):
+    """Sends a turn's events to the client, with keep-alive comments once the upstream has accepted the request."""
 
-    def __init__(self, dialect: Dialect, send: Send) -> None:
+    def __init__(self, dialect: Dialect, events: EventStream) -> None:
         super().__init__()
         self._dialect = dialect
-        self._send = send
+        self._events = events
         self._keeper: asyncio.Task[None] | None = None
-        self.has_begun = False
 
     def accepted(self) -> None:
         self._keeper = self._keeper or asyncio.create_task(self._keep_alive())
@@ -104,16 +102,10 @@ class _EventStream(Output):
     async def write(self, data: bytes, *, last: bool = False) -> None:
         if last:
             self.stop_keeping_alive()
-        if not self.has_begun:
-            self.has_begun = True
-            headers = [
-                (name.encode(), value.encode()) for name, value in (self.headers | _STREAM_HEADERS).items()
-            ]
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        await self._events.write(data, self.headers, last=last)
 
     async def _keep_alive(self) -> None:
         while True:
             # A little early, so that a client that waits for exactly this long is not cut off.
             await asyncio.sleep(_KEEP_ALIVE_S - 0.5)
-            await self.write(b": keep-alive\n\n")
+            await self.write(KEEP_ALIVE)

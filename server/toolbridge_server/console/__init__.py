@@ -1,4 +1,7 @@
-"""The console at `/`: the files in `static`, and the routes below `/console/api` that they read."""
+"""The console at `/`.
+
+`site` serves the page in `static` and guards `/console/api`, whose handlers are in `tools` and `monitoring`.
+"""
 
 from toolbridge_server.console.site import Console
 

@@ -2,7 +2,7 @@
 
 import hmac
 import secrets
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -16,8 +16,7 @@ from toolbridge.core.caller import Caller, Identity
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
 from toolbridge.telemetry.timeline import Timeline
-from toolbridge_server.console import held, servers, tools
-from toolbridge_server.console.activity import activity_endpoint
+from toolbridge_server.console import monitoring, tools
 
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _PAGE_HEADERS = {
@@ -34,24 +33,42 @@ _PAGE_HEADERS = {
 
 
 class Console:
+    """The web console: its public files, and an API that needs an admin key or the token printed at start."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._token = secrets.token_urlsafe(24)
-        timeline = Timeline()
-        engine.activity.observers.append(timeline)
-        self.endpoints = (activity_endpoint(timeline), *held.ENDPOINTS, *tools.ENDPOINTS, *servers.ENDPOINTS)
+        self._timeline = Timeline()
+        engine.activity.observers.append(self._timeline)
 
     def link(self, url: str) -> str:
         """The address that opens the console. The token is in the fragment, which browsers never send."""
         return f"{url}/" if self._has_admin_key else f"{url}/#token={self._token}"
 
     def routes(self) -> list[Route]:
-        data = (endpoint.route(self._engine) for endpoint in self.endpoints)
+        api = (
+            ("GET", "activity", partial(monitoring.read_activity, self._timeline)),
+            ("GET", "servers", monitoring.list_servers),
+            ("POST", "servers/restart", monitoring.restart_server),
+            ("GET", "tools", tools.search_tools),
+            ("GET", "tool", tools.read_tool),
+            ("POST", "call", tools.call_tool),
+            ("GET", "held", tools.list_held_calls),
+            ("POST", "held/decide", tools.decide_held_call),
+        )
         admins_only = [Middleware(self._for_admins)]
         return [
             Route("/", _static_file),
             Route("/console/static/{name}", _static_file),
-            *(Route(each.path, each.endpoint, methods=each.methods, middleware=admins_only) for each in data),
+            *(
+                Route(
+                    f"/console/api/{path}",
+                    partial(handler, self._engine),
+                    methods=[method],
+                    middleware=admins_only,
+                )
+                for method, path, handler in api
+            ),
         ]
 
     @property

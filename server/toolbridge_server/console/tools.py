@@ -1,10 +1,13 @@
-"""Finding, reading and calling tools."""
+"""Finding, reading and calling tools, and deciding on calls that are held for approval."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from starlette.requests import Request
+from starlette.responses import Response
 
 from toolbridge import own_loop
 from toolbridge.core.calls import Call
@@ -13,18 +16,22 @@ from toolbridge.core.json import Json, to_text
 from toolbridge.core.schemas import inline_references
 from toolbridge.core.tools import Tool
 from toolbridge.engine import Engine
+from toolbridge.execution import approvals
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.policy.access import is_asked_for, needs_approval
 from toolbridge.selection import Query, signature
-from toolbridge_server.web.endpoints import Endpoint, Shape
-from toolbridge_server.web.middleware import until_client_leaves
+from toolbridge.store import StoreError
+from toolbridge_server.web.middleware import cancel_on_disconnect
+from toolbridge_server.web.responses import json_response, read_fields
 
 _RANKED = 40
 _SUMMARY_LENGTH = 200
 
 
-class SearchQuery(Shape):
+class SearchQuery(BaseModel):
+    """What to look for among the tools, and how to list them."""
+
     query: str = ""
     """A request, as a user would word it, or part of a name."""
     server: str = ""
@@ -33,19 +40,24 @@ class SearchQuery(Shape):
     limit: Annotated[int, Field(ge=1)] = 100
 
 
-class ToolQuery(Shape):
+class ToolQuery(BaseModel):
+    """A tool's public name."""
+
     name: str
 
 
-class ConsoleCallBody(Shape):
+class ConsoleCallBody(BaseModel):
+    """A call from a tool's form."""
+
     name: str
     arguments: str
     """A JSON object, as text."""
     approve: bool = False
 
 
-async def search_tools(engine: Engine, request: Request, search: SearchQuery) -> Json:
+async def search_tools(engine: Engine, request: Request) -> Response:
     """List the tools, or rank them and say what a conversation that opens with `query` is offered."""
+    search = await read_fields(request, SearchQuery, engine.config.http.max_body_mb)
     toolbox, query = engine.toolbox(request.scope["caller"]), search.query.strip()
     permitted, everything = toolbox.tools, engine.pool.catalogue(toolbox.caller)
     answer: Json = {"available": len(permitted), "available_tokens": permitted.tokens, "offer": None}
@@ -72,36 +84,43 @@ async def search_tools(engine: Engine, request: Request, search: SearchQuery) ->
         found.setdefault(tool, {"tier": "search"} if query and tool.name in permitted else {})
     shown = [tool for tool in found if search.server in ("", tool.server)]
     rows = [_row(tool, toolbox) | found[tool] for tool in shown[: search.limit]]
-    return answer | {"found": len(shown), "tools": rows}
+    return json_response(answer | {"found": len(shown), "tools": rows})
 
 
-async def read_tool(engine: Engine, request: Request, query: ToolQuery) -> Json:
+async def read_tool(engine: Engine, request: Request) -> Response:
     """One tool in full."""
+    query = await read_fields(request, ToolQuery, engine.config.http.max_body_mb)
     toolbox = engine.toolbox(request.scope["caller"])
     tool = engine.pool.catalogue(toolbox.caller).get(query.name)
     if tool is None:
         raise BridgeError(f"There is no tool named {query.name[:200]!r}.", status=404, code="tool_not_found")
-    return _row(tool, toolbox) | {
-        "description": tool.description,
-        "signature": signature(tool),
-        "schema": to_text(tool.input_schema),
-        "form": inline_references(tool.definition["function"]["parameters"]),
-    }
+    return json_response(
+        _row(tool, toolbox)
+        | {
+            "description": tool.description,
+            "signature": signature(tool),
+            "schema": to_text(tool.input_schema),
+            "form": inline_references(tool.definition["function"]["parameters"]),
+        }
+    )
 
 
-async def call_tool(engine: Engine, request: Request, body: ConsoleCallBody) -> Json:
+async def call_tool(engine: Engine, request: Request) -> Response:
     """Run one tool, under the same policy as any other call."""
+    body = await read_fields(request, ConsoleCallBody, engine.config.http.max_body_mb)
 
     async def as_asked(call: Call, run: ValidatedCall) -> bool | None:
         return body.approve or None
 
     call_id = f"console_{secrets.token_hex(4)}"
     entry = {"id": call_id, "type": "function", "function": {"name": body.name, "arguments": body.arguments}}
-    with until_client_leaves(request.receive):
+    with cancel_on_disconnect(request.receive):
         answers = await own_loop.call(engine, request.scope["caller"], [entry], as_asked)
     result = answers.results[call_id]
     images = [image.url for image in result.images]
-    return {"text": result.text, "is_error": result.is_error, "held": bool(answers.held), "images": images}
+    return json_response(
+        {"text": result.text, "is_error": result.is_error, "held": bool(answers.held), "images": images}
+    )
 
 
 def _row(tool: Tool, toolbox: Toolbox) -> Json:
@@ -123,8 +142,32 @@ def _policy(tool: Tool, toolbox: Toolbox) -> str:
     return "ask" if is_asked_for(policy, tool) else "held" if needs_approval(policy, tool) else "runs"
 
 
-ENDPOINTS = (
-    Endpoint("GET", "/console/api/tools", search_tools, SearchQuery),
-    Endpoint("GET", "/console/api/tool", read_tool, ToolQuery),
-    Endpoint("POST", "/console/api/call", call_tool, ConsoleCallBody),
-)
+class DecisionBody(BaseModel):
+    """An admin's answer to a held call."""
+
+    id: str
+    decision: approvals.Decision
+
+
+async def list_held_calls(engine: Engine, request: Request) -> Response:
+    """The calls that wait for approval, on any replica."""
+    with _needing_the_store():
+        return json_response({"held": await approvals.waiting(engine.store, engine.config)})
+
+
+async def decide_held_call(engine: Engine, request: Request) -> Response:
+    """Mark a held call as approved or denied. The user's next message resumes its turn."""
+    body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
+    with _needing_the_store():
+        if not await approvals.decide(engine.store, body.id, body.decision):
+            message = "Too late: the call has expired, or has already been decided or answered."
+            raise BridgeError(message, status=409, code="already_decided")
+    return json_response({"decision": body.decision})
+
+
+@contextmanager
+def _needing_the_store() -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise BridgeError("The bridge's store is down.", status=503, code="store_down") from None

@@ -1,9 +1,10 @@
 """The MCP endpoint.
 
-A transport (`http`, `stdio`) makes an `exchange` of each request in a `session`, and hands it to the `endpoint`,
-which routes it to `tools`, `prompts` or `resources`. `revisions` and `parking` bridge the old and the new protocol.
+A transport (`http`, `stdio`) makes a `ClientRequest` in the client's `session` and hands it to the `endpoint`, which
+routes it to `tools`, `listing`, `aggregation` (prompts), `resources` or `subscriptions`. `revisions` fits the
+reply to the client. "New" is the stateless revision of MCP, and "old" those that begin with `initialize`.
 
-The SDK supplies the schemas (`validity`), the header rules and URI templates, but not the server. Its server does not
+The SDK supplies the schemas, the header rules and URI templates, but not the server. Its server does not
 carry a question from one revision to the other, fails a whole list or result over one odd part, must choose between
 plain JSON and progress for all requests at once, and has to be imported before a handshake can be answered.
 """

@@ -25,9 +25,10 @@ from toolbridge.servers.protocol import (
 )
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.exchange import ClientRequest, has_envelope
-from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
-from toolbridge_server.web.middleware import until_client_leaves
+from toolbridge_server.mcp.session import Session, error_reply, is_request
+from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import json_response, read_json
+from toolbridge_server.web.sse import KEEP_ALIVE, EventStream
 
 _SESSION_HEADER = "mcp-session-id"
 _MAX_SESSIONS = 10_000
@@ -35,11 +36,7 @@ _MAX_SESSIONS = 10_000
 _KEEP_ALIVE_S = 25
 _MAX_BACKLOG = 1000
 _STATUS_OF_ERROR = {METHOD_NOT_FOUND: 404, MISSING_CAPABILITY: 400}
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"x-accel-buffering", b"no"),
-]
+_STREAM_HEADERS = {"cache-control": "no-cache, no-transform"}
 
 
 class _Refused(Exception):
@@ -48,7 +45,7 @@ class _Refused(Exception):
         self.error = error
 
 
-class _Held(NamedTuple):
+class _OwnedSession(NamedTuple):
     session: Session
     key: str | None
 
@@ -77,21 +74,23 @@ class _Outbox:
         return {}
 
     async def stream(self, send: Send, message: Json | None) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        events = EventStream(send)
         while message is not None:
-            event = b"event: message\ndata: %b\n\n" % dumps(message) if message else b": keep-alive\n\n"
-            await send({"type": "http.response.body", "body": event, "more_body": True})
+            event = b"event: message\ndata: %b\n\n" % dumps(message) if message else KEEP_ALIVE
+            await events.write(event, _STREAM_HEADERS)
             message = await self.next()
-        await send({"type": "http.response.body"})
+        await events.write(b"", _STREAM_HEADERS, last=True)
 
 
 class McpOverHttp:
+    """The ASGI app for `/mcp`. It keeps the sessions of clients on the old revisions."""
+
     def __init__(self, engine: Engine, stopping: asyncio.Event) -> None:
         """`stopping` ends the streams that would otherwise keep the server from shutting down."""
         self._engine = engine
         self._endpoint = Endpoint(engine)
         self._stopping = stopping
-        self._sessions: OrderedDict[str, _Held] = OrderedDict()
+        self._sessions: OrderedDict[str, _OwnedSession] = OrderedDict()
         """Least recently used first. An IDE may be idle for days, so only their number is limited."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -137,7 +136,7 @@ class McpOverHttp:
         is_alone = is_new or message.get("method") == "initialize" or _SESSION_HEADER not in request.headers
         session = Session() if is_alone else self._session(request)
         if not wants_reply:
-            session.hear(message)
+            session.receive(message)
             await Response(status_code=202)(request.scope, request.receive, send)
             return
         try:
@@ -149,49 +148,44 @@ class McpOverHttp:
     async def _reply(self, request: Request, session: Session, message: Json, send: Send) -> None:
         accepted = request.headers.get("accept", "*/*")
         outbox = _Outbox(can_stream="text/event-stream" in accepted or "*/*" in accepted)
-        exchange = ClientRequest(session, request.scope["caller"], message, outbox.put)
-        is_endless = exchange.method == "subscriptions/listen"
+        rpc = ClientRequest(session, request.scope["caller"], message, outbox.put)
+        is_endless = rpc.method == "subscriptions/listen"
         if not outbox.can_stream and is_endless:
             raise _Refused(406, RpcError(INVALID_REQUEST, "Accept must include text/event-stream."))
-        if not outbox.can_stream and not exchange.is_new:
-            exchange.capabilities = {}
-        work = session.start(exchange.id, self._endpoint.answer(exchange))
+        if not outbox.can_stream and not rpc.is_new:
+            rpc.withhold_capabilities()
+        work = session.start(rpc.id, self._endpoint.answer(rpc))
         work.add_done_callback(outbox.close)
         if is_endless:
             self._cancel_at_shutdown(work)
         try:
             # No stream can be resumed, so the result of a client that has left could never be delivered.
-            with until_client_leaves(request.receive):
+            with cancel_on_disconnect(request.receive):
                 first = await outbox.next()
                 if not first or "method" in first:
                     await outbox.stream(send, first)
                     return
         finally:
             work.cancel()
-        status = (
-            _STATUS_OF_ERROR.get(first["error"]["code"], 200) if exchange.is_new and "error" in first else 200
-        )
-        is_opening = exchange.method == "initialize" and "result" in first
-        headers = {_SESSION_HEADER: self._hold(session, exchange.caller.identity.key)} if is_opening else None
+        status = _STATUS_OF_ERROR.get(first["error"]["code"], 200) if rpc.is_new and "error" in first else 200
+        is_opening = rpc.method == "initialize" and "result" in first
+        headers = {_SESSION_HEADER: self._register(session, rpc.caller.identity.key)} if is_opening else None
         await json_response(first, status, headers)(request.scope, request.receive, send)
 
     async def _announce(self, request: Request, send: Send) -> None:
         session, outbox = self._session(request), _Outbox(can_stream=True)
-        session.announce = outbox.put
         # A client that opens a second stream has given up on the first.
-        session.hear({"method": "notifications/cancelled", "params": {"requestId": _SESSION_HEADER}})
+        session.cancel(_SESSION_HEADER)
         work = session.start(
             _SESSION_HEADER, self._endpoint.announce_changes(session, request.scope["caller"])
         )
         work.add_done_callback(outbox.close)
         self._cancel_at_shutdown(work)
         try:
-            with until_client_leaves(request.receive):
+            with session.announcing_to(outbox.put), cancel_on_disconnect(request.receive):
                 await outbox.stream(send, {})
         finally:
             work.cancel()
-            if session.announce == outbox.put:
-                session.announce = drop
 
     def _check_envelope(self, request: Request, message: Json) -> None:
         verdict: object = inbound.classify_inbound_request(message, headers=request.headers)
@@ -207,18 +201,18 @@ class McpOverHttp:
 
     def _session(self, request: Request) -> Session:
         session_id = request.headers[_SESSION_HEADER]
-        held = self._sessions.get(session_id)
-        if held is None or held.key != request.scope["caller"].identity.key:
+        owned = self._sessions.get(session_id)
+        if owned is None or owned.key != request.scope["caller"].identity.key:
             raise _Refused(404, RpcError(INVALID_REQUEST, "Session not found; initialize a new one."))
         self._sessions.move_to_end(session_id)
-        return held.session
+        return owned.session
 
-    def _hold(self, session: Session, key: str | None) -> str:
+    def _register(self, session: Session, key: str | None) -> str:
         if len(self._sessions) >= _MAX_SESSIONS:
-            idle = (session_id for session_id, held in self._sessions.items() if not held.session.running)
+            idle = (session_id for session_id, owned in self._sessions.items() if owned.session.is_idle)
             self._sessions.pop(next(idle, next(iter(self._sessions)))).session.close()
         session_id = secrets.token_urlsafe(24)
-        self._sessions[session_id] = _Held(session, key)
+        self._sessions[session_id] = _OwnedSession(session, key)
         return session_id
 
     def _cancel_at_shutdown(self, work: asyncio.Task[None]) -> None:

@@ -11,8 +11,8 @@ from toolbridge.core.json import Json, digest
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import INVALID_PARAMS, RESOURCE_NOT_FOUND, Listed, RpcError
 from toolbridge.servers.server import Server
+from toolbridge_server.mcp.aggregation import known, page, refresh, servers_with
 from toolbridge_server.mcp.exchange import ClientRequest
-from toolbridge_server.mcp.gathering import known, page, refresh, servers_with
 
 # Where several servers list one URI, the first keeps it and the others' are put behind this and their name.
 _SCHEME = "toolbridge://server/"
@@ -22,24 +22,26 @@ _link_sources = LRUCache[str, str](maxsize=10_000)
 
 
 class Source(NamedTuple):
+    """A server that may have a resource."""
+
     server: Server
     uri: str
     """As that server knows it."""
 
 
-async def list_resources(toolbox: Toolbox, exchange: ClientRequest) -> Json:
+async def list_resources(toolbox: Toolbox, request: ClientRequest) -> Json:
     return await _list(toolbox, "resources")
 
 
-async def list_templates(toolbox: Toolbox, exchange: ClientRequest) -> Json:
+async def list_templates(toolbox: Toolbox, request: ClientRequest) -> Json:
     return await _list(toolbox, "resourceTemplates")
 
 
-async def read_resource(toolbox: Toolbox, exchange: ClientRequest) -> Json:
-    uri, refusals = exchange.text("uri"), []
+async def read_resource(toolbox: Toolbox, request: ClientRequest) -> Json:
+    uri, refusals = request.text("uri"), []
     for server, own_uri in await find_sources(toolbox, uri):
         try:
-            result = await server.request("resources/read", {"uri": own_uri}, exchange)
+            result = await server.request("resources/read", {"uri": own_uri}, request)
         except RpcError as refusal:
             refusals.append(refusal)
             continue
@@ -51,7 +53,7 @@ async def read_resource(toolbox: Toolbox, exchange: ClientRequest) -> Json:
         return result
     if refusals and refusals[0].code != RESOURCE_NOT_FOUND:
         raise refusals[0]
-    raise not_found(uri, exchange)
+    raise not_found(uri, request)
 
 
 async def subscribe(toolbox: Toolbox, uri: str, on_update: Callable[[], None]) -> Callable[[], None] | None:
@@ -60,9 +62,9 @@ async def subscribe(toolbox: Toolbox, uri: str, on_update: Callable[[], None]) -
     return await sources[0].server.subscribe(sources[0].uri, on_update) if sources else None
 
 
-def not_found(uri: str, exchange: ClientRequest) -> RpcError:
+def not_found(uri: str, request: ClientRequest) -> RpcError:
     return RpcError(
-        INVALID_PARAMS if exchange.is_new else RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}
+        INVALID_PARAMS if request.is_new else RESOURCE_NOT_FOUND, "Resource not found", {"uri": uri}
     )
 
 

@@ -2,8 +2,11 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import anyio
 
 from toolbridge.core.json import Json
 from toolbridge.servers.protocol import (
@@ -15,9 +18,13 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
+from toolbridge_server.mcp.revisions import relayed_capabilities
 
 Send = Callable[[Json], None]
 RequestId = str | int
+
+# A client gives its roots without asking its user.
+ROOTS_WITHIN_S = 5
 
 
 def notification(method: str, params: Json) -> Json:
@@ -51,6 +58,8 @@ def is_request(message: Any) -> bool:
 
 
 class Session:
+    """One client's negotiated settings, running requests, open questions and subscriptions."""
+
     def __init__(self, announce: Send = drop) -> None:
         self.announce = announce
         """Sends what belongs to no request."""
@@ -60,31 +69,72 @@ class Session:
         self.roots: list[Json] | None = None
         """As the client last gave them, until it says that they have changed."""
         self.servers_to_come: list[str] = []
-        """Those that cannot start before the handshake is over, for its instructions to name."""
+        """Servers that cannot start until the handshake is over. The handshake's instructions name them."""
         self.last_listed: dict[Feature, object] = {}
         """A fingerprint of each list as the client knows it."""
-        self.subscriptions: dict[str, Callable[[], None]] = {}
+        self._subscriptions: dict[str, Callable[[], None]] = {}
         """What ends the subscription to each URI."""
-        self.running: dict[asyncio.Task[None], RequestId] = {}
+        self._running: dict[asyncio.Task[None], RequestId] = {}
         self._question_ids = itertools.count(1)
         self._questions: dict[RequestId, asyncio.Future[Json]] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
+    @property
+    def subscription_count(self) -> int:
+        return len(self._subscriptions)
+
+    def negotiate(self, revision: str, capabilities: Json) -> None:
+        self.revision = revision if revision in OLD_REVISIONS else OLD_REVISIONS[-1]
+        self.capabilities = relayed_capabilities(capabilities)
+
+    def set_log_level(self, level: str) -> None:
+        self.log_level = level
+
+    def expect_servers(self, names: list[str]) -> None:
+        self.servers_to_come = names
+
+    def note_listed(self, feature: Feature, fingerprint: object) -> None:
+        self.last_listed[feature] = fingerprint
+
+    def subscribe(self, uri: str, end: Callable[[], None]) -> None:
+        self.unsubscribe(uri)
+        self._subscriptions[uri] = end
+
+    def unsubscribe(self, uri: str) -> None:
+        if end := self._subscriptions.pop(uri, None):
+            end()
+
+    @contextmanager
+    def announcing_to(self, send: Send) -> Iterator[None]:
+        self.announce = send
+        try:
+            yield
+        finally:
+            # A newer stream may have taken over.
+            if self.announce == send:
+                self.announce = drop
+
+    def cancel(self, request_id: object) -> None:
+        for task, each in self._running.items():
+            if each == request_id:
+                task.cancel()
 
     def start(self, request_id: RequestId, answering: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run the work for a request where the client can cancel it."""
         task = asyncio.create_task(answering)
-        self.running[task] = request_id
-        task.add_done_callback(self.running.pop)
+        self._running[task] = request_id
+        task.add_done_callback(self._running.pop)
         return task
 
-    def hear(self, message: Json) -> None:
+    def receive(self, message: Json) -> None:
         """Take a notification, or the reply to a question."""
         if message.get("method") == "notifications/cancelled":
-            cancelled = object_at(message, "params").get("requestId")
-            for task, request_id in self.running.items():
-                if request_id == cancelled:
-                    task.cancel()
+            self.cancel(object_at(message, "params").get("requestId"))
         elif message.get("method") == ROOTS_CHANGED:
-            self.roots = None
+            self.forget_roots()
         elif "method" not in message and _is_id(message.get("id")):
             answer = self._questions.get(message["id"])
             if answer and not answer.done():
@@ -103,11 +153,31 @@ class Session:
         finally:
             del self._questions[question_id]
 
+    async def ask_roots(self, send: Send) -> list[Json]:
+        """The client's roots. `send` carries the question only if the session has no stream of its own."""
+        if self.roots is None:
+            # A question on the request's stream would make its reply an event, whose size clients limit.
+            send = send if self.announce is drop else self.announce
+            question, answer = {"method": "roots/list"}, asyncio.get_running_loop().create_future()
+            with anyio.move_on_after(ROOTS_WITHIN_S):
+                self.roots = await roots_in(self.ask(send, question, answer))
+        return self.roots or []
+
+    def forget_roots(self) -> None:
+        self.roots = None
+
     def close(self) -> None:
-        for task in self.running:
+        for task in self._running:
             task.cancel()
-        while self.subscriptions:
-            self.subscriptions.popitem()[1]()
+        while self._subscriptions:
+            self._subscriptions.popitem()[1]()
+
+
+async def roots_in(reply: Awaitable[Json]) -> list[Json]:
+    with suppress(RpcError):
+        if isinstance(roots := (await reply).get("roots"), list):
+            return roots
+    return []
 
 
 def _is_id(value: object) -> bool:

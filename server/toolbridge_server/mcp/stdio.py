@@ -1,7 +1,11 @@
-"""The endpoint on standard input and output, for one client, whose servers these then are."""
+"""The endpoint on standard input and output. There is one client, so servers may reach it outside any call."""
 
 import asyncio
 import logging
+import os
+import queue
+import threading
+from collections.abc import AsyncIterator
 from contextlib import closing, suppress
 from typing import Any
 
@@ -12,7 +16,7 @@ from toolbridge.config.watching import watch_config
 from toolbridge.config.workspace import needs_roots, take_roots
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, loads
+from toolbridge.core.json import Json, dumps, loads
 from toolbridge.engine import Engine
 from toolbridge.servers.link import MAX_MESSAGE_BYTES
 from toolbridge.servers.protocol import (
@@ -26,10 +30,9 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge_server.mcp.endpoint import Endpoint
-from toolbridge_server.mcp.exchange import ROOTS_WITHIN_S, ClientRequest, has_envelope
-from toolbridge_server.mcp.pipes import Pipes
+from toolbridge_server.mcp.exchange import ClientRequest, has_envelope
 from toolbridge_server.mcp.revisions import relayed_capabilities
-from toolbridge_server.mcp.session import Send, Session, error_reply, is_request
+from toolbridge_server.mcp.session import ROOTS_WITHIN_S, Send, Session, error_reply, is_request
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +40,12 @@ log = logging.getLogger(__name__)
 # It gets this long for the servers to start, and then this long for the replies.
 _LAST_STARTS_S = 10
 _LAST_REPLIES_S = 3
+_FLUSH_S = 2
 
 
 async def serve_stdio(config: Config) -> None:
     """Serve until the client closes its end."""
-    with closing(Pipes(MAX_MESSAGE_BYTES)) as pipes:
+    with closing(_Pipes(MAX_MESSAGE_BYTES)) as pipes:
         # The servers start with the client's first request, which says what to tell them that it can do.
         async with Engine.running(config.model_copy(update={"servers": {}, "broken_servers": {}})) as engine:
             with closing(_Client(engine, config, pipes.send)) as client:
@@ -57,6 +61,11 @@ async def serve_stdio(config: Config) -> None:
 class _Host(ClientRequest):
     """The client as servers see it outside any call. On the new revision it cannot be reached there."""
 
+    def __init__(self, session: Session, message: Json, send: Send) -> None:
+        super().__init__(session, Caller(), message, send)
+        if not self.is_new:
+            self.capabilities = relayed_capabilities(object_at(self.params, "capabilities"))
+
     def can_answer(self, method: str, params: Json) -> bool:
         return not self.is_new and super().can_answer(method, params)
 
@@ -67,6 +76,8 @@ class _Host(ClientRequest):
 
 
 class _Client:
+    """Handles the client's messages, and starts the servers once it is known what the client can do."""
+
     def __init__(self, engine: Engine, config: Config, send: Send) -> None:
         self._engine = engine
         self._config = config
@@ -75,7 +86,7 @@ class _Client:
         self._session = Session(send)
         self._background: list[asyncio.Task[None]] = []
         self._awaited: set[asyncio.Task[None]] = set()
-        self._greeted = asyncio.Event()
+        self._initialized = asyncio.Event()
         self._has_servers = asyncio.Event()
 
     def receive(self, line: bytes) -> None:
@@ -85,7 +96,7 @@ class _Client:
             if is_request(message):
                 self._start(message)
             else:
-                self._hear(message)
+                self._receive_other(message)
         except RpcError as error:
             self._send(error_reply(message.get("id") if isinstance(message, dict) else None, error))
 
@@ -101,30 +112,28 @@ class _Client:
         for task in self._background:
             task.cancel()
 
-    def _start(self, request: Json) -> None:
-        if has_envelope(request) and (wanted := request["params"]["_meta"][META_REVISION]) != NEW_REVISION:
+    def _start(self, message: Json) -> None:
+        if has_envelope(message) and (wanted := message["params"]["_meta"][META_REVISION]) != NEW_REVISION:
             details = {"supported": [NEW_REVISION], "requested": wanted}
             raise RpcError(UNSUPPORTED_REVISION, "Unsupported protocol version", details)
-        exchange = ClientRequest(self._session, Caller(), request, self._send)
+        request = ClientRequest(self._session, Caller(), message, self._send)
         # Created before the servers' own tasks, so that the reply to a handshake goes out first.
-        task = self._session.start(exchange.id, self._answer(exchange))
-        if exchange.method != "subscriptions/listen":
+        task = self._session.start(request.id, self._answer(request))
+        if request.method != "subscriptions/listen":
             self._awaited.add(task)
             task.add_done_callback(self._awaited.remove)
-        if self._engine.pool.host is None and exchange.method != "ping":
-            self._meet(request)
+        if self._engine.pool.host is None and request.method != "ping":
+            self._adopt_host(message)
 
-    async def _answer(self, exchange: ClientRequest) -> None:
-        if exchange.method not in ("initialize", "ping"):
+    async def _answer(self, request: ClientRequest) -> None:
+        if request.method not in ("initialize", "ping"):
             await self._has_servers.wait()
-        await self._endpoint.answer(exchange)
+        await self._endpoint.answer(request)
 
-    def _meet(self, request: Json) -> None:
-        host = self._engine.pool.host = _Host(self._session, Caller(), request, self._send)
-        if not host.is_new:
-            host.capabilities = relayed_capabilities(object_at(host.params, "capabilities"))
+    def _adopt_host(self, message: Json) -> None:
+        host = self._engine.pool.host = _Host(self._session, message, self._send)
         if self._config.path and needs_roots() and host.can_answer("roots/list", {}):
-            self._session.servers_to_come = [*self._config.servers, *self._config.broken_servers]
+            self._session.expect_servers([*self._config.servers, *self._config.broken_servers])
             self._background.append(asyncio.create_task(self._start_in_first_root(host)))
         else:
             self._start_servers()
@@ -133,7 +142,7 @@ class _Client:
         roots = None
         with suppress(RpcError, TimeoutError):
             async with asyncio.timeout(ROOTS_WITHIN_S):
-                await self._greeted.wait()
+                await self._initialized.wait()
                 roots = await host.ask("roots/list", {})
         take_roots(roots)
         try:
@@ -149,19 +158,19 @@ class _Client:
             watching = watch_config(self._config.path, self._engine.reload, tools_only=True)
             self._background.append(asyncio.create_task(watching))
 
-    def _hear(self, message: Json) -> None:
+    def _receive_other(self, message: Json) -> None:
         method = message.get("method")
         if method == ROOTS_CHANGED:
             for server in self._engine.pool.servers.values():
                 server.roots_changed()
-            self._session.hear(message)
-        elif method == "notifications/initialized" and not self._greeted.is_set():
-            self._greeted.set()
+            self._session.receive(message)
+        elif method == "notifications/initialized" and not self._initialized.is_set():
+            self._initialized.set()
             self._background.append(
                 asyncio.create_task(self._endpoint.announce_changes(self._session, Caller()))
             )
         else:
-            self._session.hear(message)
+            self._session.receive(message)
 
 
 def _parse(line: bytes) -> Any:
@@ -169,3 +178,58 @@ def _parse(line: bytes) -> Any:
         return loads(line.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}.") from None
+
+
+class _Pipes:
+    """Lines of JSON on standard input and output. Threads do the I/O, which suits pipes, files and consoles alike."""
+
+    def __init__(self, max_line_bytes: int) -> None:
+        self._max_line_bytes = max_line_bytes
+        self._input = os.fdopen(os.dup(0), "rb")
+        self._output = os.fdopen(os.dup(1), "wb")
+        # Whatever else is printed, by any library, must not be taken for protocol.
+        os.dup2(2, 1)
+        self._loop = asyncio.get_running_loop()
+        self._lines = asyncio.Queue[bytes | None]()
+        self._outgoing = queue.SimpleQueue[bytes | None]()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    async def lines(self) -> AsyncIterator[bytes | None]:
+        """Each line that is not blank, or `None` for one that is too long."""
+        while (line := await self._lines.get()) != b"":
+            if line is None or not line.isspace():
+                yield line
+
+    def send(self, message: Json) -> None:
+        self._outgoing.put(dumps(message) + b"\n")
+
+    def close(self) -> None:
+        self._outgoing.put(None)
+        self._writer.join(_FLUSH_S)
+
+    def _read(self) -> None:
+        with suppress(OSError):
+            while line := self._input.readline(self._max_line_bytes + 1):
+                if len(line) <= self._max_line_bytes:
+                    self._deliver(line)
+                    continue
+                self._deliver(None)
+                while line and not line.endswith(b"\n"):
+                    line = self._input.readline(self._max_line_bytes)
+        self._deliver(b"")
+
+    def _write(self) -> None:
+        try:
+            with self._output:
+                while line := self._outgoing.get():
+                    self._output.write(line)
+                    self._output.flush()
+        except OSError:
+            self._deliver(b"")
+
+    def _deliver(self, line: bytes | None) -> None:
+        # The loop is closed if the bridge was stopped by a signal.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._lines.put_nowait, line)

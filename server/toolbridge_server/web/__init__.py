@@ -1,1 +1,5 @@
-"""What every HTTP door shares: who gets in, and how requests are read and answered."""
+"""What the HTTP doors share.
+
+A request passes through `middleware` and then `auth`. Its handler reads and answers it with `responses`, or streams
+with `sse`. `views` gives tools their JSON form.
+"""

@@ -42,7 +42,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    """Leaves the request's `Caller` in `scope["caller"]`."""
+    """Middleware that refuses a request, or identifies its sender and leaves a `Caller` in `scope["caller"]`."""
 
     def __init__(self, app: ASGIApp, engine: Engine, instance: str, *, is_exposed: bool) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""Reports each HTTP request to the bridge's observers, and gives it an id."""
+"""A request's life cycle: its id and span, and its early end when the bridge stops or the client disconnects."""
 
 import asyncio
 import re
@@ -12,52 +12,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from toolbridge.core.errors import BridgeError
 from toolbridge.telemetry import RequestSpan, Telemetry
 from toolbridge_server.web.responses import dialect_of, error_response
-
-
-def stopped() -> BridgeError:
-    message = "The bridge stopped before this request was done (http.drain_timeout_s). Tools may have run."
-    return BridgeError(message, status=503, code="shutting_down", headers={"x-should-retry": "false"})
-
-
-class Draining:
-    """uvicorn cancels such a request, and would answer it with a bare 500 and log a traceback."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        has_begun = False
-
-        async def noting(message: Message) -> None:
-            nonlocal has_begun
-            has_begun = True
-            await send(message)
-
-        try:
-            await self._app(scope, receive, noting)
-        except asyncio.CancelledError:
-            if not has_begun:
-                await error_response(stopped(), dialect_of(scope))(scope, receive, send)
-
-
-@contextmanager
-def until_client_leaves(receive: Receive) -> Iterator[None]:
-    """Raises `ClientDisconnect` if it does. The request's body must have been read."""
-
-    async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        scope.cancel()
-
-    with anyio.CancelScope() as scope:
-        watcher = asyncio.create_task(watch())
-        try:
-            yield
-        finally:
-            watcher.cancel()
-    if scope.cancelled_caught:
-        raise ClientDisconnect
-
 
 REQUEST_ID_HEADER = b"x-toolbridge-request-id"
 
@@ -78,7 +32,7 @@ _CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate"))
 
 
 class Observing:
-    """The outermost middleware, so that a request that is turned away is seen too."""
+    """Gives each request an id and a span. It runs before `Guard`, so that refused requests are seen too."""
 
     def __init__(self, app: ASGIApp, activity: Telemetry) -> None:
         self._app = app
@@ -119,3 +73,48 @@ class Observing:
                 request.outcome = "cancelled"
             elif request.outcome == "running" and (request.status or 0) >= 400:
                 request.outcome, request.error_type = "error", str(request.status)
+
+
+def stopped() -> BridgeError:
+    message = "The bridge stopped before this request was done (http.drain_timeout_s). Tools may have run."
+    return BridgeError(message, status=503, code="shutting_down", headers={"x-should-retry": "false"})
+
+
+class Draining:
+    """Answers a request that shutdown cuts off with a 503. uvicorn would send a bare 500 and log a traceback."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
+        async def noting(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting)
+        except asyncio.CancelledError:
+            if not has_begun:
+                await error_response(stopped(), dialect_of(scope))(scope, receive, send)
+
+
+@contextmanager
+def cancel_on_disconnect(receive: Receive) -> Iterator[None]:
+    """Cancel the block and raise `ClientDisconnect` if the client disconnects. Read the request's body first."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+    if scope.cancelled_caught:
+        raise ClientDisconnect

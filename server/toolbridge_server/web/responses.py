@@ -1,7 +1,9 @@
-"""JSON in and out, with errors in the provider's shape."""
+"""Reads request bodies and writes JSON responses, with errors in the shape of the API that was called."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
+from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
@@ -11,6 +13,8 @@ from toolbridge.core.json import Json, dumps, loads
 from toolbridge.dialects.base import Dialect
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.messages import MESSAGES
+
+Fields = TypeVar("Fields", bound=BaseModel)
 
 
 async def read_body(request: Request, max_mb: float) -> bytes:
@@ -39,6 +43,20 @@ async def read_json(request: Request, max_mb: float) -> Json:
     if not isinstance(body, dict):
         raise RequestError(None, "The request body must be a JSON object.")
     return body
+
+
+async def read_fields(request: Request, model: type[Fields], max_mb: float) -> Fields:
+    """The body of a POST, or else the query, checked against `model`. An error names the field."""
+    try:
+        if request.method == "POST":
+            return model.model_validate(await read_json(request, max_mb), strict=True)
+        return model.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        fix = (
+            "is required" if problem["type"] == "missing" else problem["msg"].replace("Input should", "must")
+        )
+        raise RequestError(".".join(map(str, problem["loc"])), fix) from None
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

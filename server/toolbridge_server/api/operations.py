@@ -1,6 +1,8 @@
-"""`/metrics`."""
+"""The routes for probes, scrapers and client generators."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
 
 from prometheus_client.exposition import choose_encoder
 from starlette.requests import Request
@@ -8,11 +10,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from toolbridge.core.caller import Caller, Identity
+from toolbridge.core.json import loads
 from toolbridge.engine import Engine
 from toolbridge.telemetry.metrics import Metrics
+from toolbridge_server.web.responses import json_response
 
 
-def metrics_route(engine: Engine) -> Route:
+def operations_routes(engine: Engine) -> list[Route]:
     metrics = Metrics(engine.pool)
     engine.activity.observers.append(metrics)
 
@@ -32,4 +36,25 @@ def metrics_route(engine: Engine) -> Route:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(metrics.showing(is_shown)), headers={"content-type": content_type})
 
-    return Route("/metrics", scrape)
+    async def readiness(request: Request) -> Response:
+        return (
+            json_response({"status": "ready"}) if engine.ready else json_response({"status": "starting"}, 503)
+        )
+
+    return [
+        Route("/healthz", _health),
+        Route("/readyz", readiness),
+        Route("/metrics", scrape),
+        Route("/openapi.json", _openapi),
+    ]
+
+
+async def _health(request: Request) -> Response:
+    return json_response({"status": "ok"})
+
+
+async def _openapi(request: Request) -> Response:
+    """The document is written by hand. Tests compare it with the routes, their replies and the manual."""
+    document = loads(Path(__file__).with_name("openapi.json").read_bytes())
+    document["info"]["version"] = version("toolbridge")
+    return json_response(document)
