@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from toolbridge.core.errors import RequestError, UpstreamError
 from toolbridge.core.json import Json
-from toolbridge.dialects.base import Dialect, Reply, Request
+from toolbridge.dialects.base import Dialect, Reply, Request, Untranslatable
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.common import picked, without
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
-from toolbridge.dialects.translator import Untranslatable
 from toolbridge.profiles.providers import Profile
 
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MESSAGES, RESPONSES)}
@@ -19,7 +18,7 @@ def translate_items(items: Sequence[Json], source: Dialect, target: Dialect) -> 
     """Raises `Untranslatable`."""
     if source is target:
         return items
-    return target.translator.items_from_chat(source.translator.items_to_chat(items))
+    return target.converter.items_from_chat(source.converter.items_to_chat(items))
 
 
 class Translation:
@@ -49,11 +48,11 @@ class Translation:
         try:
             for name in fields.keys() & self.upstream.history_fields:
                 raise Untranslatable("history", name)
-            in_chat = self.door.translator.fields_to_chat(fields, self.left_out)
-            fields = self.upstream.translator.fields_from_chat(in_chat, profile, self.left_out)
+            in_chat = self.door.converter.fields_to_chat(fields, self.left_out)
+            fields = self.upstream.converter.fields_from_chat(in_chat, profile, self.left_out)
         except Untranslatable as problem:
             raise self.refusal(
-                problem, self.door.translator.own_names.get(problem.field, problem.field)
+                problem, self.door.converter.own_names.get(problem.field, problem.field)
             ) from None
         self.check(fields)
         return fields
@@ -67,10 +66,10 @@ class Translation:
         if not self.is_needed:
             return reply
         try:
-            in_chat = self.upstream.translator.reply_to_chat(reply)
+            in_chat = self.upstream.converter.reply_to_chat(reply)
             if self.door is not CHAT and in_chat.items[0].get("images"):
                 raise Untranslatable("an image")
-            return self.door.translator.reply_from_chat(in_chat, self.request)
+            return self.door.converter.reply_from_chat(in_chat, self.request)
         except Untranslatable as problem:
             raise UpstreamError(
                 f"The upstream's reply holds {problem.what} that the client's API cannot carry."
@@ -80,7 +79,7 @@ class Translation:
         """Chat deltas for a streamed reply's citations and images, which only chat's own events have already given."""
         if not self.is_needed or self.upstream is CHAT:
             return []
-        (message,) = self.upstream.translator.reply_to_chat(reply).items
+        (message,) = self.upstream.converter.reply_to_chat(reply).items
         return [delta] if (delta := picked(message, "annotations", "images")) else []
 
     def reply_items(self, items: list[Json]) -> list[Json]:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from toolbridge.core.json import Json
-from toolbridge.dialects.base import Renamer, Reply, ToolChoice
+from toolbridge.dialects.base import Renamer, Reply, ToolChoice, Untranslatable
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import details_of
 from toolbridge.dialects.common import without
 from toolbridge.dialects.prompted import as_text_only
 from toolbridge.dialects.translation import Translation, translate_items
-from toolbridge.dialects.translator import Untranslatable
 from toolbridge.memory.transcript import Transcript
 from toolbridge.profiles.fitting import CallIds, fit_definition, fit_name
 from toolbridge.profiles.providers import Profile
@@ -86,7 +85,7 @@ class RequestBuilder:
         tools = self._request.body.get("tools") or []
         if not self._translation.is_needed and profile.native_tools:
             return tools, []
-        translated = [self._request.dialect.translator.tool_to_chat(tool) for tool in tools]
+        translated = [self._request.dialect.converter.tool_to_chat(tool) for tool in tools]
         hosted = [tool for tool, forms in zip(tools, translated, strict=True) if forms is None]
         if hosted:
             self._translation.check({"tools": hosted})
@@ -94,7 +93,7 @@ class RequestBuilder:
 
     def _from_chat(self, definitions: list[Json]) -> list[Json]:
         try:
-            return [*map(self._dialect.translator.tool_from_chat, definitions)]
+            return [*map(self._dialect.converter.tool_from_chat, definitions)]
         except Untranslatable as problem:
             raise self._translation.refusal(problem, "tools") from None
 

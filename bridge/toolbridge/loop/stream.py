@@ -55,7 +55,7 @@ class StreamRelay:
     async def take(self, events: list[Json]) -> None:
         """Takes what an `Assembler` gave back."""
         if not self._is_verbatim:
-            deltas = filter(None, map(self._translation.upstream.translator.delta_of, events))
+            deltas = filter(None, map(self._translation.upstream.converter.delta_of, events))
             events = [delta for delta in map(self._without_calls, deltas) if any(delta.values())]
         if self._is_live:
             await self._pass_on(events)
@@ -74,13 +74,13 @@ class StreamRelay:
             self._waiting.append({"content": rest})
         if not written and self._reader.text == reply.text:
             return reply
-        translator = self._translation.upstream.translator
-        in_chat = translator.reply_to_chat(reply)
+        converter = self._translation.upstream.converter
+        in_chat = converter.reply_to_chat(reply)
         message, choice = in_chat.items[0], in_chat.envelope["choices"][0]
         calls = [*message.get("tool_calls", ()), *(call_entry("", *call) for call in written)]
         choice = choice | {"message": message | {"content": self._reader.text, "tool_calls": calls}}
         with_calls = replace(read_reply(in_chat.envelope | {"choices": [choice]}), usage=in_chat.usage)
-        return translator.reply_from_chat(with_calls, self._translation.request)
+        return converter.reply_from_chat(with_calls, self._translation.request)
 
     async def show(self, reply: Reply, *, hidden: bool = False) -> None:
         """Send what has not gone out yet, and end the round. Of a `hidden` reply only the usage counts."""

@@ -3,16 +3,13 @@
 import os
 from functools import lru_cache
 
-import aiohttp
-
 from toolbridge.config import UpstreamEntry
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError
-from toolbridge.dialects.translation import DIALECTS
 from toolbridge.profiles.providers import settings_for
-from toolbridge.upstreams.capabilities import ResolvedProfile, host_of
-from toolbridge.upstreams.listing import ModelList
-from toolbridge.upstreams.transports.direct import DirectTransport
+from toolbridge.upstreams.capabilities import host_of
+from toolbridge.upstreams.listing import ProviderModels
+from toolbridge.upstreams.transports import Transport
 from toolbridge.upstreams.upstream import Upstream
 
 VIA_HEADER = "x-toolbridge-via"
@@ -26,14 +23,11 @@ _KEY_MAKERS = {"sk-ant-": "api.anthropic.com", "sk-proj-": "api.openai.com"}
 
 
 class Provider:
-    def __init__(
-        self, name: str, entry: UpstreamEntry, session: aiohttp.ClientSession, instance: str
-    ) -> None:
+    """A configured provider. It picks the API for a model, and the headers and key for a caller."""
+
+    def __init__(self, name: str, entry: UpstreamEntry, transport: Transport, instance: str) -> None:
         self.entry = entry
-        self.transport = DirectTransport(
-            session, entry.base_url, max_retries=entry.max_retries, timeout_s=entry.timeout_s
-        )
-        self._name = name
+        self.transport = transport
         self._host = host_of(entry.base_url)
         self._instance = instance
         self._configured_headers = {name.lower(): value for name, value in entry.headers.items()}
@@ -45,16 +39,15 @@ class Provider:
         self._api_for = lru_cache(maxsize=1024)(self._pick_api)
         self.api = self._api_for("", "")
         """The API of the routes that name no model."""
-        self._knowledge = lru_cache(maxsize=1024)(self._first_knowledge)
-        self.listing = ModelList(self.api)
+        self._models = ProviderModels(
+            entry.base_url, self.api, name=name, like=entry.like, overrides=entry.profile
+        )
+        self.listing = self._models.listing
 
     async def upstream(self, model: str, door: str, caller: Caller, *, passes_credential: bool) -> Upstream:
         api = self._api_for(model, door)
-        known = self._knowledge(model, api)
         headers = self.headers(caller, api, passes_credential=passes_credential)
-        if known.profile.lists_capabilities:
-            await self.listing.inform(known, model, self.transport, headers)
-        return Upstream(self.transport, DIALECTS[api], known, headers)
+        return await self._models.upstream(model, api, self.transport, headers)
 
     def headers(self, caller: Caller, api: str, *, passes_credential: bool) -> dict[str, str]:
         entry, theirs = self.entry, caller.credentials.provider_headers
@@ -82,12 +75,6 @@ class Provider:
         if key and not (is_as_it_came and not caller.credentials.is_bearer):
             headers["authorization"] = f"Bearer {key}"
         return headers | self._configured_headers
-
-    def _first_knowledge(self, model: str, api: str) -> ResolvedProfile:
-        entry = self.entry
-        return ResolvedProfile(
-            entry.base_url, model, api, name=self._name, like=entry.like, overrides=entry.profile
-        )
 
     def _pick_api(self, model: str, door: str) -> str:
         facts = {"host": self._host, "model": model, "door": door}

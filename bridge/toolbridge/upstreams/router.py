@@ -2,8 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import anyio
@@ -14,25 +16,49 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.core.patterns import matcher
 from toolbridge.dialects.common import objects_in
+from toolbridge.profiles.providers import settings_for
+from toolbridge.upstreams.capabilities import host_of
 from toolbridge.upstreams.errors import without_keys
+from toolbridge.upstreams.listing import ProviderModels
 from toolbridge.upstreams.provider import Provider
 from toolbridge.upstreams.transports import Answer, timed_out
-from toolbridge.upstreams.transports.direct import open_session
 from toolbridge.upstreams.upstream import Upstream, fetch
+
+if TYPE_CHECKING:
+    import aiohttp
+    import openai
 
 # Chat UIs give up on a list of models after ten seconds, and one silent upstream must not cost them all the others.
 _LIST_WAIT_S = 5
 
 
 class Router:
+    """Finds the `Upstream` for a model. It opens no session, and imports no HTTP library, until it needs one."""
+
     def __init__(self) -> None:
         self.instance = secrets.token_hex(8)
-        self._session = open_session()
+        self._session: aiohttp.ClientSession | None = None
         self._providers: dict[str, Provider] = {}
+        self._clients_models: dict[str, ProviderModels] = {}
+        """For programs' own clients, by base URL."""
 
     async def for_model(self, model: str, config: Config, caller: Caller, door: str = "chat") -> Upstream:
         provider = self._provider(_serving(model, config), config)
         return await provider.upstream(model, door, caller, passes_credential=_passes_credential(config))
+
+    async def for_client(
+        self, client: "openai.AsyncOpenAI", model: str, headers: Mapping[str, str]
+    ) -> Upstream:
+        """`model` as a program's own client reaches it, whatever the config's `upstreams` say."""
+        from toolbridge.upstreams.transports.sdk import SdkTransport
+
+        base_url = str(client.base_url)
+        if base_url not in self._clients_models:
+            self._clients_models[base_url] = ProviderModels(base_url)
+        api = _api_for_client(base_url, model)
+        transport = SdkTransport.for_model(client, model, api)
+        models = self._clients_models[base_url]
+        return await models.upstream(model, api, transport, headers, listed=not transport.is_azure)
 
     async def models(self, config: Config, caller: Caller) -> Json:
         """Each upstream's list, cut to the models that are routed to it. One that is down is left out."""
@@ -100,13 +126,29 @@ class Router:
     async def aclose(self) -> None:
         for provider in self._providers.values():
             provider.listing.close()
-        await self._session.close()
+        for models in self._clients_models.values():
+            models.listing.close()
+        if self._session:
+            await self._session.close()
 
     def _provider(self, name: str, config: Config) -> Provider:
         entry, provider = config.upstreams[name], self._providers.get(name)
         if provider is None or provider.entry is not entry:
-            provider = self._providers[name] = Provider(name, entry, self._session, self.instance)
+            from toolbridge.upstreams.transports.direct import DirectTransport, open_session
+
+            self._session = self._session or open_session()
+            transport = DirectTransport(
+                self._session, entry.base_url, max_retries=entry.max_retries, timeout_s=entry.timeout_s
+            )
+            provider = self._providers[name] = Provider(name, entry, transport, self.instance)
         return provider
+
+
+@lru_cache(maxsize=256)
+def _api_for_client(base_url: str, model: str) -> str:
+    # An `openai` client stays with OpenAI's two APIs, which Anthropic's own URL imitates too.
+    wanted = settings_for(host=host_of(base_url), model=model).get("api")
+    return "responses" if wanted == "responses" else "chat"
 
 
 def _passes_credential(config: Config) -> bool:

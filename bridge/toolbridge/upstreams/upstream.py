@@ -11,10 +11,10 @@ from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, dumps, loads
 from toolbridge.dialects.base import Dialect, Reply
 from toolbridge.dialects.common import picked
-from toolbridge.dialects.sse import EventReader
 from toolbridge.execution.approvals import without_codes
 from toolbridge.upstreams.capabilities import ResolvedProfile
 from toolbridge.upstreams.errors import headers_to_pass, refusal_in, without_keys
+from toolbridge.upstreams.sse import EventReader
 from toolbridge.upstreams.transports import Transport
 
 _END = b"[DONE]"

@@ -1,13 +1,16 @@
-"""Reads a whole chat reply, mending what would break the next request."""
+"""Adds up the pieces of a streamed message, fields that we have never heard of included."""
 
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+from toolbridge.core.arguments import valid_json
 from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
-from toolbridge.core.json import Json, to_text
-from toolbridge.dialects.base import Reply
-from toolbridge.dialects.common import usable_id
-from toolbridge.execution.arguments import valid_json
+from toolbridge.core.json import Json, loads, to_text
+from toolbridge.dialects.base import Assembler, Reply
+from toolbridge.dialects.common import as_text, usable_id
 
 # OpenAI's word, Mistral's and DeepSeek's.
 _CUT_OFF = ("length", "model_length", "insufficient_system_resource")
@@ -83,3 +86,193 @@ def text_of(content: Any) -> str:
         )
         return "\n".join(text for text in texts if isinstance(text, str))
     return content if isinstance(content, str) else ""
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    kind: str = "function"
+    arguments: list[str] = field(default_factory=list)
+    rest: Json = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        text = "".join(self.arguments).strip()
+        try:
+            return text.endswith("}") and isinstance(loads(text.encode()), dict)
+        except ValueError:
+            return False
+
+    def entry(self) -> Json:
+        details = {
+            "name": self.name,
+            "input" if self.kind == "custom" else "arguments": "".join(self.arguments),
+        }
+        rest: Json = merged(self.rest)
+        return {"id": self.id, "type": self.kind} | rest | {self.kind: rest.get(self.kind, {}) | details}
+
+
+class ChatAssembler(Assembler):
+    def __init__(self) -> None:
+        self._message: Json = {"content": None}
+        self._calls: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+        self._by_id: dict[str, _Call] = {}
+        self._choice: Json = {}
+        self._envelope: Json = {}
+
+    def feed(self, event: Json) -> Json | None:
+        if isinstance(usage := event.pop("usage", None), dict):
+            # Servers that repeat it give running totals.
+            self._envelope["usage"] = usage
+        choices = event.get("choices")
+        choices = (
+            [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
+        )
+        shown = [choice for choice in choices if choice.get("index") or self._take(choice)]
+        if shown and self._envelope.get("id"):
+            event["choices"] = shown
+            return event
+        self._envelope.update((name, value) for name, value in event.items() if value)
+        return event | {"choices": shown} if shown else None
+
+    def finish(self, *, ended: bool) -> Reply:
+        if not ended and not self._choice.get("finish_reason"):
+            raise UpstreamError.broke_off()
+        calls = [call.entry() for call in self._calls if call.name or any(call.arguments)]
+        message = merged(self._message) | {"tool_calls": calls}
+        return read_reply(self._envelope | {"choices": [self._choice | {"message": message}]})
+
+    def _take(self, choice: Json) -> bool:
+        """Absorb the first choice's part of a chunk, leave in it what the client may see, and say if there is any."""
+        delta = choice.get("delta")
+        if not isinstance(delta, dict):
+            delta = choice["delta"] = {}
+        delta.pop("role", None)
+        if isinstance(pieces := delta.pop("tool_calls", None), list):
+            for piece in pieces:
+                if isinstance(piece, dict):
+                    self._take_call(piece)
+        merge(self._message, delta)
+        shows = any(delta.values())
+        if choice.get("finish_reason") or not shows:
+            # What a chunk without text says of the choice goes out with the one ending.
+            self._choice.update((name, value) for name, value in choice.items() if value and name != "delta")
+            if shows:
+                self._choice.pop("logprobs", None)
+            choice["finish_reason"] = None
+        return shows
+
+    def _take_call(self, piece: Json) -> None:
+        details = details_of(piece)
+        call_id, name = as_text(piece.get("id")), as_text(details.get("name"))
+        arguments = details.get("arguments", details.get("input"))
+        arguments = (
+            arguments if isinstance(arguments, str) else "" if arguments is None else to_text(arguments)
+        )
+        index = piece["index"] if isinstance(piece.get("index"), int) else None
+        call = self._continued(index, call_id, name, arguments)
+        if call is None:
+            call = _Call(call_id, kind="custom" if piece.get("custom") else "function")
+            self._calls.append(call)
+        if index is not None:
+            self._by_index[index] = call
+        if call_id:
+            call.id = call.id or call_id
+            self._by_id[call_id] = call
+        if name.startswith(call.name):
+            call.name = name or call.name
+        elif not any(call.arguments):
+            call.name += name
+        call.arguments.append(arguments)
+        unknown = {key: value for key, value in details.items() if key not in ("name", "arguments", "input")}
+        rest = {
+            key: value
+            for key, value in piece.items()
+            if key not in ("index", "id", "type", "function", "custom")
+        }
+        merge(call.rest, rest | {call.kind: unknown})
+
+    def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
+        """The call that a piece belongs to, or None if it opens a new one."""
+        latest = self._calls[-1] if self._calls else None
+        call = self._by_id.get(call_id, latest) if index is None else self._by_index.get(index)
+        if call is None:
+            # Some servers count every piece as a new index.
+            return latest if latest and not call_id and not name and not latest.is_whole else None
+        if call_id and call_id != call.id and call_id in self._by_id and self._by_id[call_id].id == call_id:
+            return self._by_id[call_id] if not name or not self._by_id[call_id].is_whole else None
+        if not name or not call.name:
+            return call
+        if call_id and call.id and call_id != call.id:
+            # A server that makes up an id for each piece repeats the name, with the arguments still open.
+            return call if name == call.name and any(call.arguments) and not call.is_whole else None
+        starts_anew = name != call.name or (arguments.lstrip().startswith("{") and not call_id)
+        return None if starts_anew and call.is_whole else call
+
+
+# Text under such a name arrives in pieces. Any other string is a label, which some servers repeat in every chunk.
+_PIECEWISE = re.compile("content|text|reason|think|thought|refusal|summary|transcript|^data$|^arguments$")
+
+
+class _Pieces(list[str]):
+    """A string that is joined once, at the end."""
+
+
+def merge(whole: Json, piece: Json) -> None:
+    for name, value in piece.items():
+        known = whole.get(name)
+        if type(known) is _Pieces and type(value) is str:
+            known.append(value)
+        elif value is None or value == "":
+            # An empty value erases nothing, but its key is kept: DeepSeek wants even empty reasoning back.
+            whole.setdefault(name, value)
+        elif isinstance(value, dict):
+            merge(known if isinstance(known, dict) else _put(whole, name, {}), value)
+        elif isinstance(value, list) or type(known) is list:
+            parts = known if type(known) is list else _put(whole, name, _as_parts(merged(known)))
+            for part in _as_parts(value):
+                _append(parts, part)
+        else:
+            whole[name] = _Pieces([value]) if isinstance(value, str) and _is_piecewise(name) else value
+
+
+def merged(whole: Any) -> Any:
+    """What `merge` has gathered, as plain JSON."""
+    if isinstance(whole, _Pieces):
+        return "".join(whole)
+    if isinstance(whole, dict):
+        return {name: merged(value) for name, value in whole.items()}
+    return [merged(item) for item in whole] if isinstance(whole, list) else whole
+
+
+@lru_cache(maxsize=256)
+def _is_piecewise(name: str) -> bool:
+    return "signature" not in name and bool(_PIECEWISE.search(name))
+
+
+def _put(whole: Json, name: str, value: Any) -> Any:
+    whole[name] = value
+    return value
+
+
+def _as_parts(value: Any) -> list[Any]:
+    # Mistral streams `content` as parts while it thinks, and as a string afterwards.
+    return value if isinstance(value, list) else [{"type": "text", "text": value}] if value else []
+
+
+def _append(parts: list[Any], part: Any) -> None:
+    if not isinstance(part, dict):
+        parts.append(part)
+        return
+    last = parts[-1] if parts else None
+    continues = (
+        isinstance(last, dict)
+        and str(part.get("type")).endswith(("text", "thinking", "summary"))
+        and all(last.get(label) == part.get(label) for label in ("type", "index"))
+        and not last.get("signature")
+    )
+    if not continues:
+        parts.append({})
+    merge(parts[-1], part)

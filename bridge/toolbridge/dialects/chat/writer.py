@@ -8,8 +8,7 @@ from toolbridge.core.calls import Call
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Reply, Request, Writer
-from toolbridge.dialects.chat.merging import merge, merged
-from toolbridge.dialects.chat.replies import write_call
+from toolbridge.dialects.chat.replies import merge, merged, write_call
 from toolbridge.dialects.common import BETWEEN_ROUNDS
 from toolbridge.dialects.usage import report_usage
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from toolbridge.core.arguments import valid_json
 from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json, loads, to_text
 from toolbridge.dialects.base import Assembler, Reply
 from toolbridge.dialects.common import as_object, as_text, objects_in, usable_id, without
-from toolbridge.execution.arguments import valid_json
 
 THINKING = ("thinking", "redacted_thinking")
 CUT_OFF = ("max_tokens", "model_context_window_exceeded")

@@ -5,8 +5,7 @@ from typing import Any
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
-from toolbridge.dialects.checks import check_parts, optional, require
-from toolbridge.dialects.common import is_plain
+from toolbridge.dialects.common import check_parts, is_plain, optional, require
 
 INSTRUCTIONS = "instructions"
 """The role of the item that stands for the `system` field."""

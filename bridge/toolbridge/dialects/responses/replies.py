@@ -1,12 +1,12 @@
 """Reads a response, whole or streamed."""
 
+from toolbridge.core.arguments import valid_json
 from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.base import Assembler, Reply
 from toolbridge.dialects.common import as_object, objects_in, usable_id, without
 from toolbridge.dialects.responses.items import is_call, kind_of, name_of, texts_in
-from toolbridge.execution.arguments import valid_json
 
 ITEM_ADDED = "response.output_item.added"
 ITEM_DONE = "response.output_item.done"

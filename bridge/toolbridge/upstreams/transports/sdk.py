@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import anyio
 import httpx2
@@ -13,7 +14,21 @@ from toolbridge.upstreams.transports import Answer, connection_failed, timed_out
 
 @dataclass(frozen=True)
 class SdkTransport:
+    """Sends requests through a program's own client."""
+
     client: openai.AsyncOpenAI
+
+    @classmethod
+    def for_model(cls, client: openai.AsyncOpenAI, model: str, api: str) -> "SdkTransport":
+        if cls(client).is_azure and api == "chat" and "/deployments" not in client.base_url.path:
+            # The SDK takes the deployment from a typed body, and the bridge sends bytes.
+            client = client.with_options(base_url=f"{client.base_url}deployments/{quote(model, safe='')}")
+        return cls(client)
+
+    @property
+    def is_azure(self) -> bool:
+        """Azure's requests name deployments, and its list names models."""
+        return isinstance(self.client, openai.AsyncAzureOpenAI)
 
     @property
     def max_retries(self) -> int:

@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from toolbridge.core.json import Json, digest
-from toolbridge.dialects.base import Reply, Request
+from toolbridge.dialects.base import Converter, Reply, Request, Untranslatable
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
 from toolbridge.dialects.common import as_object, as_text, parts_of, text_part
-from toolbridge.dialects.translator import Translator, Untranslatable
 from toolbridge.dialects.usage import Counts
 from toolbridge.profiles.providers import Profile
 
@@ -33,7 +32,7 @@ _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 _MAX_USER = 64
 
 
-class ChatTranslator(Translator):
+class ChatConverter(Converter):
     def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:
         return {
             name: value for name, value in fields.items() if name not in ("tool_choice", "stream_options")
