@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolbridge_tools.calc.display import display
+from toolbridge_tools import ToolError
 from toolbridge_tools.calc.functions import FUNCTIONS
+from toolbridge_tools.calc.numbers import display
 from toolbridge_tools.calc.parser import calculate
-from toolbridge_tools.errors import ToolError
 from tools.processes import stdio_server
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.programs import free_port
-from toolbridge_tools.errors import SetupError
-from toolbridge_tools.fetch.addresses import AddressGuard
-from toolbridge_tools.fetch.parts import split_into_parts
-from toolbridge_tools.fetch.server import fetch_tools
+from toolbridge_tools import SetupError
+from toolbridge_tools.fetch.download import AddressGuard
+from toolbridge_tools.fetch.server import fetch_tools, split_into_parts
 from tools.processes import stdio_server
 from tools.site import running
 

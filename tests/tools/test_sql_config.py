@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.programs import free_port
-from toolbridge_tools.errors import SetupError
+from toolbridge_tools import SetupError
 from toolbridge_tools.sql import sql_tools
 from toolbridge_tools.sql.statements import parse
 

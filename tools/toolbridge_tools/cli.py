@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
-from toolbridge_tools.errors import SetupError
+from toolbridge_tools import SetupError
 
 if TYPE_CHECKING:
     from toolbridge_tools.tool import Tool
@@ -24,6 +24,8 @@ _Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0))]
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Transport:
+    """The options that every command shares: whether to serve on stdio or over HTTP."""
+
     http: Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=65535))] = None
     """Serve Streamable HTTP at /mcp on this port. 0 picks a free one."""
     host: str | None = None
@@ -32,12 +34,10 @@ class Transport:
     def serve(self, name: str, tools: "list[Tool]") -> None:
         import anyio
 
-        from toolbridge_tools.serving import build_server, serve_stdio
+        from toolbridge_tools.serving import build_server, serve_http, serve_stdio
 
         server = build_server(name, tools)
         if self.http is not None:
-            from toolbridge_tools.serving_http import serve_http
-
             serve_http(server, self.host or "127.0.0.1", self.http)
         elif self.host:
             raise SetupError("--host needs --http PORT.")

@@ -10,8 +10,7 @@ from functools import cache
 
 import tzlocal
 
-from toolbridge_tools.effects import read_only
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError, read_only
 from toolbridge_tools.tool import Tool
 
 _OFFSET = re.compile(r"(?:utc|gmt)?_?([-+])(\d{1,2})(?::?([0-5]\d))?")

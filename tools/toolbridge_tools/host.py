@@ -17,7 +17,7 @@ import typing_extensions
 from mcp.server.mcpserver.exceptions import InvalidSignature
 from pydantic import PydanticUserError
 
-from toolbridge_tools.errors import SetupError
+from toolbridge_tools import SetupError
 from toolbridge_tools.tool import Tool
 
 

@@ -13,8 +13,7 @@ from mcp_types import CallToolResult, ContentBlock, TextContent, ToolAnnotations
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from toolbridge_tools.effects import hints_of
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError, hints_of
 
 logger = logging.getLogger(__name__)
 

@@ -1,8 +1,11 @@
-"""The `calc` server: arithmetic that is exact wherever the answer is a rational number."""
+"""The `calc` server: arithmetic that is exact wherever the answer is a rational number.
 
-from toolbridge_tools.calc.display import display
+`parser` reads and computes an expression, with the named `functions` and the size-limited arithmetic of `numbers`.
+"""
+
+from toolbridge_tools import read_only
+from toolbridge_tools.calc.numbers import display
 from toolbridge_tools.calc.parser import calculate
-from toolbridge_tools.effects import read_only
 from toolbridge_tools.tool import Tool
 
 

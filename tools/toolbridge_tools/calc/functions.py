@@ -9,6 +9,7 @@ from typing import Any
 
 import mpmath
 
+from toolbridge_tools import ToolError
 from toolbridge_tools.calc.numbers import (
     MAX_DIGITS,
     ROUNDING_NOISE,
@@ -19,7 +20,6 @@ from toolbridge_tools.calc.numbers import (
     too_large,
     whole,
 )
-from toolbridge_tools.errors import ToolError
 
 _MAX_MODULAR_DIGITS = 300
 

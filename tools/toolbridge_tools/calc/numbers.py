@@ -1,4 +1,4 @@
-"""Rational arithmetic with a size limit. Each costly operation is refused before it starts."""
+"""Rational numbers: arithmetic that refuses a costly operation before it starts, and how a result is written."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 
 import mpmath
 
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError
 
 MAX_DIGITS = 4000
 # Irrational values are carried to far more digits than are shown.
@@ -18,6 +18,9 @@ WORKING_DIGITS = 40
 _TRUSTED_DIGITS = 35
 ROUNDING_NOISE = Fraction(1, 10**_TRUSTED_DIGITS)
 _LIMIT = 10**MAX_DIGITS
+_SHOWN_DIGITS = 15
+_MAX_EXACT_PLACES = 100
+_MAX_FRACTION_LENGTH = 60
 
 
 class Approximation(Fraction):
@@ -26,6 +29,8 @@ class Approximation(Fraction):
 
 @dataclass(frozen=True)
 class Result:
+    """A computed number, and whether it is exact or was rounded on the way."""
+
     value: Fraction
     exact: bool
 
@@ -105,3 +110,24 @@ def _whole_root(number: int, degree: int) -> int | None:
     with mpmath.workprec(number.bit_length() // degree + 32):
         root = int(mpmath.nint(mpmath.root(number, degree)))
     return root if root**degree == number else None
+
+
+def display(result: Result) -> str:
+    """The result, written so that a reader can tell whether it is exact."""
+    value = result.value
+    if not result.exact:
+        return f"{_rounded(value, _SHOWN_DIGITS)} (approximate)"
+    if 10**_MAX_EXACT_PLACES % value.denominator == 0:
+        return f"{to_decimal(value, MAX_DIGITS + _MAX_EXACT_PLACES):f}"
+    # The whole part is known exactly, so none of it is rounded away.
+    decimal = _rounded(value, max(_SHOWN_DIGITS, Decimal(int(value)).adjusted() + 4))
+    if len(str(value)) <= _MAX_FRACTION_LENGTH:
+        return f"{decimal} (exactly {value})"
+    return f"{decimal} (approximate)"
+
+
+def _rounded(value: Fraction, digits: int) -> str:
+    significand, separator, exponent = f"{to_decimal(value, digits):g}".partition("e")
+    if "." in significand:
+        significand = significand.rstrip("0").rstrip(".")
+    return significand + separator + exponent

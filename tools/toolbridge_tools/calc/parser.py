@@ -8,6 +8,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
+from toolbridge_tools import ToolError
 from toolbridge_tools.calc.functions import ALIASES, CONSTANTS, FUNCTIONS, SENSITIVE, factorial, radians, sqrt
 from toolbridge_tools.calc.numbers import (
     MAX_DIGITS,
@@ -19,7 +20,6 @@ from toolbridge_tools.calc.numbers import (
     settled,
     too_large,
 )
-from toolbridge_tools.errors import ToolError
 
 MAX_LENGTH = 5000
 MAX_CPU_S = 2

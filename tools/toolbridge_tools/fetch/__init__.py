@@ -1,1 +1,4 @@
-"""The `fetch` server. Nothing is imported here, so that a worker process loads only `markdown`."""
+"""The `fetch` server. `server` has the tool, which gets a page with `download` and converts it with `markdown`.
+
+Nothing is imported here, so that the worker process that converts a page loads only `markdown`.
+"""

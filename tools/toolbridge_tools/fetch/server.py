@@ -8,16 +8,14 @@ import anyio.to_process
 from cachetools import TTLCache
 from pydantic import Field
 
-from toolbridge_tools.effects import read_only
-from toolbridge_tools.errors import ToolError
-from toolbridge_tools.fetch.addresses import AddressGuard
-from toolbridge_tools.fetch.download import download
+from toolbridge_tools import ToolError, read_only
+from toolbridge_tools.fetch.download import AddressGuard, download
 from toolbridge_tools.fetch.markdown import html_to_markdown
-from toolbridge_tools.fetch.parts import split_into_parts
 from toolbridge_tools.tool import Tool
 
 _KEPT_CHARS = 20_000_000
 _KEPT_S = 600
+PART_CHARS = 20_000
 
 
 def fetch_tools(allowed_networks: Sequence[str], timeout_s: float) -> list[Tool]:
@@ -59,3 +57,14 @@ async def _page_text(url: str, guard: AddressGuard, timeout_s: float) -> str:
         # In a process, because a thread cannot be stopped when a page takes too long to convert.
         return await anyio.to_process.run_sync(html_to_markdown, page.text(), page.url, cancellable=True)
     raise ToolError(f"The page took longer than {timeout_s:g} s. Try again later, or try another address.")
+
+
+def split_into_parts(text: str, size: int = PART_CHARS) -> list[str]:
+    """Cut after a paragraph, a line or a word, whichever is the best on offer in a part's second half."""
+    parts, start = [], 0
+    while len(text) - start > size:
+        breaks = (text.rfind(mark, start + size // 2, start + size) for mark in ("\n\n", "\n", " "))
+        end = next((found + 1 for found in breaks if found >= 0), start + size)
+        parts.append(text[start:end])
+        start = end
+    return [*parts, text[start:]]

@@ -1,4 +1,7 @@
-"""The `files` server: read, search and change the files under some folders, and no others."""
+"""The `files` server: read, search and change the files under some folders, and no others.
+
+The tools are here. Each checks its paths with `roots`, then leaves the work to `reading`, `finding` or `writing`.
+"""
 
 import shutil
 import stat
@@ -10,8 +13,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolbridge_tools.effects import destructive, read_only, writes
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError, destructive, read_only, writes
 from toolbridge_tools.files import finding, reading, writing
 from toolbridge_tools.files.roots import Roots
 from toolbridge_tools.tool import Tool
@@ -55,6 +57,8 @@ def _refuse_folder_path(path: str) -> None:
 
 
 class Files:
+    """The tools of the `files` server, as methods. Their docstrings are what the model reads."""
+
     def __init__(self, roots: Roots) -> None:
         self.roots = roots
         # Calls run on threads, and two edits of one file must not both start from its old content.

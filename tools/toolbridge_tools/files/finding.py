@@ -13,7 +13,7 @@ from typing import TextIO
 import regex
 import wcmatch.glob
 
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError
 from toolbridge_tools.files.reading import CHUNK_CHARS, open_text
 from toolbridge_tools.files.roots import Roots
 

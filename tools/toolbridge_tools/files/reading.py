@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError
 
 MAX_CHARS = 100_000
 CHUNK_CHARS = 64 * 1024

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
-from toolbridge_tools.errors import SetupError, ToolError
+from toolbridge_tools import SetupError, ToolError
 
 
 class Roots:
+    """The folders that are served. It resolves paths, and refuses those that lead outside."""
+
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = [Path(os.path.realpath(folder.expanduser())) for folder in folders]
         for given, folder in zip(folders, self._folders, strict=True):

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from toolbridge_tools.errors import ToolError
+from toolbridge_tools import ToolError
 from toolbridge_tools.files.reading import CHUNK_CHARS, open_bytes
 
 MAX_EDIT_BYTES = 16_000_000

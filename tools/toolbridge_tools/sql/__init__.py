@@ -1,4 +1,7 @@
-"""The `sql` server: the statements in a TOML file as tools, and a read-only view of the database."""
+"""The `sql` server: the statements in a TOML file as tools, and a read-only view of the database.
+
+`config` reads the file and `statements` parses its SQL. `sqlite` and `postgres` implement `database.Database`.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -7,11 +10,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolbridge_tools.effects import destructive, read_only, writes
-from toolbridge_tools.errors import SetupError, ToolError
+from toolbridge_tools import SetupError, ToolError, destructive, read_only, writes
 from toolbridge_tools.sql.config import Config, ToolEntry, Value, load
-from toolbridge_tools.sql.database import Database
-from toolbridge_tools.sql.results import MAX_CHARS, Result
+from toolbridge_tools.sql.database import MAX_CHARS, Database, Result
 from toolbridge_tools.sql.sqlite import Sqlite
 from toolbridge_tools.sql.statements import Statement, parse
 from toolbridge_tools.tool import Tool

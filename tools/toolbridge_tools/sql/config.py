@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from toolbridge_tools.errors import SetupError
+from toolbridge_tools import SetupError
 from toolbridge_tools.sql.statements import Statement, parse
 from toolbridge_tools.tool import describe_invalid
 
@@ -32,6 +32,8 @@ class _Table(BaseModel):
 
 
 class ParameterEntry(_Table):
+    """One parameter of a tool, as the TOML file declares it."""
+
     type: Literal["string", "integer", "number", "boolean"]
     description: str | None = None
     enum: Annotated[list[Value], Field(min_length=1)] | None = None
@@ -79,6 +81,8 @@ class ParameterEntry(_Table):
 
 
 class ToolEntry(_Table):
+    """One tool of the TOML file: a description, SQL and its parameters."""
+
     description: str = Field(min_length=1)
     sql: str
     parameters: dict[str, ParameterEntry] = {}
@@ -111,6 +115,8 @@ class ToolEntry(_Table):
 
 
 class Config(_Table):
+    """The whole TOML file: the database, the limits and the tools."""
+
     database: str
     max_rows: int = Field(200, ge=1, le=100_000)
     timeout_s: float = Field(10, ge=0.001, le=3600)

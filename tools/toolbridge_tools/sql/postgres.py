@@ -12,10 +12,9 @@ from psycopg import errors
 from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
-from toolbridge_tools.errors import SetupError, ToolError
+from toolbridge_tools import SetupError, ToolError
 from toolbridge_tools.sql.config import Config, Value
-from toolbridge_tools.sql.database import Transaction, timed_out, write_refused
-from toolbridge_tools.sql.results import Result, take_rows
+from toolbridge_tools.sql.database import Result, Transaction, take_rows, timed_out, write_refused
 from toolbridge_tools.sql.statements import Statement
 
 _DEFINITIONS = """
@@ -47,6 +46,8 @@ _SUPERUSER_WARNING = (
 
 
 class Postgres:
+    """A `Database` on a PostgreSQL server."""
+
     dialect = "PostgreSQL"
 
     def __init__(self, config: Config) -> None:

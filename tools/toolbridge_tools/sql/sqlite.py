@@ -7,10 +7,9 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from toolbridge_tools.errors import SetupError, ToolError
+from toolbridge_tools import SetupError, ToolError
 from toolbridge_tools.sql.config import Config, Value
-from toolbridge_tools.sql.database import Transaction, timed_out, write_refused
-from toolbridge_tools.sql.results import Result, take_rows
+from toolbridge_tools.sql.database import Result, Transaction, take_rows, timed_out, write_refused
 from toolbridge_tools.sql.statements import Statement
 
 _MAX_VALUE_BYTES = 16_000_000
@@ -44,6 +43,8 @@ _DEFINITIONS = """
 
 
 class Sqlite:
+    """A `Database` in a SQLite file."""
+
     dialect = "SQLite"
 
     def __init__(self, file: Path, config: Config) -> None:

@@ -28,6 +28,8 @@ _WRITING_WORDS = frozenset({"insert", "update", "delete", "merge", "into"})
 
 @dataclass(frozen=True)
 class Statement:
+    """One SQL statement, split at its `:name` placeholders."""
+
     pieces: tuple[str, ...]
     """The text around the placeholders."""
     placeholders: tuple[str, ...]
