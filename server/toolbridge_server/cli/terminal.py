@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from datetime import UTC, datetime
+from typing import TextIO
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -40,3 +41,9 @@ def start_logging(level: int) -> None:
     # The SDK's own records quote URLs and messages, which may hold secrets. Each failure is reported by us.
     for name in ("mcp", "client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def print_lines(*lines: str, file: TextIO | None = None) -> None:
+    """Print each on exactly one line, even if a name or path in it holds a line end."""
+    for line in lines:
+        print(printable(line).replace("\n", "\\n"), file=file)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from toolbridge.config.servers import BRIDGE
 from toolbridge_server.cli.ides.clients import Client, client_named
-from toolbridge_server.cli.ides.connecting import Connection
-from toolbridge_server.cli.ides.journal import Journal
-from toolbridge_server.cli.ides.output import print_lines
+from toolbridge_server.cli.ides.connect_plan import ConnectPlan
+from toolbridge_server.cli.ides.undo import UndoLog
 from toolbridge_server.cli.running import run_command
+from toolbridge_server.cli.terminal import print_lines
 
 
 def command(
@@ -41,66 +41,66 @@ def command(
 
 async def _connect(name: str, config: Path | None, *, yes: bool, with_project: bool) -> int:
     client = client_named(name)
-    connection = Connection(client, config, with_project=with_project)
-    await connection.prepare()
-    print_lines(*_describe(connection))
-    if not connection.changed_files and not connection.config.file.is_changed:
+    plan = ConnectPlan(client, config, with_project=with_project)
+    await plan.prepare()
+    print_lines(*_describe(plan))
+    if not plan.changed_files and not plan.config.is_changed:
         print_lines(f"{client.title} is connected already. Nothing to change.")
         return 0
-    print_lines(*_cautions(connection, client))
+    print_lines(*_cautions(plan, client))
     if not yes and not _confirmed():
         print("Nothing was changed. Add --yes to make the change without being asked.", file=sys.stderr)
         return 1
-    print_lines(*(f"Backup: {path}" for path in connection.save()))
+    print_lines(*(f"Backup: {path}" for path in plan.save()))
     print_lines(f"Done. Restart {client.title}. To go back: toolbridge connect {client.name} --undo")
     return 0
 
 
 async def _undo(name: str) -> int:
     client = client_named(name)
-    journal = Journal(client)
-    if not journal.record.steps:
+    undo_log = UndoLog(client)
+    if undo_log.is_empty:
         print_lines(f"Nothing to undo: toolbridge connect has not changed {client.title}.")
         return 0
-    for line in journal.undo():
+    for line in undo_log.undo():
         print_lines(line)
     print_lines(f"Done. Restart {client.title}. Your toolbridge config keeps its copies of the servers.")
     return 0
 
 
-def _describe(connection: Connection) -> Iterator[str]:
+def _describe(plan: ConnectPlan) -> Iterator[str]:
     """The change by name only: the entries themselves hold tokens."""
-    config = connection.config
-    for file in connection.changed_files:
+    config = plan.config
+    for file in plan.changed_files:
         yield f"{file.path}:"
-        for move in connection.moves:
+        for move in plan.moves:
             if move.server.file is file:
                 renamed = f' as "{move.name}"' if move.name != move.server.name else ""
                 count = f"{len(move.tools)} tool{'s' * (len(move.tools) != 1)}"
                 yield f"  - {move.server.name} moves behind the bridge{renamed} ({count})"
-        if file in connection.survey.files:
+        if not plan.is_in_project(file):
             yield f"  + {BRIDGE}"
-            for key, value in connection.new_entry.items():
+            for key, value in plan.new_entry.items():
                 yield f"      {key}: {json.dumps(value, ensure_ascii=False)}"
         else:
             yield "  If this file is committed, others who use it will lose these servers."
-    if config.file.is_changed:
+    if config.is_changed:
         yield f"{config.path}:"
         yield from (f"  + {addition}" for addition in config.additions)
-    yield from (f"{server.name} stays direct: {reason}" for server, reason in connection.direct.items())
-    yield from (f"Warning: {warning}" for warning in connection.warnings)
+    yield from (f"{server.name} stays direct: {reason}" for server, reason in plan.direct.items())
+    yield from (f"Warning: {warning}" for warning in plan.warnings)
 
 
-def _cautions(connection: Connection, client: Client) -> Iterator[str]:
-    if connection.moves and client.hides_tool_switches:
+def _cautions(plan: ConnectPlan, client: Client) -> Iterator[str]:
+    if plan.moves and client.hides_tool_switches:
         yield f"Tools that you switched off in {client.title}'s window are not in its files; list them in policy.deny."
-    if connection.moves:
+    if plan.moves:
         yield f"The tools get new names, so {client.title} may ask again about those that you had approved."
-    if connection.moves and client.inherits:
+    if plan.moves and client.inherits:
         yield 'Behind the bridge a server gets only the variables in its "env", not your whole environment.'
-    if not client.can_ask and any(each.startswith("policy.ask") for each in connection.config.additions):
+    if not client.can_ask and any(each.startswith("policy.ask") for each in plan.config.additions):
         yield f"{client.title} cannot show a question from the bridge, so tools under policy.ask will be refused."
-    if connection.config.additions and (others := [each.title for each in connection.neighbours.clients]):
+    if plan.config.additions and (others := [each.title for each in plan.other_clients.clients]):
         yield f"What is added for all clients also holds in {', '.join(others)}."
 
 

@@ -1,15 +1,16 @@
-"""`toolbridge import`."""
+"""`toolbridge import`: copies IDEs' servers and rules into the user's config. The IDEs' own files stay as they are."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from toolbridge.core.errors import ConfigError
 from toolbridge_server.cli.ides.clients import CLIENTS, client_named
-from toolbridge_server.cli.ides.copying import copy_servers
-from toolbridge_server.cli.ides.merging import UserConfig
-from toolbridge_server.cli.ides.output import print_lines
+from toolbridge_server.cli.ides.rule_migration import OtherClients, limits_by_project, reason_to_stay_direct
 from toolbridge_server.cli.ides.survey import Survey
+from toolbridge_server.cli.ides.user_config import UserConfig
 from toolbridge_server.cli.running import run_command
+from toolbridge_server.cli.terminal import print_lines
 
 
 def command(*clients: str, config: Path | None = None, dry_run: bool = False) -> int:
@@ -36,10 +37,10 @@ async def _import(names: tuple[str, ...], config_path: Path | None, *, dry_run: 
             problems.append(str(error))
             continue
         problems += [problem for project, problem in survey.unreadable.items() if project == survey.project]
-        if lines := list(copy_servers(survey, config)):
+        if lines := list(_copy_servers(survey, config)):
             found = True
             print_lines(f"{client.title}:", *(f"  {line}" for line in lines))
-    if config.file.is_changed:
+    if config.is_changed:
         print_lines(f"{config.path}:", *(f"  + {addition}" for addition in config.additions))
         if not dry_run:
             config.save()
@@ -50,3 +51,29 @@ async def _import(names: tuple[str, ...], config_path: Path | None, *, dry_run: 
         print_lines(f"No MCP servers found in {', '.join(client.title for client in clients)}.")
     print_lines(*(f"toolbridge: {problem}" for problem in problems), file=sys.stderr)
     return 1 if problems else 0
+
+
+def _copy_servers(survey: Survey, config: UserConfig) -> Iterator[str]:
+    """Copy the user-wide servers and this project's, and say what became of each."""
+    other_clients = OtherClients(survey.client)
+    for server in survey.servers:
+        if server.project not in (None, survey.project):
+            continue
+        try:
+            entry = survey.entry_of(server)
+        except ConfigError as reason:
+            yield f"{server.name} is left out: {reason}"
+            continue
+        name, present = config.place_for(server.name, entry, server.project, survey.client.name)
+        limits = limits_by_project(survey, server.name, server.project, None)
+        obstacle = reason_to_stay_direct(survey, server.name, [], limits.values())
+        if present is None:
+            # Through the bridge, an IDE would reach it past its hooks, or past its question whether to trust a project.
+            clients = [] if obstacle or server.project else other_clients.audience(server.name, name, [])
+            config.add_server(name, entry, server.project, clients)
+        for project, own in limits.items():
+            config.add_rules(name, own, project)
+        renamed = f' as "{name}"' if name != server.name else ""
+        yield f"{server.name} is {'copied' if present is None else 'there already'}{renamed}"
+        if obstacle:
+            yield f"  Check its policy: {obstacle}"

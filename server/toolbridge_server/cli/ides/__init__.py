@@ -1,5 +1,7 @@
-"""`toolbridge import` and `toolbridge connect`.
+"""What `toolbridge import` and `toolbridge connect` know about IDEs and other MCP clients.
 
-`clients` says where each IDE keeps things, `survey` reads them, `merging` adds servers to the user's config,
-`connecting` decides what may move behind the bridge, and `journal` remembers it for `--undo`.
+Reading: `clients` says where each client keeps things, and `survey` reads its servers, rules and `hooks`.
+Deciding: `rule_migration` turns those rules into policy, and `connect_plan` picks the servers that can move.
+Writing: `user_config` gets the servers, the client gets a `bridge_entry`, and `undo` records how to go back.
+Every file is changed through `editing`, which keeps its comments and layout.
 """

@@ -15,7 +15,7 @@ from toolbridge.config.variables import variables_in
 from toolbridge.config.workspace import WORKSPACE
 from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.clients import Client
-from toolbridge_server.cli.ides.merging import UserConfig
+from toolbridge_server.cli.ides.user_config import UserConfig
 
 # Logins, the store and the ranking model must be found where the terminal's `toolbridge` put them.
 _FOLDER_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
@@ -55,7 +55,7 @@ def bridge_entry(
     return entry | {client.env_key: env}
 
 
-def laid_over(old: Json, new: Json, client: Client) -> Json:
+def merge_entry(old: Json, new: Json, client: Client) -> Json:
     """The entry to write: `new`, with whatever the user has added to the one before."""
     kept = {name: value for name, value in table_at(old, client.env_key).items() if name != SKIPPED_SERVERS}
     return old | new | {client.env_key: kept | new[client.env_key]}

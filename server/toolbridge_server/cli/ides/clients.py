@@ -1,21 +1,57 @@
 """Where each IDE keeps its servers, rules and hooks, and how it wants the bridge's entry. One row a client.
 
-A place starts with the name of a folder from `folders`, or with `project`.
+A place, such as `home/.cursor/mcp.json`, starts with the name of a folder from `named_folders`, or with `project`.
 """
 
+import glob
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from toolbridge.config import client_formats, client_rules
 from toolbridge.config.client_rules import Rule
+from toolbridge.config.documents import dig, table_at, texts_at
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
-from toolbridge_server.cli.ides import approvals
+
+
+@dataclass(frozen=True)
+class Approvals:
+    """How a client notes, in a server's entry, the tools that its user approved in advance.
+
+    These must stay approved behind the bridge: unattended, Codex refuses any other tool that is not read-only.
+    """
+
+    has: Callable[[Any, str], bool]
+    """Whether an entry approves the tool of this name."""
+    add: Callable[[Json, list[str]], Json]
+    """The keys that make an entry approve these tools as well."""
+
+
+def _codex_has(entry: Any, tool: str) -> bool:
+    mode = dig(entry, "tools", tool, "approval_mode") or dig(entry, "default_tools_approval_mode")
+    return str(mode) == "approve"
+
+
+_CODEX_APPROVALS = Approvals(
+    _codex_has,
+    lambda entry, tools: {
+        "tools": {tool: {"approval_mode": "approve"} for tool in tools} | table_at(entry, "tools")
+    },
+)
+_CLINE_APPROVALS = Approvals(
+    lambda entry, tool: tool in texts_at(entry, "autoApprove"),
+    lambda entry, tools: {"autoApprove": list(dict.fromkeys(texts_at(entry, "autoApprove") + tools))},
+)
 
 
 @dataclass(frozen=True)
 class Client:
+    """An IDE or other MCP client that `import` and `connect` support."""
+
     name: str
     title: str
     format: client_formats.Format
@@ -50,7 +86,7 @@ class Client:
     """Its placeholder for the open folder, if it neither starts servers there nor names it as a root."""
     can_ask: bool = True
     """Whether it can show a server's question to its user, as `policy.ask` needs."""
-    approved: approvals.Approvals | None = None
+    approved: Approvals | None = None
     timeout_keys: tuple[str, ...] = ()
     call_timeout_s: float | None = None
     """What a call gets through the bridge, where the client by default waits longer than the bridge does."""
@@ -155,7 +191,7 @@ _ROWS = (
             "project/.clinerules/hooks/*ToolUse*",
             "project/.cline/hooks/*ToolUse*",
         ),
-        approved=approvals.CLINE,
+        approved=_CLINE_APPROVALS,
         timeout_keys=("timeout",),
     ),
     Client(
@@ -188,7 +224,7 @@ _ROWS = (
         # Codex waits one second for any other server, and then starts the turn without its tools.
         entry={"required": True},
         passes_variables="by name",
-        approved=approvals.CODEX,
+        approved=_CODEX_APPROVALS,
         timeout_keys=("startup_timeout_sec", "tool_timeout_sec"),
     ),
     Client(
@@ -224,3 +260,68 @@ def client_named(name: str) -> Client:
         if letters(name) in (letters(row.name), letters(row.title)):
             return row
     raise ConfigError(f'"{name}" is not a client that toolbridge knows; use one of {", ".join(CLIENTS)}')
+
+
+def named_folders(platform: str = sys.platform) -> dict[str, Path]:
+    """The folders in which clients keep their settings on this system."""
+    home = Path.home()
+
+    def variable(name: str, default: Path) -> Path:
+        return Path(os.environ.get(name) or default).absolute()
+
+    xdg = variable("XDG_CONFIG_HOME", home / ".config")
+    roaming = variable("APPDATA", home / "AppData/Roaming")
+    program_data = variable("PROGRAMDATA", Path("C:/ProgramData"))
+    library = Path("/Library/Application Support")
+    by_system = {
+        "darwin": {
+            "apps": home / "Library/Application Support",
+            "claude_admin": library / "ClaudeCode",
+            "cursor_admin": library / "Cursor",
+            "gemini_admin": library / "GeminiCli",
+            "windsurf_admin": library / "Windsurf",
+        },
+        "win32": {
+            "apps": roaming,
+            "devin": roaming / "devin",
+            "claude_admin": variable("PROGRAMFILES", Path("C:/Program Files")) / "ClaudeCode",
+            "codex_admin": program_data / "OpenAI/Codex",
+            "cursor_admin": program_data / "Cursor",
+            "gemini_admin": program_data / "gemini-cli",
+            "windsurf_admin": program_data / "Windsurf",
+        },
+    }
+    return {
+        "home": home,
+        "apps": xdg,
+        "local_apps": variable("LOCALAPPDATA", home / "AppData/Local"),
+        "claude": variable("CLAUDE_CONFIG_DIR", home / ".claude"),
+        "claude_state": variable("CLAUDE_CONFIG_DIR", home),
+        "cline": variable("CLINE_DIR", home / ".cline"),
+        "codex": variable("CODEX_HOME", home / ".codex"),
+        "devin": xdg / "devin",
+        "gemini": variable("GEMINI_CLI_HOME", home) / ".gemini",
+        "opencode": xdg / "opencode",
+        "claude_admin": Path("/etc/claude-code"),
+        "codex_admin": Path("/etc/codex"),
+        "cursor_admin": Path("/etc/cursor"),
+        "gemini_admin": Path("/etc/gemini-cli"),
+        "windsurf_admin": Path("/etc/windsurf"),
+    } | by_system.get(platform, {})
+
+
+def locate(place: str, folders: dict[str, Path]) -> Path:
+    """The path for a place such as `home/.cursor/mcp.json`, whose first part names a folder."""
+    folder, _, rest = place.partition("/")
+    return folders[folder] / rest
+
+
+def existing_files(places: Iterable[str], folders: dict[str, Path]) -> list[Path]:
+    """The files at those of `places` that start in one of `folders`. A place may hold `*`."""
+    found = (
+        folders[folder] / name
+        for folder, _, rest in (place.partition("/") for place in places)
+        if folder in folders
+        for name in sorted(glob.glob(rest, root_dir=folders[folder], recursive=True))  # noqa: PTH207
+    )
+    return list(dict.fromkeys(filter(os.path.isfile, found)))

@@ -21,6 +21,8 @@ _MAX_SCRIPT_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Hook:
+    """A hook, plug-in or agent definition of a client, as text that can be searched for a server's name."""
+
     origin: str
     text: str
     """Its settings, and the programs that it runs."""

@@ -1,9 +1,10 @@
-"""Reads what one IDE has: its servers, and the rules and hooks that bear on them."""
+"""Reads what one IDE has: its servers, the variables that they inherit, and the rules and hooks that bear on them."""
 
 import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,31 @@ from toolbridge.config.spellings import is_switched_off, map_text, respell
 from toolbridge.config.variables import PLACEHOLDER, expressions_in
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
-from toolbridge_server.cli.ides.clients import Client
+from toolbridge_server.cli.ides.clients import Client, existing_files, locate, named_folders
 from toolbridge_server.cli.ides.editing import EditedFile
-from toolbridge_server.cli.ides.folders import existing_files, locate, named_folders
 from toolbridge_server.cli.ides.hooks import Hook, agent_hook, hooks_in, script_hook
-from toolbridge_server.cli.ides.inheriting import with_inherited
+
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# In our spelling, `$${NAME}` is a `${NAME}` that is left for the server's own shell.
+_FOR_A_SHELL = re.compile(r"\$(?:\$\{)?([A-Za-z_]\w*)", re.ASCII)
+# Words of a command line that say nothing about which product a server is for.
+_COMMON_WORDS = set("API BUN CLI LATEST LOCAL MCP NODE NPM NPX PIP PYTHON RUN SERVER TOOLS USER UVX".split())
+# The bridge's own keys are never passed on by a guess.
+_OWN_WORDS = {"ANTHROPIC", "OPENAI", "TOOLBRIDGE"}
+# Variables that a product reads, and that do not start with its name.
+_OF_PRODUCTS = {
+    "AWSLABS": ("AWS_",),
+    "GCLOUD": ("GOOGLE_", "CLOUDSDK_"),
+    "GIT": ("SSH_AUTH_SOCK",),
+    "GITHUB": ("GH_",),
+    "K8S": ("KUBECONFIG",),
+    "KUBERNETES": ("KUBECONFIG",),
+    "POSTGRES": ("PG",),
+}
 
 
 @dataclass(eq=False)
-class Listed:
+class ListedServer:
     """One server as a client lists it."""
 
     file: EditedFile
@@ -38,11 +55,14 @@ class Listed:
 
 
 class Survey:
-    """Raises `ConfigError` if a user-wide file cannot be read. A project's is noted in `unreadable`."""
+    """The servers, rules and hooks of one client, read from its user-wide files and its projects' files.
+
+    Raises `ConfigError` if a user-wide file cannot be read. A project's is noted in `unreadable`.
+    """
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.servers: list[Listed] = []
+        self.servers: list[ListedServer] = []
         self.rules: dict[Path | None, list[Rule]] = defaultdict(list)
         """By project, with the user-wide ones under None."""
         self.hooks: list[Hook] = []
@@ -67,7 +87,7 @@ class Survey:
     def rules_in(self, project: Path | None) -> list[Rule]:
         return self.rules[None] + (self.rules[project] if project else [])
 
-    def entry_of(self, server: Listed) -> Json:
+    def entry_of(self, server: ListedServer) -> Json:
         """The entry as the user's config would hold it. Raises `ConfigError` with the reason if it cannot."""
         if is_switched_off(server.written):
             raise ConfigError("it is switched off")
@@ -82,7 +102,7 @@ class Survey:
         entry = map_text(entry, lambda text: _made_portable(text, server.file.path.parent))
         entry = start_in_workspace(entry, always=False)
         if self.client.inherits:
-            entry = with_inherited(server.name, entry)
+            entry = _with_inherited(server.name, entry)
         return {key: value for key, value in entry.items() if _says_something(key, value)}
 
     def _current_project(self) -> Path | None:
@@ -130,7 +150,7 @@ class Survey:
         except ConfigError as error:
             raise ConfigError(f"{file.path}: {error}") from None
         self.servers += [
-            Listed(file, keys, written, project)
+            ListedServer(file, keys, written, project)
             for keys, written in entries
             if keys[: len(section)] == section and not is_the_bridge(keys[-1], written)
         ]
@@ -156,3 +176,40 @@ def _made_portable(text: str, folder: Path) -> str:
 def _says_something(key: str, value: Any) -> bool:
     # An empty `include_tools` lets nothing through.
     return key == "include_tools" or (value not in ([], {}) and (key, value) != ("type", "stdio"))
+
+
+def _with_inherited(name: str, entry: Json) -> Json:
+    """`entry`, with an `env` that passes on the variables that the server probably inherited from its IDE.
+
+    Behind the bridge it gets only its `env`. The guess: those that its arguments name, and those named after it.
+    """
+    if "command" not in entry:
+        return entry
+    arguments = texts_at(entry, "args")
+    # `docker run -e TOKEN` takes the value from docker's own environment.
+    wanted = {value for flag, value in pairwise(arguments) if flag in ("-e", "--env")}
+    in_scripts = {found for argument in arguments for found in _FOR_A_SHELL.findall(argument)}
+    products = _products(name, [*texts_at(entry, "command"), *arguments])
+    starts = tuple(start for each in products for start in (f"{each}_", *_OF_PRODUCTS.get(each, ())))
+    wanted |= {each for each in os.environ if each.startswith(starts) or each in in_scripts}
+    passed = {each: _passing_on(each) for each in sorted(wanted) if _NAME.fullmatch(each)}
+    return entry | {"env": passed | table_at(entry, "env")} if passed else entry
+
+
+def passed_on(entry: Any) -> Json:
+    """The part of an entry's `env` that only passes variables on."""
+    return {name: value for name, value in table_at(entry, "env").items() if value == _passing_on(name)}
+
+
+def _passing_on(name: str) -> str:
+    return f"${{{name}?}}"
+
+
+def _products(name: str, words: list[str]) -> set[str]:
+    """The words of the server's name, of its program's, and of any argument that looks like an MCP package."""
+    program = [re.split(r"[/\\]", word)[-1] for word in words[:1]]
+    packages = [
+        word for word in words if re.fullmatch(r"[\w@][\w@/.:-]*", word) and re.search("mcp|server-", word)
+    ]
+    found = re.findall(r"[A-Z\d]{3,}", " ".join([name, *program, *packages]).upper())
+    return set(found) - _COMMON_WORDS - _OWN_WORDS

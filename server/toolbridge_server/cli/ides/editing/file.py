@@ -17,6 +17,8 @@ _BYTE_ORDER_MARK = "\ufeff"
 
 
 class EditedFile:
+    """A JSON or TOML file whose members can be changed in memory, with the rest of its text kept."""
+
     def __init__(self, path: Path, content: str | None) -> None:
         self.path = path
         self.original = content

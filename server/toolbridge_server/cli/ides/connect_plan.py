@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,28 +24,35 @@ from toolbridge.config.variables import Scope
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import public_names
-from toolbridge_server.cli.ides import carrying
-from toolbridge_server.cli.ides.approvals import Approvals
-from toolbridge_server.cli.ides.bridge_entry import bridge_entry, config_of, laid_over
-from toolbridge_server.cli.ides.clients import Client
+from toolbridge_server.cli.ides.bridge_entry import bridge_entry, config_of, merge_entry
+from toolbridge_server.cli.ides.clients import Approvals, Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
-from toolbridge_server.cli.ides.journal import Journal, Moved
-from toolbridge_server.cli.ides.merging import UserConfig
-from toolbridge_server.cli.ides.probing import list_tools
-from toolbridge_server.cli.ides.sharing import Neighbours, has_say
-from toolbridge_server.cli.ides.survey import Listed, Survey
+from toolbridge_server.cli.ides.rule_migration import (
+    OtherClients,
+    has_rules_for,
+    limits_by_project,
+    reason_to_stay_direct,
+    rule_against_bridge,
+)
+from toolbridge_server.cli.ides.survey import ListedServer, Survey
+from toolbridge_server.cli.ides.undo import MovedServer, UndoLog
+from toolbridge_server.cli.ides.user_config import UserConfig
 
 
 @dataclass
 class Move:
-    server: Listed
+    """A server that is to move behind the bridge, with the tools that it listed."""
+
+    server: ListedServer
     name: str
     """Its name in the user's config."""
     tools: list[str]
 
     @property
-    def record(self) -> Moved:
-        return Moved(name=self.name, known_as=self.server.name, project=self.server.project, tools=self.tools)
+    def record(self) -> MovedServer:
+        return MovedServer(
+            name=self.name, known_as=self.server.name, project=self.server.project, tools=self.tools
+        )
 
     def approved_tools(self, approvals: Approvals) -> list[str]:
         """The public names of those that the client ran without asking."""
@@ -52,40 +60,43 @@ class Move:
         return [name for (_, tool), name in names.items() if approvals.has(self.server.written, tool)]
 
 
-class Connection:
-    """Nothing is written until `save`."""
+class ConnectPlan:
+    """The edits that point one client at the bridge. `prepare` works them out, and only `save` writes."""
 
     def __init__(self, client: Client, config_path: Path | None, *, with_project: bool) -> None:
         self.client = client
-        self.survey = survey = Survey(client)
-        self.journal = Journal(client)
-        self.neighbours = Neighbours(client)
+        self._survey = survey = Survey(client)
+        self._undo_log = UndoLog(client)
+        self.other_clients = OtherClients(client)
         self._project = survey.project if with_project else None
         if self._project in survey.unreadable:
             raise ConfigError(survey.unreadable[self._project])
-        if rule := carrying.rule_against_bridge(survey):
+        if rule := rule_against_bridge(survey):
             raise ConfigError(
                 f'{client.title} would not use the bridge, because of {rule}; allow "{BRIDGE}" there first'
             )
         in_use = [file for file in survey.files if table_at(file.data, *client.format.section)]
-        self._homes = in_use or survey.files[:1]
+        self._entry_files = in_use or survey.files[:1]
         """The files that get the bridge's entry."""
-        earlier = next(filter(None, (config_of(self._old_entry(file)) for file in self._homes)), None)
+        earlier = next(filter(None, (config_of(self._old_entry(file)) for file in self._entry_files)), None)
         self.config = UserConfig(config_path or earlier)
         self.moves: list[Move] = []
-        self.direct: dict[Listed, str] = {}
-        """Why each server that stays does."""
+        self.direct: dict[ListedServer, str] = {}
+        """The servers that stay in the client, each with the reason."""
         self.warnings = list(survey.unreadable.values())
         self.new_entry: Json = {}
 
     @property
     def changed_files(self) -> list[EditedFile]:
-        files = dict.fromkeys([*self._homes, *(move.server.file for move in self.moves)])
+        files = dict.fromkeys([*self._entry_files, *(move.server.file for move in self.moves)])
         return [file for file in files if file.is_changed]
+
+    def is_in_project(self, file: EditedFile) -> bool:
+        return file not in self._survey.files
 
     async def prepare(self) -> None:
         candidates = self._candidates()
-        probed = await list_tools({label: entry for label, (_, _, entry) in candidates.items()})
+        probed = await _list_tools({label: entry for label, (_, _, entry) in candidates.items()})
         for label, (server, spelled, _) in candidates.items():
             if isinstance(tools := probed[label], str):
                 self.direct[server] = (
@@ -105,12 +116,12 @@ class Connection:
         for file in files:
             refuse_read_only(file.path)
         self.config.save()
-        self.journal.record.servers += [move.record for move in self.moves]
+        self._undo_log.add_servers([move.record for move in self.moves])
         backups = [
-            self.journal.save(
+            self._undo_log.save(
                 file,
                 [move.server.keys for move in self.moves if move.server.file is file],
-                is_in_project=file not in self.survey.files,
+                is_in_project=self.is_in_project(file),
             )
             for file in files
         ]
@@ -126,15 +137,15 @@ class Connection:
             raise ConfigError(f'{file.path}: "{BRIDGE}" is switched off; switch it on first')
         return table_at(entry)
 
-    def _candidates(self) -> dict[str, tuple[Listed, Json, ServerEntry]]:
+    def _candidates(self) -> dict[str, tuple[ListedServer, Json, ServerEntry]]:
         """The servers that are worth starting, each under a label of its own."""
-        candidates: dict[str, tuple[Listed, Json, ServerEntry]] = {}
-        for server in self.survey.servers:
-            if server.project not in (None, self.survey.project):
+        candidates: dict[str, tuple[ListedServer, Json, ServerEntry]] = {}
+        for server in self._survey.servers:
+            if server.project not in (None, self._survey.project):
                 continue
             try:
                 spelled = self._entry_to_move(server)
-                scope = Scope(self.config.path.parent, server.project or self.survey.project or Path.home())
+                scope = Scope(self.config.path.parent, server.project or self._survey.project or Path.home())
                 anchored = start_in_workspace(spelled, always=server.project is not None)
                 entry = build_entry(anchored, ".".join(server.keys), scope)
             except ConfigError as reason:
@@ -144,11 +155,11 @@ class Connection:
                 candidates[label] = server, spelled, entry
         return candidates
 
-    def _entry_to_move(self, server: Listed) -> Json:
+    def _entry_to_move(self, server: ListedServer) -> Json:
         if server.project not in (None, self._project):
             raise ConfigError("it belongs to this project; --project moves it too")
-        spelled = self.survey.entry_of(server)
-        for other in self.survey.servers:
+        spelled = self._survey.entry_of(server)
+        for other in self._survey.servers:
             # The client picks one of the two, or merges them. With one gone, it would do neither.
             is_rival = other.name == server.name and other.written != server.written
             if is_rival and (server.project is None or other.project in (None, server.project)):
@@ -157,16 +168,16 @@ class Connection:
             spelled.setdefault("call_timeout_s", self.client.call_timeout_s)
         return spelled
 
-    def _move(self, server: Listed, spelled: Json, tools: list[str]) -> None:
-        limits = carrying.limits_by_project(self.survey, server.name, server.project, tools)
+    def _move(self, server: ListedServer, spelled: Json, tools: list[str]) -> None:
+        limits = limits_by_project(self._survey, server.name, server.project, tools)
         name, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
-        reason = carrying.obstacle(self.survey, server.name, tools, limits.values())
+        reason = reason_to_stay_direct(self._survey, server.name, tools, limits.values())
         if reason or is_switched_off(present):
             self.direct[server] = reason or f"it is switched off in {self.config.path}"
             return
         if present is None:
             self.config.add_server(
-                name, spelled, server.project, self.neighbours.audience(server.name, name, tools)
+                name, spelled, server.project, self.other_clients.audience(server.name, name, tools)
             )
         else:
             self.config.complete(name, spelled, server.project, self.client.name)
@@ -175,36 +186,36 @@ class Connection:
         self.moves.append(Move(server, name, tools))
 
     def _skipped(self) -> set[str]:
-        """The config is shared with other clients. These of its servers must not reach this one through it."""
+        """The servers of the shared config that the bridge must not load for this client."""
         now = [move.record for move in self.moves]
-        ever = self.journal.record.servers + now
+        ever = self._undo_log.moved_servers + now
         # A server that was added to the client again, with other settings, replaces the one before.
         latest = {(each.project, each.known_as): each for each in ever}.values()
         shared = self.config.servers().keys()
         # Names are skipped in every folder, so one project's server must not take another's namesake with it.
         needed = {*shared, *(each.name for each in latest)}
-        staying = set(self.survey.servers) - {move.server for move in self.moves}
+        staying = set(self._survey.servers) - {move.server for move in self.moves}
         skipped = {server.name for server in staying if server.project is None or server.name not in needed}
         versions = {name for each in ever if each.project is None for name in (each.name, each.known_as)}
         others = shared - {each.name for each in latest if each.project is None}
-        skipped |= {name for name in others if name in versions or has_say(self.survey, name, [])}
+        skipped |= {name for name in others if name in versions or has_rules_for(self._survey, name, [])}
         for each in latest:
             if (
                 each not in now
                 and each.name in self.config.servers(each.project)
-                and not self._catch_up(each)
+                and not self._migrate_new_rules(each)
             ):
                 skipped.add(each.name)
         return skipped - {each.name for each in now}
 
-    def _catch_up(self, server: Moved) -> bool:
-        """Carry over the rules that were written since a server moved. Returns whether the bridge may load it."""
-        limits = carrying.limits_by_project(self.survey, server.known_as, server.project, server.tools)
+    def _migrate_new_rules(self, server: MovedServer) -> bool:
+        """Migrate the rules that were written since a server moved. Returns whether the bridge may load it."""
+        limits = limits_by_project(self._survey, server.known_as, server.project, server.tools)
         if limits[server.project].switched_off_by:
             if server.project is None:
                 return False
             limits[server.project].deny = ["*"]
-        if reason := carrying.obstacle(self.survey, server.known_as, server.tools, limits.values()):
+        if reason := reason_to_stay_direct(self._survey, server.known_as, server.tools, limits.values()):
             self.warnings.append(f"{server.name} is behind the bridge, but {reason}; --undo brings it back")
         for project, own in limits.items():
             self.config.add_rules(server.name, own, project)
@@ -231,14 +242,35 @@ class Connection:
         # Loading it now also shows whether the bridge will start on this config at all.
         servers = config_from(self.config.file.data, self.config.path, tools_only=True).servers.values()
         wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
-        for file in self._homes:
+        for file in self._entry_files:
             old = self._old_entry(file)
             self.new_entry = bridge_entry(self.client, self.config, skipped, wait_s, old)
             self.new_entry |= self._approvals(old)
-            file.update(self.client.format.section, {BRIDGE: laid_over(old, self.new_entry, self.client)})
+            file.update(self.client.format.section, {BRIDGE: merge_entry(old, self.new_entry, self.client)})
 
 
-def _advice(server: Listed, problem: str) -> str:
+def _advice(server: ListedServer, problem: str) -> str:
     """The server is not in the user's config yet, so its login has to name the client's own file."""
     login = shlex.join(["toolbridge", "login", server.name, "--config", str(server.file.path)])
     return re.sub("`toolbridge login [^`]*`", lambda _: f"`{login}`, then connect again", problem)
+
+
+async def _list_tools(entries: Mapping[str, ServerEntry]) -> dict[str, list[str] | str]:
+    """Start the servers as the bridge would. Returns the names of each one's tools, or why it gave none."""
+    if not entries:
+        return {}
+    # The MCP SDK takes a second to import, which a run with nothing to move need not pay.
+    from toolbridge.servers.pool import ServerPool
+
+    pool = ServerPool(on_change=lambda: None)
+    try:
+        pool.apply({name: entry.model_copy(update={"lazy": False}) for name, entry in entries.items()})
+        await pool.wait_settled()
+        return {
+            name: [str(tool.get("name")) for tool in server.tools or ()]
+            or server.problem
+            or "its list is empty"
+            for name, server in pool.servers.items()
+        }
+    finally:
+        await pool.close()

@@ -16,7 +16,7 @@ from toolbridge.config.spellings import respell
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
-from toolbridge_server.cli.ides.inheriting import passed_on
+from toolbridge_server.cli.ides.survey import passed_on
 
 # Two entries that agree on these are one server, whatever the user has tuned in either.
 _IDENTITY = ("command", "args", "env_file", "cwd", "url", "headers", "exclude_tools")
@@ -24,6 +24,8 @@ _TIMEOUTS = ("start_timeout_s", "call_timeout_s")
 
 
 class UserConfig:
+    """The user's toolbridge config, with additions that stay in memory until `save`."""
+
     def __init__(self, path: Path | None) -> None:
         path = path or find_config(working_folder=False) or user_config_folder() / CONFIG_NAMES[0]
         self.file = EditedFile.open(path.expanduser().absolute())
@@ -34,6 +36,10 @@ class UserConfig:
             )
         self.additions: list[str] = []
         """What has been added, in words that hold no secret."""
+
+    @property
+    def is_changed(self) -> bool:
+        return self.file.is_changed
 
     def servers(self, project: Path | None = None) -> dict[str, Any]:
         try:

@@ -1,14 +1,21 @@
-"""Works out what an IDE's rules and hooks mean for one server once it is behind the bridge."""
+"""Turns an IDE's rules for a server into the bridge's policy, and finds the rules and hooks that cannot be moved.
+
+A server must be no less restricted behind the bridge than it was, in this client or in another that shares the config.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from toolbridge.config.client_rules import Limits, Rule, limits_for, name_forms
 from toolbridge.config.servers import BRIDGE
+from toolbridge.core.errors import ConfigError
 from toolbridge.core.tools import CALL_TOOL
+from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.survey import Survey
+from toolbridge_server.cli.ides.undo import connected_clients
 
 
 def limits_by_project(
@@ -31,7 +38,9 @@ def limits_by_project(
     return found
 
 
-def obstacle(survey: Survey, server: str, tools: list[str], limits: Iterable[Limits]) -> str | None:
+def reason_to_stay_direct(
+    survey: Survey, server: str, tools: list[str], limits: Iterable[Limits]
+) -> str | None:
     """Why the server would be watched less closely behind the bridge."""
     for hook in survey.hooks:
         if hook.names(server, tools, survey.client.tool_prefix):
@@ -77,3 +86,35 @@ def _once_bridged(rule: Rule) -> Rule:
 
 def _is_named(tool: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(tool, pattern) for pattern in patterns)
+
+
+def has_rules_for(survey: Survey, server: str, tools: list[str]) -> bool:
+    """Whether the client has a rule or a hook for a server of this name."""
+    limits = limits_by_project(survey, server, None, tools).values()
+    is_limited = any(own.deny or own.ask or own.switched_off_by for own in limits)
+    return is_limited or reason_to_stay_direct(survey, server, tools, limits) is not None
+
+
+class OtherClients:
+    """The other connected clients. They share the config, so a new server must not get round their rules."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.clients = connected_clients(but=client)
+
+    def audience(self, server: str, name: str, tools: list[str]) -> list[str] | None:
+        """The `clients` of a server that joins the config as `name`, or None if every client may have it."""
+        # A second version of a server would give its tools again, without the rules of the first.
+        is_private = (
+            name != server
+            or self._surveys is None
+            or any(has_rules_for(each, server, tools) for each in self._surveys)
+        )
+        return [self._client.name] if is_private else None
+
+    @cached_property
+    def _surveys(self) -> list[Survey] | None:
+        try:
+            return [Survey(client) for client in self.clients]
+        except ConfigError:
+            return None

@@ -17,7 +17,7 @@ from toolbridge_server.cli.ides.clients import CLIENTS, Client
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 
 
-class Step(BaseModel):
+class SavedEdit(BaseModel):
     """One save of one file."""
 
     path: Path
@@ -26,7 +26,7 @@ class Step(BaseModel):
     moved: list[Keys]
 
 
-class Moved(BaseModel):
+class MovedServer(BaseModel):
     """One server that went behind the bridge."""
 
     name: str
@@ -37,24 +37,40 @@ class Moved(BaseModel):
     tools: list[str]
 
 
-class Record(BaseModel):
-    steps: list[Step] = []
-    servers: list[Moved] = []
+class UndoRecord(BaseModel):
+    """What is stored for one client. Its field names are a file format."""
+
+    steps: list[SavedEdit] = []
+    servers: list[MovedServer] = []
     """Oldest first."""
 
 
-class Journal:
+class UndoLog:
+    """The changes that `connect` made to one client's files, kept on disk for `--undo`."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._path = _record_path(client)
         try:
-            self.record = (
-                Record.model_validate_json(read_text(self._path)) if self._path.exists() else Record()
+            self._record = (
+                UndoRecord.model_validate_json(read_text(self._path)) if self._path.exists() else UndoRecord()
             )
         except ValidationError:
             raise ConfigError(
                 f"{self._path}: is damaged; delete it, and undo by hand from the backups"
             ) from None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._record.steps
+
+    @property
+    def moved_servers(self) -> list[MovedServer]:
+        return list(self._record.servers)
+
+    def add_servers(self, servers: list[MovedServer]) -> None:
+        """They are stored with the next `save`."""
+        self._record.servers += servers
 
     def save(self, file: EditedFile, moved: list[Keys], *, is_in_project: bool) -> Path | None:
         """Write `file`, and return its backup."""
@@ -63,21 +79,21 @@ class Journal:
             # A copy inside a project could be committed, tokens and all.
             backup = _backup_path(self._path.parent if is_in_project else file.path.parent, file.path.name)
             write_privately(backup, file.original)
-        step = Step(path=file.path, before=file.original, digest_after=digest(file.content), moved=moved)
-        self.record.steps.append(step)
+        step = SavedEdit(path=file.path, before=file.original, digest_after=digest(file.content), moved=moved)
+        self._record.steps.append(step)
         self._write_record()
         write_privately(file.path, file.content, keep_mode=True)
         return backup
 
     def undo(self) -> Iterator[str]:
         """Take back every step, newest first, and say what each did."""
-        while self.record.steps:
-            yield from self._undo(self.record.steps[-1])
-            self.record.steps.pop()
+        while self._record.steps:
+            yield from self._undo(self._record.steps[-1])
+            self._record.steps.pop()
             self._write_record()
         self._path.unlink(missing_ok=True)
 
-    def _undo(self, step: Step) -> Iterator[str]:
+    def _undo(self, step: SavedEdit) -> Iterator[str]:
         now, before = EditedFile.open(step.path), EditedFile(step.path, step.before)
         if now.original is None and not step.moved:
             return
@@ -106,7 +122,7 @@ class Journal:
         yield from lines
 
     def _write_record(self) -> None:
-        write_privately(self._path, self.record.model_dump_json())
+        write_privately(self._path, self._record.model_dump_json())
 
 
 def connected_clients(but: Client) -> list[Client]:
