@@ -15,8 +15,8 @@ BROWSER = shlex.join([sys.executable, "-c", "import sys, urllib.request as u; u.
 
 
 class ProtectedServer(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.issuer = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.issuer}/mcp"
         self.lets_clients_register = self.user_agrees = True
