@@ -1,6 +1,10 @@
-"""Connections to MCP servers.
+"""The bridge as a client of MCP servers.
 
-`pool` holds a `server` for each entry, which keeps one `connection` alive and an `inventory` of what it offers.
-Messages are plain dicts, since the SDK's models would lose a whole list over one odd tool. Only `connection` and the
-modules behind it import the SDK.
+The `pool` holds a `server` for each config entry. A server keeps an `inventory` of what it offers, and replaces its
+`connection` whenever that is lost. A connection runs over `stdio` or a `remote` transport (with `oauth` logins), which
+report to it through `transport`. Each request carries a `context`, the client that it is made for, and `pending`
+works out which request a server's question belongs to. `cycles` stops a bridge from being its own server.
+
+Messages are plain dicts (`protocol`), since the SDK's models would lose a whole list over one odd tool. The SDK is
+slow to import, so only `connection` and the modules below it do so.
 """

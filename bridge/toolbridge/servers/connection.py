@@ -1,4 +1,4 @@
-"""One connection to a server, from the handshake until it is lost."""
+"""One connection to a server: how it is opened, the handshake, and its messages until it is lost."""
 
 import asyncio
 import itertools
@@ -6,33 +6,37 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
-from mcp import MCPError
+from mcp import ConnectionClosedError, MCPError
 from mcp.client.oauth import OAuthError
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions
+from mcp.shared.dispatcher import CallOptions, Outbound
+from mcp.shared.exceptions import RequestTimeoutError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json
-from toolbridge.servers.context import NO_CLIENT, RequestContext
+from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext
 from toolbridge.servers.cycles import bridges_behind
-from toolbridge.servers.failures import request_failure
-from toolbridge.servers.handshake import Greeting, envelope, greet
-from toolbridge.servers.link import Approach, Link
-from toolbridge.servers.pending import Flights, clocks_stopped, is_one_client
+from toolbridge.servers.pending import PendingRequests, is_one_client, timeouts_paused
 from toolbridge.servers.protocol import (
     FEATURES,
+    IMPLEMENTATION,
     LIST_CHANGED,
     LISTS,
+    META_CAPABILITIES,
+    META_CLIENT,
     META_LOG_LEVEL,
+    META_REVISION,
     META_SUBSCRIPTION,
     METHOD_NOT_FOUND,
     NEW_REVISION,
+    OLD_REVISIONS,
     ROOTS_CHANGED,
+    UNSUPPORTED_REVISION,
     Listed,
     NotDelivered,
     OutcomeUnknown,
@@ -40,8 +44,11 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge.servers.remote import http_transport, sse_transport
-from toolbridge.servers.roots import KeptRoots
 from toolbridge.servers.stdio import stdio_transport
+from toolbridge.servers.transport import ConnectionState, request_failure
+
+# Some old servers never answer a method that they do not know.
+_PROBE_S = 4
 
 log = logging.getLogger(__name__)
 
@@ -50,36 +57,140 @@ _TRANSPORTS = {"stdio": stdio_transport, "http": http_transport, "sse": sse_tran
 # servers that have a model of their own to fall back on would then fail for chat requests.
 _SHARED_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}}
 _MAX_PAGES = 10_000
+_LIST_REFRESH_S = 2
 _LISTEN_AGAIN_S = 2
 # Calls in flight on a session that the server has forgotten each get their own refusal within this time.
 _LAST_REPLIES_S = 2
 
 
+class ConnectStrategy(NamedTuple):
+    """One way to open a connection."""
+
+    transport: Literal["stdio", "http", "sse"]
+    probe: bool
+    """Whether to try the new revision first. The attempt makes some old servers exit."""
+
+
+def connect_strategies(entry: ServerEntry) -> list[ConnectStrategy]:
+    """The ways to connect, in the order to try."""
+    ways = (
+        [ConnectStrategy("stdio", True), ConnectStrategy("stdio", False)]
+        if entry.command
+        else [ConnectStrategy("http", True), ConnectStrategy("http", False), ConnectStrategy("sse", False)]
+    )
+    return [
+        way
+        for way in ways
+        if entry.type in (None, way.transport) and not (way.probe and entry.revision == "old")
+    ]
+
+
+class InitializeResult(NamedTuple):
+    """What a server said of itself in reply to `initialize` or `server/discover`."""
+
+    revision: str
+    capabilities: Json
+    instructions: str
+
+
+def _request_meta(capabilities: Mapping[str, Any]) -> Json:
+    """The `_meta` that each request of the new revision carries."""
+    return {META_REVISION: NEW_REVISION, META_CLIENT: IMPLEMENTATION, META_CAPABILITIES: dict(capabilities)}
+
+
+async def _negotiate(server: Outbound, capabilities: Mapping[str, Any], *, probe: bool) -> InitializeResult:
+    """Try the new revision first if `probe`, and the old handshake otherwise or after."""
+    was_silent = False
+    if probe:
+        try:
+            return await _discover(server, capabilities, {"timeout": _PROBE_S})
+        except ConnectionClosedError as error:
+            if error.__cause__:
+                raise
+        except MCPError as error:
+            was_silent = isinstance(error, RequestTimeoutError)
+    try:
+        return await _initialize(server, capabilities)
+    except MCPError as error:
+        # The silence may have been a new server that was slow to start.
+        if not was_silent and error.code != UNSUPPORTED_REVISION:
+            raise
+    return await _discover(server, capabilities, {})
+
+
+async def _discover(
+    server: Outbound, capabilities: Mapping[str, Any], options: CallOptions
+) -> InitializeResult:
+    headers = {
+        inbound.MCP_PROTOCOL_VERSION_HEADER: NEW_REVISION,
+        inbound.MCP_METHOD_HEADER: "server/discover",
+    }
+    result = await server.send_raw_request(
+        "server/discover",
+        {"_meta": _request_meta(capabilities)},
+        {"headers": headers, "cancel_on_abandon": False, **options},
+    )
+    revisions = result.get("supportedVersions")
+    if not isinstance(revisions, list) or NEW_REVISION not in revisions:
+        raise MCPError(
+            UNSUPPORTED_REVISION, f"it speaks no revision of MCP that the bridge knows: {revisions}"
+        )
+    return _initialize_result(NEW_REVISION, result)
+
+
+async def _initialize(server: Outbound, capabilities: Mapping[str, Any]) -> InitializeResult:
+    params = {
+        "protocolVersion": OLD_REVISIONS[-1],
+        "capabilities": dict(capabilities),
+        "clientInfo": IMPLEMENTATION,
+    }
+    result = await server.send_raw_request("initialize", params, {"cancel_on_abandon": False})
+    revision = str(result.get("protocolVersion"))
+    if revision not in OLD_REVISIONS:
+        raise ValueError(f"it speaks a revision of MCP that the bridge does not know: {revision[:40]}")
+    await server.notify(
+        "notifications/initialized", None, {"headers": {inbound.MCP_PROTOCOL_VERSION_HEADER: revision}}
+    )
+    return _initialize_result(revision, result)
+
+
+def _initialize_result(revision: str, result: Json) -> InitializeResult:
+    instructions = result.get("instructions")
+    return InitializeResult(
+        revision, object_at(result, "capabilities"), instructions if isinstance(instructions, str) else ""
+    )
+
+
 class Connection:
-    greeting: Greeting
+    """One process or HTTP session of an MCP server. It is never reopened: its `Server` makes a new one."""
+
+    initialize_result: InitializeResult
     _rpc: JSONRPCDispatcher[Any]
     _tasks: TaskGroup
 
     def __init__(
         self,
         entry: ServerEntry,
-        approach: Approach,
-        link: Link,
+        strategy: ConnectStrategy,
+        state: ConnectionState,
         host: RequestContext | None,
-        roots: KeptRoots,
-        on_notice: Callable[[str, Json], None],
+        roots: CachedRoots,
+        forward_notification: Callable[[str, Json], None],
     ) -> None:
-        """`host` is the bridge's only client, if it has just one. `on_notice` hears of prompts and resources."""
-        self.link = link
-        self.flights = Flights()
-        self.list_is_fresh = asyncio.Event()
+        """`host` is the bridge's only client, if it has just one.
+
+        Notifications about prompts and resources go to `forward_notification`.
+        """
+        self._state = state
+        self._pending = PendingRequests()
+        self._tools_are_fresh = asyncio.Event()
         self.bridges: set[str] = set()
         """If the server is a bridge itself: it, and those behind it."""
         self._entry = entry
-        self._approach = approach
+        self._strategy = strategy
         self._host = host
         self._roots = roots
-        self._on_notice = on_notice
+        self._forward_notification = forward_notification
         self._header_maps: dict[str, dict[tuple[str, ...], str]] = {}
         self._listen_numbers = itertools.count(1)
         self._acknowledgements: dict[str, Callable[[], None]] = {}
@@ -88,37 +199,55 @@ class Connection:
     async def run(self, on_tools: Callable[[list[Json]], None]) -> None:
         """Connect, and report the tools at first and on each change, until the connection is lost.
 
-        The SDK needs the task that enters a transport to be the one that leaves it, so this is the owner's alone.
+        The task that enters an SDK transport must also leave it, so only the server's own task calls this.
         """
-        transport = _TRANSPORTS[self._approach.transport](self._entry, self.link)
+        transport = _TRANSPORTS[self._strategy.transport](self._entry, self._state)
         with anyio.fail_after(self._entry.start_timeout_s) as starting:
             async with transport as streams, anyio.create_task_group() as self._tasks:
                 self._rpc = JSONRPCDispatcher(*streams)
                 await self._tasks.start(self._rpc.run, self._on_request, self._on_log, self._on_notification)
                 capabilities = self._host.capabilities if self._host else _SHARED_CAPABILITIES
-                self.greeting = await greet(self._rpc, capabilities, probe=self._approach.probe)
+                self.initialize_result = await _negotiate(self._rpc, capabilities, probe=self._strategy.probe)
                 self._listen_for_changes()
                 on_tools(await self._list_tools())
                 starting.deadline = math.inf
                 await self._follow_changes(on_tools)
-                await self.flights.drain(_LAST_REPLIES_S)
+                await self._pending.drain(_LAST_REPLIES_S)
                 self._tasks.cancel_scope.cancel()
 
     @property
     def _is_open(self) -> bool:
-        return not self.link.lost and not self._tasks.cancel_scope.cancel_called
+        return not self._state.lost and not self._tasks.cancel_scope.cancel_called
 
     @property
-    def is_new(self) -> bool:
-        return self.greeting.revision == NEW_REVISION
+    def _is_stateless(self) -> bool:
+        """Whether the server speaks the new revision, which has no sessions."""
+        return self.initialize_result.revision == NEW_REVISION
 
-    async def request(self, method: str, params: Json, requester: RequestContext, timeout_s: float) -> Json:
+    @property
+    def is_lost(self) -> bool:
+        return self._state.lost
+
+    def close(self, reason: str) -> None:
+        self._state.lose(reason)
+
+    async def drain(self) -> None:
+        """Wait for the pending requests to end."""
+        await self._pending.drain(self._entry.call_timeout_s)
+
+    async def wait_for_fresh_tools(self) -> None:
+        """If the server has announced a change of its tools, wait a moment for the new list."""
+        if not self._tools_are_fresh.is_set():
+            with anyio.move_on_after(_LIST_REFRESH_S):
+                await self._tools_are_fresh.wait()
+
+    async def request(self, method: str, params: Json, context: RequestContext, timeout_s: float) -> Json:
         """Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`. If it is cancelled, the server is told."""
         try:
-            with self.flights.track(requester, timeout_s) as flight:
-                if requester.wants_progress:
-                    params = _with_meta(params, {"progressToken": flight.number})
-                return await self._send(method, params, requester)
+            with self._pending.track(context, timeout_s) as request:
+                if context.wants_progress:
+                    params = _with_meta(params, {"progressToken": request.number})
+                return await self._send(method, params, context)
         except TimeoutError:
             raise OutcomeUnknown(f"it timed out after {timeout_s:g} s and was cancelled") from None
 
@@ -142,7 +271,7 @@ class Connection:
 
     async def subscribe(self, uri: str) -> None:
         """Ask to hear when a resource changes."""
-        if not self.is_new:
+        if not self._is_stateless:
             await self._send("resources/subscribe", {"uri": uri})
         elif uri not in self._subscriptions:
             acknowledged = asyncio.Event()
@@ -159,11 +288,11 @@ class Connection:
     def unsubscribe(self, uri: str) -> None:
         if scope := self._subscriptions.pop(uri, None):
             scope.cancel()
-        elif not self.is_new:
+        elif not self._is_stateless:
             self.in_background(lambda: self._send("resources/unsubscribe", {"uri": uri}))
 
     def roots_changed(self) -> None:
-        if not self.is_new:
+        if not self._is_stateless:
             options: CallOptions = {"headers": self._headers(ROOTS_CHANGED, {})}
             self.in_background(lambda: self._rpc.notify(ROOTS_CHANGED, None, options))
 
@@ -184,24 +313,26 @@ class Connection:
         self,
         method: str,
         params: Json,
-        requester: RequestContext | None = None,
+        context: RequestContext | None = None,
         request_id: str | None = None,
     ) -> Json:
-        if self.is_new:
-            requester = requester or self._host or NO_CLIENT
-            level = {META_LOG_LEVEL: requester.log_level} if requester.log_level else {}
-            params = _with_meta(params, envelope(requester.capabilities) | level)
+        if self._is_stateless:
+            context = context or self._host or NO_CLIENT
+            level = {META_LOG_LEVEL: context.log_level} if context.log_level else {}
+            params = _with_meta(params, _request_meta(context.capabilities) | level)
         options: CallOptions = {"request_id": request_id} if request_id else {}
         if self._entry.url:
             options["headers"] = self._headers(method, params)
         try:
             return await self._rpc.send_raw_request(method, params, options)
         except (MCPError, OAuthError) as error:
-            raise request_failure(error, self.link) from None
+            if isinstance(error, SessionNotFoundError):
+                self._state.lose()
+            raise request_failure(error, self._state) from None
 
     def _headers(self, method: str, params: Json) -> dict[str, str]:
-        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.greeting.revision}
-        if self.is_new:
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.initialize_result.revision}
+        if self._is_stateless:
             headers[inbound.MCP_METHOD_HEADER] = method
             if key := inbound.NAME_BEARING_METHODS.get(method):
                 headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
@@ -212,27 +343,26 @@ class Connection:
 
     async def _follow_changes(self, on_tools: Callable[[list[Json]], None]) -> None:
         while True:
-            if not self.link.attention.is_set():
-                self.list_is_fresh.set()
-            await self.link.attention.wait()
-            if self.link.lost:
-                self.list_is_fresh.set()
+            if not self._state.needs_attention:
+                self._tools_are_fresh.set()
+            await self._state.wait_for_attention()
+            if self._state.lost:
+                self._tools_are_fresh.set()
                 return
-            self.link.attention.clear()
             try:
                 with anyio.fail_after(self._entry.start_timeout_s):
                     on_tools(await self._list_tools())
             except (RpcError, NotDelivered, OutcomeUnknown, TimeoutError) as error:
-                log.warning("server %s did not list its tools again: %r", self.link.server, error)
+                log.warning("server %s did not list its tools again: %r", self._state.server, error)
 
     async def _list_tools(self) -> list[Json]:
         try:
             tools = await self.list_all("tools")
         except RpcError as error:
-            if error.code == METHOD_NOT_FOUND and "tools" not in self.greeting.capabilities:
+            if error.code == METHOD_NOT_FOUND and "tools" not in self.initialize_result.capabilities:
                 return []
             raise
-        if self.is_new and self._entry.url:
+        if self._is_stateless and self._entry.url:
             self._header_maps = {
                 str(tool.get("name")): inbound.x_mcp_header_map(tool.get("inputSchema"))
                 for tool in tools
@@ -242,7 +372,7 @@ class Connection:
 
     def _listen_for_changes(self) -> None:
         """On the new revision a server says nothing of changes until it is asked to."""
-        capabilities = self.greeting.capabilities
+        capabilities = self.initialize_result.capabilities
         changing = [feature for feature in FEATURES if object_at(capabilities, feature).get("listChanged")]
         times_opened = itertools.count()
 
@@ -253,7 +383,7 @@ class Connection:
                 if feature == "tools" or not is_first:
                     self._on_notification(LIST_CHANGED[feature], None)
 
-        if self.is_new and changing:
+        if self._is_stateless and changing:
             wanted = {f"{feature}ListChanged": True for feature in changing}
             self._tasks.start_soon(self._listen, wanted, catch_up)
 
@@ -271,17 +401,17 @@ class Connection:
             await asyncio.sleep(_LISTEN_AGAIN_S)
 
     def _on_notification(self, method: str, received: Mapping[str, Any] | None) -> bool:
-        """Runs as each one is read, so that none is overtaken by a result. False leaves it to `_on_log`."""
+        """Runs as each notification is read, so that no result overtakes it. False leaves it to `_on_log`."""
         params = dict(received or {})
         match method:
             case "notifications/message":
                 return False
             case "notifications/progress":
-                if flight := self.flights.with_token(params.get("progressToken")):
-                    flight.requester.notify(method, params)
+                if request := self._pending.with_token(params.get("progressToken")):
+                    request.context.notify(method, params)
             case "notifications/tools/list_changed":
-                self.list_is_fresh.clear()
-                self.link.attention.set()
+                self._tools_are_fresh.clear()
+                self._state.mark_tools_stale()
             case "notifications/subscriptions/acknowledged":
                 if on_open := self._acknowledgements.get(
                     str(object_at(params, "_meta").get(META_SUBSCRIPTION))
@@ -290,13 +420,13 @@ class Connection:
             case "notifications/elicitation/complete" if self._host:
                 self._host.notify(method, params)
             case _:
-                self._on_notice(method, params)
+                self._forward_notification(method, params)
         return True
 
     async def _on_log(self, _: object, method: str, params: Mapping[str, Any] | None) -> None:
-        suspects = self.flights.suspects()
-        if is_one_client(suspects):
-            (suspects[-1].requester if suspects else self._host or NO_CLIENT).notify(
+        candidates = self._pending.candidates()
+        if is_one_client(candidates):
+            (candidates[-1].context if candidates else self._host or NO_CLIENT).notify(
                 method, dict(params or {})
             )
 
@@ -304,12 +434,12 @@ class Connection:
         if method == "ping":
             return {}
         try:
-            if method == "roots/list" and self._roots.covers(in_call=bool(self.flights.suspects())):
+            if method == "roots/list" and self._roots.covers(in_call=bool(self._pending.candidates())):
                 return await self._roots.answer()
-            askers = await self.flights.askers()
-            with clocks_stopped(askers):
-                requester = askers[-1].requester if askers else self._host or NO_CLIENT
-                return await requester.answer(method, dict(params or {}))
+            origins = await self._pending.origins()
+            with timeouts_paused(origins):
+                context = origins[-1].context if origins else self._host or NO_CLIENT
+                return await context.answer(method, dict(params or {}))
         except RpcError as error:
             raise MCPError(error.code, error.message, error.data) from None
 

@@ -1,4 +1,4 @@
-"""Keeps bridges that are each other's servers from listing, or starting, each other without end."""
+"""Cycle detection: keeps bridges that are each other's servers from listing, or starting, each other without end."""
 
 import os
 import secrets
@@ -15,17 +15,19 @@ CONFIGS_ABOVE = "TOOLBRIDGE_CONFIGS_ABOVE"
 """Servers inherit this variable, which stands for the configs of the bridges that started them."""
 
 
-class LeadsBack(Exception):
+class CycleDetected(Exception):
+    """A server turned out to be this bridge, or to have it as a server."""
+
     def __init__(self) -> None:
         super().__init__("it is this bridge, or a bridge that has this one as a server; take one entry out")
 
 
 def bridges_behind(tool_list: Json) -> set[str]:
-    """Raises `LeadsBack` if this one is among them."""
+    """Raises `CycleDetected` if this one is among them."""
     named = object_at(tool_list, "_meta").get(META_BRIDGES)
     bridges = set(map(str, named)) if isinstance(named, list) else set()
     if THIS_BRIDGE in bridges:
-        raise LeadsBack
+        raise CycleDetected
     return bridges
 
 

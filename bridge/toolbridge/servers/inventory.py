@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _MAX_FILES = 500
 
 
-class _Offering(BaseModel):
+class _Snapshot(BaseModel):
     capabilities: Json
     instructions: str
     lists: dict[Listed, list[Json]]
@@ -27,11 +27,11 @@ class _Offering(BaseModel):
 
 
 class Inventory:
-    """It outlasts a crash of the server, so that conversations keep their tools."""
+    """A server's tools, prompts and resources. It outlasts a crash, so that conversations keep their tools."""
 
-    def __init__(self, entry: ServerEntry, *, recall: bool, save: bool) -> None:
-        self._offering = _recall(entry) if recall else None
-        self.is_remembered = self._offering is not None
+    def __init__(self, entry: ServerEntry, *, load: bool, save: bool) -> None:
+        self._snapshot = _load(entry) if load else None
+        self.is_remembered = self._snapshot is not None
         """Whether all this is from an earlier run."""
         self.tools: list[Json] | None = None
         """Those that the entry includes, with its descriptions."""
@@ -39,23 +39,24 @@ class Inventory:
         self.changes = Counter[Feature]()
         """How often the prompts and the resources have changed."""
         self._saves = save
-        self.present(entry)
+        self.apply_entry(entry)
 
     @property
     def capabilities(self) -> Json:
-        return self._offering.capabilities if self._offering else {}
+        return self._snapshot.capabilities if self._snapshot else {}
 
     @property
     def instructions(self) -> str:
-        return self._offering.instructions if self._offering else ""
+        return self._snapshot.instructions if self._snapshot else ""
 
     @property
     def lists(self) -> dict[Listed, list[Json]]:
-        return self._offering.lists if self._offering else {}
+        return self._snapshot.lists if self._snapshot else {}
 
-    def present(self, entry: ServerEntry) -> None:
+    def apply_entry(self, entry: ServerEntry) -> None:
+        """Filter and reword the tools as `entry` says."""
         self._entry = entry
-        if self._offering is None:
+        if self._snapshot is None:
             return
         included, excluded = matcher(entry.include_tools), matcher(entry.exclude_tools)
         reworded = entry.tool_descriptions
@@ -66,31 +67,38 @@ class Inventory:
         ]
         self.tools_digest = digest(self.tools, entry.prefix)
 
-    def take_tools(self, tools: list[Json], capabilities: Json, instructions: str) -> None:
-        self._offering = _Offering(capabilities=capabilities, instructions=instructions, lists=self.lists)
+    def set_tools(self, tools: list[Json], capabilities: Json, instructions: str) -> None:
+        self._snapshot = _Snapshot(capabilities=capabilities, instructions=instructions, lists=self.lists)
         self.is_remembered = False
-        self.take("tools", tools)
-        self.present(self._entry)
+        self.set_list("tools", tools)
+        self.apply_entry(self._entry)
 
-    def take(self, listed: Listed, items: list[Json]) -> None:
+    def set_list(self, listed: Listed, items: list[Json]) -> None:
         self.lists[listed] = items
-        if self._offering and self._saves:
-            _save(self._entry, self._offering)
+        if self._snapshot and self._saves:
+            _save(self._entry, self._snapshot)
+
+    def mark_wanted(self, listed: Listed) -> None:
+        """Clients are told of changes only to lists that are here, so add an empty one until it is fetched."""
+        self.lists.setdefault(listed, [])
+
+    def count_change(self, feature: Feature) -> None:
+        self.changes[feature] += 1
 
     def clear(self) -> None:
-        self._offering, self.tools, self.tools_digest = None, None, ""
+        self._snapshot, self.tools, self.tools_digest = None, None, ""
 
 
-def _recall(entry: ServerEntry) -> _Offering | None:
+def _load(entry: ServerEntry) -> _Snapshot | None:
     try:
-        offering = _Offering.model_validate_json(_path(entry).read_bytes())
+        snapshot = _Snapshot.model_validate_json(_path(entry).read_bytes())
     except (OSError, ValidationError):
         return None
-    return offering if "tools" in offering.lists else None
+    return snapshot if "tools" in snapshot.lists else None
 
 
-def _save(entry: ServerEntry, offering: _Offering) -> None:
-    path, content = _path(entry), dumps(dict(offering))
+def _save(entry: ServerEntry, snapshot: _Snapshot) -> None:
+    path, content = _path(entry), dumps(dict(snapshot))
     try:
         if path.exists() and path.read_bytes() == content:
             path.touch()

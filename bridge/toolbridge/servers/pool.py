@@ -27,11 +27,16 @@ _LIST_STRAGGLER_WAIT_S = 8
 _LIST_FIRST_SERVER_WAIT_S = 25
 # Servers that are still arriving mean a busy machine rather than a stuck server, so each prolongs the wait.
 _LIST_NEXT_SERVER_WAIT_S = 4
-_MAX_FORWARDED_CONNECTIONS = 256
+_MAX_REMOTE_COPIES = 256
 _MAX_COPIES_FOR_ROOTS = 32
 
 
 class ServerPool:
+    """Starts and stops the configured servers, merges their tools, and picks the server for a caller's request.
+
+    Most are shared. A caller gets a private copy where its key, forwarded headers or roots must be kept apart.
+    """
+
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.servers: dict[str, Server] = {}
         self.host: RequestContext | None = None
@@ -42,7 +47,7 @@ class ServerPool:
         self._changed = asyncio.Event()
         self._wait_until = 0.0
         self._last_arrival = 0.0
-        self._personal: OrderedDict[tuple[str, str], Server] = OrderedDict()
+        self._private: OrderedDict[tuple[str, str], Server] = OrderedDict()
         """Servers that belong to one key, forwarded credential or set of roots, least recently used first."""
         self._catalogues = LRUCache[tuple[tuple[str, str], ...], Catalogue](maxsize=8)
         self._latest = Catalogue(())
@@ -57,9 +62,9 @@ class ServerPool:
             else:
                 self.servers[name] = Server(name, entry, self._server_changed, host=self.host)
                 self._wait_until = time.monotonic() + _FIRST_SERVER_WAIT_S
-        for owner, server in list(self._personal.items()):
+        for owner, server in list(self._private.items()):
             if server.name in before or not server.adopt(entries[server.name]):
-                self._retire(self._personal.pop(owner))
+                self._retire(self._private.pop(owner))
         for server in before.values():
             self._retire(server)
         self._server_changed("tools")
@@ -124,7 +129,7 @@ class ServerPool:
         return [each for each in unlisted if tool_name.startswith(f"{each.name}__") or not each.entry.prefix]
 
     def server_for(self, name: str, caller: Caller, roots: Sequence[Json] | None = None) -> Server:
-        """The connection that `caller`'s calls go over. Raises `KeyError` for a server that is gone."""
+        """The server, shared or private, that takes `caller`'s calls. Raises `KeyError` for a server that is gone."""
         server = self.servers[name]
         entry = server.entry
         forwarded = {
@@ -134,30 +139,29 @@ class ServerPool:
         }
         key = caller.identity.key if entry.per_key else None
         if forwarded or key is not None:
-            server = self._own_copy(name, key, forwarded)
-        if roots and server.roots.are_wanted and self.host is None:
+            server = self._private_copy(name, key, forwarded)
+        if roots and server.caches_roots and self.host is None:
             # Given to a shared server, one client's folders would be open to all the others.
-            return self._own_copy(name, key, forwarded, roots)
+            return self._private_copy(name, key, forwarded, roots)
         return server
 
-    async def server_for_call(self, name: str, caller: Caller, requester: RequestContext) -> Server:
-        """`server_for`, after asking for the requester's roots if the server keeps roots and cannot ask itself."""
+    async def server_for_call(self, name: str, caller: Caller, context: RequestContext) -> Server:
+        """`server_for`, after asking for the client's roots if the server caches roots and cannot ask itself."""
         server, method = self.server_for(name, caller), "roots/list"
-        if not requester.can_answer(method, {}) or (self.host and self.host.can_answer(method, {})):
+        if not context.can_answer(method, {}) or (self.host and self.host.can_answer(method, {})):
             return server
         await server.wait_connected()
         # Without a session, a client's lists and subscriptions could not follow its calls to a copy.
-        would_part = server.offers("resources") and not (self.host or requester.has_session)
-        if not server.roots.are_wanted or would_part:
+        would_split_client = server.offers("resources") and not (self.host or context.has_session)
+        if not server.caches_roots or would_split_client:
             return server
-        roots = await requester.roots()
-        if self.host and roots and roots != server.roots.given:
-            server.roots.given = roots
-            server.roots_changed()
+        roots = await context.roots()
+        if self.host and roots:
+            server.set_roots(roots)
         return self.server_for(name, caller, roots) if name in self.servers else server
 
     async def close(self) -> None:
-        servers = [*self.servers.values(), *self._personal.values(), *self._retiring]
+        servers = [*self.servers.values(), *self._private.values(), *self._retiring]
         self._on_change = lambda: None
         await asyncio.gather(*(server.stop() for server in servers), *self._retiring.values())
 
@@ -168,25 +172,25 @@ class ServerPool:
             for name, server in self.servers.items()
         ]
 
-    def _own_copy(
+    def _private_copy(
         self, name: str, key: str | None, forwarded: Mapping[str, str], roots: Sequence[Json] | None = None
     ) -> Server:
         owner = (name, digest(forwarded, key, roots))
-        if owner not in self._personal:
+        if owner not in self._private:
             entry = self.servers[name].entry
-            self._personal[owner] = Server(
+            self._private[owner] = Server(
                 name, entry, lambda _: self._wake(), forwarded=forwarded, roots=roots
             )
             self._close_least_used()
-        self._personal.move_to_end(owner)
-        return self._personal[owner]
+        self._private.move_to_end(owner)
+        return self._private[owner]
 
     def _close_least_used(self) -> None:
         # A process per key holds that key's state, and the config bounds their number.
-        remote = [owner for owner, server in self._personal.items() if server.entry.url]
-        with_roots = [owner for owner, server in self._personal.items() if server.roots.given]
-        for owner in {*remote[:-_MAX_FORWARDED_CONNECTIONS], *with_roots[:-_MAX_COPIES_FOR_ROOTS]}:
-            self._retire(self._personal.pop(owner))
+        remote = [owner for owner, server in self._private.items() if server.entry.url]
+        with_roots = [owner for owner, server in self._private.items() if server.has_own_roots]
+        for owner in {*remote[:-_MAX_REMOTE_COPIES], *with_roots[:-_MAX_COPIES_FOR_ROOTS]}:
+            self._retire(self._private.pop(owner))
 
     def _retire(self, server: Server) -> None:
         self._retiring[server] = asyncio.create_task(server.stop(drain=True))

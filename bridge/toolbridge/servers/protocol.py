@@ -1,4 +1,4 @@
-"""The words of MCP that both sides of the bridge use. The SDK has them too, at a third of a second to import."""
+"""MCP's constants and errors, for both sides of the bridge. The SDK has them too, at a third of a second to import."""
 
 from importlib.metadata import version
 from typing import Any, Literal
@@ -6,6 +6,8 @@ from typing import Any, Literal
 from toolbridge.core.json import Json
 
 IMPLEMENTATION = {"name": "toolbridge", "version": version("toolbridge")}
+
+MAX_MESSAGE_BYTES = 64 * 2**20
 
 OLD_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 """These open with a handshake, and let a server send requests of its own."""

@@ -11,8 +11,9 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from toolbridge.config import ServerEntry
-from toolbridge.servers.link import MAX_MESSAGE_BYTES, Link
-from toolbridge.servers.oauth import needs_login, stored_login
+from toolbridge.servers.oauth import stored_login
+from toolbridge.servers.protocol import MAX_MESSAGE_BYTES
+from toolbridge.servers.transport import ConnectionState
 
 # Each call has its own time-out, and a stream of notifications may be silent for days.
 _TIMEOUT = httpx2.Timeout(10, read=None, pool=None)
@@ -22,9 +23,9 @@ _tls = cache(httpx2.create_ssl_context)
 
 
 @asynccontextmanager
-async def http_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[Any, Any]]:
+async def http_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIterator[tuple[Any, Any]]:
     async with (
-        _http_client(entry, await stored_login(entry), link) as http,
+        _http_client(entry, await stored_login(entry), state) as http,
         streamable_http_client(
             entry.url or "",
             http_client=http,
@@ -36,11 +37,11 @@ async def http_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[
 
 
 @asynccontextmanager
-async def sse_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[Any, Any]]:
+async def sse_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIterator[tuple[Any, Any]]:
     url, login = entry.url or "", await stored_login(entry)
 
     def make_client(*_: object, **__: object) -> httpx2.AsyncClient:
-        return _http_client(entry, login, link)
+        return _http_client(entry, login, state)
 
     sender, messages = anyio.create_memory_object_stream[Any]()
     async with (
@@ -55,7 +56,7 @@ async def sse_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[A
             with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in read:
                     await sender.send(message)
-            link.lose()
+            state.lose()
 
         tasks.start_soon(pass_on)
         with messages:
@@ -63,21 +64,21 @@ async def sse_transport(entry: ServerEntry, link: Link) -> AsyncIterator[tuple[A
         tasks.cancel_scope.cancel()
 
 
-def _http_client(entry: ServerEntry, login: httpx2.Auth | None, link: Link) -> httpx2.AsyncClient:
+def _http_client(entry: ServerEntry, login: httpx2.Auth | None, state: ConnectionState) -> httpx2.AsyncClient:
     async def note_status(response: httpx2.Response) -> None:
         status, request = response.status_code, response.request
         if status == 401 and entry.can_log_in and not login:
-            link.trouble, link.is_refused = needs_login(link.server), True
+            state.report_missing_login()
             if request.method == "POST":
                 # The next connection looks for a login again.
-                link.lose()
+                state.lose()
         elif status in (401, 403):
-            link.trouble = f"it refused the credentials (HTTP {status})"
+            state.report(f"it refused the credentials (HTTP {status})")
         elif request.method == "POST":
-            link.trouble = f"it answered HTTP {status}" if status >= 400 else None
+            state.report(f"it answered HTTP {status}" if status >= 400 else None)
             if status == 400 and MCP_SESSION_ID in request.headers:
                 # Many servers answer a forgotten session so, not with the 404 that MCP prescribes.
-                link.lose()
+                state.lose()
 
     hooks = {"response": [note_status]}
     return httpx2.AsyncClient(

@@ -1,4 +1,4 @@
-"""One configured server, kept alive by one owner task."""
+"""One configured server, kept alive by a task that connects, serves, backs off and connects again."""
 
 import asyncio
 import logging
@@ -14,11 +14,9 @@ import anyio
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json
 from toolbridge.core.masking import without_secrets
-from toolbridge.servers.back_off import BackOff
-from toolbridge.servers.context import NO_CLIENT, RequestContext
-from toolbridge.servers.cycles import LeadsBack
+from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
+from toolbridge.servers.cycles import CycleDetected
 from toolbridge.servers.inventory import Inventory
-from toolbridge.servers.link import Approach, Link, approaches
 from toolbridge.servers.protocol import (
     LIST_CHANGED,
     LISTS,
@@ -30,11 +28,12 @@ from toolbridge.servers.protocol import (
     SessionForgotten,
     object_at,
 )
-from toolbridge.servers.roots import KeptRoots
-from toolbridge.servers.rounds import run_rounds
+
+_PAUSES_S = (0, 0.25, 1, 2, 4, 8, 15, 30)
+_STABLE_AFTER_S = 30
 
 if TYPE_CHECKING:
-    from toolbridge.servers.connection import Connection
+    from toolbridge.servers.connection import Connection, ConnectStrategy
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +41,39 @@ State = Literal["idle", "starting", "ready", "down"]
 
 # A call sits out a pause up to this long. Beyond it, the call fails at once.
 _SHORT_PAUSE_S = 1
-_LIST_REFRESH_S = 2
+_STDERR_KEPT = 8192
 # One slow server may hold up the merged prompts or resources for this long.
 _LIST_WAIT_S = 5
 _PRESENTATION = {"prefix", "include_tools", "exclude_tools", "tool_descriptions"}
 
 
+class _BackOff:
+    """The pause before a restart. It grows with each failure in a row; a successful call or a long life resets it."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._ends_at = 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        return self._ends_at - time.monotonic()
+
+    def reset(self) -> None:
+        self._failures = 0
+
+    def begin(self, *, came_up: bool, lived_s: float) -> None:
+        if not came_up:
+            # A server that never came up is unlikely to do so a moment later.
+            self._failures = max(self._failures, 2)
+        elif lived_s > _STABLE_AFTER_S:
+            self.reset()
+        self._ends_at = time.monotonic() + _PAUSES_S[min(self._failures, len(_PAUSES_S) - 1)]
+        self._failures += 1
+
+
 class Server:
+    """An MCP server as the rest of the bridge sees it: its state, what it offers, and requests to it."""
+
     def __init__(
         self,
         name: str,
@@ -61,41 +86,42 @@ class Server:
     ) -> None:
         """`host` is the bridge's only client, if it has just one.
 
-        `forwarded`, even if empty, makes this some callers' own, as it must be if it has their `roots`.
+        `forwarded` holds a caller's headers. Giving it, even empty, makes this a private copy, which `roots` needs.
         """
         self.name = name
         self.entry = entry
         self.state: State = "starting"
         self.problem: str | None = None
         is_shared = forwarded is None
-        # Only these are listed from an earlier run. Elsewhere a list means that its server has come up.
-        self.inventory = Inventory(entry, recall=is_shared and bool(entry.lazy or host), save=is_shared)
+        # Saved lists are used for a lazy server, and for an IDE that lists at once. Otherwise a list means it is up.
+        self.inventory = Inventory(entry, load=is_shared and bool(entry.lazy or host), save=is_shared)
         self.settled = asyncio.Event()
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
-        self.stderr = bytearray()
-        self.roots = KeptRoots(host, roots)
+        self._stderr = bytearray()
+        self.roots = CachedRoots(host, roots)
         self._on_change = on_change
         self._host = host
         self._forwarded = forwarded or {}
-        self._approaches = approaches(entry)
+        self._strategies: list[ConnectStrategy] = []
+        """The one that last worked comes first."""
         self._connection: Connection | None = None
         self._subscribers: dict[str, set[Callable[[], None]]] = {}
-        self._back_off = BackOff()
+        self._back_off = _BackOff()
         self._wanted = asyncio.Event()
         self._state_changed = asyncio.Event()
         self._lifetime = anyio.CancelScope()
         if self.inventory.is_remembered and entry.lazy:
             self.state = "idle"
             self.settled.set()
-        self._owner = asyncio.create_task(self._own(), name=f"server {name}")
+        self._owner = asyncio.create_task(self._supervise(), name=f"server {name}")
 
     def adopt(self, entry: ServerEntry) -> bool:
         """Take up a new entry, if it differs only in how the tools are shown, which needs no restart."""
         if entry != self.entry.model_copy(update={field: getattr(entry, field) for field in _PRESENTATION}):
             return False
         self.entry = entry
-        self.inventory.present(entry)
+        self.inventory.apply_entry(entry)
         return True
 
     @property
@@ -104,7 +130,7 @@ class Server:
 
     @property
     def is_awaited(self) -> bool:
-        """Whether its first list may yet come."""
+        """Whether it is still starting, with no list of tools known."""
         return self.tools is None and not self.settled.is_set()
 
     @property
@@ -114,33 +140,31 @@ class Server:
     def offers(self, capability: str) -> bool:
         return capability in self.inventory.capabilities
 
-    async def call_tool(self, tool: str, arguments: Json, requester: RequestContext = NO_CLIENT) -> Json:
-        result = await self.request("tools/call", {"name": tool, "arguments": arguments}, requester)
+    async def call_tool(self, tool: str, arguments: Json, context: RequestContext = NO_CLIENT) -> Json:
+        result = await self.request("tools/call", {"name": tool, "arguments": arguments}, context)
         if result.get("isError") in ("true", 1):
             # Lenient clients take these for true, and a failure must not pass for a success.
             result["isError"] = True
-        if self._connection and not self._connection.list_is_fresh.is_set():
-            # The call changed the list, and the model's next round should know.
-            with anyio.move_on_after(_LIST_REFRESH_S):
-                await self._connection.list_is_fresh.wait()
+        if self._connection:
+            # The call may have changed the list, and the model's next round should know.
+            await self._connection.wait_for_fresh_tools()
         return result
 
-    async def request(self, method: str, params: Json, requester: RequestContext = NO_CLIENT) -> Json:
+    async def request(self, method: str, params: Json, context: RequestContext = NO_CLIENT) -> Json:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
-        return await run_rounds(partial(self._deliver, method, requester), params, requester)
+        return await resolve_input_required(partial(self._deliver, method, context), params, context)
 
     def known(self, listed: Listed) -> list[Json]:
         return self.inventory.lists.get(listed, [])
 
     async def fetch(self, listed: Listed) -> None:
         """Bring what is `known` of the prompts or resources up to date, unless that would mean a wait."""
-        lists = self.inventory.lists
-        if self.state == "down" or (self.state != "ready" and listed in lists):
+        if self.state == "down" or (self.state != "ready" and listed in self.inventory.lists):
             return
         # A client that has to go without is then told when the server is up.
-        lists.setdefault(listed, [])
+        self.inventory.mark_wanted(listed)
         with suppress(RpcError, NotDelivered, OutcomeUnknown), anyio.move_on_after(_LIST_WAIT_S):
-            self.inventory.take(listed, await (await self.wait_connected()).list_all(listed))
+            self.inventory.set_list(listed, await (await self.wait_connected()).list_all(listed))
 
     async def subscribe(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None]:
         """Call `on_update` whenever a resource changes, across restarts, until the returned function is called."""
@@ -150,6 +174,19 @@ class Server:
         self._subscribers.setdefault(uri, set()).add(on_update)
         return partial(self._unsubscribe, uri, on_update)
 
+    @property
+    def caches_roots(self) -> bool:
+        """Whether it asks for roots once and goes by that answer in later calls."""
+        return self.roots.are_wanted
+
+    @property
+    def has_own_roots(self) -> bool:
+        return bool(self.roots.given)
+
+    def set_roots(self, roots: Sequence[Json]) -> None:
+        if self.roots.give(roots):
+            self.roots_changed()
+
     def roots_changed(self) -> None:
         if self._connection:
             if self.roots.are_wanted:
@@ -158,12 +195,12 @@ class Server:
 
     def stderr_tail(self) -> str:
         """The end of what the server's processes have printed, with the entry's secrets masked."""
-        return self._without_secrets(self.stderr.decode(errors="replace"))
+        return self._without_secrets(self._stderr.decode(errors="replace"))
 
     async def wait_connected(self) -> "Connection":
         """Start the server if it is idle. Raises `NotDelivered` if it is down."""
         tried = False
-        while self._connection is None or self._connection.link.lost:
+        while self._connection is None or self._connection.is_lost:
             if self.state == "down":
                 pause = self._back_off.seconds_left
                 # Trying a remote server costs nothing here, and it may be back at any moment.
@@ -180,8 +217,7 @@ class Server:
     async def restart(self) -> None:
         """End the connection, or the pause before the next one, and wait until a new start succeeds or fails."""
         if self._connection:
-            self._connection.link.trouble = "it was restarted on request"
-            self._connection.link.lose()
+            self._connection.close("it was restarted on request")
         self._back_off.reset()
         self._wanted.set()
         for states in (("starting",), ("ready", "down")):
@@ -190,19 +226,19 @@ class Server:
 
     async def stop(self, *, drain: bool = False) -> None:
         if drain and self._connection:
-            await self._connection.flights.drain(self.entry.call_timeout_s)
+            await self._connection.drain()
         self._lifetime.cancel()
         await asyncio.wait([self._owner])
 
-    async def _deliver(self, method: str, requester: RequestContext, params: Json) -> Json:
+    async def _deliver(self, method: str, context: RequestContext, params: Json) -> Json:
         with suppress(SessionForgotten):
-            return await self._request_once(method, params, requester)
-        return await self._request_once(method, params, requester)
+            return await self._request_once(method, params, context)
+        return await self._request_once(method, params, context)
 
-    async def _request_once(self, method: str, params: Json, requester: RequestContext) -> Json:
+    async def _request_once(self, method: str, params: Json, context: RequestContext) -> Json:
         connection = await self.wait_connected()
         await self.roots.wait_taken_up()
-        result = await connection.request(method, params, requester, self.entry.call_timeout_s)
+        result = await connection.request(method, params, context, self.entry.call_timeout_s)
         self._back_off.reset()
         return result
 
@@ -213,7 +249,7 @@ class Server:
             if self._connection:
                 self._connection.unsubscribe(uri)
 
-    async def _own(self) -> None:
+    async def _supervise(self) -> None:
         with self._lifetime:
             if self.state == "idle":
                 await self._wanted.wait()
@@ -234,42 +270,46 @@ class Server:
         """Serve one connection to its end, and say what ended it or kept it from starting."""
         # The SDK takes most of a second to import, in which `toolbridge stdio` can greet its client and list.
         await asyncio.to_thread(import_module, "toolbridge.servers.connection")
-        from toolbridge.servers.connection import Connection
-        from toolbridge.servers.failures import describe, root_cause
+        from toolbridge.servers.connection import Connection, connect_strategies
+        from toolbridge.servers.transport import ConnectionState, describe_failure, root_cause
 
         headers = {header.lower(): value for header, value in self.entry.headers.items()}
         entry = self.entry.model_copy(update={"headers": headers | dict(self._forwarded)})
         problems = []
-        for approach in list(self._approaches):
-            link = Link(self.name, self.stderr)
-            connection = Connection(entry, approach, link, self._host, self.roots, self._on_notice)
+        self._strategies = self._strategies or connect_strategies(entry)
+        for strategy in list(self._strategies):
+            state = ConnectionState(self.name, self._keep_stderr)
+            connection = Connection(entry, strategy, state, self._host, self.roots, self._on_notification)
             try:
-                await connection.run(partial(self._on_tools, connection, approach))
+                await connection.run(partial(self._on_tools, connection, strategy))
             except Exception as error:
                 cause = root_cause(error)
-                problems.append(describe(cause, entry, link))
-                if isinstance(cause, LeadsBack):
+                problems.append(describe_failure(cause, entry, state))
+                if isinstance(cause, CycleDetected):
                     self.inventory.clear()
                     return problems[-1]
-                if self._connection or link.is_refused:
+                if self._connection or state.needs_login:
                     return problems[-1]
                 if isinstance(cause, OSError):
                     break
             else:
-                return link.trouble or "the connection was lost"
+                return state.problem or "the connection was lost"
         return problems[0]
 
-    def _on_tools(self, connection: "Connection", approach: Approach, tools: list[Json]) -> None:
-        before, greeting = self.inventory.tools_digest, connection.greeting
-        self.inventory.take_tools(tools, greeting.capabilities, greeting.instructions)
+    def _on_tools(self, connection: "Connection", strategy: "ConnectStrategy", tools: list[Json]) -> None:
+        before, initialize_result = self.inventory.tools_digest, connection.initialize_result
+        self.inventory.set_tools(tools, initialize_result.capabilities, initialize_result.instructions)
         if self.inventory.tools_digest != before or connection.bridges:
             self._on_change("tools")
         if self._connection is connection:
             return
         self._connection, self.problem = connection, None
-        self._approaches.sort(key=lambda way: way != approach)
+        self._strategies.sort(key=lambda way: way != strategy)
         log.info(
-            "server %s is up with %d tools (MCP %s)", self.name, len(self.tools or ()), greeting.revision
+            "server %s is up with %d tools (MCP %s)",
+            self.name,
+            len(self.tools or ()),
+            initialize_result.revision,
         )
         for uri in self._subscribers:
             connection.in_background(partial(connection.subscribe, uri))
@@ -278,22 +318,26 @@ class Server:
             if self.entry.lazy and self.offers(feature) and listed not in self.inventory.lists:
                 connection.in_background(partial(self.fetch, listed))
         for feature in {LISTS[listed][0] for listed in self.inventory.lists if listed != "tools"}:
-            self._on_notice(LIST_CHANGED[feature], {})
+            self._on_notification(LIST_CHANGED[feature], {})
         self._enter("ready")
 
-    def _on_notice(self, method: str, params: Json) -> None:
+    def _on_notification(self, method: str, params: Json) -> None:
         if method == "notifications/resources/updated":
             for on_update in list(self._subscribers.get(str(params.get("uri")), ())):
                 on_update()
         for feature, announcement in LIST_CHANGED.items():
             if method == announcement:
-                self.inventory.changes[feature] += 1
+                self.inventory.count_change(feature)
                 self._on_change(feature)
+
+    def _keep_stderr(self, output: bytes) -> None:
+        self._stderr += output
+        del self._stderr[:-_STDERR_KEPT]
 
     def _go_down(self, problem: str) -> None:
         if problem != self.problem:
-            last_words = self.stderr_tail()[-500:].strip()
-            ending = f"; it last printed {last_words!r}" if last_words else ""
+            last_output = self.stderr_tail()[-500:].strip()
+            ending = f"; it last printed {last_output!r}" if last_output else ""
             log.warning("server %s is down: %s%s", self.name, problem, ending)
         was_bridge = bool(self.bridges)
         self._connection, self.problem = None, problem

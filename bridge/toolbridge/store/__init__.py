@@ -1,4 +1,4 @@
-"""Where the bridge keeps what it must remember."""
+"""Where the bridge keeps what it must remember. `interface` says what a store does; `sqlite` and `redis` do it."""
 
 import platformdirs
 

@@ -22,6 +22,8 @@ class StoreError(Exception):
 
 
 class Entry(NamedTuple):
+    """A value to write to one field of a key."""
+
     key: str
     field: str
     value: bytes
@@ -30,13 +32,13 @@ class Entry(NamedTuple):
 
 
 class Store(ABC):
-    """Keys that each hold fields. A field is written once and never changed, so replicas need no locks.
+    """A write-once store of keys that each hold fields. No field is ever changed, so replicas need no locks.
 
     A key expires whole, one retention period after it was last added to.
     """
 
     _failing = False
-    _probe: asyncio.Task[None] | None = None
+    _stall_probe: asyncio.Task[None] | None = None
     """Waits for a stalled store to answer. Meanwhile all other work fails at once."""
 
     @abstractmethod
@@ -48,20 +50,23 @@ class Store(ABC):
         """Add the entries in one atomic step, and say of each whether it was new."""
 
     async def close(self) -> None:
-        if self._probe:
-            self._probe.cancel()
+        if self._stall_probe:
+            self._stall_probe.cancel()
 
     @contextmanager
-    def _reporting(self, *failures: type[Exception], writing: bool) -> Iterator[None]:
-        """Raise `failures` as `StoreError`, with one log line an outage."""
-        if self._probe and self._probe is not asyncio.current_task():
+    def _watching_for_outage(self, *failures: type[Exception], writing: bool) -> Iterator[None]:
+        """Wraps each operation. It raises `failures` as `StoreError` and logs an outage once.
+
+        After a time-out it starts the stall probe, and fails at once until the store answers that.
+        """
+        if self._stall_probe and self._stall_probe is not asyncio.current_task():
             raise StoreError("the store does not answer")
         began = time.monotonic()
         try:
             yield
         except failures as error:
-            if not self._probe and time.monotonic() - began > _STALL_S:
-                self._probe = asyncio.create_task(self._wait_for_answer())
+            if not self._stall_probe and time.monotonic() - began > _STALL_S:
+                self._stall_probe = asyncio.create_task(self._probe_until_it_answers())
             if not self._failing:
                 log.warning("the store failed, so chat goes on without memory or approvals: %s", error)
             self._failing = True
@@ -70,10 +75,10 @@ class Store(ABC):
             log.info("the store works again")
             self._failing = False
 
-    async def _wait_for_answer(self) -> None:
-        while self._probe:
+    async def _probe_until_it_answers(self) -> None:
+        while self._stall_probe:
             began = time.monotonic()
             with suppress(StoreError):
                 await self.add([Entry("probe", "", b"")])
             if not self._failing or time.monotonic() - began < _STALL_S:
-                self._probe = None
+                self._stall_probe = None

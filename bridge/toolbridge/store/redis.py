@@ -33,6 +33,8 @@ return found
 
 
 class RedisStore(Store):
+    """Keeps each key as a Redis hash. Lua scripts make each read and each write atomic."""
+
     def __init__(self, url: str, retention_s: float) -> None:
         pool = BlockingConnectionPool.from_url(
             url,
@@ -49,7 +51,7 @@ class RedisStore(Store):
         self._retention_ms = max(1, round(retention_s * 1000))
 
     async def read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
-        with self._reporting(RedisError, OSError, writing=False):
+        with self._watching_for_outage(RedisError, OSError, writing=False):
             found = await self._read([_PREFIX + key for key in keys])
         return [
             {field.decode(): value for field, value in zip(flat[::2], flat[1::2], strict=True)}
@@ -58,7 +60,7 @@ class RedisStore(Store):
 
     async def add(self, entries: Sequence[Entry]) -> list[bool]:
         arguments = [part for entry in entries for part in (entry.field, entry.value, entry.most_fields)]
-        with self._reporting(RedisError, OSError, writing=True):
+        with self._watching_for_outage(RedisError, OSError, writing=True):
             added = await self._add(
                 [_PREFIX + entry.key for entry in entries], [self._retention_ms, *arguments]
             )

@@ -46,8 +46,9 @@ where (select count(*) from fields where key = :key) < :most_fields
 
 
 class SqliteStore(Store):
-    """Most work takes less CPU than a hand-over to a thread, so it is done on the event loop.
+    """Keeps keys and fields in two SQLite tables.
 
+    Most work takes less CPU than a hand-over to a thread, so it is done on the event loop.
     Whatever has to wait, for the disk or for another process's lock, goes to the thread.
     """
 
@@ -78,15 +79,15 @@ class SqliteStore(Store):
                 db.executemany("insert or replace into keys values (?, ?)", renewals)
                 return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
 
-        def tidy_and_insert(db: sqlite3.Connection) -> list[bool]:
-            self._tidy(db)
+        def sweep_and_insert(db: sqlite3.Connection) -> list[bool]:
+            self._sweep_and_checkpoint(db)
             return insert(db)
 
         self._logged_bytes += sum(len(entry.value) + _BYTES_PER_ENTRY for entry in entries)
         if self._logged_bytes < _LOG_BYTES and time.time() < self._next_sweep:
             return await self._run(insert, writing=True)
         self._logged_bytes, self._next_sweep = 0, time.time() + _SWEEP_EVERY_S
-        return await self._run(tidy_and_insert, writing=True, is_slow=True)
+        return await self._run(sweep_and_insert, writing=True, is_slow=True)
 
     async def close(self) -> None:
         def disconnect() -> None:
@@ -100,7 +101,7 @@ class SqliteStore(Store):
     async def _run(
         self, work: Callable[[sqlite3.Connection], T], *, writing: bool, is_slow: bool = False
     ) -> T:
-        with self._reporting(sqlite3.Error, OSError, writing=writing):
+        with self._watching_for_outage(sqlite3.Error, OSError, writing=writing):
             if not is_slow and self._in_use.acquire(blocking=False):
                 try:
                     with suppress(sqlite3.Error):
@@ -110,9 +111,9 @@ class SqliteStore(Store):
                     self._in_use.release()
             deadline = time.monotonic() + _LOCK_WAIT_S
             loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._thread, self._patiently, work, deadline)
+            return await loop.run_in_executor(self._thread, self._run_blocking, work, deadline)
 
-    def _patiently(self, work: Callable[[sqlite3.Connection], T], deadline: float) -> T:
+    def _run_blocking(self, work: Callable[[sqlite3.Connection], T], deadline: float) -> T:
         # Time in the queue counts, or each request would wait out a held lock after all those before it.
         wait_s = max(deadline - time.monotonic(), _SHORTEST_WAIT_S)
         with self._in_use:
@@ -148,7 +149,7 @@ class SqliteStore(Store):
             if version == 0:
                 _use_write_ahead_log(db)
                 db.executescript(_TABLES)
-            # With these, only a checkpoint waits for the disk, and only `_tidy` makes one.
+            # With these, only a checkpoint waits for the disk, and only `_sweep_and_checkpoint` makes one.
             db.executescript("pragma synchronous = normal; pragma wal_autocheckpoint = 0")
             # Writing over the log is cheaper than growing it again, so it is cut back only after a large write.
             db.execute(f"pragma journal_size_limit = {2 * _LOG_BYTES}")
@@ -160,7 +161,7 @@ class SqliteStore(Store):
             self._connection.close()
             self._connection = None
 
-    def _tidy(self, db: sqlite3.Connection) -> None:
+    def _sweep_and_checkpoint(self, db: sqlite3.Connection) -> None:
         with db:
             db.execute("begin immediate")
             expired = db.execute(_EXPIRED, (time.time(), _SWEEP_KEYS)).fetchall()

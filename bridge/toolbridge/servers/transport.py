@@ -1,0 +1,93 @@
+"""What the transports know about a connection, and how its failures are put into words for the user."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import httpx2
+from mcp import ConnectionClosedError, MCPError
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import SessionNotFoundError
+
+from toolbridge.config import ServerEntry
+from toolbridge.servers.oauth import explain_refusal, needs_login
+from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError, SessionForgotten
+
+# What the Python SDK says when a tool that was written for the old revisions asks its user on the new one.
+_NO_BACK_CHANNEL = "no back-channel for server-initiated requests"
+
+
+@dataclass
+class ConnectionState:
+    """The health of one connection. Its transport reports here what the SDK's errors do not tell."""
+
+    server: str
+    on_stderr: Callable[[bytes], None]
+    lost: bool = False
+    problem: str | None = None
+    """What went wrong, where the transport knows better than the SDK."""
+    needs_login: bool = False
+    """The server wants a login, and there is none."""
+    _wake_up: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def report(self, problem: str | None) -> None:
+        self.problem = problem
+
+    def report_missing_login(self) -> None:
+        self.problem, self.needs_login = needs_login(self.server), True
+
+    def lose(self, problem: str | None = None) -> None:
+        self.lost, self.problem = True, problem or self.problem
+        self._wake_up.set()
+
+    def mark_tools_stale(self) -> None:
+        self._wake_up.set()
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the connection is lost or its list of tools is stale."""
+        return self._wake_up.is_set()
+
+    async def wait_for_attention(self) -> None:
+        await self._wake_up.wait()
+        self._wake_up.clear()
+
+
+def request_failure(error: MCPError | OAuthError, state: ConnectionState) -> Exception:
+    """The bridge's own error for a request that the SDK failed."""
+    if isinstance(error, SessionNotFoundError):
+        return SessionForgotten("it keeps forgetting its sessions")
+    if isinstance(error, OAuthError):
+        return NotDelivered(explain_refusal(state.server, error))
+    if isinstance(error, ConnectionClosedError):
+        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return NotDelivered("it cannot be reached")
+        return OutcomeUnknown(state.problem or "it crashed or lost its connection")
+    if state.problem and (state.needs_login or error.message == "Server returned an error response"):
+        return RpcError(error.code, state.problem)
+    if _NO_BACK_CHANNEL in error.message:
+        fix = f'Add "revision": "old" to the entry of {state.server} in the config of toolbridge.'
+        return RpcError(error.code, f"{error.message} {fix}")
+    return RpcError(error.code, error.message, error.data)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def describe_failure(cause: BaseException, entry: ServerEntry, state: ConnectionState) -> str:
+    """What ended a connection, or kept it from starting."""
+    if isinstance(cause, OAuthError):
+        return explain_refusal(state.server, cause)
+    if state.problem:
+        return state.problem
+    if isinstance(cause, TimeoutError):
+        return f'it did not start within {entry.start_timeout_s:g} s; raise "start_timeout_s" if it is slow'
+    if isinstance(cause, httpx2.HTTPStatusError):
+        # Its own message quotes the URL, which may hold a secret.
+        return f"it answered HTTP {cause.response.status_code}"
+    if isinstance(cause, httpx2.RequestError) or isinstance(cause.__cause__, httpx2.RequestError):
+        return f"it cannot be reached ({cause.__cause__ or cause})"
+    return str(cause) or type(cause).__name__
