@@ -47,15 +47,14 @@ from toolbridge.servers.remote import http_transport, sse_transport
 from toolbridge.servers.stdio import stdio_transport
 from toolbridge.servers.transport import ConnectionState, request_failure
 
-# Some old servers never answer a method that they do not know.
-_PROBE_S = 4
-
 log = logging.getLogger(__name__)
 
 _TRANSPORTS = {"stdio": stdio_transport, "http": http_transport, "sse": sse_transport}
 # An old server is told once what its client can do, and a shared one serves many. Sampling is left out because
 # servers that have a model of their own to fall back on would then fail for chat requests.
 _SHARED_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}}
+# Some old servers never answer a method that they do not know.
+_PROBE_S = 4
 _MAX_PAGES = 10_000
 _LIST_REFRESH_S = 2
 _LISTEN_AGAIN_S = 2

@@ -43,7 +43,7 @@ class RequestContext:
     wants_progress = False
     extra_params: Mapping[str, Any] = {}
     """What the client sent that is meant for the server: its `_meta`, and its answers from an earlier round."""
-    runs_rounds = False
+    handles_input_required = False
     """Whether an `input_required` result can be handed to the client as it is."""
 
     def notify(self, method: str, params: Json) -> None:
@@ -87,7 +87,7 @@ async def resolve_input_required(
     extra = dict(context.extra_params)
     for _ in range(_MAX_ROUNDS):
         result = await send(params | extra)
-        if result.get("resultType") != "input_required" or context.runs_rounds:
+        if result.get("resultType") != "input_required" or context.handles_input_required:
             return result
         extra = {"_meta": object_at(extra, "_meta")}
         if "requestState" in result:
@@ -114,7 +114,7 @@ async def _answer_all(questions: Json, context: RequestContext) -> Json:
 
 
 class CachedRoots:
-    """The roots of a server that asks for them outside any call and caches the answer, as the filesystem server does."""
+    """The roots of a server that asks outside any call and caches the answer, as the filesystem server does."""
 
     def __init__(self, host: RequestContext | None, given: Sequence[Json] | None = None) -> None:
         self.given = given

@@ -99,7 +99,7 @@ class Server:
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
         self._stderr = bytearray()
-        self.roots = CachedRoots(host, roots)
+        self._roots = CachedRoots(host, roots)
         self._on_change = on_change
         self._host = host
         self._forwarded = forwarded or {}
@@ -177,20 +177,20 @@ class Server:
     @property
     def caches_roots(self) -> bool:
         """Whether it asks for roots once and goes by that answer in later calls."""
-        return self.roots.are_wanted
+        return self._roots.are_wanted
 
     @property
     def has_own_roots(self) -> bool:
-        return bool(self.roots.given)
+        return bool(self._roots.given)
 
     def set_roots(self, roots: Sequence[Json]) -> None:
-        if self.roots.give(roots):
+        if self._roots.give(roots):
             self.roots_changed()
 
     def roots_changed(self) -> None:
         if self._connection:
-            if self.roots.are_wanted:
-                self.roots.expect_question()
+            if self._roots.are_wanted:
+                self._roots.expect_question()
             self._connection.roots_changed()
 
     def stderr_tail(self) -> str:
@@ -237,7 +237,7 @@ class Server:
 
     async def _request_once(self, method: str, params: Json, context: RequestContext) -> Json:
         connection = await self.wait_connected()
-        await self.roots.wait_taken_up()
+        await self._roots.wait_taken_up()
         result = await connection.request(method, params, context, self.entry.call_timeout_s)
         self._back_off.reset()
         return result
@@ -279,7 +279,7 @@ class Server:
         self._strategies = self._strategies or connect_strategies(entry)
         for strategy in list(self._strategies):
             state = ConnectionState(self.name, self._keep_stderr)
-            connection = Connection(entry, strategy, state, self._host, self.roots, self._on_notification)
+            connection = Connection(entry, strategy, state, self._host, self._roots, self._on_notification)
             try:
                 await connection.run(partial(self._on_tools, connection, strategy))
             except Exception as error:

@@ -149,7 +149,7 @@ def _may_use_copies(toolbox: Toolbox, request: ClientRequest) -> bool:
         toolbox.pool.host is None
         and request.has_session
         and request.can_answer("roots/list", {})
-        and any(server.roots.are_wanted for server in servers)
+        and any(server.caches_roots for server in servers)
     )
 
 

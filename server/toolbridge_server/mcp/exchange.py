@@ -56,7 +56,7 @@ class ClientRequest(RequestContext):
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         """What the client has yet to answer."""
         self._asked = asyncio.Event()
-        self.is_new = self.runs_rounds = has_envelope(message)
+        self.is_new = self.handles_input_required = has_envelope(message)
         self.has_session = not self.is_new
         meta = object_at(self.params, "_meta")
         self._progress_token = meta.get("progressToken")
@@ -113,7 +113,7 @@ class ClientRequest(RequestContext):
                 if not self.is_new:
                     return await self.session.ask(self.send, question_for_old_client(question, key), answer)
                 # From here on the client answers the bridge's `input_required`, so a server's cannot be passed to it.
-                self.runs_rounds = False
+                self.handles_input_required = False
                 self._asked.set()
                 result: Json = await answer
                 return result

@@ -18,9 +18,9 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dumps, loads
 from toolbridge.engine import Engine
-from toolbridge.servers.link import MAX_MESSAGE_BYTES
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
+    MAX_MESSAGE_BYTES,
     META_REVISION,
     NEW_REVISION,
     PARSE_ERROR,
