@@ -172,3 +172,12 @@ def test_the_multilingual_model_is_sought_only_for_another_language(first_run, h
         assert ranked(bridge, russian)[0] == "disk__move_file"
     eventually(lambda: bridge.log.count("requests in other languages find few tools") == is_on)
     assert bool(hub.asked) == is_on
+
+
+def test_a_model_without_a_graph_names_the_extra_that_converts_it(first_run, hub, tmp_path):
+    del hub.files["onnx/model_quantized.onnx"]
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['onnx'] = None")
+    bridge = first_run(env={"PYTHONPATH": str(tmp_path)})
+    assert ranks_by_words(bridge)
+    assert "pip install 'toolbridge[convert]'" in bridge.log
+    assert not any(path.endswith(".safetensors") for path in hub.asked)

@@ -1,4 +1,7 @@
-"""Builds an 8-bit ONNX graph from the weights of a BERT model that is published without one."""
+"""Builds an 8-bit ONNX graph from the weights of a BERT model that is published without one.
+
+It needs the `convert` extra.
+"""
 
 from pathlib import Path
 from typing import Any

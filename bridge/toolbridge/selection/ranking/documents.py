@@ -17,7 +17,7 @@ _VIEWED_DESCRIPTION = 300
 
 @dataclass(frozen=True)
 class Document:
-    """What most tools of a server repeat says nothing about any one of them, so it is kept apart."""
+    """One tool's searchable text. What most tools of its server repeat is kept apart, as `boilerplate`."""
 
     server: str
     name: str
@@ -60,7 +60,8 @@ def _document(
 ) -> Document:
     own_prose = [sentence for sentence in prose if uses[sentence] <= most]
     own = {name: text for name, text in parameters.items() if uses[name] <= most}
-    required = tool.input_schema.get("required")
+    listed = tool.input_schema.get("required")
+    required = [text for name, text in own.items() if isinstance(listed, list) and name in listed]
     return Document(
         server=" ".join(words(tool.server)),
         name=" ".join(words(tool.tool)),
@@ -69,9 +70,7 @@ def _document(
         boilerplate=" ".join(sentence for sentence in prose if uses[sentence] > most),
         parameter_names=", ".join(" ".join(words(name)) for name in own)[:_MAX_FIELD],
         parameters=" ".join(own.values())[:_MAX_FIELD],
-        required=" ".join(own[name] for name in own if isinstance(required, list) and name in required)[
-            :_MAX_FIELD
-        ],
+        required=" ".join(required)[:_MAX_FIELD],
     )
 
 

@@ -1,4 +1,4 @@
-"""Ranks the tools of one catalogue. It does no I/O, and uses whichever models it has been given so far."""
+"""Ranks the tools of one catalogue, with whichever models it has been given so far."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,23 +9,36 @@ import numpy as np
 import numpy.typing as npt
 
 from toolbridge.core.tools import Catalogue, Tool
-from toolbridge.selection.ranking.companions import Companions
-from toolbridge.selection.ranking.documents import documents
-from toolbridge.selection.ranking.encoder import Encoder
-from toolbridge.selection.ranking.glossary import explain
-from toolbridge.selection.ranking.implied import OUTRIGHT, STEPS, StepExamples, cued_steps
-from toolbridge.selection.ranking.languages import is_foreign
-from toolbridge.selection.ranking.lexical import LexicalIndex
-from toolbridge.selection.ranking.literals import labelled
-from toolbridge.selection.ranking.names import identifiers, public_names
-from toolbridge.selection.ranking.need import NAMED_SCORE, Match, Query, Ranking
-from toolbridge.selection.ranking.passages import passages, prose
-from toolbridge.selection.ranking.semantic import SemanticIndex
-from toolbridge.selection.ranking.small_talk import SmallTalk
-from toolbridge.selection.ranking.translation import Translator
-from toolbridge.selection.ranking.vector_cache import VectorCache
-from toolbridge.selection.ranking.vectors import Floats, best, unit
+from toolbridge.selection.ranking.documents import Document, documents
+from toolbridge.selection.ranking.intent import (
+    OUTRIGHT,
+    STEPS,
+    Examples,
+    cued_steps,
+    identifiers,
+    labelled,
+    passages,
+    tool_names,
+)
+from toolbridge.selection.ranking.query import NAMED_SCORE, Match, Query, Ranking
+from toolbridge.selection.ranking.terms import LexicalIndex, terms
+from toolbridge.selection.ranking.translation import CrossLingualEncoder, explain, is_foreign
+from toolbridge.selection.ranking.vectors import (
+    Encoder,
+    Floats,
+    Halves,
+    Indices,
+    VectorCache,
+    best,
+    dots,
+    unit,
+)
 from toolbridge.selection.ranking.words import words
+
+_SERVER_WEIGHT = 0.15
+_VIEW_WEIGHT = 0.5
+_TOKEN_WEIGHT = 0.2
+_LEVELS = 2**14
 
 _LEXICAL_WEIGHT = 0.3
 # A large server has more tools that match by chance.
@@ -38,19 +51,54 @@ _STEP_SCORE = 0.5
 _STEP_MARGIN = 0.15
 _TOOLS_PER_STEP = 2
 _LEADERS = 3
+_MAX_PREREQUISITES = 2
+_PROVIDING = frozenset(terms("get list find search resolve lookup"))
 # Tools that a request's words do not lead to are given places in the ranking, not points: a bonus that is
 # large enough to help would bury a change of topic. Each lane is (its first place, the gap to its next).
 _USED_SERVERS_LANE = (0.5, 1.0)
 _IMPLIED_LANE = (3.5, 2.0)
-_COMPANION_LANE = (6.5, 3.0)
-# Whatever their own scores, implied steps and companions have this share of the best, so that they are offered.
+_PREREQUISITE_LANE = (6.5, 3.0)
+# Whatever their own scores, implied steps and prerequisites have this share of the best, to be offered.
 _SUPPORTING_SHARE = 0.45
 # Enough to be offered. "Remember that I love pizza" is otherwise small talk.
 _OUTRIGHT_SCORE = 0.21
 
 
+class SemanticIndex:
+    """Scores tools by how near their meaning is to a query's."""
+
+    def __init__(self, views: Halves, servers: Indices) -> None:
+        """`views` holds several vectors for each tool, the fullest first."""
+        # Whole numbers turn into floats several times faster than halves do.
+        self._views = np.empty(views.shape, np.int16)
+        np.multiply(views, _LEVELS, out=self._views, dtype=np.float32, casting="unsafe")
+        self._tools = unit(views.sum(axis=1, dtype=np.float32) + views[:, 0])
+        self._server_of = servers
+        sums = np.zeros((servers.max() + 1, views.shape[-1]), np.float32)
+        np.add.at(sums, servers, self._tools)
+        self._servers = unit(sums)
+
+    def scores(self, query: Floats) -> Floats:
+        """Each tool's similarity to a whole query, with a share of its server's."""
+        return dots(self._tools, query) + _SERVER_WEIGHT * dots(self._servers, query)[self._server_of]
+
+    def rerank_gains(self, query: Floats, tokens: Floats, tools: Indices) -> Floats:
+        """What a closer look adds to the scores of a few `tools`.
+
+        One view of a tool may fit better than their mean. So may one token of the query: its vector
+        reflects its clause, which finds the tool for each step of a query in one pass of the model.
+        """
+        means = self._tools[tools]
+        best_view = dots(self._views[tools].astype(np.float32), query).max(axis=1) / _LEVELS
+        best_token = dots(means[:, None], unit(tokens)).max(axis=1)
+        by_view = best_view - dots(means, query)
+        by_token = best_token - dots(means, unit(tokens.mean(axis=0)))
+        gains: Floats = _VIEW_WEIGHT * by_view + _TOKEN_WEIGHT * by_token
+        return gains
+
+
 @dataclass(frozen=True)
-class _Reading:
+class _EncodedPassage:
     original: str
     english: str
     meaning: Floats | None = None
@@ -59,11 +107,13 @@ class _Reading:
 
 
 class Index:
+    """Hybrid search over one catalogue. It ranks by words at once, and by meaning too once it has a model."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
         self._documents = documents(tools)
         self._lexical = LexicalIndex(self._documents)
-        self._companions = Companions(tools, self._documents)
+        self._prerequisites = _prerequisites(tools, self._documents)
         self._places = {tool.name: place for place, tool in enumerate(tools)}
         self._named: defaultdict[str, list[int]] = defaultdict(list)
         for place, tool in enumerate(tools):
@@ -73,29 +123,33 @@ class Index:
             [tool.server for tool in tools], return_inverse=True, return_counts=True
         )
         self._prior = (-_SIZE_PENALTY * np.log(sizes / sizes.min()))[self._servers].astype(np.float32)
+        self._encoder: Encoder | None = None
         self._semantic: SemanticIndex | None = None
-        self._small_talk: SmallTalk | None = None
-        self._step_examples: StepExamples | None = None
-        self._translator: Translator | None = None
-        self.models = 0
-        """How many it has been given. Each one changes the rankings."""
+        self._examples: Examples | None = None
+        self._cross_lingual: CrossLingualEncoder | None = None
+        self._revision = 0
         self._step_scores = self._score_steps()
+
+    @property
+    def revision(self) -> int:
+        """Rises with each model that is added, as the rankings then change."""
+        return self._revision
 
     def add_model(self, encoder: Encoder, vectors: VectorCache) -> None:
         texts = [view for document in self._documents for view in document.views()]
         views = vectors.embed(encoder, texts).reshape(len(self._tools), -1, encoder.width)
-        self._small_talk = SmallTalk(encoder, vectors)
-        self._step_examples = StepExamples(encoder, vectors)
-        self._semantic = SemanticIndex(encoder, views, self._servers)
+        self._encoder = encoder
+        self._examples = Examples(encoder, vectors)
+        self._semantic = SemanticIndex(views, self._servers)
         self._step_scores = self._score_steps()
-        self.models += 1
+        self._revision += 1
 
     def add_multilingual_model(self, encoder: Encoder, vectors: VectorCache) -> None:
-        if self._semantic:
-            self._translator = Translator(encoder, self._semantic.encoder, self._documents, vectors)
-            self.models += 1
+        if self._encoder:
+            self._cross_lingual = CrossLingualEncoder(encoder, self._encoder, self._documents, vectors)
+            self._revision += 1
 
-    def rank(self, tools: Catalogue, need: Query, limit: int) -> Ranking:
+    def rank(self, tools: Catalogue, query: Query, limit: int) -> Ranking:
         """The best of `tools`, which is this index's catalogue or a part of it."""
         allowed = np.ones(len(self._tools), bool)
         if len(tools) < len(self._tools):
@@ -103,24 +157,26 @@ class Index:
         scores = np.full(len(self._tools), -np.inf, np.float32)
         steps: list[str] = []
         lacks_translation = False
-        for passage in passages(need):
-            foreign = self._semantic is not None and is_foreign(passage.text, self._semantic.encoder)
-            lacks_translation |= foreign and self._translator is None
-            reading = self._read(passage.text, foreign)
-            scores = np.maximum(scores, passage.weight * self._scores(reading, allowed))
-            steps += cued_steps(reading.english)
-            if self._step_examples and reading.meaning is not None:
-                steps += self._step_examples.steps_near(reading.meaning)
+        for passage in passages(query):
+            foreign = self._encoder is not None and is_foreign(passage.text, self._encoder)
+            lacks_translation |= foreign and self._cross_lingual is None
+            encoded = self._encode(passage.text, foreign)
+            scores = np.maximum(scores, passage.weight * self._scores(encoded, allowed))
+            steps += cued_steps(encoded.english)
+            if self._examples and encoded.meaning is not None:
+                steps += self._examples.steps_near(encoded.meaning)
         scores[~allowed] = -np.inf
         least = _SUPPORTING_SHARE * scores.max()
         if not OUTRIGHT.isdisjoint(steps):
             least = max(least, _OUTRIGHT_SCORE)
-        named = [place for place in self._named_in(need) if allowed[place]]
+        named = [place for place in self._named_in(query) if allowed[place]]
         scores[named] = NAMED_SCORE + np.maximum(scores[named], 0)
-        implied, companions = self._implied(steps, allowed), self._companions_of(scores, allowed)
-        scores[implied + companions] = np.maximum(scores[implied + companions], least)
-        used = [self._places[name] for name in need.used if name in self._places]
-        order = self._order(scores, used, implied, companions, limit)
+        implied = self._implied(steps, allowed)
+        leaders = (place for place in best(scores, _LEADERS) if scores[place] > -np.inf)
+        needed = [other for place in leaders for other in self._prerequisites[place] if allowed[other]]
+        scores[implied + needed] = np.maximum(scores[implied + needed], least)
+        used = [self._places[name] for name in query.used if name in self._places]
+        order = self._order(scores, used, implied, needed, limit)
         order = sorted(order, key=lambda place: scores[place] < NAMED_SCORE)[:limit]
         # A tool that was given a place takes the score of that place, so scores never rise down the list.
         levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
@@ -130,41 +186,41 @@ class Index:
         ]
         return Ranking(matches, lacks_translation)
 
-    def _read(self, text: str, foreign: bool) -> _Reading:
-        if self._translator and foreign:
-            return self._encoded(text, labelled(self._translator.gloss(text)), self._translator.vector(text))
-        return self._encoded(text, labelled(explain(text)))
+    def _encode(self, text: str, foreign: bool) -> _EncodedPassage:
+        if self._cross_lingual and foreign:
+            return self._embed(
+                text, labelled(self._cross_lingual.gloss(text)), self._cross_lingual.vector(text)
+            )
+        return self._embed(text, labelled(explain(text)))
 
-    def _encoded(self, original: str, english: str, translated: Floats | None = None) -> _Reading:
+    def _embed(self, original: str, english: str, translated: Floats | None = None) -> _EncodedPassage:
         """`translated` is what the multilingual model makes of the original."""
-        if self._semantic is None or (translated is None and not words(english)):
-            return _Reading(original, english)
-        tokens = self._semantic.encoder.token_vectors(english)
+        if self._encoder is None or (translated is None and not words(english)):
+            return _EncodedPassage(original, english)
+        tokens = self._encoder.token_vectors(english)
         meaning = unit(tokens.mean(axis=0))
         if translated is not None:
             meaning = unit(meaning + translated) if words(english) else translated
-        return _Reading(original, english, meaning, tokens)
+        return _EncodedPassage(original, english, meaning, tokens)
 
-    def _scores(self, reading: _Reading, allowed: npt.NDArray[np.bool_] | bool = True) -> Floats:
+    def _scores(self, encoded: _EncodedPassage, allowed: npt.NDArray[np.bool_] | bool = True) -> Floats:
         # The original words stay, for tools that are described in the user's language.
-        lexical = self._lexical.scores(f"{reading.english} {reading.original}")
-        meaning, tokens = reading.meaning, reading.tokens
+        lexical = self._lexical.scores(f"{encoded.english} {encoded.original}")
+        meaning, tokens = encoded.meaning, encoded.tokens
         if self._semantic is None or meaning is None or tokens is None:
             return np.where(lexical > 0, lexical, -np.inf)
         scores: Floats = self._semantic.scores(meaning) + _LEXICAL_WEIGHT * lexical + self._prior
         shortlist = best(np.where(allowed, scores, -np.inf), _SHORTLIST)
-        scores[shortlist] += self._semantic.gains(meaning, tokens, shortlist)
-        if self._small_talk and self._small_talk.covers(meaning, float(scores[shortlist].max())):
+        scores[shortlist] += self._semantic.rerank_gains(meaning, tokens, shortlist)
+        if self._examples and self._examples.is_small_talk(meaning, float(scores[shortlist].max())):
             scores *= _SMALL_TALK_WEIGHT
         return scores
 
     def _score_steps(self) -> dict[str, Floats]:
-        return {step: self._scores(self._encoded(step, step)) for step in STEPS}
+        return {step: self._scores(self._embed(step, step)) for step in STEPS}
 
-    def _named_in(self, need: Query) -> list[int]:
-        text = need.texts[-1] if need.texts else ""
-        # A public name is meant wherever it stands. A server's own may be chance, in code or in a log.
-        names = [text.strip(), *identifiers("\n".join(prose(text))), *public_names(text)]
+    def _named_in(self, query: Query) -> list[int]:
+        names = tool_names(query.texts[-1]) if query.texts else []
         return [place for name in names for place in self._named.get(name, ())]
 
     def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
@@ -175,12 +231,8 @@ class Index:
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]
 
-    def _companions_of(self, scores: Floats, allowed: npt.NDArray[np.bool_]) -> list[int]:
-        leaders = (place for place in best(scores, _LEADERS) if scores[place] > -np.inf)
-        return [other for place in leaders for other in self._companions.of(place) if allowed[other]]
-
     def _order(
-        self, scores: Floats, used: list[int], implied: list[int], companions: list[int], limit: int
+        self, scores: Floats, used: list[int], implied: list[int], needed: list[int], limit: int
     ) -> list[int]:
         def leaders(servers: list[int] | None = None) -> list[int]:
             kept = (
@@ -194,7 +246,28 @@ class Index:
             ((0.0, 1.0), leaders()),
             (_USED_SERVERS_LANE, leaders(used) if used else []),
             (_IMPLIED_LANE, implied),
-            (_COMPANION_LANE, companions),
+            (_PREREQUISITE_LANE, needed),
         ]
         claims = [(first + gap * n, place) for (first, gap), lane in lanes for n, place in enumerate(lane)]
         return list(dict.fromkeys(place for _, place in sorted(claims, key=lambda claim: claim[0])))
+
+
+def _prerequisites(tools: Sequence[Tool], documents: Sequence[Document]) -> list[list[int]]:
+    """For each tool, those of its server that its text names, then those that provide what it requires."""
+    named = {(tool.server, tool.tool): place for place, tool in enumerate(tools)}
+    # `get_user_id` provides a "user", unless it needs one itself.
+    providers: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for place, (tool, document) in enumerate(zip(tools, documents, strict=True)):
+        match terms(document.name):
+            case [verb, thing, *_] if verb in _PROVIDING and thing not in terms(document.required):
+                providers[tool.server, thing].append(place)
+    prerequisites = []
+    for place, (tool, document) in enumerate(zip(tools, documents, strict=True)):
+        mentions = identifiers(f"{document.description} {document.parameters}")
+        found = [named[tool.server, name] for name in mentions if (tool.server, name) in named]
+        for thing in terms(document.required):
+            # A word that leads to many tools leads to none in particular.
+            if len(providing := providers.get((tool.server, thing), [])) == 1:
+                found += providing
+        prerequisites.append([other for other in dict.fromkeys(found) if other != place][:_MAX_PREREQUISITES])
+    return prerequisites

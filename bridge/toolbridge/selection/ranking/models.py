@@ -5,26 +5,25 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
 
 from toolbridge.core.json import digest
-from toolbridge.selection.ranking.encoder import Encoder
-from toolbridge.selection.ranking.vector_cache import VectorCache
+from toolbridge.selection.ranking.vectors import Encoder, VectorCache
 
 _GRAPH = "model.onnx"
 _WEIGHTS = "model.safetensors"
 # The smallest and quickest first.
-_MODEL_FILES = (
-    "onnx/model_quantized.onnx",
-    "onnx/model_quint8_avx2.onnx",
-    "onnx/model.onnx",
-    _GRAPH,
-    _WEIGHTS,
-)
+_GRAPHS = ("onnx/model_quantized.onnx", "onnx/model_quint8_avx2.onnx", "onnx/model.onnx", _GRAPH)
 
 _Fetch = Callable[[str], Path]
+
+
+class _NoGraph(FileNotFoundError):
+    """The model is there, but not in a form that can be run."""
 
 
 def cache_folder() -> Path:
@@ -47,11 +46,12 @@ def load_model(source: str, on_found: Callable[[], None] = lambda: None) -> Enco
         raise FileNotFoundError(f"there is no folder {folder}")
     try:
         return _load(_from_hub(source, download=False), on_found)
-    except FileNotFoundError:
+    except FileNotFoundError as error:
         from huggingface_hub import is_offline_mode
 
         if is_offline_mode():
-            raise FileNotFoundError("it has not been downloaded, and HF_HUB_OFFLINE is set") from None
+            reason = error if isinstance(error, _NoGraph) else "it has not been downloaded"
+            raise FileNotFoundError(f"{reason}, and HF_HUB_OFFLINE is set") from None
     try:
         return _load(_from_hub(source, download=True), on_found)
     except OSError as error:
@@ -71,16 +71,18 @@ def _from_hub(repository: str, *, download: bool) -> _Fetch:
 def _load(fetch: _Fetch, on_found: Callable[[], None]) -> Encoder:
     from huggingface_hub.errors import EntryNotFoundError
 
-    fetch("config.json")
+    config = fetch("config.json")
     on_found()
     tokenizer = fetch("tokenizer.json")
-    for name in _MODEL_FILES:
-        try:
-            file = fetch(name)
-        except (FileNotFoundError, EntryNotFoundError):
-            continue
-        return Encoder(_converted(file, fetch("config.json")) if name == _WEIGHTS else file, tokenizer)
-    raise FileNotFoundError(f"it has none of {', '.join(_MODEL_FILES)}")
+    for name in _GRAPHS:
+        with suppress(FileNotFoundError, EntryNotFoundError):
+            return Encoder(fetch(name), tokenizer)
+    # Asked first, so that weights which cannot be used are not downloaded.
+    if not (find_spec("onnx") and find_spec("safetensors")):
+        raise _NoGraph("it has no ONNX file (to convert its weights: pip install 'toolbridge[convert]')")
+    with suppress(FileNotFoundError, EntryNotFoundError):
+        return Encoder(_converted(fetch(_WEIGHTS), config), tokenizer)
+    raise _NoGraph(f"it has none of {', '.join(_GRAPHS)}, {_WEIGHTS}")
 
 
 def _converted(weights: Path, config: Path) -> Path:

@@ -1,22 +1,22 @@
 """Loads the models and indexes each live catalogue in the background, and ranks off the event loop."""
 
 import asyncio
+import atexit
 import logging
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from cachetools import LRUCache
 
 from toolbridge.core.tools import Catalogue, Tool
-from toolbridge.selection.ranking.background import Job, Stopped
-from toolbridge.selection.ranking.need import Match, Query, Ranking
+from toolbridge.selection.ranking.query import Match, Query, Ranking
 
 if TYPE_CHECKING:
-    from toolbridge.selection.ranking.encoder import Encoder
     from toolbridge.selection.ranking.index import Index
-    from toolbridge.selection.ranking.vector_cache import VectorCache
+    from toolbridge.selection.ranking.vectors import Encoder, VectorCache
 
 log = logging.getLogger(__name__)
 
@@ -31,50 +31,118 @@ _MAX_INDEXES = 8
 # Every ranking goes at least this deep, so that callers with different limits can share one.
 _DEPTH = 32
 
+T = TypeVar("T")
+_AddModel = Callable[["Index"], None]
 
-@dataclass
-class _Stages:
-    """The work on one catalogue. Each stage improves the same index, which is usable after the first."""
+# Time for a job to leave native code, where being cut off by the interpreter's exit aborts the process.
+_EXIT_WAIT_S = 2.0
 
-    words: "Job[Index]"
-    meaning: Job[None]
-    languages: Job[None] | None = None
-    _recent: LRUCache[object, Ranking] = field(default_factory=lambda: LRUCache(4))
 
-    async def rank(self, tools: Catalogue, need: Query, limit: int) -> Ranking:
-        index = self.words.future.result()
-        key = (index.models, tools, tuple(need.texts), need.last_reply, tuple(need.used), limit)
+class _Stopped(Exception):
+    """The job's owner has closed."""
+
+
+class _Job(Generic[T]):
+    """Slow work on a daemon thread. On a pool's thread, a stalled download would keep the process from ending."""
+
+    def __init__(self, work: Callable[[], T], stop: threading.Event) -> None:
+        self._future: Future[T] = Future()
+        self._future.set_running_or_notify_cancel()
+        self._started = time.monotonic()
+        self._stop = stop
+        self._thread = threading.Thread(
+            target=self._run, args=(work,), name="toolbridge-ranking", daemon=True
+        )
+        atexit.register(self._finish)
+        self._thread.start()
+
+    def result(self) -> T:
+        return self._future.result()
+
+    async def wait(self, until_age_s: float | None = None) -> None:
+        """Wait for the job to end, well or badly, or to have run for so long."""
+        timeout = None if until_age_s is None else self._started + until_age_s - time.monotonic()
+        if not self._future.done() and (timeout is None or timeout > 0):
+            waiter = asyncio.wrap_future(self._future)
+            try:
+                await asyncio.wait([waiter], timeout=timeout)
+            finally:
+                waiter.cancel()
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self._future.set_result(work())
+        except Exception as error:
+            self._future.set_exception(error)
+        finally:
+            atexit.unregister(self._finish)
+
+    def _finish(self) -> None:
+        self._stop.set()
+        self._thread.join(_EXIT_WAIT_S)
+
+
+class _LiveIndex:
+    """One catalogue's index while it is built. It is usable after the first job, and each model improves it."""
+
+    def __init__(self, tools: list[Tool], add_model: _AddModel, stop: threading.Event) -> None:
+        self._stop = stop
+        self._index = _Job(lambda: _new_index(tools), stop)
+        self._jobs: dict[_AddModel, _Job[None]] = {}
+        self._recent: LRUCache[object, Ranking] = LRUCache(4)
+        self.improve(add_model)
+
+    def improve(self, add_model: _AddModel) -> _Job[None]:
+        """The job that adds a model. Only the first call starts it."""
+
+        def work() -> None:
+            try:
+                add_model(self._index.result())
+            except Exception:
+                if not self._stop.is_set():
+                    log.exception("a model could not index the tools; they are ranked without it")
+
+        if add_model not in self._jobs:
+            self._jobs[add_model] = _Job(work, self._stop)
+        return self._jobs[add_model]
+
+    async def wait_usable(self) -> None:
+        await self._index.wait()
+
+    async def rank(self, tools: Catalogue, query: Query, limit: int) -> Ranking:
+        index = self._index.result()
+        key = (index.revision, tools, tuple(query.texts), query.last_reply, tuple(query.used), limit)
         if (ranking := self._recent.get(key)) is None:
-            ranking = self._recent[key] = await asyncio.to_thread(index.rank, tools, need, limit)
+            ranking = self._recent[key] = await asyncio.to_thread(index.rank, tools, query, limit)
         return ranking
 
 
 class Ranker:
-    """A model is a hub name or a folder, or None to do without."""
+    """Ranks the tools of any catalogue for a query. A model is a hub name or a folder, or None to do without."""
 
     def __init__(self, model: str | None, multilingual_model: str | None) -> None:
         self._model = model
         self._multilingual_model = multilingual_model
-        self._stages: LRUCache[Catalogue, _Stages] = LRUCache(_MAX_INDEXES)
+        self._indexes: LRUCache[Catalogue, _LiveIndex] = LRUCache(_MAX_INDEXES)
         self._encoders: dict[str, Encoder | None] = {}
         self._found: set[str] = set()
         self._cache: VectorCache | None = None
         self._latest: Catalogue | None = None
         self._waiting: Catalogue | None = None
-        self._preparing: Job[None] | None = None
+        self._preparing: _Job[None] | None = None
         self._lock = threading.Lock()
         self._stop = threading.Event()
         # One catalogue at a time, so that the next finds the vectors that they share.
-        self._english_turn = threading.Lock()
-        self._multilingual_turn = threading.Lock()
+        self._english_lock = threading.Lock()
+        self._multilingual_lock = threading.Lock()
 
     def prepare(self, catalogue: Catalogue) -> None:
         """Index a catalogue in the background. Servers start one by one, so only the newest waits its turn."""
         with self._lock:
             if self._latest not in (None, catalogue):
-                self._stages.pop(self._latest, None)
+                self._indexes.pop(self._latest, None)
             self._latest = self._waiting = catalogue
-            self._preparing = self._preparing or Job(self._prepare_waiting, self._stop)
+            self._preparing = self._preparing or _Job(self._prepare_waiting, self._stop)
 
     @property
     def ready(self) -> bool:
@@ -84,23 +152,22 @@ class Ranker:
         while job := self._preparing:
             await job.wait()
 
-    async def rank(self, tools: Catalogue, need: Query, limit: int, *, patient: bool = False) -> list[Match]:
-        """A `patient` caller waits for every model that `need` calls for, however long that takes."""
+    async def rank(self, tools: Catalogue, query: Query, limit: int, *, patient: bool = False) -> list[Match]:
+        """A `patient` caller waits for every model that `query` calls for, however long that takes."""
         if not tools or limit < 1:
             return []
-        stages, is_ready = self._stages_of(tools), self.ready
+        index, is_ready = self._index_of(tools), self.ready
 
-        async def rank_after(job: Job[None], model: str | None) -> Ranking:
+        async def rank_after(job: _Job[None], model: str | None) -> Ranking:
             await job.wait(None if patient else _GRACE_S)
             if is_ready and model in self._found:
                 await job.wait(_PATIENCE_S)
-            return await stages.rank(tools, need, max(limit, _DEPTH))
+            return await index.rank(tools, query, max(limit, _DEPTH))
 
-        await stages.words.wait()
-        ranking = await rank_after(stages.meaning, self._model)
+        await index.wait_usable()
+        ranking = await rank_after(index.improve(self._add_meaning), self._model)
         if ranking.lacks_translation and self._multilingual_model:
-            stages.languages = stages.languages or self._improve(stages.words, self._add_languages)
-            ranking = await rank_after(stages.languages, self._multilingual_model)
+            ranking = await rank_after(index.improve(self._add_languages), self._multilingual_model)
         return ranking.matches[:limit]
 
     def close(self) -> None:
@@ -113,33 +180,22 @@ class Ranker:
                 if catalogue is None or self._stop.is_set():
                     self._preparing = None
                     return
-            self._stages_of(catalogue).meaning.future.result()
+            self._index_of(catalogue).improve(self._add_meaning).result()
 
-    def _stages_of(self, catalogue: Catalogue) -> _Stages:
+    def _index_of(self, catalogue: Catalogue) -> _LiveIndex:
         with self._lock:
-            if catalogue.whole not in self._stages:
+            if catalogue.whole not in self._indexes:
                 tools = list(catalogue.whole.values())
-                words = Job(lambda: _new_index(tools), self._stop)
-                self._stages[catalogue.whole] = _Stages(words, self._improve(words, self._add_meaning))
-            return self._stages[catalogue.whole]
-
-    def _improve(self, words: "Job[Index]", add: "Callable[[Index], None]") -> Job[None]:
-        def work() -> None:
-            try:
-                add(words.future.result())
-            except Exception:
-                if not self._stop.is_set():
-                    log.exception("a model could not index the tools; they are ranked without it")
-
-        return Job(work, self._stop)
+                self._indexes[catalogue.whole] = _LiveIndex(tools, self._add_meaning, self._stop)
+            return self._indexes[catalogue.whole]
 
     def _add_meaning(self, index: "Index") -> None:
-        with self._english_turn:
+        with self._english_lock:
             if english := self._encoder(self._model, "tools are ranked by words alone"):
                 index.add_model(english, self._vector_cache())
 
     def _add_languages(self, index: "Index") -> None:
-        with self._multilingual_turn:
+        with self._multilingual_lock:
             if self._multilingual_model not in self._encoders:
                 log.info("a request is not in English: loading %s", self._multilingual_model)
             if encoder := self._encoder(
@@ -168,7 +224,7 @@ class Ranker:
 
     def _checkpoint(self) -> None:
         if self._stop.is_set():
-            raise Stopped
+            raise _Stopped
 
 
 def _new_index(tools: list[Tool]) -> "Index":

@@ -1,35 +1,86 @@
-"""Carries a request in another language over to English, so that one index serves every language.
+"""Puts a query in another language into English, so that one index serves every language.
 
-The multilingual model gives each word its nearest English word, and a linear map turns its vector of the
-whole request into the English model's. Both rest on one word list: common English, and the catalogue's own.
+`is_foreign` detects such a query, and `CrossLingualEncoder` translates it with the multilingual model. The glossary
+has the computing jargon that both models get wrong: to them a "ветка" grows on a tree, and "PR" is publicity.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from bm25s import stopwords
 
 from toolbridge.selection.ranking.documents import Document
-from toolbridge.selection.ranking.encoder import Encoder
-from toolbridge.selection.ranking.glossary import look_up
-from toolbridge.selection.ranking.implied import EXAMPLES, STEPS
-from toolbridge.selection.ranking.languages import FOREIGN_STOP_WORDS
-from toolbridge.selection.ranking.vector_cache import VectorCache
-from toolbridge.selection.ranking.vectors import Floats, dots, unit
-from toolbridge.selection.ranking.words import NOT_LATIN, words
+from toolbridge.selection.ranking.intent import EXAMPLES, STEPS, WORD_LISTS
+from toolbridge.selection.ranking.terms import STOP_WORDS
+from toolbridge.selection.ranking.vectors import Encoder, Floats, VectorCache, dots, unit
+from toolbridge.selection.ranking.words import NOT_LATIN, read_data, words
+
+_LANGUAGES = "DUTCH FRENCH GERMAN ITALIAN PORTUGUESE RUSSIAN SPANISH SWEDISH TURKISH".split()
+_FOREIGN_STOP_WORDS = frozenset(WORD_LISTS["ukrainian_stop_words"]).union(
+    *(getattr(stopwords, f"STOPWORDS_{name}") for name in _LANGUAGES)
+)
+
+_MAX_ENDING = 5
+# Not part of a path, an address or an identifier.
+_FREE_WORD = re.compile(r"(?<![\w/.@-])[^\W_]+(?:['’ʼ][^\W_]+)?(?![\w/@]|[.-][a-z])")
+_APOSTROPHE = re.compile(r"['’ʼ]")
+_GLOSSARY = {
+    form: english
+    for english, forms in re.findall(r"^([^#\n]+): (.+)", read_data("glossary.txt"), re.MULTILINE)
+    for form in forms.split()
+}
 
 _COMMON_WORDS = 3000
 _CATALOGUE_WORDS = 3000
 _MAX_TRANSLATED = 40
-_MIN_NEARNESS = 0.6
+_MIN_SIMILARITY = 0.6
 _HUB_PENALTY = 0.5
-_UNKNOWN_NEARNESS = 0.8
+_UNKNOWN_SIMILARITY = 0.8
 # The map is fitted to thousands of words and few sentences, but it is used on sentences.
 _SENTENCE_WEIGHT = 2
 
 
-class Translator:
+def is_foreign(text: str, english: Encoder) -> bool:
+    """Whether `text` is in another language. A foreign name in an English sentence does not make it so."""
+    # Paths and identifiers are English in every language, so they do not count.
+    latin = [word for chunk in text.lower().split() if (word := chunk.strip("¿¡,.!?:;'\"")).isalpha()]
+    latin = [word for word in latin if not NOT_LATIN.search(word)]
+    for_english = sum(word in STOP_WORDS and word not in _FOREIGN_STOP_WORDS for word in latin)
+    other_script = sum(word.isalpha() and bool(NOT_LATIN.match(word)) for word in words(text))
+    if other_script:
+        return other_script > for_english and 2 * other_script >= len(latin)
+    against = {word for word in latin if word in _FOREIGN_STOP_WORDS or not word.isascii()} - STOP_WORDS
+    if len(against) <= 2 * for_english or len(latin) < 2:
+        return False
+    # Being wrong downloads a large model, so weak evidence needs words that the English one does not know.
+    strange = sum(word in against or len(english.tokenize(word)) > 1 for word in latin)
+    return len(against) >= 3 or (strange >= 2 and 2 * strange >= len(latin))
+
+
+@lru_cache(maxsize=8192)
+def _look_up(word: str) -> str:
+    """The word's meaning as a tool's description would put it, or nothing."""
+    word = _APOSTROPHE.sub("", word.lower())
+    stems = (word[: len(word) - cut] + "-" for cut in range(min(_MAX_ENDING, len(word)) + 1))
+    return next((_GLOSSARY[form] for form in (word, *stems) if form in _GLOSSARY), "")
+
+
+def explain(text: str) -> str:
+    """`text` for the English model: each known word followed by its meaning, and other scripts left out."""
+    explained = _FREE_WORD.sub(lambda word: f"{word[0]} {_look_up(word[0])}".rstrip(), text)
+    return NOT_LATIN.sub(" ", explained)
+
+
+class CrossLingualEncoder:
+    """Gives the English words, and the English model's vector, for a text in another language.
+
+    The multilingual model gives each word its nearest English word, and a linear map turns its vector of the
+    whole text into the English model's. Both rest on one word list: common English, and the catalogue's own.
+    """
+
     def __init__(
         self, model: Encoder, english: Encoder, documents: Sequence[Document], cache: VectorCache
     ) -> None:
@@ -50,7 +101,7 @@ class Translator:
         self._vectors = unit(source - self._centre)
         # Some words, names above all, lie near everything that the model does not know.
         blocks = np.array_split(self._vectors, 16)
-        self._crowding = np.concatenate(
+        self._hubness = np.concatenate(
             [np.sort(block @ self._vectors.T)[:, -11:-1].mean(axis=1) for block in blocks]
         )
         self._english = lru_cache(maxsize=8192)(self._translate)
@@ -74,18 +125,18 @@ class Translator:
         return " ".join(filter(None, english))
 
     def _translate(self, word: str) -> str:
-        if meaning := look_up(word):
+        if meaning := _look_up(word):
             return meaning
         if word in self._catalogue_words or (word.isascii() and not word.isalpha()):
             return word
-        if word in FOREIGN_STOP_WORDS or len(word.encode()) < 3:
+        if word in _FOREIGN_STOP_WORDS or len(word.encode()) < 3:
             return ""
         vector = self._model.encode(word)
-        if dots(vector, self._nonsense) > _UNKNOWN_NEARNESS:
+        if dots(vector, self._nonsense) > _UNKNOWN_SIMILARITY:
             return ""
-        nearness = dots(self._vectors, unit(vector - self._centre))
-        place = int(np.argmax(nearness - _HUB_PENALTY * self._crowding))
-        return self._words[place] if nearness[place] > _MIN_NEARNESS else ""
+        similarity = dots(self._vectors, unit(vector - self._centre))
+        place = int(np.argmax(similarity - _HUB_PENALTY * self._hubness))
+        return self._words[place] if similarity[place] > _MIN_SIMILARITY else ""
 
 
 def _fit(source: Floats, target: Floats) -> Floats:

@@ -1,6 +1,7 @@
-"""Splits names and prose into words and sentences."""
+"""Splits names and prose into words and sentences, and reads the word lists."""
 
 import re
+from importlib.resources import files
 
 NOT_LATIN = re.compile(r"[^\x00-\u036f\u1e00-\u1eff\u2000-\u206f]+")
 
@@ -11,6 +12,10 @@ _WORD = re.compile(r"[^\W_]+")
 # An apostrophe is part of a Ukrainian word.
 _INNER_APOSTROPHE = re.compile(r"(?<=[\u0400-\u04ff])['’ʼ](?=[\u0400-\u04ff])")
 _SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n\s*\n|(?<=[。！？])")
+
+
+def read_data(name: str) -> str:
+    return files(__package__).joinpath("data", name).read_text(encoding="utf-8")
 
 
 def words(text: str) -> list[str]:

@@ -22,6 +22,8 @@ class Query:
 
 @dataclass(frozen=True)
 class Match:
+    """A tool, and how well it fits a query."""
+
     tool: Tool
     score: float
     """Above 0.5 is a likely match and below 0.2 is noise. A named tool has `NAMED_SCORE` or more."""
@@ -31,6 +33,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The matches for one query, best first."""
+
     matches: list[Match]
     lacks_translation: bool
     """Whether the request is in another language, and was ranked without the multilingual model."""
