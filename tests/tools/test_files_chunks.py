@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from toolbridge_tools.files import finding, reading
 from toolbridge_tools.files.roots import Roots
 
+pytestmark = pytest.mark.pure
+
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 LINES = st.lists(st.text("abж ", max_size=5), min_size=1, max_size=12)
 LINE_ENDS = st.sampled_from(["\n", "\r\n", "\r"])

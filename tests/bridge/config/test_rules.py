@@ -2,10 +2,13 @@
 
 from fnmatch import fnmatchcase
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolbridge.config import load_config
+
+pytestmark = pytest.mark.pure
 
 NAMES = st.text("ab_", min_size=1, max_size=3)
 RULES = st.dictionaries(

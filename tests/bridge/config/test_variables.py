@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from toolbridge.config import load_config
 
+pytestmark = pytest.mark.pure
+
 
 @pytest.mark.parametrize(
     ("written", "filled"),

@@ -4,6 +4,8 @@ import pytest
 
 from toolbridge.core.masking import without_secrets
 
+pytestmark = pytest.mark.pure
+
 
 @pytest.mark.parametrize(
     "holder",

@@ -5,12 +5,15 @@ import tomllib
 from pathlib import Path
 
 import pyjson5
+import pytest
 import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolbridge.config.documents import repeated_keys
 from toolbridge_server.cli.ides.editing import EditedFile
+
+pytestmark = pytest.mark.pure
 
 TEXTS = st.lists(st.sampled_from([*"a é日.#=,:{}[]\"'\\\n", "//", "/*", "*/", '"""']), max_size=4).map(
     "".join
