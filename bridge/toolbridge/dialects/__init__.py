@@ -1,1 +1,13 @@
-"""The providers' APIs, each as a small adapter between its plain dicts and the loop."""
+"""The three model APIs (chat completions, Messages, Responses), each behind one interface and on plain dicts.
+
+`base` is the interface. Each API is a package with the same files:
+
+    __init__    the `Dialect`: what the loop does to a history, and how a request goes upstream
+    requests    checks and reads a client's request
+    replies     reads an upstream's reply, whole or streamed
+    writer      writes the client's one reply from all the rounds of a turn
+    converter   converts requests and replies to and from chat completions
+
+`translation` joins two converters when the client and the upstream speak different APIs. `prompted` gives tools to
+a model that has none. `common` and `usage` hold what the APIs share.
+"""

@@ -1,4 +1,8 @@
-"""Each dialect translates to and from chat completions, and so reaches every other."""
+"""The interface between the loop and a model API. An item is one entry of a request's history.
+
+A `Dialect` reads a `Request` and each `Reply`. It supplies an `Assembler` for an upstream's stream, a `Writer` for
+the client's reply, and a `Converter` for reaching the other APIs.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +20,7 @@ NO_TOOLS = ":notools"
 
 @dataclass(frozen=True)
 class ToolChoice:
-    """A `tool_choice`."""
+    """A request's `tool_choice`, in a form that is the same for every API."""
 
     mode: Literal["auto", "none", "required"] = "auto"
     named: str | None = None
@@ -29,6 +33,8 @@ class ToolChoice:
 
 @dataclass(frozen=True)
 class Request:
+    """A client's request: its body as it came, and what the loop needs to know of it."""
+
     dialect: "Dialect"
     body: Json
     items: list[Json]
@@ -82,7 +88,7 @@ class Reply:
 
 
 class Renamer(NamedTuple):
-    """What the names and ids in a history become. They are asked for in the history's order."""
+    """Gives the new names and call ids for a history. It must be called in the history's order."""
 
     name: Callable[[str], str]
     call_id: Callable[[str], str]
@@ -119,7 +125,7 @@ class Writer(ABC):
         self._rounds: list[Reply] = []
         self._has_text = False
         self._needs_gap = False
-        """The next text is another round's than the last."""
+        """The next text belongs to a new round, so a blank line goes before it."""
 
     @property
     def _envelope(self) -> Json:
@@ -143,7 +149,7 @@ class Writer(ABC):
 
     @abstractmethod
     def say(self, text: str) -> list[Json]:
-        """The events to send for the bridge's own last word."""
+        """The events to send for a message of the bridge's own, which ends the reply."""
 
     @abstractmethod
     def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:
@@ -155,13 +161,14 @@ class Writer(ABC):
 
     def seen_after(self, text: str) -> list[Json]:
         """What `seen` would give after `say(text)`. This writer stays as it is."""
-        # Saying it on a copy cannot disagree with saying it in earnest. `say` changes neither of the shared parts.
+        # A copy runs the real `say`, so the two cannot disagree. `say` changes neither of the shared parts.
         trial = deepcopy(self, {id(shared): shared for shared in (self._request, self._rounds)})
         trial.say(text)
         return trial.seen()
 
     @abstractmethod
-    def last_events(self) -> list[Json]: ...
+    def last_events(self) -> list[Json]:
+        """The events that end the stream, with any calls for the client and the usage."""
 
     @abstractmethod
     def failure(self, error: BridgeError) -> list[Json]:
@@ -173,6 +180,8 @@ class Writer(ABC):
 
 
 class Untranslatable(Exception):
+    """Something that the other API has no way to express. `Translation` turns it into an error for the client."""
+
     def __init__(self, what: str, field: str = "") -> None:
         """`what` is a noun phrase, such as "a part of type 'input_audio'"."""
         self.what = what
@@ -181,7 +190,7 @@ class Untranslatable(Exception):
 
 @dataclass(frozen=True)
 class FieldRules:
-    """What becomes of a request's plain fields. One that is not listed, ours to know or not, goes on as it is."""
+    """How a request's plain fields are converted. One that is not listed is passed on as it is."""
 
     renamed: Mapping[str, str] = field(default_factory=dict)
     hints: Sequence[str] = ()
@@ -209,7 +218,10 @@ def leave_out(setting: Json, name: str, carried: Sequence[str], ignored: set[str
 
 
 class Converter(ABC):
-    """Methods raise `Untranslatable`. Reasoning is never carried in a request: it is only its maker's to read."""
+    """Converts one API to and from chat completions, through which it reaches every other.
+
+    Methods raise `Untranslatable`. Reasoning is never carried in a request: only the provider that made it can read it.
+    """
 
     own_names: ClassVar[Mapping[str, str]] = {}
     """This dialect's name for a chat field, for errors."""
@@ -247,6 +259,8 @@ class Converter(ABC):
 
 
 class Dialect(ABC):
+    """One model API. It holds no state, so each API has a single instance."""
+
     name: str
     path: str
     """Below the base URL."""
@@ -266,10 +280,12 @@ class Dialect(ABC):
         """The upstream request, from its history and its other fields."""
 
     @abstractmethod
-    def with_choice(self, fields: Json, choice: ToolChoice) -> Json: ...
+    def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
+        """`fields`, with `choice` as its `tool_choice`."""
 
     @abstractmethod
-    def without_format(self, fields: Json) -> Json: ...
+    def without_format(self, fields: Json) -> Json:
+        """`fields`, without the format that the reply must follow."""
 
     def following(self, fields: Json, previous: Reply) -> Json:
         """`fields`, with what a client would carry from one round's reply into the next request."""

@@ -1,4 +1,4 @@
-"""Checks of a request's shape, with errors that name the field."""
+"""What the three APIs do alike: reading loose JSON, answering calls, writing errors and checking a request's shape."""
 
 import secrets
 import string

@@ -22,7 +22,10 @@ def translate_items(items: Sequence[Json], source: Dialect, target: Dialect) -> 
 
 
 class Translation:
-    """Between two dialects that are the same, it changes nothing."""
+    """One request's way from the client's API (`door`) to the upstream's, and its replies' way back.
+
+    Where the two APIs are the same, it changes nothing.
+    """
 
     def __init__(self, request: Request, upstream: Dialect) -> None:
         self.request = request
@@ -36,7 +39,7 @@ class Translation:
         try:
             return items if source is self.upstream else translate_items(items, source, self.upstream)
         except Untranslatable as problem:
-            raise self.refusal(problem, self._place_of(items, source)) from None
+            raise self.request_error(problem, self._place_of(items, source)) from None
 
     def fields(self, profile: Profile) -> Json:
         """The request without its history and its tools."""
@@ -51,7 +54,7 @@ class Translation:
             in_chat = self.door.converter.fields_to_chat(fields, self.left_out)
             fields = self.upstream.converter.fields_from_chat(in_chat, profile, self.left_out)
         except Untranslatable as problem:
-            raise self.refusal(
+            raise self.request_error(
                 problem, self.door.converter.own_names.get(problem.field, problem.field)
             ) from None
         self.check(fields)
@@ -85,7 +88,7 @@ class Translation:
     def reply_items(self, items: list[Json]) -> list[Json]:
         return self.reply(Reply(items, [], "")).items
 
-    def refusal(self, problem: Untranslatable, param: str) -> RequestError:
+    def request_error(self, problem: Untranslatable, param: str) -> RequestError:
         return RequestError(
             param,
             f"holds {problem.what} that cannot be translated for the upstream's API ({self.upstream.name})",

@@ -1,4 +1,4 @@
-"""Gets one reply from the model, mending the request or trying it again where a refusal allows that."""
+"""Gets one reply from the model, changing the request or sending it again where an upstream's error allows that."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ _TOOL_PLACE = re.compile(r"(?:tools|function_?[dD]eclarations)[.\[](\d{1,5})")
 
 
 class ModelClient:
-    """Lives for one request."""
+    """Asks the model for each reply of one turn, and relays to the client what it may see of them."""
 
     def __init__(
         self,
@@ -44,29 +44,33 @@ class ModelClient:
         self._toolbox = toolbox
         self._writer = writer
         self._output = output
-        self._drafter = RequestBuilder(translation, conversation.transcript)
+        self._builder = RequestBuilder(translation, conversation.transcript)
         self.profile = upstream.known.profile
+        self._previous: Reply | None = None
         self._unproven: Json = {}
-        """Lessons to keep for later requests, once a request that follows them has been accepted."""
+        """Overrides to keep for later requests, once a request that follows them has been accepted."""
 
     def draft(self, block: Sequence[Json], choice: ToolChoice) -> BuiltRequest:
-        return self._drafter.draft(block, choice, self.profile)
+        """The next request. If the provider cannot enforce `choice`, it is first added to the transcript in words."""
+        if instruction := self._builder.instruction(block, choice, self.profile):
+            self._conversation.transcript.add_note(instruction)
+        return self._builder.build(block, choice, self.profile, self._previous)
 
     async def ask(self, block: Sequence[Json], choice: ToolChoice) -> Reply:
         """The model's next reply, with what the client may see of it sent on."""
-        draft, reply, showing = await self._until_answered(block, choice, toolless=False)
-        if draft.lacks_format and not reply.calls:
-            await showing.show(reply, hidden=True)
-            draft, reply, showing = await self._until_answered(block, choice, toolless=True)
-        await showing.show(reply, hidden=self._is_hidden(reply))
-        self._drafter.previous = reply
+        built, reply, relay = await self._until_answered(block, choice, toolless=False)
+        if built.lacks_format and not reply.calls:
+            await relay.show(reply, hidden=True)
+            built, reply, relay = await self._until_answered(block, choice, toolless=True)
+        await relay.show(reply, hidden=self._is_hidden(reply))
+        self._previous = reply
         return reply
 
     async def repeat(self, reply: Reply) -> None:
-        """Show a reply that an earlier copy of the request got."""
-        showing = StreamRelay(self._translation, self._writer, self.send, live=False)
-        self._drafter.previous = reply
-        await showing.show(reply, hidden=self._is_hidden(reply))
+        """Relay a stored reply, which an earlier attempt at the same request got."""
+        relay = StreamRelay(self._translation, self._writer, self.send, live=False)
+        self._previous = reply
+        await relay.show(reply, hidden=self._is_hidden(reply))
 
     async def send(self, events: Sequence[Json]) -> None:
         if events and self._request.stream:
@@ -81,34 +85,34 @@ class ModelClient:
     async def _until_answered(
         self, block: Sequence[Json], choice: ToolChoice, *, toolless: bool
     ) -> tuple[BuiltRequest, Reply, StreamRelay]:
-        def write(profile: Profile) -> BuiltRequest:
-            return self._drafter.draft(block, choice, profile, toolless=toolless)
+        def build(profile: Profile) -> BuiltRequest:
+            return self._builder.build(block, choice, profile, self._previous, toolless=toolless)
 
         retries, has_made_room = 0, False
         while True:
-            draft = write(self.profile)
-            may_be_hidden = draft.lacks_format or (self._request.structured and bool(block) and not toolless)
+            built = build(self.profile) if toolless else self.draft(block, choice)
+            may_be_hidden = built.lacks_format or (self._request.structured and bool(block) and not toolless)
             live = self._request.stream and not may_be_hidden
-            showing = StreamRelay(
-                self._translation, self._writer, self.send, live=live, reader=self._reader(draft)
+            relay = StreamRelay(
+                self._translation, self._writer, self.send, live=live, reader=self._reader(built)
             )
             try:
-                return draft, await self._attempt(draft, showing), showing
+                return built, await self._attempt(built, relay), relay
             except UpstreamError as error:
-                if showing.has_begun:
+                if relay.has_begun:
                     raise
                 if errors.is_overflow(error):
                     if has_made_room or not await self._conversation.make_room(self._toolbox.long_results):
-                        raise self._as_the_client_knows_overflow(error) from None
+                        raise self._in_clients_terms(error) from None
                     has_made_room = True
-                elif not self._learn_from(error, draft, write) and not self._drop_reasoning_for(error):
+                elif not self._learn_from(error, built, build) and not self._drop_reasoning_for(error):
                     wait = errors.wait_before_retry(error, retries)
                     if wait is None or retries >= self._upstream.transport.max_retries:
                         raise
                     retries += 1
                     await asyncio.sleep(wait)
 
-    async def _attempt(self, draft: BuiltRequest, showing: StreamRelay) -> Reply:
+    async def _attempt(self, built: BuiltRequest, relay: StreamRelay) -> Reply:
         def on_headers(headers: dict[str, str]) -> None:
             self._output.headers.update(headers)
             self._output.accepted()
@@ -116,70 +120,68 @@ class ModelClient:
         if left_out := self._translation.left_out:
             self._output.headers[LEFT_OUT_HEADER] = ", ".join(map(quote, sorted(left_out)))[:2000]
         with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
-            reply, streamed = await self._upstream.ask(draft.body, on_headers, showing.take)
-            reply = showing.conclude(reply, streamed=streamed)
+            reply, streamed = await self._upstream.ask(built.body, on_headers, relay.take)
+            reply = relay.conclude(reply, streamed=streamed)
             if reply.calls:
                 calls = [
-                    replace(call, name=draft.own_names.get(call.name, call.name)) for call in reply.calls
+                    replace(call, name=built.own_names.get(call.name, call.name)) for call in reply.calls
                 ]
                 reply = replace(reply, calls=calls)
-            elif not draft.reads_text and draft.own_names:
+            elif not built.reads_text and built.own_names:
                 _hint_at_calls_in_text(reply.text)
             span.replied(reply)
         if self._unproven:
-            log.info(
-                "the upstream's refusals show that %r needs %s", self._request.model[:200], self._unproven
-            )
+            log.info("the upstream's errors show that %r needs %s", self._request.model[:200], self._unproven)
             self._upstream.known.learn(self._unproven)
             self._unproven = {}
         return reply
 
-    def _reader(self, draft: BuiltRequest) -> CallReader | None:
+    def _reader(self, built: BuiltRequest) -> CallReader | None:
         def is_tool(name: str) -> bool:
             return (
-                name in draft.own_names or name in self._request.client_tools or name in self._toolbox.tools
+                name in built.own_names or name in self._request.client_tools or name in self._toolbox.tools
             )
 
-        return CallReader(is_tool, trusts_tags=not self.profile.native_tools) if draft.reads_text else None
+        return CallReader(is_tool, trusts_tags=not self.profile.native_tools) if built.reads_text else None
 
     def _learn_from(
-        self, error: UpstreamError, draft: BuiltRequest, write: Callable[[Profile], BuiltRequest]
+        self, error: UpstreamError, built: BuiltRequest, build: Callable[[Profile], BuiltRequest]
     ) -> bool:
-        """Take up the first lesson in a refusal that changes the request."""
-        for lesson in self._lessons(error, draft):
-            profile = self.profile.changed(lesson.changes)
-            if vars(profile) != vars(self.profile) and write(profile).body != draft.body:
+        """Adopt the first override that `error` calls for and that changes the request. Says whether there is one."""
+        for override in self._overrides_for(error, built):
+            profile = self.profile.changed(override.changes)
+            if vars(profile) != vars(self.profile) and build(profile).body != built.body:
                 self.profile = profile
-                self._unproven |= lesson.changes if lesson.lasting else {}
+                self._unproven |= override.changes if override.lasting else {}
                 return True
         return False
 
-    def _lessons(self, error: UpstreamError, draft: BuiltRequest) -> Iterator[ProfileOverride]:
+    def _overrides_for(self, error: UpstreamError, built: BuiltRequest) -> Iterator[ProfileOverride]:
         words = set(re.findall(r"[\w-]+", error.wording))
-        tools = draft.body.get("tools") or []
+        tools = built.body.get("tools") or []
         places = (int(place) for place in _TOOL_PLACE.findall(error.wording))
         blamed = [tools[place] for place in places if place < len(tools)]
         named = words | {(tool.get("function") or tool).get("name") or tool.get("type") for tool in blamed}
-        # The refusal of a tool that the provider hosts is the client's to see.
+        # An error about a tool that the provider hosts goes to the client.
         if not errors.is_about_the_request(error) or not self._request.hosted_tools.isdisjoint(named):
             return
-        for lesson in overrides_in(error.wording):
-            if "native_tools" in lesson.changes and self._request.hosted_tools:
+        for override in overrides_in(error.wording):
+            if "native_tools" in override.changes and self._request.hosted_tools:
                 # A hosted tool cannot be put into words, so the request would be refused again.
                 continue
-            if "schemas_in_words" not in lesson.changes:
-                yield lesson
-            elif ours := [own for given, own in draft.own_names.items() if given in named]:
+            if "schemas_in_words" not in override.changes:
+                yield override
+            elif ours := [own for given, own in built.own_names.items() if given in named]:
                 yield ProfileOverride(
                     {"schemas_in_words": sorted({*self.profile.schemas_in_words, *ours})}, lasting=True
                 )
             elif self._request.client_tools.isdisjoint(named):
-                yield lesson._replace(lasting=False)
+                yield override._replace(lasting=False)
 
     def _drop_reasoning_for(self, error: UpstreamError) -> bool:
         return errors.refuses_reasoning(error) and self._conversation.transcript.drop_reasoning()
 
-    def _as_the_client_knows_overflow(self, error: UpstreamError) -> UpstreamError:
+    def _in_clients_terms(self, error: UpstreamError) -> UpstreamError:
         """Agents compact their history on this error, and know it by their own provider's code or words."""
         if self._translation.is_needed:
             error.detail["code"] = "context_length_exceeded"

@@ -21,32 +21,48 @@ _ANY = ToolChoice()
 
 @dataclass(frozen=True)
 class BuiltRequest:
+    """The body of an upstream request, and what is needed to read its reply."""
+
     body: Json
     own_names: dict[str, str] = field(default_factory=dict)
     """Each tool's own name, by the one that the model is given."""
     reads_text: bool = False
     """The reply's text may hold calls."""
     lacks_format: bool = False
-    """The client's format has been left out, so a reply that makes no call is only a draft of the answer."""
+    """The client's format has been left out, so a reply that makes no call must be asked for again, with it."""
 
 
 class RequestBuilder:
+    """Builds each round's request from the client's request and the transcript, which it only reads."""
+
     def __init__(self, translation: Translation, transcript: Transcript) -> None:
         self._translation = translation
         self._transcript = transcript
         self._request = translation.request
         self._dialect = translation.upstream
-        self.previous: Reply | None = None
-        """The reply of the round before."""
 
-    def draft(
-        self, block: Sequence[Json], choice: ToolChoice, profile: Profile, *, toolless: bool = False
+    def instruction(self, block: Sequence[Json], choice: ToolChoice, profile: Profile) -> str:
+        """What the transcript must tell the model, if its provider cannot enforce `choice`."""
+        words = _in_words(choice, profile)
+        return words if words and (block or any(self._client_tools(profile))) else ""
+
+    def build(
+        self,
+        block: Sequence[Json],
+        choice: ToolChoice,
+        profile: Profile,
+        previous: Reply | None,
+        *,
+        toolless: bool = False,
     ) -> BuiltRequest:
-        """`block` holds the bridge's definitions. A `toolless` request has neither those nor the client's."""
+        """`block` holds the bridge's definitions, and `previous` is the reply of the round before.
+
+        A `toolless` request has neither the bridge's tools nor the client's.
+        """
         request, dialect = self._request, self._dialect
         fields = self._translation.fields(profile)
-        if self.previous:
-            fields = dialect.following(fields, self.previous)
+        if previous:
+            fields = dialect.following(fields, previous)
         if toolless:
             block, choice = (), _ANY
         untouched, definitions = ([], []) if toolless else self._client_tools(profile)
@@ -61,8 +77,6 @@ class RequestBuilder:
         )
         if lacks_format:
             fields = dialect.without_format(fields)
-        if has_tools and (note := _in_words(choice, profile)):
-            self._transcript.add_note(note)
         renamed = {own: given for given, own in own_names.items() if own != given}
         items = self._history(profile, renamed)
         if not profile.native_tools:
@@ -95,7 +109,7 @@ class RequestBuilder:
         try:
             return [*map(self._dialect.converter.tool_from_chat, definitions)]
         except Untranslatable as problem:
-            raise self._translation.refusal(problem, "tools") from None
+            raise self._translation.request_error(problem, "tools") from None
 
     def _history(self, profile: Profile, renamed: dict[str, str]) -> list[Json]:
         items = self._transcript.items(profile.images)
@@ -113,7 +127,7 @@ class RequestBuilder:
             messages = as_text_only(translate_items(items, self._dialect, CHAT), definitions)
             return list(translate_items(messages, CHAT, self._dialect))
         except Untranslatable as problem:
-            raise self._translation.refusal(
+            raise self._translation.request_error(
                 problem, problem.field or self._request.dialect.history_fields[0]
             ) from None
 
@@ -143,7 +157,6 @@ def _sendable(choice: ToolChoice, profile: Profile, renamed: dict[str, str]) -> 
 
 
 def _in_words(choice: ToolChoice, profile: Profile) -> str:
-    """What the model must be told, because its provider cannot hold it to `choice`."""
     names = ", ".join(fit_name(name, profile) for name in choice.names)
     if choice.mode == "none":
         return "" if profile.native_tools else "Answer this without calling any tool."

@@ -1,4 +1,4 @@
-"""Takes one reply of the model to the client: translated, and without the markup of calls written as text."""
+"""The way of a reply to the client: a `StreamRelay` turns it into the client's events, and an `Output` takes them."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -13,24 +13,25 @@ from toolbridge.dialects.translation import Translation
 SELECTION_HEADER = "x-toolbridge-selection"
 LEFT_OUT_HEADER = "x-toolbridge-left-out"
 
+Send = Callable[[Sequence[Json]], Awaitable[None]]
+
 
 class Output:
-    """A door that streams overrides the methods."""
+    """Where a turn puts its response headers and events. This one drops events; a door that streams subclasses it."""
 
     def __init__(self) -> None:
         self.headers: dict[str, str] = {}
 
     def accepted(self) -> None:
-        """The request has been accepted, so the wait from here on is one to keep the connection alive through."""
+        """The request has been accepted, so a door may start its response and send keep-alives."""
 
     async def send(self, events: Sequence[Json]) -> None:
         """Events of the reply, other than the last ones, which the turn returns."""
 
 
-Send = Callable[[Sequence[Json]], Awaitable[None]]
-
-
 class StreamRelay:
+    """Takes one reply of the model to the client: translated, and without the markup of calls written as text."""
+
     def __init__(
         self,
         translation: Translation,

@@ -1,7 +1,4 @@
-"""The user's own words in a message, without what clients and the bridge put around them.
-
-Ranking and approval both read this, so text that a file or a web page brought in can do neither's job.
-"""
+"""Recognises what clients add to a request, by the rows of clients.toml: headers, background prompts, injected text."""
 
 import re
 from collections.abc import Mapping
@@ -21,6 +18,10 @@ def listed(column: str) -> tuple[str, ...]:
 @cache
 def patterns(column: str) -> tuple[re.Pattern[str], ...]:
     return tuple(re.compile(pattern, re.DOTALL | re.MULTILINE) for pattern in listed(column))
+
+
+_WRAPPERS = re.compile(rf"</?(?:{'|'.join(listed('wrapper_tags'))})>")
+_OPENING = re.compile(rf"<({'|'.join(listed('injected_tags'))})(?:\s[^<>]{{0,1000}})?>")
 
 
 def user_in(headers: Mapping[str, str]) -> str | None:
@@ -51,19 +52,11 @@ def without_reasoning(reply: str) -> str:
     return reply
 
 
-def _first(headers: Mapping[str, str], column: str) -> str | None:
-    for name in listed(column):
-        # A placeholder that the client did not fill in would put everybody in one conversation.
-        if (value := headers.get(name)) and not value.startswith("{{"):
-            return value
-    return None
-
-
-_WRAPPERS = re.compile(rf"</?(?:{'|'.join(listed('wrapper_tags'))})>")
-_OPENING = re.compile(rf"<({'|'.join(listed('injected_tags'))})(?:\s[^<>]{{0,1000}})?>")
-
-
 def own_text(text: str) -> str:
+    """The user's own words in a message, without what clients and the bridge put around them.
+
+    Ranking and approval both read this, so text that a file or a web page brought in can steer neither.
+    """
     for pattern in patterns("injected_text"):
         text = pattern.sub("", text)
     if "<" not in text:
@@ -85,3 +78,11 @@ def own_text(text: str) -> str:
         kept.append(text[position : opening.start()])
         position = searched = end + len(closing)
     return _WRAPPERS.sub("", "".join(kept) + text[position:]).strip()
+
+
+def _first(headers: Mapping[str, str], column: str) -> str | None:
+    for name in listed(column):
+        # A placeholder that the client did not fill in would put everybody in one conversation.
+        if (value := headers.get(name)) and not value.startswith("{{"):
+            return value
+    return None

@@ -27,7 +27,7 @@ Pattern = Annotated[str, AfterValidator(_check_pattern)]
 
 
 class Profile(BaseModel):
-    """The defaults suit a chat-completions server of which nothing is known."""
+    """What one model at one provider accepts. The defaults suit any chat-completions server."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -107,6 +107,8 @@ class Profile(BaseModel):
 
 
 class ProfileOverride(NamedTuple):
+    """Changes to a profile that an upstream's error calls for. A `lasting` one is kept for later requests."""
+
     changes: Json
     lasting: bool
 
@@ -136,7 +138,8 @@ def profile_for(*, like: tuple[str, ...] = (), **facts: str) -> Profile:
     return Profile.model_validate({key: value for key, value in settings.items() if key != "api"})
 
 
-def overrides_in(refusal: str) -> Iterator[ProfileOverride]:
-    for row in _table()["lessons"]:
-        if re.search(row["says"], refusal, re.IGNORECASE):
+def overrides_in(error: str) -> Iterator[ProfileOverride]:
+    """The overrides that the text of an upstream's error calls for, in the order in which to try them."""
+    for row in _table()["overrides"]:
+        if re.search(row["error"], error, re.IGNORECASE):
             yield ProfileOverride(row["set"], row.get("lasting", True))

@@ -87,11 +87,13 @@ def fit_format(schema: Json) -> Json:
         "minLength",
         "maxLength",
     )
-    said = {key: schema[key] for key in (*bounds, "minItems", "maxItems", "uniqueItems") if key in schema}
-    node = schemas.map_children({key: value for key, value in schema.items() if key not in said}, fit_format)
+    limits = {key: schema[key] for key in (*bounds, "minItems", "maxItems", "uniqueItems") if key in schema}
+    node = schemas.map_children(
+        {key: value for key, value in schema.items() if key not in limits}, fit_format
+    )
     if node.get("type") == "object":
         node.setdefault("additionalProperties", False)
-    return _noted(node, f"Must satisfy {to_text(said)}.") if said else node
+    return _noted(node, f"Must satisfy {to_text(limits)}.") if limits else node
 
 
 def _has_plain_references(schema: Json) -> bool:

@@ -1,4 +1,4 @@
-"""What is known of one model at one provider: from the profiles, the config, its list of models and its refusals."""
+"""Works out what one model at one provider accepts."""
 
 import re
 import time
@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from toolbridge.core.json import Json, digest
 from toolbridge.profiles.providers import Profile, profile_for
 
-# A server may be restarted with other options, so what its refusals have taught is not kept for good.
-_LESSON_LIFE_S = 3600
+# A server may be restarted with other options, so what was learned from its errors is not kept for good.
+_LEARNED_LIFE_S = 3600
 # A gateway may put a cloud's name first, as in vertex_ai/claude-x or us.anthropic.claude-x.
 _FAMILY = re.compile(r"(?:.*/)?(?:[a-z]+\.)*[a-z]*")
 
@@ -19,6 +19,11 @@ def host_of(base_url: str) -> str:
 
 
 class ResolvedProfile:
+    """A model's profile, kept up to date.
+
+    Later sources win: providers.toml, the provider's list of models, the config, and what its errors have shown.
+    """
+
     def __init__(
         self,
         base_url: str,
@@ -31,20 +36,20 @@ class ResolvedProfile:
     ) -> None:
         family = _FAMILY.match(model.lower())
         self.identity = digest(name, base_url.rstrip("/"), family and family[0])[:16]
-        """Who may be sent this model's reasoning. A router serves several makers' models at one URL."""
+        """Equal for models that can read each other's reasoning. One URL may serve several makers' models."""
         self.was_looked_up = False
         """The provider's list of models has been asked for it."""
         self._facts = {"host": host_of(base_url), "model": model, "api": api}
         self._like, self._overrides = like, dict(overrides or {})
         self._listed: Json = {}
-        self._lessons: Json = {}
+        self._learned: Json = {}
         self._forget_at = 0.0
         self._profile = self._compose()
 
     @property
     def profile(self) -> Profile:
-        if self._lessons and time.monotonic() > self._forget_at:
-            self._lessons = {}
+        if self._learned and time.monotonic() > self._forget_at:
+            self._learned = {}
             self._profile = self._compose()
         return self._profile
 
@@ -55,14 +60,14 @@ class ResolvedProfile:
             self._profile = self._compose()
 
     def learn(self, changes: Json) -> None:
-        self._lessons |= changes
-        self._forget_at = time.monotonic() + _LESSON_LIFE_S
+        self._learned |= changes
+        self._forget_at = time.monotonic() + _LEARNED_LIFE_S
         self._profile = self._compose()
 
     def _compose(self) -> Profile:
         profile = profile_for(like=self._like, owner=str(self._listed.get("owned_by")), **self._facts)
         listed = {"native_tools": False} if _lacks_tools(self._listed) else {}
-        return profile.changed(listed | self._overrides | self._lessons)
+        return profile.changed(listed | self._overrides | self._learned)
 
 
 def _lacks_tools(listed: Json) -> bool:

@@ -48,7 +48,8 @@ def without_keys(error: bytes, sent: Mapping[str, str]) -> bytes:
     return without_secrets(error.decode(errors="replace"), keys).encode()
 
 
-async def refusal_in(answer: Answer, sent: Mapping[str, str]) -> UpstreamError:
+async def read_error(answer: Answer, sent: Mapping[str, str]) -> UpstreamError:
+    """The error in an answer of status 300 or above, without any key from the `sent` headers."""
     if answer.status < 400:
         place = answer.headers.get("location", "")[:200]
         return UpstreamError(f"The upstream redirects to {place!r}; correct its base URL.")

@@ -16,7 +16,7 @@ from toolbridge.upstreams.transports import Transport
 from toolbridge.upstreams.upstream import Upstream, fetch
 
 _LIFE_S = 300
-# The first request waits this long for the list. A refusal of tools tells the same, only later.
+# The first request waits this long for the list. Without it, an error shows that a model lacks tools.
 _WAIT_S = 3
 
 
@@ -57,7 +57,7 @@ class ModelList:
             self._fetching.cancel()
 
     async def _refresh(self, transport: Transport, headers: Mapping[str, str]) -> bool:
-        """Says whether that settles the matter. A server that is still starting has to be asked again."""
+        """Says whether the outcome is final. A server that is still starting has to be asked again."""
         try:
             with anyio.move_on_after(_WAIT_S):
                 await self.fetch(transport, headers)

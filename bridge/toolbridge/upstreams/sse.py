@@ -9,6 +9,8 @@ _MAX_EVENT_BYTES = 64 * 2**20
 
 
 class EventReader:
+    """Splits one stream of bytes into the data of its events."""
+
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []

@@ -1,4 +1,4 @@
-"""Counts the tokens of a request that is not sent."""
+"""The requests that the bridge makes of a provider: for a reply, for a count of tokens, and for plain JSON."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -13,11 +13,15 @@ from toolbridge.dialects.base import Dialect, Reply
 from toolbridge.dialects.common import picked
 from toolbridge.execution.approvals import without_codes
 from toolbridge.upstreams.capabilities import ResolvedProfile
-from toolbridge.upstreams.errors import headers_to_pass, refusal_in, without_keys
+from toolbridge.upstreams.errors import headers_to_pass, read_error, without_keys
 from toolbridge.upstreams.sse import EventReader
 from toolbridge.upstreams.transports import Transport
 
 _END = b"[DONE]"
+# Providers scale an image down to about this, whatever its size in bytes.
+_IMAGE_TOKENS = 1600
+_NO_SUCH_MODEL = re.compile(r"model_not_found|model: ")
+_IMAGE_DATA = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Upstream:
         content = without_codes(dumps(body))
         async with self.transport.request("POST", self.dialect.path, content, self.headers) as answer:
             if answer.status >= 300:
-                raise await refusal_in(answer, self.headers)
+                raise await read_error(answer, self.headers)
             on_headers(headers_to_pass(answer))
             try:
                 if answer.headers.get("content-type", "").startswith("text/event-stream"):
@@ -78,6 +82,22 @@ class Upstream:
         return assembler.finish(ended=ended)
 
 
+async def count_input(upstream: Upstream, body: Json) -> Json:
+    """The provider's own count if it has a route for that, or else an estimate."""
+    if counting := upstream.dialect.counting:
+        try:
+            counted = await fetch(
+                upstream.transport, counting.path, upstream.headers, picked(body, *counting.fields)
+            )
+            return {name: value for name, value in counted.items() if name != "object"}
+        except UpstreamError as error:
+            if error.status not in (404, 405, 501) or _NO_SUCH_MODEL.search(error.wording):
+                raise
+    prompt = dumps(picked(body, "system", "instructions", "tools", "messages", "input"))
+    text, images = _IMAGE_DATA.subn(b"", prompt)
+    return {"input_tokens": len(text) // BYTES_PER_TOKEN + images * _IMAGE_TOKENS}
+
+
 async def fetch(
     transport: Transport, path: str, headers: Mapping[str, str], body: Json | None = None
 ) -> Json:
@@ -85,7 +105,7 @@ async def fetch(
     content = body and without_codes(dumps(body))
     async with transport.request("POST" if content else "GET", path, content or None, headers) as answer:
         if answer.status >= 300:
-            raise await refusal_in(answer, headers)
+            raise await read_error(answer, headers)
         return _parse(await answer.read(), headers)
 
 
@@ -106,25 +126,3 @@ def _parse(data: bytes, sent: Mapping[str, str]) -> Json:
         # Routers report errors under status 200, and every provider does once a stream has begun.
         raise UpstreamError.reported(loads(without_keys(data, sent)))
     return body
-
-
-# Providers scale an image down to about this, whatever its size in bytes.
-_IMAGE_TOKENS = 1600
-_NO_SUCH_MODEL = re.compile(r"model_not_found|model: ")
-_IMAGE_DATA = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
-
-
-async def count_input(upstream: Upstream, body: Json) -> Json:
-    """The provider's own count if it has a route for that, or else an estimate."""
-    if counting := upstream.dialect.counting:
-        try:
-            counted = await fetch(
-                upstream.transport, counting.path, upstream.headers, picked(body, *counting.fields)
-            )
-            return {name: value for name, value in counted.items() if name != "object"}
-        except UpstreamError as error:
-            if error.status not in (404, 405, 501) or _NO_SUCH_MODEL.search(error.wording):
-                raise
-    prompt = dumps(picked(body, "system", "instructions", "tools", "messages", "input"))
-    text, images = _IMAGE_DATA.subn(b"", prompt)
-    return {"input_tokens": len(text) // BYTES_PER_TOKEN + images * _IMAGE_TOKENS}

@@ -31,6 +31,8 @@ _SIGNED_FIELDS = frozenset(("reasoning_details", "thinking_blocks", "extra_conte
 
 
 class ChatDialect(Dialect):
+    """The chat completions API, for a client or an upstream."""
+
     name = "chat"
     path = "/chat/completions"
     history_fields = ("messages",)

@@ -33,6 +33,8 @@ _MAX_USER = 64
 
 
 class ChatConverter(Converter):
+    """Chat is the format that translations pass through, so there is next to nothing to convert."""
+
     def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:
         return {
             name: value for name, value in fields.items() if name not in ("tool_choice", "stream_options")

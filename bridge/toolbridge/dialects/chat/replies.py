@@ -1,4 +1,7 @@
-"""Adds up the pieces of a streamed message, fields that we have never heard of included."""
+"""Reads a chat reply, whole or streamed, mending what would break the next request.
+
+Servers cut a stream up in many ways: `ChatAssembler` puts the calls together, and `merge` all the other fields.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -114,6 +117,8 @@ class _Call:
 
 
 class ChatAssembler(Assembler):
+    """Puts a streamed chat reply together. It gives back each chunk without its calls, role and ending."""
+
     def __init__(self) -> None:
         self._message: Json = {"content": None}
         self._calls: list[_Call] = []
@@ -157,7 +162,7 @@ class ChatAssembler(Assembler):
         merge(self._message, delta)
         shows = any(delta.values())
         if choice.get("finish_reason") or not shows:
-            # What a chunk without text says of the choice goes out with the one ending.
+            # The choice's other fields, such as `finish_reason`, are held back for the turn's last chunk.
             self._choice.update((name, value) for name, value in choice.items() if value and name != "delta")
             if shows:
                 self._choice.pop("logprobs", None)
@@ -222,16 +227,16 @@ class _Pieces(list[str]):
 
 def merge(whole: Json, piece: Json) -> None:
     for name, value in piece.items():
-        known = whole.get(name)
-        if type(known) is _Pieces and type(value) is str:
-            known.append(value)
+        existing = whole.get(name)
+        if type(existing) is _Pieces and type(value) is str:
+            existing.append(value)
         elif value is None or value == "":
             # An empty value erases nothing, but its key is kept: DeepSeek wants even empty reasoning back.
             whole.setdefault(name, value)
         elif isinstance(value, dict):
-            merge(known if isinstance(known, dict) else _put(whole, name, {}), value)
-        elif isinstance(value, list) or type(known) is list:
-            parts = known if type(known) is list else _put(whole, name, _as_parts(merged(known)))
+            merge(existing if isinstance(existing, dict) else _put(whole, name, {}), value)
+        elif isinstance(value, list) or type(existing) is list:
+            parts = existing if type(existing) is list else _put(whole, name, _as_parts(merged(existing)))
             for part in _as_parts(value):
                 _append(parts, part)
         else:

@@ -22,6 +22,8 @@ _INPUT_COUNTS = (
 
 
 class ChatWriter(Writer):
+    """Writes a turn as one chat completions reply, whole or as events."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._message: Json = {"content": None}

@@ -35,6 +35,8 @@ _PORTABLE = {"text": ("text",), "tool_use": ("id", "name", "input"), "compaction
 
 
 class MessagesDialect(Dialect):
+    """The Messages API, for a client or an upstream."""
+
     name = "messages"
     path = "/messages"
     history_fields = ("messages", "system")

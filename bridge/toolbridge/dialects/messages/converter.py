@@ -1,4 +1,4 @@
-"""Translates the messages of a history between Messages and chat."""
+"""Converts Messages requests, histories and replies to and from chat completions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -47,6 +47,8 @@ _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 
 
 class MessagesConverter(Converter):
+    """Converts between Messages and chat completions."""
+
     own_names: ClassVar[Mapping[str, str]] = {"stop": "stop_sequences"}
 
     def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:

@@ -23,6 +23,8 @@ _STREAMED = {"text": "text_delta", "thinking": "thinking_delta", "signature": "s
 
 
 class MessagesWriter(Writer):
+    """Writes a turn as one Messages reply, whole or as events."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._blocks = Blocks()

@@ -43,6 +43,8 @@ _ENCRYPTED = "reasoning.encrypted_content"
 
 
 class ResponsesDialect(Dialect):
+    """The Responses API, for a client or an upstream."""
+
     name = "responses"
     path = "/responses"
     history_fields = ("input", "instructions", "previous_response_id")
@@ -86,13 +88,13 @@ class ResponsesDialect(Dialect):
         return body | {"include": include} if include else body
 
     def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
-        known = {
+        by_name = {
             flat_name(space, tool["name"]): picked(tool | {"namespace": space}, "type", "name", "namespace")
             for space, tool in functions_in(fields["tools"])
         }
         hosted = (tool for tool in fields["tools"] if tool.get("type") not in CLIENT_KINDS)
-        known |= {tool["type"]: picked(tool, "type", "server_label") for tool in hosted}
-        tools = [known.get(name, {"type": name}) for name in choice.names]
+        by_name |= {tool["type"]: picked(tool, "type", "server_label") for tool in hosted}
+        tools = [by_name.get(name, {"type": name}) for name in choice.names]
         allowed = {"type": "allowed_tools", "mode": choice.mode, "tools": tools}
         return fields | {"tool_choice": tools[0] if choice.named else allowed if tools else choice.mode}
 

@@ -1,4 +1,4 @@
-"""Translates the items of a history between Responses and chat."""
+"""Converts Responses requests, histories and replies to and from chat completions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -47,7 +47,7 @@ _FROM_CHAT = FieldRules(
     refused=chat.CHAT_ONLY | {"stop": ([],)},
 )
 # The bridge itself stores the response, with its metadata.
-_THE_DOORS = ("tool_choice", "store", "metadata", "stream_options", "background")
+_HANDLED_HERE = ("tool_choice", "store", "metadata", "stream_options", "background")
 _DELTAS = {
     "response.output_text.delta": "content",
     "response.refusal.delta": "refusal",
@@ -59,6 +59,8 @@ _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "re
 
 
 class ResponsesConverter(Converter):
+    """Converts between Responses and chat completions."""
+
     own_names: ClassVar[Mapping[str, str]] = {
         "response_format": "text.format",
         "verbosity": "text.verbosity",
@@ -66,7 +68,7 @@ class ResponsesConverter(Converter):
     }
 
     def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:
-        fields = _TO_CHAT.apply(without(fields, *_THE_DOORS), ignored)
+        fields = _TO_CHAT.apply(without(fields, *_HANDLED_HERE), ignored)
         include, reasoning, text = (
             fields.pop("include", ()),
             fields.pop("reasoning", {}),
@@ -242,14 +244,14 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
             else:
                 last.setdefault("tool_calls", []).append(call_to_chat(item))
         elif kind == "message":
-            said = chat.simplest_content(
+            converted = chat.simplest_content(
                 [_part_to_chat(part) for part in parts_of(item["content"], "input_text")]
             )
-            if role != "user" and last["role"] == "system" and isinstance(said, str):
+            if role != "user" and last["role"] == "system" and isinstance(converted, str):
                 # Many chat templates know no developer role, and take only one system message.
-                last["content"] = chat.simplest_content([*parts_of(last["content"]), text_part(said)])
+                last["content"] = chat.simplest_content([*parts_of(last["content"]), text_part(converted)])
             else:
-                messages.append({"role": "user" if role == "user" else "system", "content": said})
+                messages.append({"role": "user" if role == "user" else "system", "content": converted})
         elif kind != "reasoning":
             raise Untranslatable(f"an item of type {kind!r}")
     if attached:
@@ -267,10 +269,10 @@ def from_chat(message: Json) -> list[Json]:
         calls = [call_from_chat(entry) for entry in message.get("tool_calls") or ()]
         return [{"role": role, "content": text}, *calls] if text else calls
     is_text = isinstance(message["content"], str) and len(parts) <= 1
-    said = message["content"] if is_text else [_part_from_chat(part) for part in parts]
+    converted = message["content"] if is_text else [_part_from_chat(part) for part in parts]
     if role == "tool":
-        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": said}]
-    return [{"role": role, "content": said}]
+        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": converted}]
+    return [{"role": role, "content": converted}]
 
 
 def call_to_chat(item: Json, keep_custom: bool = False) -> Json:

@@ -81,11 +81,11 @@ class ResponsesAssembler(Assembler):
 
     def _conclude(self, response: Json) -> Json | None:
         self._response, self.is_complete = response, True
-        known = {to_text(item.get("id") or item) for item in self._done.values()}
+        seen = {to_text(item.get("id") or item) for item in self._done.values()}
         left = {
             index: item
             for index, item in enumerate(objects_in(response.get("output")))
-            if index not in self._done and to_text(item.get("id") or item) not in known
+            if index not in self._done and to_text(item.get("id") or item) not in seen
         }
         self._done |= left
         events = [

@@ -1,4 +1,4 @@
-"""The events in which the API would have streamed an item."""
+"""One response for the client, made of all the rounds of a turn, and the events that stream each of its items."""
 
 import secrets
 import time
@@ -47,6 +47,8 @@ def new_response_id() -> str:
 
 
 class ResponsesWriter(Writer):
+    """Writes a turn as one Responses reply, whole or as events."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._id = request.reply_id or new_response_id()

@@ -18,6 +18,8 @@ class Answer(NamedTuple):
 
 
 class Transport(Protocol):
+    """Sends HTTP requests to paths below one provider's base URL."""
+
     @property
     def max_retries(self) -> int:
         """For the loop, which alone knows whether any of a reply has reached the client."""

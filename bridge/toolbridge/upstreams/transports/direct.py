@@ -28,6 +28,8 @@ def open_session() -> aiohttp.ClientSession:
 
 
 class DirectTransport:
+    """Sends requests to a configured upstream, on a session that all upstreams share."""
+
     def __init__(
         self, session: aiohttp.ClientSession, base_url: str, *, max_retries: int, timeout_s: float
     ) -> None:

@@ -62,5 +62,5 @@ class SdkTransport:
             return await self.client.post(
                 path, cast_to=httpx2.Response, content=content, stream=True, options=options
             )
-        except openai.APIStatusError as refusal:
-            return refusal.response
+        except openai.APIStatusError as error:
+            return error.response
