@@ -24,12 +24,9 @@ from support.rig import Rig
 from support.rig_server import TOOLS
 from support.sidecar import Sidecar, eventually
 from toolbridge.core.caller import Caller
-from toolbridge.core.calls import Call, Result
+from toolbridge.core.calls import Result
+from toolbridge.core.tokens import Saving
 from toolbridge.core.tools import Catalogue
-from toolbridge.dialects.base import Reply
-from toolbridge.execution.planning import ValidatedCall
-from toolbridge.selection import Saving
-from toolbridge.servers.pool import ServerPool
 from toolbridge.telemetry import CallSpan, RoundSpan, SelectionSpan, Telemetry
 from toolbridge.telemetry.metrics import Metrics
 from toolbridge.telemetry.timeline import Timeline
@@ -42,29 +39,28 @@ QUERIES = ["open a pull request", "take a screenshot", "what time is it", "list 
 
 async def watching_costs(calls: int) -> float:
     """CPU milliseconds that the spans and all of `serve`'s observers add to a turn."""
-    activity, caller, tools = Telemetry(), Caller(), Catalogue.build({"rig": TOOLS})
-    activity.observers += [Timeline(), Metrics(ServerPool(lambda: None))]
+    telemetry, caller, tools = Telemetry(), Caller(), Catalogue.build({"rig": TOOLS})
+    telemetry.observers += [Timeline(), Metrics(list, lambda: tools)]
     block = [tool.definition for tool in tools.values()]
-    reply = Reply([], [], "Done.", usage={"prompt_tokens": 900, "completion_tokens": 20})
-    call, run = Call("1", "rig__add", '{"x":1}'), ValidatedCall(tools["rig__add"], {"x": 1})
+    usage = {"prompt_tokens": 900, "completion_tokens": 20}
 
     async def turn(scope, receive, send):
-        with activity.request("chat", caller) as request:
+        with telemetry.request("chat", caller) as request:
             with SelectionSpan() as selection:
                 selection.chose(tools, block, (), tools, ["Add one to one."])
             for number in range(calls + 1):
                 with RoundSpan("m", "chat") as asking:
-                    asking.replied(reply)
+                    asking.replied("Done.", [], usage, {}, cut_off=False)
                 if number < calls:
-                    with CallSpan(call, run) as calling:
+                    with CallSpan("1", "rig__add", '{"x":1}', server="rig") as calling:
                         calling.answered(Result("2"))
-            request.saving = Saving(10, 100)
+            request.saved(Saving(10, 100))
         await send({"type": "http.response.start", "status": 200, "headers": []})
 
     async def discard(message):
         pass
 
-    app = Observing(turn, activity)
+    app = Observing(turn, telemetry)
     scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": [(b"a", b"b")] * 16}
     began = time.process_time()
     for _ in range(REQUESTS):

@@ -13,7 +13,8 @@ from pathlib import Path
 from data_sets import print_heading, print_row, read_listings, read_set
 from harness import Backends, sidecar
 
-from toolbridge.selection import SelectionSettings, Selector
+from toolbridge.config.model import SelectionSettings
+from toolbridge.selection import Selector
 from toolbridge_server.cli.eval.cases import Case, conversations
 from toolbridge_server.cli.eval.scripted_model import SYSTEM_MESSAGE, Bill
 from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, simulate
@@ -49,8 +50,8 @@ async def main(folder: Path, selection: dict) -> None:
     columns = []
     for whole in (short, long):
         ours, calls_run = await through_sidecar(read_listings(folder / "tools.json"), whole, selection)
-        everything = await simulate(SendEverything(), tools, whole)
-        search = await simulate(SearchOnly(selector), tools, whole)
+        everything = await simulate(SendEverything, selector, tools, whole)
+        search = await simulate(SearchOnly, selector, tools, whole)
         columns.append(
             {
                 "billed a turn: toolbridge": f"{ours.per_turn:,.0f}",

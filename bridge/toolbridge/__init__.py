@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from toolbridge.core.errors import BridgeError, ConfigError, RequestError, UpstreamError
     from toolbridge.core.tools import Tool
     from toolbridge.library import Bridge
-    from toolbridge.own_loop import Selection
+    from toolbridge.loop.own_loop import Selection
 
 __all__ = ["Bridge", "BridgeError", "ConfigError", "RequestError", "Selection", "Tool", "UpstreamError"]
 
-_HOMES = {"Bridge": "library", "Selection": "own_loop", "Tool": "core.tools"}
+_HOMES = {"Bridge": "library", "Selection": "loop.own_loop", "Tool": "core.tools"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,20 +1,40 @@
-"""The parts that live as long as the bridge does, shared by all its doors."""
+"""The doors' whole interface to the bridge, and the owner of the parts that live as long as it does."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
 
 from toolbridge.config import Config
 from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Call
+from toolbridge.core.json import Json
+from toolbridge.core.tools import CALL_TOOL, Catalogue
+from toolbridge.dialects.base import Request
+from toolbridge.dialects.responses import RESPONSES
+from toolbridge.execution.approvals import Approver, Grants
+from toolbridge.execution.executor import Batch, Execution, Executor
+from toolbridge.execution.held_calls import HeldCalls
+from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
+from toolbridge.loop import own_loop
+from toolbridge.loop.offered_tools import OfferedTools
+from toolbridge.loop.own_loop import Answers, Selection
+from toolbridge.loop.stream import Output
+from toolbridge.loop.turn import Services, Turn
 from toolbridge.memory.archive import Archive
-from toolbridge.selection import Selector
+from toolbridge.memory.responses import StoredResponses
+from toolbridge.profiles.clients import is_background_prompt
+from toolbridge.selection import Query, Selector
+from toolbridge.servers.context import NO_CLIENT, RequestContext
 from toolbridge.servers.pool import ServerPool
+from toolbridge.servers.server import Server
 from toolbridge.store import open_store
 from toolbridge.telemetry import Telemetry
+from toolbridge.upstreams import Router, Upstream
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +42,18 @@ _INDEX_DELAY_S = 1.0
 
 
 class Engine:
+    """One running bridge. A door turns its request into a `Caller` and one call of a method here."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.activity = Telemetry()
+        self.telemetry = Telemetry()
         self.store = open_store(config)
-        self.archive = Archive(self.store)
         self.selector = Selector(config.selection)
+        self.upstreams = Router()
+        self.held_calls = HeldCalls(self.store)
+        self._archive = Archive(self.store)
         self._indexing: asyncio.TimerHandle | None = None
-        self.pool = ServerPool(on_change=self._index_soon)
+        self._pool = ServerPool(on_change=self._index_soon)
 
     @classmethod
     @asynccontextmanager
@@ -41,22 +65,12 @@ class Engine:
             yield engine
         finally:
             with anyio.CancelScope(shield=True):
-                await engine.pool.close()
+                await engine._pool.close()
                 if engine._indexing:
                     engine._indexing.cancel()
+                await engine.upstreams.aclose()
                 await engine.store.close()
                 engine.selector.close()
-
-    @property
-    def ready(self) -> bool:
-        return self.pool.settled and self.selector.ready
-
-    async def wait_ready(self) -> None:
-        await self.pool.wait_settled()
-        await self.selector.wait_ready()
-
-    def toolbox(self, caller: Caller, client_tools: frozenset[str] = frozenset()) -> Toolbox:
-        return Toolbox(lambda: self.config, self.pool, self.selector, self.store, caller, client_tools)
 
     def reload(self, config: Config) -> None:
         """Switch to `config`. Servers whose entries are unchanged, or newly broken, keep running."""
@@ -75,11 +89,143 @@ class Engine:
                 "keeps its last good entry" if name in kept else "is left out",
             )
         self.config = config.model_copy(update={"servers": kept | config.servers})
-        self.pool.apply(self.config.servers)
+        self._pool.apply(self.config.servers)
+
+    @property
+    def ready(self) -> bool:
+        return self.servers_settled and self.selector.ready
+
+    async def wait_ready(self) -> None:
+        """Wait for the servers and for the ranking model."""
+        await self.wait_for_servers()
+        await self.selector.wait_ready()
+
+    # Servers and their tools
+
+    @property
+    def servers(self) -> Mapping[str, Server]:
+        return self._pool.servers
+
+    @property
+    def servers_settled(self) -> bool:
+        """Whether every server has come up or been given up on."""
+        return self._pool.settled
+
+    async def wait_for_servers(self) -> None:
+        await self._pool.wait_settled()
+
+    @property
+    def forwarded_headers(self) -> set[str]:
+        """The request headers that some server is to be sent."""
+        return self._pool.forwarded_headers
+
+    @property
+    def host(self) -> RequestContext | None:
+        """The bridge's only client, if it has just one."""
+        return self._pool.host
+
+    def serve_only(self, host: RequestContext) -> None:
+        """Make the servers that start from now on this client's own, as if it had started them."""
+        self._pool.host = host
+
+    def catalogue(self, caller: Caller) -> Catalogue:
+        """Every tool, denied ones included, for an operator to look at."""
+        return self._pool.catalogue(caller)
+
+    def toolbox(
+        self, caller: Caller, client_tools: frozenset[str] = frozenset(), roots: Sequence[Json] | None = None
+    ) -> Toolbox:
+        """What `caller` may use."""
+        return Toolbox(lambda: self.config, self._pool, caller, client_tools, roots)
+
+    # Turns
+
+    async def open_turn(
+        self,
+        request: Request,
+        caller: Caller,
+        output: Output,
+        approver: Approver | None = None,
+        *,
+        upstream: Upstream | None = None,
+        grants: Grants | None = None,
+    ) -> Turn:
+        """The turn that answers a chat request, ready to `run`. Its `upstream` is by default the config's."""
+        responses = self.stored_responses(caller, request.user) if request.dialect is RESPONSES else None
+        if responses:
+            request = await responses.resolve(request)
+        if upstream is None:
+            upstream = await self.upstreams.for_model(
+                request.model, self.config, caller, request.dialect.name
+            )
+        caller = caller.named(request.user)
+        if request.tools_off:
+            caller = caller.with_options(tools="none")
+        elif _is_background(request):
+            caller = caller.with_options(tools="none", conversation=None)
+        # Some tools that a provider defines, such as a shell, are the client's to run.
+        toolbox = self.toolbox(caller, request.client_tools | request.hosted_tools)
+        return Turn(
+            self._services, toolbox, request, upstream, output, approver, responses, grants or Grants()
+        )
+
+    async def count_tokens(self, request: Request, caller: Caller) -> Json:
+        """The input tokens of the first upstream request that a turn would send."""
+        return await (await self.open_turn(request, caller, Output())).count()
+
+    def stored_responses(self, caller: Caller, user: str | None = None) -> StoredResponses:
+        return StoredResponses(self.store, caller, user)
+
+    # Selecting and calling, without a model
+
+    async def select_tools(self, caller: Caller, messages: object, limit: int) -> Selection:
+        """The tools for a conversation in chat-completions messages, with the best `limit` ranked."""
+        return await own_loop.select(self._services, self.toolbox(caller), messages, limit)
+
+    async def preview(self, caller: Caller, query: Query) -> OfferedTools:
+        """What a conversation that opens with `query` is offered."""
+        offered = OfferedTools(self.toolbox(caller), self.selector)
+        await offered.open(query)
+        return offered
+
+    async def call_tools(
+        self, caller: Caller, tool_calls: Sequence[Json], approver: Approver | None
+    ) -> Answers:
+        """Run the `tool_calls` of a chat-completions reply, with results as a model gets them."""
+        return await own_loop.call(self._services, caller, self._executor(caller), tool_calls, approver)
+
+    async def call_tool(
+        self,
+        caller: Caller,
+        call: Call,
+        approver: Approver,
+        *,
+        door: str,
+        context: RequestContext = NO_CLIENT,
+    ) -> Execution:
+        """Run one call for a client that wants the server's result whole."""
+        # Answers to a server's questions make a new step of the call.
+        answers = {name: value for name, value in context.extra_params.items() if name != "_meta"}
+        journal = await Journal.for_call(self.store, caller, call, answers)
+        batch = Batch([call], journal, approver, slot=lambda _: "call", offered={CALL_TOOL})
+        with self.telemetry.request(door, caller):
+            return await self._executor(caller, context, whole_results=True).run(batch)
+
+    @property
+    def _services(self) -> Services:
+        return Services(self.store, self._archive, self.selector, self.telemetry)
+
+    def _executor(
+        self, caller: Caller, context: RequestContext = NO_CLIENT, *, whole_results: bool = False
+    ) -> Executor:
+        long_results = LongResults(self.store, caller.scope, self.config.loop.max_result_tokens)
+        return Executor(
+            self.toolbox(caller), self.selector, long_results, context=context, whole_results=whole_results
+        )
 
     def _index_soon(self) -> None:
         # Servers come up one by one, and a catalogue for each of them would take quadratic time.
-        if self.pool.settled:
+        if self._pool.settled:
             self._index()
         elif self._indexing is None:
             self._indexing = asyncio.get_running_loop().call_later(_INDEX_DELAY_S, self._index)
@@ -89,3 +235,11 @@ class Engine:
             self._indexing.cancel()
             self._indexing = None
         self.selector.prepare(self.toolbox(Caller()).tools.whole)
+
+
+def _is_background(request: Request) -> bool:
+    ends = map(request.dialect.summarize, request.items[:1] + request.items[-1:])
+    return any(
+        end.role == role and is_background_prompt(end.text)
+        for end, role in zip(ends, ("system", "user"), strict=False)
+    )

@@ -2,40 +2,28 @@
 
 import asyncio
 import inspect
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import lru_cache
 from typing import Any
-from urllib.parse import quote
 
 import anyio
-from openai import AsyncAzureOpenAI, AsyncOpenAI, NotGiven, Omit
+from openai import AsyncOpenAI, NotGiven, Omit
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from toolbridge import own_loop
 from toolbridge.config import ConfigSource, load_config
 from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions
-from toolbridge.core.calls import Call
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json, loads
 from toolbridge.core.tools import Tool
-from toolbridge.dialects.base import Dialect, Writer
 from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.responses import RESPONSES
 from toolbridge.engine import Engine
-from toolbridge.execution.executor import Approver
+from toolbridge.execution.approvals import ONCE, REFUSED, Approver, Verdict
 from toolbridge.execution.planning import ValidatedCall
+from toolbridge.loop.own_loop import Selection
 from toolbridge.loop.stream import Output
 from toolbridge.loop.turn import Turn
-from toolbridge.own_loop import Selection
-from toolbridge.profiles.providers import settings_for
-from toolbridge.upstreams import Upstream
-from toolbridge.upstreams.capabilities import ResolvedProfile, host_of
-from toolbridge.upstreams.listing import ModelList
-from toolbridge.upstreams.transports.sdk import SdkTransport
 
 Message = Mapping[str, Any] | BaseModel
 Approve = Callable[[Tool, Json], bool | Awaitable[bool]]
@@ -49,8 +37,6 @@ class Bridge:
     def __init__(self, engine: Engine, approve: Approve | None) -> None:
         self._engine = engine
         self._approver = _approver(approve) if approve else None
-        self._knowledge = lru_cache(maxsize=256)(_knowledge)
-        self._listings = defaultdict[str, ModelList](ModelList)
 
     @classmethod
     @asynccontextmanager
@@ -64,13 +50,8 @@ class Bridge:
         """
         async with Engine.running(load_config(config)) as engine:
             if wait:
-                await engine.pool.wait_settled()
-            bridge = cls(engine, approve)
-            try:
-                yield bridge
-            finally:
-                for listing in bridge._listings.values():
-                    listing.close()
+                await engine.wait_for_servers()
+            yield cls(engine, approve)
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -85,15 +66,15 @@ class Bridge:
         self, messages: Iterable[Message], *, limit: int = 20, tools: str | None = None
     ) -> Selection:
         """The function definitions for a conversation, and the best `limit` tools for its latest turn."""
-        return await own_loop.select(
-            self._engine, Caller().with_options(tools=tools), _plain(list(messages)), limit
+        return await self._engine.select_tools(
+            Caller().with_options(tools=tools), _plain(list(messages)), limit
         )
 
     async def call(self, tool_calls: Iterable[Message] | None, *, tools: str | None = None) -> list[Any]:
         """Run a reply's `tool_calls`, and give the messages to append after it."""
         calls = _plain(list(tool_calls or ()))
         return (
-            await own_loop.call(self._engine, Caller().with_options(tools=tools), calls, self._approver)
+            await self._engine.call_tools(Caller().with_options(tools=tools), calls, self._approver)
         ).messages
 
     async def chat(
@@ -102,8 +83,9 @@ class Bridge:
         """Like `client.chat.completions.create(**request)`, with the tool loop run to its end."""
         if request.get("stream"):
             raise RequestError("stream", "is not for `chat`; use `bridge.stream`")
-        writer = await self._turn(client, conversation, request | {"stream": None}, Output())
-        return ChatCompletion.construct(**writer.body())
+        turn = await self._open_turn(client, conversation, request | {"stream": None}, Output())
+        await turn.run()
+        return ChatCompletion.construct(**turn.body())
 
     async def stream(
         self, client: AsyncOpenAI, *, conversation: str | None = None, **request: Any
@@ -113,8 +95,8 @@ class Bridge:
 
         async def produce() -> None:
             with scope, output.sender:
-                writer = await self._turn(client, conversation, request | {"stream": True}, output)
-                await output.send(writer.last_events())
+                turn = await self._open_turn(client, conversation, request | {"stream": True}, output)
+                await output.send(await turn.run())
 
         producer = asyncio.create_task(produce())
         try:
@@ -126,9 +108,9 @@ class Bridge:
             await producer
             output.receiver.close()
 
-    async def _turn(
+    async def _open_turn(
         self, client: AsyncOpenAI, conversation: str | None, fields: Json, output: Output
-    ) -> Writer:
+    ) -> Turn:
         if not isinstance(client, AsyncOpenAI):
             raise TypeError(f"the client must be an `openai.AsyncOpenAI`, not {type(client).__name__}")
         fields = {name: value for name, value in fields.items() if not isinstance(value, NotGiven | Omit)}
@@ -144,27 +126,14 @@ class Bridge:
         request = CHAT.read_request(
             _plain({name: value for name, value in fields.items() if value is not None})
         )
-        dialect, knowledge = self._knowledge(str(client.base_url), request.model)
-        if (
-            isinstance(client, AsyncAzureOpenAI)
-            and dialect is CHAT
-            and "/deployments" not in client.base_url.path
-        ):
-            # The SDK takes the deployment from a typed body, and the bridge sends bytes.
-            client = client.with_options(
-                base_url=f"{client.base_url}deployments/{quote(request.model, safe='')}"
-            )
         options = RequestOptions(
             conversation=ours.get("x-toolbridge-conversation", conversation),
             tools=ours.get("x-toolbridge-tools"),
             idempotency_key=ours.get("idempotency-key"),
         )
         caller = Caller(Identity(user=ours.get("x-toolbridge-user")), Credentials(client.api_key), options)
-        upstream = Upstream(SdkTransport(client), dialect, knowledge, headers)
-        if knowledge.profile.lists_capabilities and not isinstance(client, AsyncAzureOpenAI):
-            listing = self._listings[str(client.base_url)]
-            await listing.inform(knowledge, request.model, upstream.transport, headers)
-        return await Turn(self._engine, request, caller, upstream, output, self._approver).run()
+        upstream = await self._engine.upstreams.for_client(client, request.model, headers)
+        return await self._engine.open_turn(request, caller, output, self._approver, upstream=upstream)
 
 
 class _QueuedOutput(Output):
@@ -176,17 +145,10 @@ class _QueuedOutput(Output):
         await self.sender.send(events)
 
 
-def _knowledge(base_url: str, model: str) -> tuple[Dialect, ResolvedProfile]:
-    # An `openai` client stays with OpenAI's two APIs, which Anthropic's own URL imitates too.
-    wants_responses = settings_for(host=host_of(base_url), model=model).get("api") == RESPONSES.name
-    dialect = RESPONSES if wants_responses else CHAT
-    return dialect, ResolvedProfile(base_url, model, dialect.name)
-
-
 def _approver(approve: Approve) -> Approver:
-    async def decide(call: Call, run: ValidatedCall) -> bool:
-        answer = approve(run.tool, run.arguments)
-        return (await answer if inspect.isawaitable(answer) else answer) is True
+    async def decide(asked: ValidatedCall) -> Verdict:
+        answer = approve(asked.tool, asked.arguments)
+        return ONCE if (await answer if inspect.isawaitable(answer) else answer) is True else REFUSED
 
     return decide
 

@@ -11,7 +11,6 @@ from starlette.routing import Route
 
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
-from toolbridge.upstreams import Router
 from toolbridge_server.api.models import model_routes
 from toolbridge_server.api.operations import operations_routes
 from toolbridge_server.api.tools import tool_routes
@@ -22,7 +21,7 @@ from toolbridge_server.web.middleware import Observing
 from toolbridge_server.web.responses import dialect_of, error_response
 
 
-def create_app(engine: Engine, upstreams: Router, console: Console, *, is_exposed: bool) -> Starlette:
+def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlette:
     """`is_exposed` says that the app listens beyond loopback. Set `app.state.stopping` to end its endless streams."""
     stopping = asyncio.Event()
     mcp = McpOverHttp(engine, stopping)
@@ -34,12 +33,12 @@ def create_app(engine: Engine, upstreams: Router, console: Console, *, is_expose
             Route("/mcp/", mcp),
             *tool_routes(engine),
             *operations_routes(engine),
-            *model_routes(engine, upstreams),
+            *model_routes(engine),
             *console.routes(),
         ],
         middleware=[
-            Middleware(Observing, engine.activity),
-            Middleware(Guard, engine, upstreams.instance, is_exposed=is_exposed),
+            Middleware(Observing, engine.telemetry),
+            Middleware(Guard, engine, engine.upstreams.instance, is_exposed=is_exposed),
         ],
         exception_handlers=dict.fromkeys(
             (BridgeError, HTTPException, ClientDisconnect, Exception), _on_error

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+from toolbridge.core.json import Json
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A tool call as a model or a client made it."""
+
     id: str
     name: str
     arguments: str
@@ -15,6 +19,8 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image in a tool's result."""
+
     media_type: str
     data: str
     """Base64."""
@@ -26,6 +32,8 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """What a model is told of a call."""
+
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
@@ -34,6 +42,15 @@ class Result:
     outcome_unknown: bool = False
     described: tuple[str, ...] = ()
     """The tools that `text` describes to the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a call ended."""
+
+    result: Result
+    response: Json | None = None
+    """The server's own JSON-RPC answer, with `result` or `error`, if it gave one."""
 
 
 def failure(text: str, *, ran: bool = False) -> Result:

@@ -1,10 +1,11 @@
-"""A provider's `usage`, in one shape whatever the API."""
+"""Token counts: what a provider reports, and what selection is estimated to save."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbridge.core.json import Json
 
+# Prices, in units of one input token at the list price.
 CACHE_READ = 0.1
 CACHE_WRITE = 1.25
 
@@ -24,6 +25,8 @@ class Saving:
 
 
 class Tokens(NamedTuple):
+    """A provider's `usage`, in one shape whatever the API."""
+
     input: int
     """The whole prompt, with the parts that were read from the cache or written to it."""
     cache_read: int

@@ -13,6 +13,8 @@ from toolbridge.core.json import Json, count_tokens, digest
 
 
 class Effect(StrEnum):
+    """What a tool does to the world. The order of calls and their approval both rest on this."""
+
     READ = "read"
     WRITE = "write"
     DESTRUCTIVE = "destructive"
@@ -58,7 +60,8 @@ SEARCH_TOOLS = "search_tools"
 CALL_TOOL = "call_tool"
 CALL_READ_TOOL = "call_read_tool"
 READ_RESULT = "read_result"
-OWN_TOOLS = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)
+BUILTIN_NAMES = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)
+"""No server's tool may take these."""
 
 _MAX_NAME = 64
 _VALID_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_MAX_NAME - 1}}}")
@@ -129,6 +132,13 @@ class Catalogue(Mapping[str, Tool]):
         """What sending every definition costs."""
         return sum(tool.tokens for tool in self._tools.values())
 
+    @cached_property
+    def by_server(self) -> dict[str, list[Tool]]:
+        groups: dict[str, list[Tool]] = {}
+        for tool in self._tools.values():
+            groups.setdefault(tool.server, []).append(tool)
+        return groups
+
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
 
@@ -158,7 +168,9 @@ def public_names(
     }
     prefixed = Counter(wanted[-1] for wanted in choices.values())
     claims = (
-        prefixed + Counter(wanted[0] for wanted in choices.values() if len(wanted) > 1) + Counter(OWN_TOOLS)
+        prefixed
+        + Counter(wanted[0] for wanted in choices.values() if len(wanted) > 1)
+        + Counter(BUILTIN_NAMES)
     )
     names = {}
     for pair, wanted in choices.items():

@@ -1,1 +1,9 @@
-"""From a model's tool call to its result: checking, ordering, running and reporting."""
+"""Runs tool calls. Every call, from every door, takes the one path in `executor`.
+
+- `toolbox`: the tools and servers that one caller may use.
+- `planning` and `arguments`: what a call asks for, and whether that is valid.
+- `builtin_tools`: the tools that the bridge answers itself, such as `search_tools`.
+- `approvals`: asking the user, and holding a call until they answer.
+- `idempotency`: the journal, which keeps a write from running twice.
+- `results` and `long_results`: what the model is shown of a server's answer.
+"""

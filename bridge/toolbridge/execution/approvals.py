@@ -1,6 +1,11 @@
-"""Held calls as the console sees them. It all goes through the store, so any replica can show or decide one.
+"""Approval: the verdict on a call, and the hold through which a chat user gives one.
 
-Deciding only leaves a mark. The turn goes on, and reads the mark, when the user's next message arrives.
+A door supplies an `Approver`, which the executor asks about each call that needs approval. One that can reach its
+user, such as a terminal, answers at once. A chat cannot: its turn ends with text that shows the call and a random
+code. That is a `Hold`. The user's next message gives the verdict, and only `approve CODE` runs the call.
+
+A hold is bound to what was shown, by `ValidatedCall.fingerprint`. If the tool, its server's entry or the arguments
+have changed by the time of the answer, the call is held again.
 """
 
 import json
@@ -9,19 +14,87 @@ import secrets
 import textwrap
 import time
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
 
 from toolbridge.config import Config
-from toolbridge.core.json import Json, digest, dumps, loads, to_text
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.policy.access import is_asked_for
-from toolbridge.store import Entry, Store, StoreError
-from toolbridge.telemetry.spans import current_request
 
-Verdict = Literal["once", "always", "refused"]
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer about a call that needs approval. `always` also covers the tool's later calls."""
+
+    decision: Literal["once", "always", "refused", "held"]
+    reason: str = ""
+    """What the model is told of a refusal."""
+
+
+ONCE = Verdict("once")
+ALWAYS = Verdict("always")
+HELD = Verdict("held")
+REFUSED = Verdict(
+    "refused", "the user refused this call, so it was not run. Do not try it again unless they ask."
+)
+
+Approver = Callable[[ValidatedCall], Awaitable[Verdict]]
+
+
+class Grants:
+    """The tools that a user has approved for the rest of a conversation, each as it was at that time."""
+
+    def __init__(self) -> None:
+        self._granted: set[str] = set()
+
+    def add(self, call: ValidatedCall) -> None:
+        self._granted.add(f"{call.tool.name} {call.tool_fingerprint}")
+
+    def covers(self, call: ValidatedCall) -> bool:
+        # A record of store format 1 has the tool's name alone.
+        names = self._granted
+        return bool(names) and (
+            call.tool.name in names or f"{call.tool.name} {call.tool_fingerprint}" in names
+        )
+
+    def restore(self, stored: Iterable[str]) -> None:
+        self._granted.update(stored)
+
+    def to_store(self) -> tuple[str, ...]:
+        return tuple(sorted(self._granted))
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A call that waits for its user to send back a code. These fields are part of the store's format."""
+
+    call_id: str
+    code: str
+    expires: float
+    shown: dict[str, str] = field(default_factory=dict)
+    """The fingerprint of each call as the user saw it, by call id. Store format 1 has none."""
+
+    @classmethod
+    def of(cls, calls: Sequence[ValidatedCall], timeout_s: float) -> Self:
+        shown = {each.call.id: each.fingerprint for each in calls}
+        return cls(calls[0].call.id, _new_code(), time.time() + timeout_s, shown)
+
+    @property
+    def call_ids(self) -> list[str]:
+        return [*self.shown] or [self.call_id]
+
+    def approver(self, verdict: Verdict, otherwise: Approver | None) -> Approver:
+        """Gives the user's `verdict` on the calls that they were shown, and leaves the rest to `otherwise`."""
+
+        async def approve(asked: ValidatedCall) -> Verdict:
+            if asked.call.id not in self.call_ids:
+                return await otherwise(asked) if otherwise else HELD
+            is_as_shown = not self.shown or self.shown[asked.call.id] == asked.fingerprint
+            return verdict if is_as_shown and time.time() <= self.expires else HELD
+
+        return approve
+
 
 # A code ends in a checksum, so that it is known on sight wherever it turns up, with no look-up.
 _LETTERS = "23456789abcdefghijkmnpqrstuvwxyz"
@@ -36,14 +109,7 @@ _LINE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
-    call_id: str
-    code: str
-    expires: float
-
-
-def new_code() -> str:
+def _new_code() -> str:
     return _with_checksum("tb" + "".join(secrets.choice(_LETTERS) for _ in range(8)))
 
 
@@ -60,8 +126,8 @@ def read_verdict(own_texts: Sequence[str], code: str) -> Verdict:
     """What the user's messages since the holding reply say. Anything but an approval is a refusal."""
     lines = [*map(_last_line, own_texts)]
     if not lines or not all(line and line[1].lower() == code for line in lines):
-        return "refused"
-    return "always" if lines[-1] and lines[-1][2] else "once"
+        return REFUSED
+    return ALWAYS if lines[-1] and lines[-1][2] else ONCE
 
 
 def code_given(own_text: str) -> str | None:
@@ -90,33 +156,40 @@ def without_approvals(text: str) -> str:
     return stripped.strip() if count else text
 
 
-def ask_for_approval(run: ValidatedCall, code: str, config: Config) -> str:
+def ask_for_approval(call: ValidatedCall, code: str, config: Config) -> str:
     # A block each, since a chat UI's copy button takes a whole block, and the last line would decide.
     return (
-        f"This call needs your approval:\n\n{show_call(run)}\n\n"
+        f"This call needs your approval:\n\n{show_call(call)}\n\n"
         f"To run it, reply:\n\n```\napprove {code}\n```\n\n"
         f"To also cover this tool for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
-        f"Any other reply refuses it. {_how_to_allow(run, config)}"
+        f"Any other reply refuses it. {_how_to_allow(call, config)}"
     )
 
 
-def show_call(run: ValidatedCall) -> str:
+def cannot_ask(call: ValidatedCall) -> str:
+    return (
+        f"This call was not run:\n\n{show_call(call)}\n\n"
+        "It needs your approval, which cannot be taken while the bridge's store is down."
+    )
+
+
+def show_call(call: ValidatedCall) -> str:
     """The exact call, in a form that can neither end its code block nor hide any of its characters."""
-    arguments = json.dumps(run.arguments, ensure_ascii=False)
+    arguments = json.dumps(call.arguments, ensure_ascii=False)
     if not arguments.isprintable() or "`" in arguments:
         arguments = "".join(c if c.isprintable() and c != "`" else _escaped(c) for c in arguments)
-    return f"```\n{run.tool.name} {arguments}\n```"
+    return f"```\n{call.tool.name} {arguments}\n```"
 
 
 def _escaped(character: str) -> str:
     return f"\\u{ord(character):04x}" if character.isascii() else json.dumps(character)[1:-1]
 
 
-def _how_to_allow(run: ValidatedCall, config: Config) -> str:
-    name = json.dumps(run.tool.name)
+def _how_to_allow(call: ValidatedCall, config: Config) -> str:
+    name = json.dumps(call.tool.name)
     is_toml = config.path is not None and config.path.suffix.lower() == ".toml"
     line = f"policy.allow = [{name}]" if is_toml else f'"policy": {{"allow": [{name}]}}'
-    first = "take it out of `policy.ask` and " if is_asked_for(config.policy, run.tool) else ""
+    first = "take it out of `policy.ask` and " if is_asked_for(config.policy, call.tool) else ""
     return f"To allow it for good, {first}put this in the config: `{line}`"
 
 
@@ -127,72 +200,3 @@ def _is_genuine(code: str) -> bool:
 def _with_checksum(start: str) -> str:
     checksum = zlib.crc32(start.encode())
     return start + "".join(_LETTERS[(checksum >> shift) & 31] for shift in (0, 5, 10, 15))
-
-
-Decision = Literal["approved", "denied"]
-
-# The store cannot list its keys, so holds are indexed by the hour in which they expire.
-_HOUR_S = 3600
-_MOST_PER_HOUR = 5000
-_MOST_LISTED = 200
-
-
-async def announce(store: Store, hold: Hold, run: ValidatedCall) -> None:
-    """Show a call that has just been held. Its code is not shown: that is the user's alone."""
-    name, request = digest(hold.code), current_request()
-    call = {
-        "id": name,
-        "tool": run.tool.name,
-        "effect": run.tool.effect,
-        "description": run.tool.description,
-        # As text, since a browser would round a large integer, and the call must be shown exactly.
-        "arguments": to_text(run.arguments),
-        "at": time.time(),
-        "expires": hold.expires,
-    }
-    if request:
-        call |= {field: getattr(request, field) for field in ("key", "user", "conversation", "prompt")}
-    index = Entry(f"holds:{int(hold.expires // _HOUR_S)}", name, str(hold.expires).encode(), _MOST_PER_HOUR)
-    with suppress(StoreError):
-        await store.add([Entry(f"hold:{name}", "call", dumps(call)), index])
-
-
-async def settle(store: Store, hold: Hold, said: Verdict) -> Verdict:
-    """The verdict on a call, now that the user has `said` something. A decision in the console comes first."""
-    key = f"hold:{digest(hold.code)}"
-    with suppress(StoreError):
-        is_first, _ = await store.add([Entry(key, "decision", b"answered"), Entry(key, "closed", b"")])
-        decision = None if is_first else (await store.read([key]))[0].get("decision")
-        if decision == b"denied":
-            return "refused"
-        if decision == b"approved" and said == "refused":
-            return "once"
-    return said
-
-
-async def waiting(store: Store, config: Config) -> list[Json]:
-    """The calls whose turn has yet to go on, newest first."""
-    now = time.time()
-    latest = now + min(config.policy.approval_timeout_s, config.retention_days * 24 * _HOUR_S)
-    hours = await store.read(
-        [f"holds:{hour}" for hour in range(int(now // _HOUR_S), int(latest // _HOUR_S) + 1)]
-    )
-    live = [
-        (float(expires), name) for hour in hours for name, expires in hour.items() if float(expires) > now
-    ]
-    keys = [f"hold:{name}" for _, name in sorted(live, reverse=True)]
-    holds = [fields for fields in (await store.read(keys) if keys else ()) if "closed" not in fields]
-    return [
-        loads(fields["call"]) | {"decision": fields.get("decision", b"").decode() or None}
-        for fields in holds[:_MOST_LISTED]
-        if "call" in fields
-    ]
-
-
-async def decide(store: Store, name: str, decision: Decision) -> bool:
-    """Mark a held call. Says whether that was in time: it may have expired, or been decided or answered."""
-    key = f"hold:{name}"
-    (fields,) = await store.read([key])
-    if "call" not in fields or loads(fields["call"])["expires"] < time.time():
-        return False
-    return all(await store.add([Entry(key, "decision", decision.encode())]))

@@ -9,10 +9,8 @@ from typing import Any
 import jsonschema_rs
 
 from toolbridge.core import schemas
-from toolbridge.core.arguments import BadArguments, parse_arguments
+from toolbridge.core.arguments import BadArguments
 from toolbridge.core.json import Json, dumps, loads
-
-__all__ = ["ArgumentChecker", "BadArguments", "parse_arguments"]
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")
 _JSON_TYPES = {

@@ -1,172 +1,310 @@
-"""Runs the calls of one reply in order, until they are done or one has to wait for somebody."""
+"""The one path of a tool call, whichever door it came through.
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, field
+    resolve, validate   `planning.plan`: which tool is meant, and whether the arguments fit it
+    policy              `Toolbox`: whether the caller may use the tool, and whether it needs approval
+    approval            the door's `Approver`: run it, refuse it, or hold it until the user answers
+    check again         `_is_unchanged`: waiting takes time, in which the tool or the config may change
+    journal             `Journal`: a write that has run before gives its stored result
+    dispatch            `_dispatch`: the request to the MCP server
+    record              `CallSpan`: logs, metrics, traces and the console
+
+Calls run in the order given. Reads that follow each other run together, and anything else runs alone.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
+from operator import attrgetter
 
 import anyio
 
-from toolbridge.core.calls import Call, Result, failure
+from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
+from toolbridge.core.json import digest, to_text
+from toolbridge.execution.approvals import HELD, Approver, Grants, Verdict
+from toolbridge.execution.builtin_tools import BuiltinContext
 from toolbridge.execution.idempotency import Journal
-from toolbridge.execution.planning import Step, ValidatedCall, batches, is_write, plan, target_of
+from toolbridge.execution.long_results import LongResults
+from toolbridge.execution.planning import (
+    BuiltinCall,
+    InvalidCall,
+    PlannedCall,
+    ValidatedCall,
+    plan,
+    target_of,
+)
+from toolbridge.execution.results import render
 from toolbridge.execution.toolbox import Toolbox
+from toolbridge.selection import Selector
+from toolbridge.servers.context import NO_CLIENT, RequestContext
+from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError
+from toolbridge.servers.server import Server
 from toolbridge.telemetry import CallSpan
 
-# True runs the call, False refuses it, and None holds it.
-Approver = Callable[[Call, ValidatedCall], Awaitable[bool | None]]
-
-_REFUSED = failure("the user refused this call, so it was not run. Do not try it again unless they ask.")
-_AFTER_REFUSED = failure("not run, because the user refused an earlier call of the same reply.")
+_AFTER_REFUSED = failure("not run, because an earlier call of the same reply was refused.")
+_MAYBE_DONE = failure("not run again: this very call may already have taken effect. Tell the user.")
 
 
 @dataclass(frozen=True)
-class Held:
-    """The call waits for the user's approval."""
+class Batch:
+    """The calls of one reply of a model, and the terms on which they run."""
 
-    call: Call
-    run: ValidatedCall
-
-
-@dataclass(frozen=True)
-class ForClient:
-    """These calls are the client's to run."""
-
-    calls: list[Call]
+    calls: Sequence[Call]
+    journal: Journal
+    approver: Approver | None = None
+    """With none, a call that needs approval is held."""
+    slot: Callable[[Call], str] = attrgetter("id")
+    """A call's place in the journal, which must be the same when the work is repeated."""
+    done: Collection[str] = ()
+    """The ids of the calls that were answered, or handed to the client, before the batch was suspended."""
+    must_ask: Collection[str] = ()
+    """The ids of the calls that go to the approver whatever the policy says now, since they were held."""
+    parallel: bool = True
+    offered: Collection[str] = ()
+    """The tools that the model has been told of."""
+    veto: Callable[[str], str | None] = lambda name: None
+    """Why the request's `tool_choice` forbids a call of this tool, if it does."""
 
 
 @dataclass
-class Runner:
-    """Lives for one request."""
+class Execution:
+    """How far a batch got. A call with no outcome is held, is the client's, or waits behind one that is."""
 
-    toolbox: Toolbox
-    approver: Approver | None = None
-    granted: set[str] = field(default_factory=set)
-    """Tools that the user has approved for the whole conversation."""
-    parallel: bool = True
-    offered: Collection[str] = ()
-    veto: Callable[[str], str | None] = lambda name: None
-    """Why the request does not admit a call to this tool."""
-    writes: list[str] = field(default_factory=list)
-    """The writes that have run, or may have."""
-    _unanswered: set[str] = field(default_factory=set)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    """By call id."""
+    held: list[ValidatedCall] = field(default_factory=list)
+    for_client: list[Call] = field(default_factory=list)
 
-    async def run(
+    @property
+    def results(self) -> dict[str, Result]:
+        return {call_id: outcome.result for call_id, outcome in self.outcomes.items()}
+
+
+class Executor:
+    """Runs the calls of one request, for one caller."""
+
+    def __init__(
         self,
-        calls: Sequence[Call],
-        results: dict[str, Result],
-        journal: Journal,
+        toolbox: Toolbox,
+        selector: Selector,
+        long_results: LongResults,
         *,
-        place: str = "",
-        with_client: Collection[str] = (),
-    ) -> Held | ForClient | None:
-        """Add to `results` what can be run of `calls`. `place` tells one reply from another in the journal."""
-        client_tools, limit = self.toolbox.client_tools, self.toolbox.config.loop.max_calls_per_reply
-        for call in calls[limit:]:
-            if call.name not in client_tools:
-                results.setdefault(call.id, failure(f"not run: a reply may make at most {limit} calls."))
-        waiting = [call for call in calls if call.id not in results and call.id not in with_client]
-        ours = list(takewhile(lambda call: call.name not in client_tools, waiting))
-        await self.toolbox.wait_for([target_of(call) for call in ours])
-        steps = [self._plan(call) for call in ours]
-        for batch in batches(steps, parallel=self.parallel):
-            ready = list(batch)
-            for index in batch:
-                call, step = ours[index], steps[index]
-                if not isinstance(step, ValidatedCall) or not self._is_held(step):
-                    continue
-                # What comes before the call runs first, so that the user decides on the state that it will meet.
-                await self._perform(
-                    [(ours[i], steps[i]) for i in ready if i < index], results, journal, place
-                )
-                ready = [i for i in ready if i >= index]
-                verdict = await self.approver(call, step) if self.approver else None
-                if not verdict:
-                    CallSpan(call, step).not_run("held" if verdict is None else "refused")
-                if verdict is None:
-                    await journal.keep()
-                    return Held(call, step)
-                if not verdict:
-                    await refuse(call.id, waiting, results, journal, place)
-                    return None
-            await self._perform([(ours[i], steps[i]) for i in ready], results, journal, place)
-        return self._for_client(waiting[len(ours) :])
+        grants: Grants | None = None,
+        context: RequestContext = NO_CLIENT,
+        whole_results: bool = False,
+    ) -> None:
+        """`context` is the way back to an MCP client. With `whole_results`, a server's result is never cut."""
+        self.writes: list[str] = []
+        """The names of the writes that have run, or may have."""
+        self._toolbox = toolbox
+        self._selector = selector
+        self._long_results = long_results
+        self._grants = grants or Grants()
+        self._context = context
+        self._whole_results = whole_results
+        self._unanswered_writes: set[str] = set()
 
-    def _for_client(self, rest: list[Call]) -> ForClient | None:
+    async def run(self, batch: Batch) -> Execution:
+        """Run the calls until they are done, or one has to wait for the user or for the client."""
+        execution = Execution(self._over_the_limit(batch))
+        waiting = [
+            call for call in batch.calls if call.id not in batch.done and call.id not in execution.outcomes
+        ]
+        ours = list(takewhile(lambda call: call.name not in self._toolbox.client_tools, waiting))
+        await self._toolbox.wait_for([target_of(call) for call in ours])
+        replanned: set[str] = set()
+        while pending := [call for call in ours if call.id not in execution.outcomes]:
+            group = self._next_group(pending, batch)
+            if to_approve := self._to_approve(group[0], batch):
+                verdict = await batch.approver(to_approve) if batch.approver else HELD
+                if verdict.decision == "held":
+                    _span(to_approve).not_run("held")
+                    await batch.journal.keep()
+                    return replace(execution, held=[to_approve])
+                if verdict.decision == "refused":
+                    refused = await self.refuse(
+                        replace(batch, done={*batch.done, *execution.outcomes}), verdict
+                    )
+                    return Execution(execution.outcomes | refused.outcomes)
+                if verdict.decision == "always":
+                    self._grants.add(to_approve)
+            outcomes = await self._run_together(group, batch, is_approved=to_approve is not None)
+            for planned in group:
+                call = planned.call
+                if call.id in outcomes:
+                    execution.outcomes[call.id] = outcomes[call.id]
+                elif call.id in replanned:
+                    problem = f"{target_of(call)} was not run: its server keeps changing it."
+                    execution.outcomes[call.id] = await self._journaled(InvalidCall(call, problem), batch)
+                replanned.add(call.id)
+        return replace(execution, for_client=self._for_client(waiting[len(ours) :], batch))
+
+    async def refuse(self, batch: Batch, verdict: Verdict) -> Execution:
+        """Answer the first call that waits as refused, and so too those after it, which may depend on it.
+
+        The refusal goes through the journal. So the call cannot be approved afterwards, and one that was
+        approved before is reported as it really went.
+        """
+
+        async def answer(result: Result) -> Outcome:
+            return Outcome(result)
+
+        refused, *later = [call for call in batch.calls if call.id not in batch.done]
+        _span(self._plan(refused, batch)).not_run("refused")
+        execution = Execution()
+        for call in (refused, *later):
+            result = failure(verdict.reason) if call is refused else _AFTER_REFUSED
+            execution.outcomes[call.id] = await batch.journal.once(batch.slot(call), partial(answer, result))
+        return execution
+
+    def _over_the_limit(self, batch: Batch) -> dict[str, Outcome]:
+        limit = self._toolbox.config.loop.max_calls_per_reply
+        return {
+            call.id: Outcome(failure(f"not run: a reply may make at most {limit} calls."))
+            for call in batch.calls[limit:]
+            if call.name not in self._toolbox.client_tools
+        }
+
+    def _plan(self, call: Call, batch: Batch) -> PlannedCall:
+        name = target_of(call)
+        reason = None if name in self._toolbox.client_tools else batch.veto(name)
+        return InvalidCall(call, reason) if reason else plan(call, self._toolbox)
+
+    def _next_group(self, pending: Sequence[Call], batch: Batch) -> list[PlannedCall]:
+        """The calls to run now. They are planned this late because an earlier call may change the tools."""
+        group: list[PlannedCall] = []
+        for call in pending:
+            planned = self._plan(call, batch)
+            if (
+                (isinstance(planned, ValidatedCall) and planned.is_write)
+                or self._to_approve(planned, batch)
+                or not batch.parallel
+            ):
+                return group or [planned]
+            group.append(planned)
+        return group
+
+    def _to_approve(self, planned: PlannedCall, batch: Batch) -> ValidatedCall | None:
+        """The call, if it needs approval."""
+        if not isinstance(planned, ValidatedCall):
+            return None
+        is_gated = planned.call.id in batch.must_ask or (
+            self._toolbox.needs_approval(planned.tool) and not self._grants.covers(planned)
+        )
+        # What has begun was decided then, and now only its stored outcome is fetched.
+        return planned if is_gated and not batch.journal.has_begun(batch.slot(planned.call)) else None
+
+    def _for_client(self, rest: Sequence[Call], batch: Batch) -> list[Call]:
         """The client's calls, up to one of ours that will be held."""
         calls = []
         for call in rest:
-            if call.name in self.toolbox.client_tools:
+            if call.name in self._toolbox.client_tools:
                 calls.append(call)
-            elif self._is_held(self._plan(call)):
+            elif self._to_approve(self._plan(call, batch), batch):
                 break
-        return ForClient(calls) if calls else None
+        return calls
 
-    def _plan(self, call: Call) -> Step:
-        name = target_of(call)
-        if name in self.toolbox.client_tools:
-            return failure(f"call {name} directly, as a function.")
-        if reason := self.veto(name):
-            return failure(reason)
-        if name not in self.toolbox.tools and self._has_absent_server(name):
-            return failure(
-                f"{name[:200]} was not run: its server is not up. Tell the user, or try again later."
-            )
-        return plan(call, self.toolbox.tools)
+    async def _run_together(
+        self, group: Sequence[PlannedCall], batch: Batch, *, is_approved: bool
+    ) -> dict[str, Outcome]:
+        """A call that has changed since it was planned gets no outcome, and has to be planned again."""
+        outcomes: dict[str, Outcome] = {}
 
-    def _has_absent_server(self, name: str) -> bool:
-        servers = self.toolbox.pool.may_yet_list(name, self.toolbox.caller)
-        return any(server.entry.prefix for server in servers) and self.toolbox.access.could_permit(name)
+        async def run_one(planned: PlannedCall) -> None:
+            server = None
+            if isinstance(planned, ValidatedCall) and not batch.journal.has_begun(batch.slot(planned.call)):
+                server = await self._connect(planned)
+                if not self._is_unchanged(planned) or (self._to_approve(planned, batch) and not is_approved):
+                    return
+            outcomes[planned.call.id] = await self._journaled(planned, batch, server)
 
-    def _is_held(self, step: Step) -> bool:
-        return (
-            isinstance(step, ValidatedCall)
-            and step.tool.name not in self.granted
-            and self.toolbox.needs_approval(step)
-        )
+        if len(group) == 1:
+            await run_one(group[0])
+            return outcomes
+        async with anyio.create_task_group() as tasks:
+            for planned in group:
+                tasks.start_soon(run_one, planned)
+        return outcomes
+
+    async def _connect(self, planned: ValidatedCall) -> Server | NotDelivered:
+        """A server that starts now may list the tool differently from the list that the call was judged by."""
+        if not self._is_unchanged(planned):
+            return NotDelivered("it has been changed")
+        try:
+            return await self._toolbox.connect(planned.tool, self._context)
+        except NotDelivered as reason:
+            return reason
+
+    def _is_unchanged(self, planned: ValidatedCall) -> bool:
+        tool = self._toolbox.tools.get(planned.tool.name)
+        if tool is None or tool.listing != planned.tool.listing:
+            return False
+        entry = self._toolbox.entry_of(tool)
+        return entry is planned.entry or entry == planned.entry
+
+    async def _journaled(
+        self, planned: PlannedCall, batch: Batch, server: Server | NotDelivered | None = None
+    ) -> Outcome:
+        async def perform() -> Outcome:
+            with _span(planned) as span:
+                outcome = await self._perform(planned, batch, server)
+                span.answered(outcome.result)
+                return outcome
+
+        slot = batch.slot(planned.call)
+        if not (isinstance(planned, ValidatedCall) and planned.is_write):
+            return await batch.journal.read(slot, perform)
+        write = digest(planned.tool.name, planned.arguments)
+        if write in self._unanswered_writes:
+            return Outcome(_MAYBE_DONE)
+        outcome = await batch.journal.once(slot, perform)
+        if outcome.result.ran:
+            self.writes.append(planned.tool.name)
+        if outcome.result.outcome_unknown:
+            self._unanswered_writes.add(write)
+        return outcome
 
     async def _perform(
-        self, batch: list[tuple[Call, Step]], results: dict[str, Result], journal: Journal, place: str
-    ) -> None:
-        async def perform(call: Call, step: Step) -> None:
-            results[call.id] = await self._perform_one(call, step, journal, place + call.id)
+        self, planned: PlannedCall, batch: Batch, server: Server | NotDelivered | None
+    ) -> Outcome:
+        match planned:
+            case InvalidCall():
+                return Outcome(await self._long_results.shorten(failure(planned.problem)))
+            case BuiltinCall():
+                context = BuiltinContext(
+                    self._toolbox.tools, self._selector, self._long_results, batch.offered
+                )
+                return Outcome(await planned.tool.run(planned.arguments, context))
+        outcome = await self._dispatch(planned, server)
+        if self._whole_results:
+            return outcome
+        return replace(outcome, result=await self._long_results.shorten(outcome.result))
 
-        if len(batch) == 1:
-            await perform(*batch[0])
-            return
-        async with anyio.create_task_group() as tasks:
-            for call, step in batch:
-                tasks.start_soon(perform, call, step)
-
-    async def _perform_one(self, call: Call, step: Step, journal: Journal, slot: str) -> Result:
-        async def run() -> Result:
-            with CallSpan(call, step) as span:
-                return span.answered(await self.toolbox.perform(step, self.offered))
-
-        if not isinstance(step, ValidatedCall) or not is_write(step):
-            return await (journal.once if journal.covers_reads else journal.read)(slot, run)
-        if self._unanswered and step.identity in self._unanswered:
-            return failure("not run again: this very call may already have taken effect. Tell the user.")
-        result = await journal.once(slot, run)
-        if result.ran:
-            self.writes.append(step.tool.name)
-        if result.outcome_unknown:
-            self._unanswered.add(step.identity)
-        return result
+    async def _dispatch(self, planned: ValidatedCall, server: Server | NotDelivered | None) -> Outcome:
+        """Send the call to its server. Whatever goes wrong is a result that tells the model so."""
+        tool = planned.tool
+        # Claiming the call in the journal was one more wait.
+        if server is None or not self._is_unchanged(planned):
+            return Outcome(failure(f"{tool.name} was not run: it has just been changed or removed."))
+        try:
+            if isinstance(server, NotDelivered):
+                raise server
+            raw = await server.call_tool(tool.tool, planned.arguments, self._context)
+        except NotDelivered as reason:
+            return Outcome(failure(f"{tool.name} was not run: its server is unavailable ({reason})."))
+        except OutcomeUnknown as reason:
+            return Outcome(unknown_outcome(f"the server of {tool.name} gave no answer: {reason}"))
+        except RpcError as error:
+            result = failure(f"{error.message} (MCP error {error.code})", ran=True)
+            return Outcome(result, {"error": error.to_json()})
+        return Outcome(render(raw), {"result": raw})
 
 
-async def refuse(
-    refused: str, waiting: Sequence[Call], results: dict[str, Result], journal: Journal, place: str = ""
-) -> None:
-    """Answer a refused call, and those after it, which may have depended on it.
-
-    The refusal goes through the journal, so the call cannot be approved afterwards, and one that was approved
-    before is reported as it really went.
-    """
-
-    async def answer(call_id: str) -> Result:
-        return _REFUSED if call_id == refused else _AFTER_REFUSED
-
-    for call in waiting:
-        if call.id not in results:
-            results[call.id] = await journal.once(place + call.id, partial(answer, call.id))
+def _span(planned: PlannedCall) -> CallSpan:
+    call = planned.call
+    match planned:
+        case ValidatedCall(tool=tool):
+            return CallSpan(call.id, tool.name, to_text(planned.arguments), server=tool.server)
+        case BuiltinCall(tool=builtin):
+            return CallSpan(call.id, builtin.name, call.arguments)
+    return CallSpan(call.id, target_of(call), call.arguments, is_valid=False)

@@ -1,4 +1,22 @@
-"""What one piece of work has done so far, kept in the store so that a repeat of it runs no write twice."""
+"""Exactly-once writes: a write never runs twice, however often its request is sent.
+
+Clients retry, proxies resend, and users press "regenerate", and any of these may reach another replica. So each piece
+of work has a `Journal` in the store, and a repeat of the work opens the same journal:
+
+- by the request's `Idempotency-Key`;
+- by the record of the held call that the user is answering;
+- or, for an SDK's automatic retry, which carries only a count, by the request's content (`RetryMatcher`).
+
+The store writes each field once, and says whether it was new. Before a write is sent, its field `claim SLOT` is
+added. Only the copy whose claim was new sends the write, and it then adds `result SLOT`. Any other copy waits for that
+result. If the owner's heartbeat stops first, nobody can know what happened, and the outcome is reported as unknown.
+
+A repeat must also come to the same calls, which a model that is asked again would not. So the model's replies and the
+results of reads are noted too. Notes stay in memory until a write is near: work that only reads stores nothing.
+
+While the store is down, a first attempt may still write, and this process alone remembers that. Work that may have
+been begun before may not write at all.
+"""
 
 import asyncio
 import itertools
@@ -12,10 +30,11 @@ import anyio
 from cachetools import TTLCache
 from pydantic import TypeAdapter
 
+from toolbridge.core.arguments import BadArguments, parse_arguments
 from toolbridge.core.caller import Caller
-from toolbridge.core.calls import Result, failure, unknown_outcome
+from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
 from toolbridge.core.errors import BridgeError
-from toolbridge.core.json import digest, dumps
+from toolbridge.core.json import digest, dumps, loads
 from toolbridge.store import Entry, Store, StoreError
 
 # The SDKs give a request ten minutes, and retry within seconds of its end.
@@ -76,8 +95,10 @@ class RetryMatcher:
 
 
 _RESULT = TypeAdapter(Result)
-_CANCELLED = unknown_outcome("the call was cancelled while it ran")
-_STORE_DOWN = failure("not run: the bridge's store is down, so it cannot tell if this has run before.")
+_CANCELLED = Outcome(unknown_outcome("the call was cancelled while it ran"))
+_STORE_DOWN = Outcome(
+    failure("not run: the bridge's store is down, so it cannot tell if this has run before.")
+)
 
 # A running write leaves a mark this often, so that a repeat can tell a slow replica from a dead one.
 _HEARTBEAT_S = 2
@@ -89,14 +110,24 @@ _unstored: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl=RETRY_WI
 
 
 class Journal:
-    """Notes wait in memory until a write needs them stored, so work that only reads costs the store nothing."""
+    """What one piece of work has done so far."""
 
-    def __init__(self, store: Store, name: str | None = None, attempts: RetryMatcher | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        name: str | None = None,
+        attempts: RetryMatcher | None = None,
+        *,
+        is_repeat: bool = False,
+        covers_reads: bool = False,
+        keeps_responses: bool = False,
+    ) -> None:
+        """With `covers_reads`, reads too run once only. With `keeps_responses`, a repeat gets the server's own."""
         self.name = name or secrets.token_hex(16)
-        self.must_be_kept = False
-        """The work may have been begun before, so without the store no write may run."""
-        self.covers_reads = False
-        """Reads too are run once only."""
+        self._is_repeat = is_repeat
+        """The work may have been begun before."""
+        self._covers_reads = covers_reads
+        self._keeps_responses = keeps_responses
         self._store = store
         self._key = f"journal:{self.name}"
         self._attempts = attempts
@@ -105,9 +136,11 @@ class Journal:
         self._unsaved: dict[str, bytes] = {}
 
     @classmethod
-    async def resume(cls, store: Store, name: str, attempts: RetryMatcher | None = None) -> "Journal":
-        journal = cls(store, name, attempts)
-        journal.must_be_kept = True
+    async def resume(
+        cls, store: Store, name: str, attempts: RetryMatcher | None = None, **options: bool
+    ) -> "Journal":
+        """The journal of this name, with whatever it holds already."""
+        journal = cls(store, name, attempts, is_repeat=True, **options)
         with suppress(StoreError):
             (journal._stored,) = await store.read([journal._key])
         return journal
@@ -120,12 +153,27 @@ class Journal:
         attempts = RetryMatcher(store, caller, body)
         if caller.options.retry_count and (name := await attempts.retried()):
             return await cls.resume(store, name, attempts)
-        journal = cls(store, attempts=attempts)
-        journal.must_be_kept = bool(caller.options.retry_count)
-        return journal
+        return cls(store, attempts=attempts, is_repeat=bool(caller.options.retry_count))
+
+    @classmethod
+    async def for_call(cls, store: Store, caller: Caller, call: Call, step: object) -> "Journal":
+        """For a call that comes by itself. A repeat has another id, so only an `Idempotency-Key` can mark one."""
+        if not (key := caller.options.idempotency_key):
+            return _NoJournal(store)
+        try:
+            arguments: object = parse_arguments(call.arguments)
+        except BadArguments:
+            arguments = call.arguments
+        return await cls.resume(
+            store, digest(caller.scope, key, call.name, arguments, step), keeps_responses=True
+        )
 
     def recall(self, field: str) -> bytes | None:
         return self._stored.get(field) or _unstored.get(self.name, {}).get(field)
+
+    def has_begun(self, slot: str) -> bool:
+        """Whether an earlier copy of the work is known to have got to this call."""
+        return f"claim {slot}" in self._stored or self.recall(f"result {slot}") is not None
 
     def note(self, field: str, value: bytes) -> None:
         self._unsaved[field] = value
@@ -139,47 +187,63 @@ class Journal:
 
     async def keep(self) -> None:
         """Store the notes of work that may be repeated, so that a repeat holds the same call and not a second."""
-        if self.must_be_kept:
+        if self._is_repeat:
             with suppress(StoreError):
                 await self._save_notes()
 
-    async def read(self, slot: str, run: Callable[[], Awaitable[Result]]) -> Result:
+    async def read(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """Run a call that would do no harm if it were repeated."""
-        if stored := self.recall(f"result {slot}"):
-            return _RESULT.validate_json(stored)
-        result = await run()
-        self.note(f"result {slot}", dumps(result))
-        return result
+        if self._covers_reads:
+            return await self.once(slot, run)
+        if stored := self._outcome(slot):
+            return stored
+        outcome = await run()
+        self._unsaved |= self._fields(slot, outcome)
+        return outcome
 
-    async def once(self, slot: str, run: Callable[[], Awaitable[Result]]) -> Result:
+    async def once(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """Run a call unless some copy of this work, on any replica, has; then give that copy's result."""
-        if stored := self.recall(f"result {slot}"):
-            return _RESULT.validate_json(stored)
+        if stored := self._outcome(slot):
+            return stored
         try:
             await self._save_notes()
             (is_ours,) = await self._store.add([Entry(self._key, f"claim {slot}", b"")])
         except StoreError:
-            return _STORE_DOWN if self.must_be_kept else await self._run_unclaimed(slot, run)
+            return _STORE_DOWN if self._is_repeat else await self._run_unclaimed(slot, run)
         if not is_ours:
             return await self._await_result(slot)
-        result = _CANCELLED
+        outcome = _CANCELLED
         heartbeat = asyncio.create_task(self._beat(slot))
         try:
-            result = await run()
+            outcome = await run()
         finally:
             heartbeat.cancel()
             with suppress(StoreError), anyio.CancelScope(shield=True):
-                await self._store.add([Entry(self._key, f"result {slot}", dumps(result))])
-        return result
+                await self._store.add(
+                    [Entry(self._key, *field) for field in self._fields(slot, outcome).items()]
+                )
+        return outcome
 
-    async def _run_unclaimed(self, slot: str, run: Callable[[], Awaitable[Result]]) -> Result:
+    def _fields(self, slot: str, outcome: Outcome) -> dict[str, bytes]:
+        fields = {f"result {slot}": dumps(outcome.result)}
+        if self._keeps_responses and outcome.response:
+            fields[f"response {slot}"] = dumps(outcome.response)
+        return fields
+
+    def _outcome(self, slot: str) -> Outcome | None:
+        result, response = self.recall(f"result {slot}"), self.recall(f"response {slot}")
+        return (
+            Outcome(_RESULT.validate_json(result), loads(response) if response else None) if result else None
+        )
+
+    async def _run_unclaimed(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         fields = _unstored.setdefault(self.name, {})
-        fields |= self._unsaved | {f"result {slot}": dumps(_CANCELLED)}
+        fields |= self._unsaved | self._fields(slot, _CANCELLED)
         if self._attempts:
             self._attempts.list_here(self.name)
-        result = await run()
-        fields[f"result {slot}"] = dumps(result)
-        return result
+        outcome = await run()
+        fields |= self._fields(slot, outcome)
+        return outcome
 
     async def _save_notes(self) -> None:
         """Store what led up to a write. Raises `BridgeError` if another copy of the request has taken over."""
@@ -206,16 +270,26 @@ class Journal:
             with suppress(StoreError):
                 await self._store.add([Entry(f"{self._key}:beats", f"{slot} {beat}", b"")])
 
-    async def _await_result(self, slot: str) -> Result:
+    async def _await_result(self, slot: str) -> Outcome:
         beats_seen, last_sign = 0, time.monotonic()
         while time.monotonic() - last_sign < _SILENT_FOR_DEAD_S:
             try:
                 self._stored, beats = await self._store.read([self._key, f"{self._key}:beats"])
             except StoreError:
-                return unknown_outcome("the bridge's store went down while the call ran")
-            if stored := self.recall(f"result {slot}"):
-                return _RESULT.validate_json(stored)
+                return Outcome(unknown_outcome("the bridge's store went down while the call ran"))
+            if stored := self._outcome(slot):
+                return stored
             if len(beats) != beats_seen:
                 beats_seen, last_sign = len(beats), time.monotonic()
             await asyncio.sleep(_POLL_S)
-        return unknown_outcome("the bridge stopped while the call ran")
+        return Outcome(unknown_outcome("the bridge stopped while the call ran"))
+
+
+class _NoJournal(Journal):
+    """For work that no later request can name, so that there is nothing to keep."""
+
+    async def read(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        return await run()
+
+    async def once(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        return await run()

@@ -6,23 +6,8 @@ from dataclasses import replace
 
 from toolbridge.core.calls import Result, failure
 from toolbridge.core.json import BYTES_PER_TOKEN, to_text
-from toolbridge.core.tools import CALL_TOOL, READ_RESULT, function_definition
+from toolbridge.core.tools import CALL_TOOL, READ_RESULT
 from toolbridge.store import Entry, Store, StoreError
-
-READ_RESULT_DEFINITION = function_definition(
-    READ_RESULT,
-    "Read on in a tool result that was cut short, from an offset, or search it.",
-    {
-        "type": "object",
-        "properties": {
-            "id": {"type": "string"},
-            "offset": {"type": "integer", "minimum": 0},
-            "search": {"type": "string"},
-        },
-        "required": ["id"],
-        "additionalProperties": False,
-    },
-)
 
 _NOTE_BYTES = 300
 _CONTEXT_CHARACTERS = 150

@@ -1,123 +1,120 @@
-"""Works out what each call asks for, and the order in which calls may run. No I/O."""
+"""Resolves a call to its tool and validates its arguments: the executor's first two steps. No I/O."""
 
 import difflib
 import heapq
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 from weakref import WeakKeyDictionary
 
-from toolbridge.core.calls import Call, Result, failure
+from toolbridge.config import ServerEntry
+from toolbridge.core.arguments import BadArguments, parse_arguments
+from toolbridge.core.calls import Call
 from toolbridge.core.json import Json, digest, to_text
-from toolbridge.core.tools import CALL_TOOL, READ_RESULT, SEARCH_TOOLS, Catalogue, Effect, Tool
-from toolbridge.execution.arguments import ArgumentChecker, BadArguments, parse_arguments
-from toolbridge.execution.long_results import READ_RESULT_DEFINITION
+from toolbridge.core.tools import CALL_TOOL, Catalogue, Effect, Tool
+from toolbridge.execution.arguments import ArgumentChecker
+from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, AnsweringTool, ForwardingTool
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import describe
-
-
-@dataclass(frozen=True)
-class ValidatedCall:
-    """Call a server's tool."""
-
-    tool: Tool
-    arguments: Json
-
-    @property
-    def identity(self) -> str:
-        return digest(self.tool.name, self.arguments)
-
-
-@dataclass(frozen=True)
-class Search:
-    query: str
-
-
-@dataclass(frozen=True)
-class Reread:
-    """Read more of a result that was cut."""
-
-    id: str
-    offset: int = 0
-    search: str = ""
-
-
-# A `Result` is a call that is already answered, with what is wrong with it.
-Step = ValidatedCall | Search | Reread | Result
 
 _MOST_COMPARED = 30
 
 _checkers = WeakKeyDictionary[Tool, ArgumentChecker]()
-_READ_RESULT_CHECKER = ArgumentChecker(READ_RESULT_DEFINITION["function"]["parameters"])
 
 
-def plan(call: Call, tools: Catalogue) -> Step:
+@dataclass(frozen=True)
+class ValidatedCall:
+    """A call of a server's tool, with arguments that meet the tool's schema."""
+
+    call: Call
+    tool: Tool
+    entry: ServerEntry
+    """The config of the tool's server when the call was validated."""
+    arguments: Json
+
+    @property
+    def is_write(self) -> bool:
+        return self.tool.effect is not Effect.READ
+
+    @property
+    def tool_fingerprint(self) -> str:
+        """Changes when the tool's definition does, or where and how its server is reached."""
+        return digest(self.entry.model_dump(mode="json"), self.tool.listing)
+
+    @property
+    def fingerprint(self) -> str:
+        """What an approval of this call is bound to."""
+        return digest(self.tool_fingerprint, self.arguments)
+
+
+@dataclass(frozen=True)
+class BuiltinCall:
+    """A call that the bridge answers itself."""
+
+    call: Call
+    tool: AnsweringTool
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class InvalidCall:
+    """A call that cannot run."""
+
+    call: Call
+    problem: str
+    """Tells the model what to do about it."""
+
+
+PlannedCall = ValidatedCall | BuiltinCall | InvalidCall
+
+
+def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
+    """What `call` asks for, judged by the tools as they are now."""
     if call.cut_off:
-        return failure("the token limit cut off the arguments, so the call was not run. Make a smaller call.")
-    name = call.name
+        problem = "the token limit cut off the arguments, so the call was not run. Make a smaller call."
+        return InvalidCall(call, problem)
+    name, tools, only_reads = call.name, toolbox.tools, False
     try:
         arguments = parse_arguments(call.arguments)
-        if name == CALL_TOOL:
-            name, arguments = _unwrap(arguments)
-        return _plan(name, arguments, tools)
-    except BadArguments as problem:
+        if isinstance(forwarder := BUILTIN_TOOLS.get(name), ForwardingTool):
+            (name, arguments), only_reads = forwarder.target(arguments), forwarder.only_reads
+        if tool := tools.get(name):
+            if only_reads and tool.effect is not Effect.READ:
+                problem = f"{name} was not run, since it may change something. Use {CALL_TOOL} for it."
+                return InvalidCall(call, problem)
+            return ValidatedCall(call, tool, toolbox.entry_of(tool), _checker(tool).check(arguments))
+        if isinstance(builtin := BUILTIN_TOOLS.get(name), AnsweringTool):
+            return BuiltinCall(call, builtin, builtin.check(arguments))
+    except BadArguments as fault:
         definition = f" Its definition:\n{describe(tools[name])}" if name in tools else ""
-        return failure(f"{name} was not run: {problem}. Correct the arguments and call it again.{definition}")
+        return InvalidCall(
+            call, f"{name} was not run: {fault}. Correct the arguments and call it again.{definition}"
+        )
+    return InvalidCall(call, _why_unknown(name, toolbox))
 
 
 def target_of(call: Call) -> str:
     """The name of the tool that a call is meant for, looking through `call_tool`."""
-    if call.name != CALL_TOOL:
+    if not isinstance(forwarder := BUILTIN_TOOLS.get(call.name), ForwardingTool):
         return call.name
     try:
-        return _unwrap(parse_arguments(call.arguments))[0]
+        return forwarder.target(parse_arguments(call.arguments))[0]
     except BadArguments:
         return call.name
 
 
-def is_write(step: Step) -> bool:
-    return isinstance(step, ValidatedCall) and step.tool.effect is not Effect.READ
+def _checker(tool: Tool) -> ArgumentChecker:
+    if tool not in _checkers:
+        _checkers[tool] = ArgumentChecker(tool.input_schema)
+    return _checkers[tool]
 
 
-def batches(steps: Sequence[Step], *, parallel: bool = True) -> Iterator[range]:
-    """The positions of the steps that may run together, in order: a run of reads, or one write."""
-    start = 0
-    for end in range(1, len(steps) + 1):
-        if end == len(steps) or not parallel or is_write(steps[end - 1]) or is_write(steps[end]):
-            yield range(start, end)
-            start = end
-
-
-def _plan(name: str, arguments: Json, tools: Catalogue) -> Step:
-    if tool := tools.get(name):
-        if tool not in _checkers:
-            _checkers[tool] = ArgumentChecker(tool.input_schema)
-        return ValidatedCall(tool, _checkers[tool].check(arguments))
-    if name == SEARCH_TOOLS:
-        return Search(_query(arguments.get("query")))
-    if name == READ_RESULT:
-        return Reread(**_READ_RESULT_CHECKER.check(arguments))
-    return failure(f"there is no tool named {to_text(name[:200])}.{_suggestions(name[:200], tools)}")
-
-
-def _unwrap(arguments: Json) -> tuple[str, Json]:
-    name = arguments.get("name")
-    if not isinstance(name, str):
-        raise BadArguments('"name" must be the name of a tool')
-    beside = {key: value for key, value in arguments.items() if key not in ("name", "arguments")}
-    inner = arguments.get("arguments")
-    if inner and beside:
-        raise BadArguments('all of the tool\'s arguments must be inside "arguments"')
-    # Models also write the arguments as a string, or beside the name.
-    return name, parse_arguments(inner if isinstance(inner, str) else to_text(inner)) or beside
-
-
-def _query(query: Any) -> str:
-    if isinstance(query, list) and all(isinstance(need, str) for need in query):
-        query = "\n".join(query)
-    if not isinstance(query, str) or not query.strip():
-        raise BadArguments('"query" must be a string that says what you need, one need a line')
-    return query
+def _why_unknown(name: str, toolbox: Toolbox) -> str:
+    if name in toolbox.client_tools:
+        return f"call {name} directly, as a function."
+    name = name[:200]
+    if toolbox.has_absent_server(name):
+        return f"{name} was not run: its server is not up. Tell the user, or try again later."
+    return f"there is no tool named {to_text(name)}.{_suggestions(name, toolbox.tools)}"
 
 
 def _letter_pairs(name: str) -> frozenset[str]:

@@ -1,1 +1,6 @@
-"""The one loop that serves every door: ask the model, run its calls, and ask again."""
+"""The tool loop, for every API, streamed or not.
+
+A `turn` runs the rounds. Before the first, `offered_tools` picks the tools for the conversation's `query`. In each,
+`model_client` sends what `request_builder` wrote and passes the reply to the client through `stream`; the executor then
+runs its calls, as far as `tool_choice` allows.
+"""

@@ -12,6 +12,7 @@ from toolbridge.core.json import Json
 from toolbridge.dialects.base import Reply, ToolChoice, Writer
 from toolbridge.dialects.prompted import CallReader
 from toolbridge.dialects.translation import Translation
+from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, Output, StreamRelay
@@ -34,6 +35,7 @@ class ModelClient:
         upstream: Upstream,
         conversation: Conversation,
         toolbox: Toolbox,
+        long_results: LongResults,
         writer: Writer,
         output: Output,
     ) -> None:
@@ -42,10 +44,11 @@ class ModelClient:
         self._upstream = upstream
         self._conversation = conversation
         self._toolbox = toolbox
+        self._long_results = long_results
         self._writer = writer
         self._output = output
         self._builder = RequestBuilder(translation, conversation.transcript)
-        self.profile = upstream.known.profile
+        self.profile = upstream.capabilities.profile
         self._previous: Reply | None = None
         self._unproven: Json = {}
         """Overrides to keep for later requests, once a request that follows them has been accepted."""
@@ -102,7 +105,7 @@ class ModelClient:
                 if relay.has_begun:
                     raise
                 if errors.is_overflow(error):
-                    if has_made_room or not await self._conversation.make_room(self._toolbox.long_results):
+                    if has_made_room or not await self._conversation.make_room(self._long_results):
                         raise self._in_clients_terms(error) from None
                     has_made_room = True
                 elif not self._learn_from(error, built, build) and not self._drop_reasoning_for(error):
@@ -129,10 +132,10 @@ class ModelClient:
                 reply = replace(reply, calls=calls)
             elif not built.reads_text and built.own_names:
                 _hint_at_calls_in_text(reply.text)
-            span.replied(reply)
+            span.replied(reply.text, reply.calls, reply.usage, reply.envelope, cut_off=reply.cut_off)
         if self._unproven:
             log.info("the upstream's errors show that %r needs %s", self._request.model[:200], self._unproven)
-            self._upstream.known.learn(self._unproven)
+            self._upstream.capabilities.learn(self._unproven)
             self._unproven = {}
         return reply
 

@@ -1,20 +1,38 @@
-"""Keeps a request within the number of tools that its provider takes."""
+"""What one conversation has been offered. Once sent, none of it is reordered or reworded, which keeps the cache.
 
-from collections.abc import Callable, Sequence
+The "block" is the function definitions in a request's `tools`. The first turn fixes it. Tools that later turns need
+are listed in text at the tail of the history instead.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json, count_tokens
-from toolbridge.core.tokens import CACHE_READ, CACHE_WRITE
-from toolbridge.core.tools import CALL_TOOL, OWN_TOOLS, READ_RESULT, SEARCH_TOOLS, Catalogue
-from toolbridge.dialects.base import Request, ToolChoice
-from toolbridge.execution.toolbox import Toolbox
-from toolbridge.loop.needs import opening_need, request_text
+from toolbridge.core.tokens import CACHE_READ, CACHE_WRITE, Saving
+from toolbridge.core.tools import CALL_TOOL, READ_RESULT, SEARCH_TOOLS, Catalogue
+from toolbridge.dialects.base import ToolChoice
+from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
+from toolbridge.loop.query import opening_query, query_of, request_text
 from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.records import Round
-from toolbridge.selection import Offer, Saving, call_tool_definition, signature
+from toolbridge.selection import Query, Selector, ToolSelection, present, signature
+
+
+class ToolView(Protocol):
+    """As much of a `Toolbox` as offering tools needs. `toolbridge eval` has one over a fixed catalogue."""
+
+    @property
+    def tools(self) -> Catalogue: ...
+
+    @property
+    def client_tools(self) -> frozenset[str]: ...
+
+    def is_revoked(self, name: str) -> bool: ...
+
+    async def wait_briefly(self) -> bool: ...
 
 
 def name_in(definition: Json) -> str:
@@ -33,52 +51,80 @@ class _Sent(NamedTuple):
 
 
 class OfferedTools:
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    """The block and the listed tools of one conversation. Only this class adds to them."""
+
+    def __init__(self, view: ToolView, selector: Selector) -> None:
+        self._view = view
+        self._selector = selector
         self._defined: dict[str, Json] = {}
         self._sent: _Sent | None = None
-        self.offered: set[str] = set()
-        self.added = Offer()
-        """What this turn puts after the user's message."""
-        self._tools = toolbox.tools
-        self._history: Callable[[], list[Json]] = list
+        self._names: set[str] = set()
+        self._tools = view.tools
         self._uncached = 0
         """Tokens that a provider would have cached, but for a block that is new in this turn."""
+        self.added = ToolSelection()
+        """What this turn adds."""
+        self.tail = ""
+        """The text of that, which goes after the user's message."""
+
+    @property
+    def names(self) -> Collection[str]:
+        """Every tool that the model has been told of, in any way."""
+        return self._names
 
     @property
     def block(self) -> list[Json]:
         """Every definition that the conversation has been given, revoked ones included."""
         return [*self._defined.values()]
 
-    async def select(self, conversation: Conversation) -> None:
+    async def open(self, query: Query) -> None:
+        """Choose the block and the signatures of a conversation's first turn."""
+        more_to_come = await self._view.wait_briefly()
+        self._tools = tools = self._view.tools
+        if self._selector.fits(tools) and not more_to_come:
+            self._add(ToolSelection([*tools.values()]))
+            if tools:
+                # The block may not change later, when a result turns out to be too long.
+                self._extend([BUILTIN_TOOLS[READ_RESULT].definition()])
+            return
+        way_to_the_rest = self._search_and_call()
+        self._extend(way_to_the_rest)
+        self._add(await self._selector.first_turn(tools, query, count_tokens(way_to_the_rest)))
+
+    async def add_turn(self, query: Query) -> None:
+        """List what a later turn needs and the model does not know yet."""
+        self._tools = tools = self._view.tools
+        is_all_known = self._names.issuperset(tools)
+        self._add(
+            ToolSelection() if is_all_known else await self._selector.later_turn(tools, query, self._names)
+        )
+
+    async def select(self, conversation: Conversation, narrowing: str | None) -> None:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
-        toolbox, history = self._toolbox, conversation.history
-        self._history = conversation.transcript.items
-        self.offered |= conversation.described
+        history = conversation.history
+        self._names |= conversation.described
         self._extend(conversation.block or ())
-        is_new_turn = bool(request_text(history.current.own_texts))
         if self._defined:
-            if toolbox.caller.options.tools != conversation.latest.narrowing or self._has_lost_a_tool():
+            if narrowing != conversation.latest.narrowing or self._has_lost_a_tool():
                 self._reach_new_tools()
-        elif opening := opening_need(history):
+            if request_text(history.current.own_texts) and not self._names.issuperset(self._view.tools):
+                await self.add_turn(self._query(conversation))
+        elif opening := opening_query(history):
             # With no record, the first turn still picks the block, which then stays the same from turn to turn.
-            self._extend((await toolbox.first_offer(opening)).block)
-            is_new_turn = True
+            await self.open(opening)
+            # Its signatures were never sent.
+            self._names = {*conversation.described, *self._defined}
+            await self.add_turn(self._query(conversation))
         else:
-            self.added = await toolbox.first_offer(conversation.need(toolbox.tools))
-            self._extend(self.added.block)
+            await self.open(self._query(conversation))
             if self.added.chosen_tokens:
-                system = [said.text for said in history.current.asked if said.role == "system"]
+                system = [item.text for item in history.current.asked if item.role == "system"]
                 self._uncached = self.added.chosen_tokens + sum(map(count_tokens, system))
-            is_new_turn = False
-        self._tools = tools = toolbox.tools
-        if is_new_turn and not self.offered.issuperset(tools):
-            self.added = await toolbox.selector.later_turn(tools, conversation.need(tools), self.offered)
-        self.offered.update(self.added.described)
+        self._tools = self._view.tools
 
     def admit(self, choice: ToolChoice) -> None:
         """Put in the block the tools that `tool_choice` names, which a provider would otherwise refuse."""
-        tools, client_tools = self._toolbox.tools, self._toolbox.client_tools
+        tools, client_tools = self._view.tools, self._view.client_tools
         self._extend([tools[name].definition for name in choice.names if name in tools])
         if not choice.names and choice.mode != "required":
             return
@@ -92,26 +138,46 @@ class OfferedTools:
         """The block, less what has been revoked and what the client defines itself."""
         return self._standing().definitions
 
-    def replace_block(self, definitions: Sequence[Json]) -> None:
-        """For a provider that would refuse the block as it is."""
-        self.offered.difference_update(self._defined)
+    async def keep_within(self, cap: int, choice: ToolChoice, conversation: Conversation) -> None:
+        """Keep to a provider's `cap` on tools. Definitions that do not fit are left to signatures and search."""
+        theirs = len(self._view.client_tools)
+        block = self.sendable() if theirs + len(self._defined) > cap else []
+        if not block or theirs + len(block) <= cap:
+            return
+        kept = {name_in(each): each for each in self._search_and_call()}
+        kept |= {name_in(each): each for each in block if name_in(each) in (*kept, *choice.names)}
+        if theirs + len(kept) > cap:
+            raise RequestError(
+                "tools",
+                f"holds {theirs} tools and the bridge needs {len(kept)} more, but the upstream takes {cap}. "
+                "Send fewer, raise max_tools in the upstream's profile, or send X-Toolbridge-Tools: none",
+            )
+        others = [each for each in block if name_in(each) not in kept]
+        room = cap - theirs - len(kept)
+        self._names.difference_update(self._defined)
         self._defined.clear()
-        self._extend(definitions)
+        self._extend([*kept.values(), *others[:room]])
+        if not self.tail:
+            await self.add_turn(self._query(conversation))
 
-    def with_news(self, result: Result) -> Result:
-        """`result`, followed by word of any tools that have appeared during the turn."""
-        before, self._tools = self._tools, self._toolbox.tools
+    def add_news(self, result: Result) -> Result:
+        """`result`, followed by word of the tools that have appeared since the last call of this."""
+        before, self._tools = self._tools, self._view.tools
         if self._tools is before:
             return result
         if self._has_lost_a_tool():
             self._reach_new_tools()
         added = [tool for tool in self._tools.values() if tool.name not in before]
-        news = self._toolbox.selector.announce(added, self.offered)
-        if not news.text:
+        news = self._selector.announce(added, self._names)
+        if not news.listed:
             return result
-        return replace(
-            result, text=f"{result.text}\n\n{news.text}", described=(*result.described, *news.described)
-        )
+        text, described = f"{result.text}\n\n{present(news)}", (*result.described, *news.listed_names)
+        return replace(result, text=text, described=described)
+
+    def note_results(self, results: Iterable[Result]) -> None:
+        """Count as offered the tools that these results, such as a search's, describe."""
+        for result in results:
+            self._names.update(result.described)
 
     def summary(self) -> str:
         """For the `X-Toolbridge-Selection` header, which goes out before any round but the first is known."""
@@ -120,16 +186,16 @@ class OfferedTools:
             f"signatures={len(self._described())}, tokens={self.tokens()}, saved={self.saving().saved}"
         )
 
-    def saving(self, rounds: Sequence[Round] = ()) -> Saving:
+    def saving(self, rounds: Sequence[Round] = (), history: Callable[[], list[Json]] = list) -> Saving:
         """For a turn of these rounds, or else for its first request."""
         offered = self._standing().tokens
         offered += sum(count_tokens(signature(self._tools[name])) for name in self._described())
         requests = len(rounds) or 1
         searches = sum({call.name for call in each.calls} == {SEARCH_TOOLS} for each in rounds)
         # A model that has every tool makes no search, and each one reads the whole history again.
-        reread = searches and searches * sum(map(count_tokens, self._history()))
+        reread = searches and searches * sum(map(count_tokens, history()))
         found = (result.text for each in rounds for result in each.results.values() if result.described)
-        uncached = self._uncached + sum(count_tokens(text) for text in (self.added.text, *found) if text)
+        uncached = self._uncached + sum(count_tokens(text) for text in (self.tail, *found) if text)
         return Saving(
             billed=round(CACHE_READ * (requests * offered + reread) + (CACHE_WRITE - CACHE_READ) * uncached),
             everything=round(CACHE_READ * max(requests - searches, 1) * self._tools.tokens),
@@ -137,10 +203,10 @@ class OfferedTools:
 
     def tokens(self) -> int:
         """What the block and this turn's signatures cost."""
-        return Offer(self.sendable(), self.added.text).tokens
+        return sum(count_tokens(part) for part in (self.sendable(), self.tail) if part)
 
     def _standing(self) -> _Sent:
-        toolbox, tools = self._toolbox, self._toolbox.tools
+        view, tools = self._view, self._view.tools
         if self._sent and self._sent.tools is tools:
             return self._sent
         standing, of_servers, tokens = {}, 0, 0
@@ -148,7 +214,7 @@ class OfferedTools:
             if name in tools:
                 of_servers += 1
                 tokens += tools[name].tokens
-            elif name in toolbox.client_tools or (name not in OWN_TOOLS and toolbox.is_revoked(name)):
+            elif name in view.client_tools or (name not in BUILTIN_TOOLS and view.is_revoked(name)):
                 continue
             elif name != READ_RESULT:
                 tokens += count_tokens(definition)
@@ -159,49 +225,36 @@ class OfferedTools:
 
     def _described(self) -> set[str]:
         """The tools that the conversation knows from text alone."""
-        return {name for name in self.offered.difference(self._defined) if name in self._tools}
+        return {name for name in self._names.difference(self._defined) if name in self._tools}
 
     def _has_lost_a_tool(self) -> bool:
         return len(self.sendable()) < len(self._defined)
 
     def _reach_new_tools(self) -> None:
         """A block that was the whole catalogue is changing anyway, so it can catch up with it at no cost."""
-        tools = self._toolbox.tools
-        if CALL_TOOL in self.offered:
+        tools = self._view.tools
+        if CALL_TOOL in self._names:
             return
-        if self._toolbox.selector.fits(tools):
+        if self._selector.fits(tools):
             self._extend([tool.definition for tool in tools.values()])
         else:
-            self._extend([self._toolbox.selector.search_definition(tools), call_tool_definition()])
+            self._extend(self._search_and_call())
 
     def _extend(self, definitions: Sequence[Json]) -> None:
         if definitions:
             for definition in definitions:
                 self._defined.setdefault(name_in(definition), definition)
-            self.offered.update(self._defined)
+            self._names.update(self._defined)
             self._sent = None
 
+    def _add(self, selection: ToolSelection) -> None:
+        self.added, self.tail = selection, present(selection)
+        self._extend([tool.definition for tool in selection.defined])
+        self._names.update(selection.listed_names)
 
-async def keep_within(
-    cap: int, request: Request, offers: OfferedTools, toolbox: Toolbox, conversation: Conversation
-) -> None:
-    """Definitions that do not fit leave the block, and are reached through signatures and search."""
-    theirs = len(toolbox.client_tools)
-    block = offers.sendable() if theirs + len(offers.block) > cap else []
-    if not block or theirs + len(block) <= cap:
-        return
-    tools = toolbox.tools
-    kept = {SEARCH_TOOLS: toolbox.selector.search_definition(tools), CALL_TOOL: call_tool_definition()}
-    kept |= {name_in(each): each for each in block if name_in(each) in (*kept, *request.choice.names)}
-    if theirs + len(kept) > cap:
-        raise RequestError(
-            "tools",
-            f"holds {theirs} tools and the bridge needs {len(kept)} more, but the upstream takes {cap}. Send fewer, "
-            "raise max_tools in the upstream's profile, or send X-Toolbridge-Tools: none",
-        )
-    others = [each for each in block if name_in(each) not in kept]
-    room = cap - theirs - len(kept)
-    offers.replace_block([*kept.values(), *others[:room]])
-    if not offers.added.text:
-        offers.added = await toolbox.selector.later_turn(tools, conversation.need(tools), offers.offered)
-        offers.offered.update(offers.added.described)
+    def _search_and_call(self) -> list[Json]:
+        servers = self._selector.server_summary(self._view.tools)
+        return [BUILTIN_TOOLS[SEARCH_TOOLS].definition(servers), BUILTIN_TOOLS[CALL_TOOL].definition()]
+
+    def _query(self, conversation: Conversation) -> Query:
+        return query_of(conversation.history, self._view.tools, conversation.called_tools)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from toolbridge.core.json import Json, dumps, loads
 from toolbridge.memory.history import Exchange
-from toolbridge.memory.records import Match, Record, match_records
+from toolbridge.memory.records import MatchedRecord, Record, match_records
 from toolbridge.store import Entry, Store, StoreError
 
 _RECORD = TypeAdapter(Record)
@@ -26,11 +26,13 @@ _BLOCK_RENEWAL_S = 60
 
 
 class Archive:
+    """The store's records and blocks, as objects."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._stored_blocks: TTLCache[str, Sequence[Json]] = TTLCache(maxsize=256, ttl=_BLOCK_RENEWAL_S)
 
-    async def recall(self, exchanges: Sequence[Exchange]) -> list[Match | None]:
+    async def recall(self, exchanges: Sequence[Exchange]) -> list[MatchedRecord | None]:
         keys = list({exchange.key: None for exchange in exchanges})
         try:
             found = await self._store.read(keys) if keys else []

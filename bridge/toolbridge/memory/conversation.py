@@ -6,24 +6,25 @@ from dataclasses import replace
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
 from toolbridge.core.json import Json, dumps
-from toolbridge.core.tools import Catalogue
 from toolbridge.dialects.translation import Translation
-from toolbridge.execution import approvals
+from toolbridge.execution.approvals import Grants, code_given
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import target_of
-from toolbridge.loop.needs import need_of
 from toolbridge.memory.archive import Archive, name_of
 from toolbridge.memory.history import History
 from toolbridge.memory.records import Record, Round
 from toolbridge.memory.transcript import Transcript, stub_key
-from toolbridge.selection import Query
 
 # A stub would save nothing on a shorter result.
 _SHORTEST_STUBBED = 500
 
 
 class Conversation:
-    def __init__(self, archive: Archive, translation: Translation, upstream: str, caller: Caller) -> None:
+    """Rebuilds the `transcript` from a client's history and the stored records, and stores this turn's record."""
+
+    def __init__(
+        self, archive: Archive, translation: Translation, upstream: str, caller: Caller, grants: Grants
+    ) -> None:
         request = translation.request
         self._archive = archive
         self._reply_id = request.reply_id
@@ -32,12 +33,12 @@ class Conversation:
         self._holds: dict[str, tuple[Round, str]] = {}
         self.history = History(request.items, request.dialect, caller, request.earlier_ids)
         self.transcript = Transcript(translation, upstream)
-        self.parent: str | None = None
+        self._parent: str | None = None
         self.latest = Record()
         """The last record that holds a selection."""
         self.block: Sequence[Json] | None = None
         self.described: set[str] = set()
-        self.granted: set[str] = set()
+        self.grants = grants
 
     async def recall(self, *, splice: bool) -> None:
         matches = await self._archive.recall(self.history.earlier)
@@ -46,10 +47,10 @@ class Conversation:
                 exchange, match and (match.record if splice else match.record.without_tools())
             )
             if match:
-                self.parent = match.id or self.parent
+                self._parent = match.id or self._parent
                 self.latest = match.record if match.record.block else self.latest
                 self.described.update(match.record.described)
-                self.granted.update(match.record.granted)
+                self.grants.restore(match.record.granted)
                 pause = self.transcript.pause
                 if pause and pause.hold and (held := self.transcript.last_round):
                     self._holds[pause.hold.code] = held, pause.hold.call_id
@@ -63,14 +64,14 @@ class Conversation:
     def spent_outcome(self) -> Result | None:
         """How a call went, if the user has just sent its code once more."""
         texts = self.history.current.own_texts if self._holds else []
-        hold = self._holds.get(approvals.code_given(texts[-1]) or "") if texts else None
+        hold = self._holds.get(code_given(texts[-1]) or "") if texts else None
         return hold[0].results.get(hold[1]) if hold else None
 
-    def need(self, tools: Catalogue) -> Query:
-        calls = (
-            call for earlier in self.transcript.rounds for call in earlier.calls if call.id in earlier.results
-        )
-        return need_of(self.history, tools, map(target_of, calls))
+    @property
+    def called_tools(self) -> list[str]:
+        """The tools that the bridge ran in earlier turns, which the client's history does not show."""
+        rounds = self.transcript.rounds
+        return [target_of(call) for each in rounds for call in each.calls if call.id in each.results]
 
     async def make_room(self, long_results: LongResults) -> bool:
         """Replace old results with stubs, and say whether there were any."""
@@ -90,7 +91,8 @@ class Conversation:
         if not is_unread or sum(map(len, newest.values())) > sum(map(len, texts.values())):
             texts |= newest
         for key, text in texts.items():
-            stubs[key] = self._new_stubs[key] = await long_results.stub(text)
+            self._new_stubs[key] = await long_results.stub(text)
+            self.transcript.add_stub(key, self._new_stubs[key])
         return bool(texts)
 
     async def record(self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None) -> bool:
@@ -98,7 +100,7 @@ class Conversation:
         exchange = self.history.concluded(seen)
         record = replace(
             turn,
-            parent=self.parent,
+            parent=self._parent,
             prompt=exchange.prompt if self._is_named else "",
             history=exchange.history if self._is_named else "",
             dialect=self.transcript.dialect.name if turn.rounds else "",
@@ -106,7 +108,7 @@ class Conversation:
             dropped_reasoning=self.transcript.has_dropped_reasoning,
             tail=self.transcript.tail,
             block=name_of(dumps(block)) if block else None,
-            granted=tuple(sorted(self.granted)),
+            granted=self.grants.to_store(),
             stubs=self._new_stubs,
         )
         keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]

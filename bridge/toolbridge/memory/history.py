@@ -40,6 +40,8 @@ class Exchange:
 
 
 class History:
+    """One request's history: the `earlier` exchanges, and the `current` one that wants a reply."""
+
     def __init__(
         self,
         items: list[Json],

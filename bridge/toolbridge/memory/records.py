@@ -1,4 +1,17 @@
-"""Decides which stored record is each reply's own. In doubt, a reply gets no rounds."""
+"""What is stored for each reply that a client gets, and how a reply in a later request finds its record again.
+
+A client sends back only what it saw, so the tool rounds behind each reply have to be put back. Most clients send no
+id for a reply. So a record is stored under a hash of the conversation up to and including that reply, as the client
+will resend it (`history`). A later request hashes its own history in the same way, and looks up each reply.
+
+One key can hold several records: the same words may get the same answer twice, with different calls behind it. These
+are "twins", and giving a reply the rounds of its twin would tell the model of calls that this conversation never made.
+So each record names its parent, the record that its own turn went on from. Matching starts at the latest reply and
+walks back: once one record is known to be right, it names the one before it. Where twins cannot be told apart, the
+reply gets no rounds, only the selection, which follows from the visible history and so is the same for all of them.
+
+The fields of these classes are part of the store's format.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +43,8 @@ class SuspendedRound:
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """What one turn did that its client did not see."""
+
     parent: str | None = None
     """The latest earlier record whose rounds this turn was given."""
     prompt: str = ""
@@ -89,15 +104,17 @@ class Record:
 Candidates = Mapping[str, Record]
 
 
-class Match(NamedTuple):
+class MatchedRecord(NamedTuple):
+    """The record that was found for one reply."""
+
     id: str | None
-    """None if the record is a twin's, and so holds the selection alone."""
+    """None if the reply's own record could not be told from a twin. `record` then holds the selection alone."""
     record: Record
 
 
-def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -> list[Match | None]:
+def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -> list[MatchedRecord | None]:
     """The record of each exchange, given all that are stored under its key."""
-    matches: list[Match | None] = [None] * len(exchanges)
+    matches: list[MatchedRecord | None] = [None] * len(exchanges)
     child: Record | None = None
     # Backwards, because a record that is known to be ours names the one before it.
     for position in reversed(range(len(exchanges))):
@@ -113,9 +130,9 @@ def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -
                 ids = _likeliest(position, exchanges[position], stored)
         if len(ids) == 1:
             child = candidates[ids[0]]
-            matches[position] = Match(ids[0], child)
+            matches[position] = MatchedRecord(ids[0], child)
         else:
-            matches[position] = Match(None, candidates[min(ids or candidates)].without_rounds())
+            matches[position] = MatchedRecord(None, candidates[min(ids or candidates)].without_rounds())
     return matches
 
 

@@ -1,6 +1,6 @@
 """The history as the model saw it: the client's items, with signatures and hidden rounds in their places."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from toolbridge.core.calls import Result
@@ -25,7 +25,7 @@ class _Stretch:
 
 
 class Transcript:
-    """It is in the upstream's dialect."""
+    """What the next upstream request's history is made from. It is in the upstream's dialect."""
 
     def __init__(self, translation: Translation, upstream: str) -> None:
         self.dialect = translation.upstream
@@ -91,6 +91,14 @@ class Transcript:
         if stretch is self._stretches[-1] and note not in self.tail and (inputs or self.pause):
             self.tail = f"{self.tail}\n\n{note}" if self.tail else note
             stretch.then[start:] = self.dialect.add_user_text(inputs, self.tail)
+
+    def add_results(self, results: Mapping[str, Result]) -> None:
+        """Answer calls of the last round."""
+        assert self.last_round
+        self.last_round.results.update(results)
+
+    def add_stub(self, key: str, stub: str) -> None:
+        self.stubs[key] = stub
 
     def drop_reasoning(self) -> bool:
         """Leave out all the reasoning so far, now and in later turns. Says whether there was any."""

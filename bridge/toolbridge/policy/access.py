@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from toolbridge.config.model import PolicySettings
 from toolbridge.core.patterns import Patterns, matcher
-from toolbridge.core.tools import Catalogue, Effect, Tool
+from toolbridge.core.tools import CALL_READ_TOOL, Catalogue, Effect, Tool
 
 
 def _names(tool: Tool) -> tuple[str, str]:
@@ -68,8 +68,7 @@ def _read_narrowing(narrowing: str | None) -> tuple[bool, Patterns]:
 @lru_cache(maxsize=128)
 def _permitted(catalogue: Catalogue, access: Access) -> Catalogue:
     read_only = _read_narrowing(access.narrowing)[0]
-    # An agent that also uses the MCP endpoint has our tools already, as `mcp__toolbridge__git__git_log`.
-    taken = {name[start.end() :] for name in access.client_tools for start in re.finditer("^|_", name)}
+    taken = _already_with_client(access.client_tools)
     return catalogue.narrow(
         lambda tool: (
             access.permits(*_names(tool))
@@ -77,3 +76,20 @@ def _permitted(catalogue: Catalogue, access: Access) -> Catalogue:
             and tool.name not in taken
         )
     )
+
+
+def _already_with_client(client_tools: frozenset[str]) -> set[str]:
+    """Our names for the tools that a client has by itself, as when it also uses the MCP endpoint.
+
+    Agents put the name of an MCP server in front, as in `mcp__toolbridge__git__log` or `toolbridge_git__log`. Any
+    other prefix is part of the tool's name: `order_search` is not `search`.
+    """
+    endpoints = {name.removesuffix(CALL_READ_TOOL) for name in client_tools if name.endswith(CALL_READ_TOOL)}
+    taken = set(client_tools)
+    for name in client_tools:
+        for gap in re.finditer("_+", name):
+            prefix, rest = name[: gap.end()], name[gap.end() :]
+            is_ours = prefix in endpoints or prefix.lower().rstrip("_").endswith("toolbridge")
+            if is_ours or (gap[0] == "__" and "__" in rest):
+                taken.add(rest)
+    return taken

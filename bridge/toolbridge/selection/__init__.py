@@ -1,22 +1,14 @@
-"""Picks the tools that a conversation needs."""
+"""Picks the tools that a conversation needs.
 
-from toolbridge.config.model import SelectionSettings
-from toolbridge.core.tokens import Saving
-from toolbridge.selection.offer import Offer
-from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
+`ranking` orders the tools by how well they fit a `Query`. `selector` and `tiers` cut that order into a
+`ToolSelection`, which is plain data: the tools that get a function definition, and those that are only listed.
+`presenter` turns the listed ones into text for the model, a line of `signatures` each.
+"""
+
+from toolbridge.selection.presenter import present
 from toolbridge.selection.ranking import Match, Query
 from toolbridge.selection.selector import Selector
 from toolbridge.selection.signatures import describe, signature
+from toolbridge.selection.tiers import ToolSelection
 
-__all__ = [
-    "Match",
-    "Offer",
-    "Query",
-    "Saving",
-    "SelectionSettings",
-    "Selector",
-    "call_tool_definition",
-    "describe",
-    "search_tools_definition",
-    "signature",
-]
+__all__ = ["Match", "Query", "Selector", "ToolSelection", "describe", "present", "signature"]

@@ -1,23 +1,24 @@
 """The selection rules: which tools get a definition, which a signature, and which are a search away."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from weakref import WeakKeyDictionary
 
 from toolbridge.config.model import SelectionSettings
-from toolbridge.core.json import Json, count_tokens
+from toolbridge.core.json import count_tokens
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection import tiers
-from toolbridge.selection.offer import Offer
-from toolbridge.selection.own_tools import call_tool_definition, search_tools_definition
+from toolbridge.selection.presenter import summarise_servers
 from toolbridge.selection.ranking import Match, Query, Ranker
+from toolbridge.selection.tiers import ToolSelection
 
 # Providers refuse more than 128 functions, and the client may bring some of its own.
 MAX_DEFINITIONS = 100
 
 SEARCH_HITS = 5
 _CONSIDERED = 30
-_MAX_NEEDS = 12
+_MAX_QUERIES = 12
 _MAX_ANNOUNCED = 400
 _MAX_SUMMARY_TOKENS = 1000
 # A search is the last way to a tool, so a tiny budget must not empty its answer.
@@ -25,12 +26,12 @@ _MIN_SEARCH_TOKENS = 2000
 
 
 class Selector:
-    """Every method takes the tools that the caller may use, and offers no others."""
+    """Decides which tools a model is given. Every method takes the caller's tools, and offers no others."""
 
     def __init__(self, settings: SelectionSettings) -> None:
         self._settings = settings
         self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
-        self._search_definitions: WeakKeyDictionary[Catalogue, Json] = WeakKeyDictionary()
+        self._summaries: WeakKeyDictionary[Catalogue, str] = WeakKeyDictionary()
 
     def prepare(self, catalogue: Catalogue) -> None:
         """Index a new catalogue in the background. One that is sent whole is indexed only if it is searched."""
@@ -49,54 +50,52 @@ class Selector:
         """Whether `tools` can be sent whole."""
         return len(tools) <= MAX_DEFINITIONS and tools.tokens + reserved <= self._settings.budget_tokens
 
-    def search_definition(self, tools: Catalogue) -> Json:
-        """`search_tools`, with a summary of the servers that is sized to the budget."""
-        if tools not in self._search_definitions:
+    def server_summary(self, tools: Catalogue) -> str:
+        """For `search_tools`' description. The same tools give the same bytes, so conversations share a cache."""
+        if tools not in self._summaries:
             room = min(self._settings.budget_tokens // 16, _MAX_SUMMARY_TOKENS)
-            self._search_definitions[tools] = search_tools_definition(tools, room)
-        return self._search_definitions[tools]
+            self._summaries[tools] = summarise_servers(tools, room)
+        return self._summaries[tools]
 
-    async def first_turn(self, tools: Catalogue, need: Query, *, more_to_come: bool = False) -> Offer:
-        """The block and the first signatures. `more_to_come` asks for a way to servers yet to start."""
-        if self.fits(tools) and not more_to_come:
-            return Offer([tool.definition for tool in tools.values()])
-        budget = self._settings.budget_tokens
-        own = [self.search_definition(tools), call_tool_definition()]
-        if self.fits(tools, count_tokens(own)):
-            return Offer([*own, *(tool.definition for tool in tools.values())])
+    async def first_turn(self, tools: Catalogue, query: Query, reserved: int) -> ToolSelection:
+        """What opens a conversation that can search. `reserved` is what the built-in tools for that cost."""
+        if self.fits(tools, reserved):
+            return ToolSelection([*tools.values()], is_searchable=True)
+        room = self._settings.budget_tokens - reserved
         pinned = [tools[name] for name in self.pinned(tools)]
-        ranking = await self.rank(tools, need, _CONSIDERED)
-        room = budget - count_tokens([*own, *(tool.definition for tool in pinned)])
+        ranking = await self.rank(tools, query, _CONSIDERED)
         others = [match for match in ranking if match.tool not in pinned]
-        likely = tiers.likely(others, room, self._settings.max_likely)
+        likely = tiers.likely(others, room - _cost(pinned), self._settings.max_likely)
         # What every conversation shares comes first, where a provider can cache it for all of them.
-        block = Offer([*own, *(tool.definition for tool in [*pinned, *likely][:MAX_DEFINITIONS])])
-        tail = tiers.signatures(tools, ranking, block.defined, budget - block.tokens)
-        return Offer(block.block, tail.text, tail.described, sum(tool.tokens for tool in likely))
+        defined = [*pinned, *likely][:MAX_DEFINITIONS]
+        tail = tiers.signatures(
+            tools, ranking, {CALL_TOOL, *(tool.name for tool in defined)}, room - _cost(defined)
+        )
+        return replace(tail, defined=defined, chosen_tokens=sum(tool.tokens for tool in likely))
 
-    async def later_turn(self, tools: Catalogue, need: Query, offered: Collection[str]) -> Offer:
+    async def later_turn(self, tools: Catalogue, query: Query, offered: Collection[str]) -> ToolSelection:
         """Signatures of what is needed and not yet `offered`, which includes the bridge's own tools."""
         if CALL_TOOL in offered:
-            ranking = await self.rank(tools, need, _CONSIDERED)
+            ranking = await self.rank(tools, query, _CONSIDERED)
             return tiers.signatures(tools, ranking, offered, self._settings.budget_tokens)
         new = tools.narrow(lambda tool: tool.name not in offered)
         # The model cannot search, so it is told of every new tool. The best go first if not all fit.
-        first = [] if self.fits(new) else await self.rank(new, need, _CONSIDERED)
+        first = [] if self.fits(new) else await self.rank(new, query, _CONSIDERED)
         return self.announce([*(match.tool for match in first), *new.values()], offered)
 
-    def announce(self, added: Sequence[Tool], offered: Collection[str]) -> Offer:
+    def announce(self, added: Sequence[Tool], offered: Collection[str]) -> ToolSelection:
         """Signatures of tools that appeared in the middle of a turn."""
         return tiers.newcomers(added[:_MAX_ANNOUNCED], offered, self._settings.budget_tokens)
 
-    async def search(self, tools: Catalogue, query: str, offered: Collection[str]) -> Offer:
+    async def search(self, tools: Catalogue, query: str, offered: Collection[str]) -> ToolSelection:
         """The answer to `search_tools`."""
-        needs = list(dict.fromkeys(filter(None, map(str.strip, query.splitlines()))))[:_MAX_NEEDS]
-        rankings = [await self.rank(tools, Query([need]), SEARCH_HITS) for need in needs]
+        lines = list(dict.fromkeys(filter(None, map(str.strip, query.splitlines()))))[:_MAX_QUERIES]
+        rankings = [await self.rank(tools, Query([line]), SEARCH_HITS) for line in lines]
         return tiers.search_result(rankings, offered, max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS))
 
-    async def rank(self, tools: Catalogue, need: Query, limit: int, *, patient: bool = False) -> list[Match]:
+    async def rank(self, tools: Catalogue, query: Query, limit: int, *, patient: bool = False) -> list[Match]:
         """The best `limit` tools. A `patient` caller waits for models that are still loading."""
-        return await self._ranker.rank(tools, need, limit, patient=patient)
+        return await self._ranker.rank(tools, query, limit, patient=patient)
 
     def close(self) -> None:
         self._ranker.close()
@@ -105,3 +104,7 @@ class Selector:
         return sorted(
             {name for pattern in self._settings.pinned for name in tools if fnmatchcase(name, pattern)}
         )
+
+
+def _cost(tools: Sequence[Tool]) -> int:
+    return count_tokens([tool.definition for tool in tools])

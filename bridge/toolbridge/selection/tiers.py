@@ -1,13 +1,12 @@
-"""Fits ranked tools into a token budget: as definitions, as signatures, or as the answer to a search."""
+"""Fits ranked tools into a token budget. The first tier gets function definitions, the second a line of text each."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from toolbridge.core.json import count_tokens
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
-from toolbridge.selection.grouping import by_server
-from toolbridge.selection.offer import Offer
 from toolbridge.selection.ranking import NAMED_SCORE, Match
-from toolbridge.selection.signatures import describe, enclose, signature
+from toolbridge.selection.signatures import describe, signature
 
 # Below this, even the best match is chance: the turn is small talk.
 _NOISE = 0.2
@@ -23,8 +22,60 @@ _SIBLING_TOKENS = 500
 
 _FULL_HITS = 2
 
-_THROUGH_CALL_TOOL = f"Use {CALL_TOOL} for these tools. ? marks an optional argument."
-_BY_NAME = "These tools are now available too. Call them by name. ? marks an optional argument."
+# What the presenter's words around a list cost.
+_FRAME_TOKENS = 45
+
+
+@dataclass(frozen=True)
+class ListedTool:
+    """A tool that the model is told of without a function definition."""
+
+    tool: Tool
+    gist: str | None = None
+    """What to say that it does, in place of its description."""
+    in_full: bool = False
+    """With its whole schema, and not as a signature."""
+
+    @property
+    def line(self) -> str:
+        return describe(self.tool) if self.in_full else signature(self.tool, self.gist)
+
+    @property
+    def tokens(self) -> int:
+        return count_tokens(self.line)
+
+
+@dataclass(frozen=True)
+class ToolSelection:
+    """The tools that one step of a conversation adds."""
+
+    defined: Sequence[Tool] = ()
+    """These get function definitions. Only a conversation's first turn has any."""
+    listed: Sequence[ListedTool] = ()
+    known: Sequence[Tool] = ()
+    """The hits of a search that the model has been told of before."""
+    is_searchable: bool = False
+    """The conversation has `search_tools` and `call_tool`, so no tool is out of its reach."""
+    chosen_tokens: int = 0
+    """The size of the definitions that depend on the request, and so are in no provider's cache."""
+
+    @property
+    def listed_names(self) -> tuple[str, ...]:
+        return tuple(each.tool.name for each in self.listed)
+
+    def tier(self, tool: Tool) -> str:
+        """How the model gets a tool: `block`, `signature` or `search`."""
+        return (
+            "block" if tool in self.defined else "signature" if tool.name in self.listed_names else "search"
+        )
+
+    def tokens_of(self, tool: Tool) -> int:
+        """What is spent on one tool."""
+        return (
+            tool.tokens
+            if tool in self.defined
+            else sum(each.tokens for each in self.listed if each.tool is tool)
+        )
 
 
 def plausible(ranking: Sequence[Match]) -> list[Match]:
@@ -44,44 +95,41 @@ def likely(ranking: Sequence[Match], room: int, most: int) -> list[Tool]:
     return kept
 
 
-def signatures(tools: Catalogue, ranking: Sequence[Match], offered: Collection[str], room: int) -> Offer:
+def signatures(
+    tools: Catalogue, ranking: Sequence[Match], offered: Collection[str], room: int
+) -> ToolSelection:
     """The plausible tools that are not yet `offered`, and their siblings."""
-    lines = {match.tool.name: signature(match.tool, match.gist) for match in plausible(ranking)}
+    wanted = [ListedTool(match.tool, match.gist) for match in plausible(ranking)]
     if ranking and ranking[0].score >= _SURE:
-        lines |= _siblings(tools, ranking[0].tool.server, {*offered, *lines})
-    return _listing(lines, offered, room)
+        wanted += _siblings(tools, ranking[0].tool.server, {*offered, *(each.tool.name for each in wanted)})
+    return _within(wanted, offered, room)
 
 
-def newcomers(added: Iterable[Tool], offered: Collection[str], room: int) -> Offer:
+def newcomers(added: Iterable[Tool], offered: Collection[str], room: int) -> ToolSelection:
     """Tools that appeared after the block was fixed."""
-    new = [tool for tool in added if tool.name not in offered]
+    new = [tool for tool in dict.fromkeys(added) if tool.name not in offered]
     # With no way to search, this is all that the model will learn of them.
     in_full = CALL_TOOL not in offered and sum(tool.tokens for tool in new) <= room // 2
-    return _listing(
-        {tool.name: describe(tool) if in_full else signature(tool) for tool in new}, offered, room
-    )
+    return _within([ListedTool(tool, in_full=in_full) for tool in new], offered, room)
 
 
-def search_result(rankings: Sequence[Sequence[Match]], offered: Collection[str], room: int) -> Offer:
-    """The hits of each need: the best in full, the rest as signatures, and known ones by name alone."""
+def search_result(rankings: Sequence[Sequence[Match]], offered: Collection[str], room: int) -> ToolSelection:
+    """The hits of each query: the best in full, the rest as signatures, and known ones by name alone."""
     hits = [(place, match) for ranking in rankings for place, match in enumerate(_hits(ranking))]
     hits.sort(key=lambda hit: hit[0])
-    lines: dict[str, str] = {}
+    wanted: dict[Tool, ListedTool] = {}
     for _, match in hits:
-        lines.setdefault(match.tool.name, signature(match.tool, match.gist))
-    spare = room - _listing(lines, offered, room).tokens
+        wanted.setdefault(match.tool, ListedTool(match.tool, match.gist))
+    spare = room - _FRAME_TOKENS - sum(each.tokens for each in _within(wanted.values(), offered, room).listed)
     for tool in dict.fromkeys(
         m.tool for place, m in hits if place < _FULL_HITS and m.tool.name not in offered
     ):
-        if (cost := count_tokens(definition := describe(tool))) <= spare:
-            lines[tool.name] = definition
-            spare -= cost
-    found = _listing(lines, offered, room)
-    known = ", ".join(name for name in lines if name in offered)
-    text = "\n".join(
-        filter(None, (found.text, known and f"Already described in this conversation: {known}."))
+        if (full := ListedTool(tool, in_full=True)).tokens <= spare:
+            wanted[tool] = full
+            spare -= full.tokens
+    return replace(
+        _within(wanted.values(), offered, room), known=[tool for tool in wanted if tool.name in offered]
     )
-    return Offer(text=text or "No tool matches. Try other words, in English.", described=found.described)
 
 
 def _hits(ranking: Sequence[Match]) -> Sequence[Match]:
@@ -94,23 +142,21 @@ def _near_the_best(ranking: Sequence[Match], share: float) -> list[Match]:
     return [match for match in ranking if match.score >= enough]
 
 
-def _siblings(tools: Catalogue, server: str, known: Collection[str]) -> dict[str, str]:
-    lines = {}
-    room = _SIBLING_TOKENS
-    for tool in by_server(tools)[server]:
+def _siblings(tools: Catalogue, server: str, known: Collection[str]) -> list[ListedTool]:
+    siblings, room = [], _SIBLING_TOKENS
+    for tool in tools.by_server[server]:
         if tool.name not in known:
-            lines[tool.name] = signature(tool, "")
-            if (room := room - count_tokens(lines[tool.name])) < 0:
-                return {}
-    return lines
+            siblings.append(ListedTool(tool, ""))
+            if (room := room - siblings[-1].tokens) < 0:
+                return []
+    return siblings
 
 
-def _listing(lines: dict[str, str], offered: Collection[str], room: int) -> Offer:
-    instruction = _THROUGH_CALL_TOOL if CALL_TOOL in offered else _BY_NAME
-    room -= count_tokens(enclose(instruction, ()))
-    kept = {}
-    for name, line in lines.items():
-        if name not in offered and count_tokens(line) <= room:
-            kept[name] = line
-            room -= count_tokens(line)
-    return Offer(text=enclose(instruction, kept.values()), described=list(kept)) if kept else Offer()
+def _within(wanted: Iterable[ListedTool], offered: Collection[str], room: int) -> ToolSelection:
+    room -= _FRAME_TOKENS
+    kept = []
+    for each in wanted:
+        if each.tool.name not in offered and (cost := each.tokens) <= room:
+            kept.append(each)
+            room -= cost
+    return ToolSelection(listed=kept, is_searchable=CALL_TOOL in offered)

@@ -13,6 +13,8 @@ _is_bare = re.compile(r"[\w./:@-]+", re.ASCII).fullmatch
 
 
 class LogLines(Observer):
+    """Writes a line as each request and each call ends."""
+
     def __init__(self) -> None:
         self._with_payloads = os.environ.get("TOOLBRIDGE_LOG_PAYLOADS", "").lower() in ("1", "true")
 
@@ -50,7 +52,4 @@ def _write(event: str, fields: Json, span: Span) -> None:
         f"{name}={value if not isinstance(value, str) or _is_bare(value) else to_text(value)}"
         for name, value in fields.items()
     ]
-    # `log.info` would also walk the stack for a line number, on every request.
-    record = log.makeRecord(log.name, logging.INFO, __file__, 0, f"{event} {' '.join(pairs)}", (), None)
-    record.fields = {"event": event} | fields
-    log.handle(record)
+    log.info("%s %s", event, " ".join(pairs), extra={"fields": {"event": event} | fields})

@@ -2,25 +2,35 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from toolbridge.core.caller import Caller
-from toolbridge.servers.pool import ServerPool
+from toolbridge.core.tools import Catalogue
 from toolbridge.telemetry.spans import CallSpan, Observer, RequestSpan, RoundSpan, SelectionSpan, Span
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _MAX_MODELS = 50
 
 
+class ServerStatus(NamedTuple):
+    """What the gauges say of one server."""
+
+    name: str
+    is_up: bool
+    tools: int
+
+
 class Metrics(Observer):
-    def __init__(self, pool: ServerPool) -> None:
-        self._pool = pool
+    """Counts and times spans, and reads the state of the servers when it is scraped."""
+
+    def __init__(self, servers: Callable[[], list[ServerStatus]], catalogue: Callable[[], Catalogue]) -> None:
+        self._catalogue = catalogue
         self._registry = registry = CollectorRegistry()
         ProcessCollector("toolbridge", registry=registry)
-        registry.register(_Servers(pool))
+        registry.register(_Servers(servers))
 
         # Looking up a labelled series costs more than updating it, hence the caches.
         def counter(name: str, about: str, *labels: str) -> Callable[..., Counter]:
@@ -73,7 +83,7 @@ class Metrics(Observer):
     def _count_call(self, span: CallSpan, seconds: float) -> None:
         name, server = span.tool, span.server or ""
         if not span.is_valid:
-            meant = self._pool.catalogue(Caller()).get(name)
+            meant = self._catalogue().get(name)
             name, server = (name, meant.server) if meant else ("(unknown)", "")
         self._calls(name, server, span.outcome).inc()
         if span.outcome not in ("invalid", "held", "refused"):
@@ -91,15 +101,15 @@ class Metrics(Observer):
 
 
 class _Servers(Collector):
-    def __init__(self, pool: ServerPool) -> None:
-        self._pool = pool
+    def __init__(self, servers: Callable[[], list[ServerStatus]]) -> None:
+        self._servers = servers
 
     def collect(self) -> Iterator[Metric]:
         up = GaugeMetricFamily("toolbridge_server_up", "1 if ready, or idle until needed.", labels=["server"])
         tools = GaugeMetricFamily("toolbridge_server_tools", "The tools that it lists.", labels=["server"])
-        for name, server in self._pool.servers.items():
-            up.add_metric([name], server.state not in ("starting", "down"))
-            tools.add_metric([name], len(server.tools or ()))
+        for server in self._servers():
+            up.add_metric([server.name], server.is_up)
+            tools.add_metric([server.name], server.tools)
         yield from (up, tools)
 
 

@@ -5,21 +5,16 @@ import random
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.errors import BridgeError
-from toolbridge.core.json import Json, to_text
-from toolbridge.core.tokens import Tokens, read_usage
-from toolbridge.core.tools import READ_RESULT, SEARCH_TOOLS, Catalogue
-from toolbridge.execution.planning import Reread, Search, Step, ValidatedCall, target_of
-from toolbridge.selection import Saving
+from toolbridge.core.json import Json
+from toolbridge.core.tokens import Saving, Tokens, read_usage
+from toolbridge.core.tools import Catalogue
 
-if TYPE_CHECKING:
-    from toolbridge.dialects.base import Reply
-
-Outcome = Literal["running", "ok", "error", "invalid", "unknown", "held", "refused", "cancelled"]
+Status = Literal["running", "ok", "error", "invalid", "unknown", "held", "refused", "cancelled"]
 
 # Spans outlive their request in the timeline, so what they keep of its texts is bounded.
 _MAX_NAME = 200
@@ -37,7 +32,7 @@ def current_request() -> "RequestSpan | None":
 
 
 class Observer:
-    """Called on the event loop, in the span's own task, so it must be quick."""
+    """Watches spans. It is called on the event loop, in the span's own task, so it must be quick."""
 
     def began(self, span: "Span", request: "RequestSpan") -> None: ...
 
@@ -45,7 +40,9 @@ class Observer:
 
 
 class Span:
-    outcome: Outcome = "running"
+    """A timed piece of work, which observers see begin and end."""
+
+    outcome: Status = "running"
     seconds: float | None = None
     error_type: str | None = None
     error: str | None = None
@@ -88,6 +85,8 @@ class Span:
 
 
 class RequestSpan(Span):
+    """One request through any door, with the spans of its parts."""
+
     method: str | None = None
     path: str | None = None
     status: int | None = None
@@ -134,6 +133,24 @@ class RequestSpan(Span):
         self.user = caller.identity.user and caller.identity.user[:_MAX_NAME]
         self.conversation = caller.options.conversation and caller.options.conversation[:_MAX_NAME]
         return self
+
+    def arrived(self, method: str, path: str) -> None:
+        self.method, self.path = method, path[:_MAX_NAME]
+
+    def answered(self, status: int) -> None:
+        self.status = self.status or status
+
+    def concluded(self, caller: Caller | None) -> None:
+        """Judge an HTTP request that raised nothing by its status."""
+        if self.key is None and caller:
+            self.key = caller.identity.key
+        if self.outcome == "running" and self.status in (None, 499):
+            self.outcome = "cancelled"
+        elif self.outcome == "running" and (self.status or 0) >= 400:
+            self.outcome, self.error_type = "error", str(self.status)
+
+    def saved(self, saving: Saving) -> None:
+        self.saving = saving
 
     def add(self, span: Span) -> None:
         self.rounds += isinstance(span, RoundSpan)
@@ -194,44 +211,38 @@ class RoundSpan(Span):
         if request := self._request():
             request.model = self.model
 
-    def replied(self, reply: "Reply") -> None:
-        self.text, self.cut_off = self._keep(reply.text), reply.cut_off
-        self.asked_for = [call.name[:_MAX_NAME] for call in reply.calls[:_MAX_PARTS]]
-        self.response_id, self.response_model = reply.envelope.get("id"), reply.envelope.get("model")
-        if reply.usage and (request := self._request()):
-            self.tokens = tokens = read_usage(reply.usage)
+    def replied(
+        self, text: str, calls: Sequence[Call], usage: Json | None, envelope: Json, *, cut_off: bool
+    ) -> None:
+        self.text, self.cut_off = self._keep(text), cut_off
+        self.asked_for = [call.name[:_MAX_NAME] for call in calls[:_MAX_PARTS]]
+        self.response_id, self.response_model = envelope.get("id"), envelope.get("model")
+        if usage and (request := self._request()):
+            self.tokens = tokens = read_usage(usage)
             request.tokens = Tokens(*map(int.__add__, request.tokens, tokens)) if request.tokens else tokens
 
 
 class CallSpan(Span):
     """One call, whether it runs or not."""
 
-    server: str | None = None
     result = ""
 
-    def __init__(self, call: Call, step: Step) -> None:
+    def __init__(
+        self, call_id: str, tool: str, arguments: str, *, server: str | None = None, is_valid: bool = True
+    ) -> None:
         super().__init__()
-        self.id = call.id[:_MAX_NAME]
-        self.is_valid = not isinstance(step, Result)
-        arguments = call.arguments
-        match step:
-            case ValidatedCall(tool):
-                self.tool, self.server, arguments = tool.name, tool.server, to_text(step.arguments)
-            case Search():
-                self.tool = SEARCH_TOOLS
-            case Reread():
-                self.tool = READ_RESULT
-            case _:
-                self.tool = target_of(call)[:_MAX_NAME]
+        self.id = call_id[:_MAX_NAME]
+        self.tool = tool[:_MAX_NAME]
         self.arguments = self._keep(arguments)
+        self.server = server
+        self.is_valid = is_valid
 
-    def answered(self, result: Result) -> Result:
+    def answered(self, result: Result) -> None:
         self.result = self._keep(result.text)
         if not self.is_valid:
             self.outcome = "invalid"
         elif result.is_error:
             self.outcome = "unknown" if result.outcome_unknown else "error"
-        return result
 
     def not_run(self, outcome: Literal["held", "refused"]) -> None:
         """Report the call whole, in place of `with`."""

@@ -13,6 +13,8 @@ _FAILED = ("error", "invalid", "unknown")
 
 @dataclass(slots=True)
 class Entry:
+    """A request's place in the timeline."""
+
     number: int
     request: RequestSpan
     version: int = 0
@@ -20,6 +22,8 @@ class Entry:
 
 
 class Timeline(Observer):
+    """Keeps the latest requests, and totals over all of them."""
+
     def __init__(self) -> None:
         self.instance = secrets.token_hex(4)
         """Versions start afresh in each process."""

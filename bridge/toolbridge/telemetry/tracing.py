@@ -42,6 +42,8 @@ def export_spans() -> None:
 
 
 class Tracing(Observer):
+    """Mirrors each span as an OpenTelemetry span."""
+
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("toolbridge")
         self._with_payloads = os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event")

@@ -30,7 +30,7 @@ class Upstream:
 
     transport: Transport
     dialect: Dialect
-    known: ResolvedProfile
+    capabilities: ResolvedProfile
     headers: Mapping[str, str] = field(default_factory=dict)
 
     async def ask(

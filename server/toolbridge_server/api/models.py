@@ -6,46 +6,38 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolbridge.core.caller import Caller
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import NO_TOOLS
-from toolbridge.dialects.base import Request as ModelRequest
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
 from toolbridge.dialects.responses.paging import page_of
 from toolbridge.dialects.translation import DIALECTS
 from toolbridge.engine import Engine
-from toolbridge.loop.stream import Output
-from toolbridge.loop.turn import Turn
 from toolbridge.memory.responses import StoredResponses
-from toolbridge.upstreams import Router
 from toolbridge_server.api.relay import Relay
 from toolbridge_server.api.turns import ModelDoor
 from toolbridge_server.web.responses import dialect_of, json_response, read_json
 
 
-def model_routes(engine: Engine, upstreams: Router) -> list[Route]:
+def model_routes(engine: Engine) -> list[Route]:
     """The last route matches every path under `/v1`, so add these after the others."""
-
-    async def count(asked: ModelRequest, caller: Caller) -> Json:
-        upstream = await upstreams.for_model(asked.model, engine.config, caller, asked.dialect.name)
-        return await Turn(engine, asked, caller, upstream, Output()).count()
 
     async def count_tokens(request: Request) -> Response:
         body = await read_json(request, engine.config.http.max_body_mb)
         return json_response(
-            await count(MESSAGES.read_request({"max_tokens": 1} | body), request.scope["caller"])
+            await engine.count_tokens(
+                MESSAGES.read_request({"max_tokens": 1} | body), request.scope["caller"]
+            )
         )
 
     async def input_tokens(request: Request) -> Response:
         caller = request.scope["caller"]
         asked = RESPONSES.read_request(await read_json(request, engine.config.http.max_body_mb))
-        asked = await StoredResponses(engine.store, caller, asked.user).resolve(asked)
-        return json_response({"object": "response.input_tokens"} | await count(asked, caller))
+        return json_response({"object": "response.input_tokens"} | await engine.count_tokens(asked, caller))
 
     async def models(request: Request) -> Response:
-        listing = await upstreams.models(engine.config, request.scope["caller"])
+        listing = await engine.upstreams.models(engine.config, request.scope["caller"])
         if dialect_of(request.scope) is not MESSAGES:
             return json_response(listing | {"data": [*map(_as_openai_lists, listing["data"])]})
         ids = [model.get("id") for model in listing["data"]] or [None]
@@ -54,12 +46,12 @@ def model_routes(engine: Engine, upstreams: Router) -> list[Route]:
 
     async def model(request: Request) -> Response:
         wanted = request.path_params["model"].removesuffix(NO_TOOLS)
-        found = await upstreams.model(wanted, engine.config, request.scope["caller"])
+        found = await engine.upstreams.model(wanted, engine.config, request.scope["caller"])
         as_listed = _as_anthropic_lists if dialect_of(request.scope) is MESSAGES else _as_openai_lists
         return json_response(as_listed(found))
 
     def stored(request: Request) -> tuple[StoredResponses, str]:
-        return StoredResponses(engine.store, request.scope["caller"]), f"resp_{request.path_params['id']}"
+        return engine.stored_responses(request.scope["caller"]), f"resp_{request.path_params['id']}"
 
     async def response(request: Request) -> Response:
         responses, response_id = stored(request)
@@ -76,17 +68,14 @@ def model_routes(engine: Engine, upstreams: Router) -> list[Route]:
         return json_response(page_of(inputs, response_id, request.query_params))
 
     return [
-        *(
-            Route(f"/v1{each.path}", ModelDoor(engine, upstreams, each), methods=["POST"])
-            for each in DIALECTS.values()
-        ),
+        *(Route(f"/v1{each.path}", ModelDoor(engine, each), methods=["POST"]) for each in DIALECTS.values()),
         Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
         Route("/v1/responses/input_tokens", input_tokens, methods=["POST"]),
         Route("/v1/models", models),
         Route("/v1/models/{model:path}", model),
         Route("/v1/responses/resp_{id}", response, methods=["GET", "DELETE"]),
         Route("/v1/responses/resp_{id}/input_items", input_items),
-        Route("/v1/{path:path}", Relay(engine, upstreams)),
+        Route("/v1/{path:path}", Relay(engine)),
     ]
 
 

@@ -12,13 +12,19 @@ from starlette.routing import Route
 from toolbridge.core.caller import Caller, Identity
 from toolbridge.core.json import loads
 from toolbridge.engine import Engine
-from toolbridge.telemetry.metrics import Metrics
+from toolbridge.telemetry.metrics import Metrics, ServerStatus
 from toolbridge_server.web.responses import json_response
 
 
 def operations_routes(engine: Engine) -> list[Route]:
-    metrics = Metrics(engine.pool)
-    engine.activity.observers.append(metrics)
+    def statuses() -> list[ServerStatus]:
+        return [
+            ServerStatus(name, server.state not in ("starting", "down"), len(server.tools or ()))
+            for name, server in engine.servers.items()
+        ]
+
+    metrics = Metrics(statuses, lambda: engine.catalogue(Caller()))
+    engine.telemetry.watch(metrics)
 
     async def scrape(request: Request) -> Response:
         key = request.scope["caller"].identity.key

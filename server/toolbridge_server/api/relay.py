@@ -13,7 +13,6 @@ from starlette.types import Receive, Scope, Send
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import loads
 from toolbridge.engine import Engine
-from toolbridge.upstreams import Router
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import read_body
 
@@ -37,9 +36,8 @@ _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\
 class Relay:
     """The ASGI app for the `/v1` routes that the bridge has no part in."""
 
-    def __init__(self, engine: Engine, upstreams: Router) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._upstreams = upstreams
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         config, request = self._engine.config, Request(scope, receive)
@@ -47,7 +45,7 @@ class Relay:
         headers = {
             name: value for name in _SENT if (value := request.headers.get(name, "")) and value.isascii()
         }
-        relaying = self._upstreams.relay(
+        relaying = self._engine.upstreams.relay(
             request.method,
             target,
             body,

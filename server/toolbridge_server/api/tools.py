@@ -9,12 +9,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolbridge import own_loop
 from toolbridge.config.model import PolicySettings
-from toolbridge.core.calls import Call
 from toolbridge.core.json import dumps
 from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
+from toolbridge.execution.approvals import HELD, ONCE, Verdict
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import json_response, read_fields
@@ -48,7 +47,7 @@ def tool_routes(engine: Engine) -> list[Route]:
 async def list_tools(engine: Engine, request: Request) -> Response:
     """List the tools that the caller may use."""
     toolbox = engine.toolbox(request.scope["caller"])
-    await engine.pool.wait_briefly(toolbox.caller)
+    await toolbox.wait_briefly()
     return json_response({"tools": _listing(toolbox.tools, engine.config.policy)})
 
 
@@ -61,7 +60,7 @@ async def select_tools(engine: Engine, request: Request) -> Response:
     """Pick the tools for a conversation."""
     body = await read_fields(request, SelectBody, engine.config.http.max_body_mb)
     limit = 20 if body.limit is None else body.limit
-    selection = await own_loop.select(engine, request.scope["caller"].named(body.user), body.messages, limit)
+    selection = await engine.select_tools(request.scope["caller"].named(body.user), body.messages, limit)
     return json_response(vars(selection) | {"ranking": [match_view(match) for match in selection.ranking]})
 
 
@@ -69,12 +68,12 @@ async def call_tools(engine: Engine, request: Request) -> Response:
     """Run a reply's tool calls."""
     body = await read_fields(request, CallBody, engine.config.http.max_body_mb)
 
-    async def is_listed(call: Call, run: ValidatedCall) -> bool | None:
-        return call.id in (body.approve or ()) or None
+    async def is_listed(asked: ValidatedCall) -> Verdict:
+        return ONCE if asked.call.id in (body.approve or ()) else HELD
 
     caller = request.scope["caller"].named(body.user)
     with cancel_on_disconnect(request.receive):
-        answers = await own_loop.call(engine, caller, body.tool_calls, is_listed)
+        answers = await engine.call_tools(caller, body.tool_calls, is_listed)
     count = len(answers.calls)
     messages, images = answers.messages[:count], answers.messages[count:]
     extras = {"held": answers.held, "images": images[0] if images else None}

@@ -10,12 +10,8 @@ from starlette.types import Receive, Scope, Send
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect
-from toolbridge.dialects.responses import RESPONSES
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
-from toolbridge.loop.turn import Turn
-from toolbridge.memory.responses import StoredResponses
-from toolbridge.upstreams import Router
 from toolbridge_server.web.middleware import cancel_on_disconnect, stopped
 from toolbridge_server.web.responses import error_response, json_response, read_json
 from toolbridge_server.web.sse import KEEP_ALIVE, EventStream
@@ -28,9 +24,8 @@ _KEEP_ALIVE_S = 10
 class ModelDoor:
     """The ASGI app for one provider's API: it runs a turn and answers in that API's format."""
 
-    def __init__(self, engine: Engine, upstreams: Router, dialect: Dialect) -> None:
+    def __init__(self, engine: Engine, dialect: Dialect) -> None:
         self._engine = engine
-        self._upstreams = upstreams
         self._dialect = dialect
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,19 +37,13 @@ class ModelDoor:
                 await read_json(Request(scope, receive), engine.config.http.max_body_mb)
             )
             output = stream if request.stream else Output()
-            stored = StoredResponses(engine.store, caller, request.user) if dialect is RESPONSES else None
             with cancel_on_disconnect(receive):
-                request = await stored.resolve(request) if stored else request
-                upstream = await self._upstreams.for_model(request.model, engine.config, caller, dialect.name)
-                turn = Turn(engine, request, caller, upstream, output)
-                writer = await turn.run()
-                ending = writer.last_events() if request.stream else []
-                if stored and request.reply_id:
-                    await stored.save(writer.body())
+                turn = await engine.open_turn(request, caller, output)
+                ending = await turn.run()
             if request.stream:
                 await stream.write(dialect.encode_events(ending, last=True), last=True)
             else:
-                await json_response(writer.body(), headers=output.headers)(scope, receive, send)
+                await json_response(turn.body(), headers=output.headers)(scope, receive, send)
         except ClientDisconnect:
             if not events.has_begun:
                 raise
@@ -69,7 +58,7 @@ class ModelDoor:
                 await error_response(failure, dialect)(scope, receive, send)
                 return
             error = failure if isinstance(failure, BridgeError) else _crash()
-            await stream.write(dialect.encode_events(turn.writer.failure(error), last=True), last=True)
+            await stream.write(dialect.encode_events(turn.failure(error), last=True), last=True)
         finally:
             stream.stop_keeping_alive()
 

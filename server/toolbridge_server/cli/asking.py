@@ -7,9 +7,8 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.dialects.chat import CHAT
 from toolbridge.engine import Engine
-from toolbridge.execution.executor import Approver
+from toolbridge.execution.approvals import Approver, Grants
 from toolbridge.loop.stream import Output
-from toolbridge.loop.turn import Turn
 from toolbridge.upstreams import Router
 
 _is_pattern = re.compile(r"[*?\[]").search
@@ -22,17 +21,16 @@ _is_cheap = re.compile(r"\b(mini|nano|flash|haiku|small|lite)\b", re.IGNORECASE)
 
 async def ask(
     engine: Engine,
-    upstreams: Router,
     body: Json,
     caller: Caller,
     output: Output,
     approver: Approver | None = None,
+    grants: Grants | None = None,
 ) -> Json:
     """Run one turn of a chat-completions request, and give the reply's choice."""
-    request = CHAT.read_request(body)
-    upstream = await upstreams.for_model(request.model, engine.config, caller)
-    writer = await Turn(engine, request, caller, upstream, output, approver).run()
-    choice: Json = writer.body()["choices"][0]
+    turn = await engine.open_turn(CHAT.read_request(body), caller, output, approver, grants=grants)
+    await turn.run()
+    choice: Json = turn.body()["choices"][0]
     return choice
 
 

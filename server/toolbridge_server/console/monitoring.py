@@ -35,7 +35,7 @@ async def list_servers(engine: Engine, request: Request) -> Response:
     views: dict[str, Json] = {
         name: {"state": "misconfigured", "problem": problem} for name, problem in broken.items()
     }
-    for name, server in engine.pool.servers.items():
+    for name, server in engine.servers.items():
         entry = server.entry
         views[name] = {
             "state": server.state,
@@ -62,7 +62,7 @@ async def list_servers(engine: Engine, request: Request) -> Response:
 async def restart_server(engine: Engine, request: Request) -> Response:
     """Restart a server, and wait until it is up or has failed."""
     body = await read_fields(request, RestartBody, engine.config.http.max_body_mb)
-    server = engine.pool.servers.get(body.server)
+    server = engine.servers.get(body.server)
     if server is None:
         raise BridgeError(
             f"There is no server named {body.server[:200]!r}.", status=404, code="server_not_found"

@@ -39,7 +39,7 @@ class Console:
         self._engine = engine
         self._token = secrets.token_urlsafe(24)
         self._timeline = Timeline()
-        engine.activity.observers.append(self._timeline)
+        engine.telemetry.watch(self._timeline)
 
     def link(self, url: str) -> str:
         """The address that opens the console. The token is in the fragment, which browsers never send."""

@@ -9,17 +9,15 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from toolbridge import own_loop
-from toolbridge.core.calls import Call
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, to_text
 from toolbridge.core.schemas import inline_references
 from toolbridge.core.tools import Tool
 from toolbridge.engine import Engine
-from toolbridge.execution import approvals
+from toolbridge.execution.approvals import HELD, ONCE, Verdict
+from toolbridge.execution.held_calls import Decision
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
-from toolbridge.policy.access import is_asked_for, needs_approval
 from toolbridge.selection import Query, signature
 from toolbridge.store import StoreError
 from toolbridge_server.web.middleware import cancel_on_disconnect
@@ -59,22 +57,20 @@ async def search_tools(engine: Engine, request: Request) -> Response:
     """List the tools, or rank them and say what a conversation that opens with `query` is offered."""
     search = await read_fields(request, SearchQuery, engine.config.http.max_body_mb)
     toolbox, query = engine.toolbox(request.scope["caller"]), search.query.strip()
-    permitted, everything = toolbox.tools, engine.pool.catalogue(toolbox.caller)
+    permitted, everything = toolbox.tools, engine.catalogue(toolbox.caller)
     answer: Json = {"available": len(permitted), "available_tokens": permitted.tokens, "offer": None}
     found: dict[Tool, Json] = {}
     if query:
-        need = Query([query])
-        offer = await toolbox.first_offer(need)
-        for match in await toolbox.selector.rank(permitted, need, _RANKED):
-            found[match.tool] = {"score": match.score, "tier": offer.tier(match.tool.name)}
-        offered = [permitted[name] for name in (*offer.defined, *offer.described) if name in permitted]
-        for tool in offered:
-            found.setdefault(tool, {"tier": offer.tier(tool.name)})
-        signatures = len(offer.described)
+        offered = await engine.preview(toolbox.caller, Query([query]))
+        selection = offered.added
+        for match in await engine.selector.rank(permitted, Query([query]), _RANKED):
+            found[match.tool] = {"score": match.score, "tier": selection.tier(match.tool)}
+        for tool in (*selection.defined, *(each.tool for each in selection.listed)):
+            found.setdefault(tool, {"tier": selection.tier(tool)})
         answer["offer"] = {
-            "definitions": len(offered) - signatures,
-            "signatures": signatures,
-            "tokens": offer.tokens,
+            "definitions": len(selection.defined),
+            "signatures": len(selection.listed),
+            "tokens": offered.tokens(),
         }
     # The ranker knows neither half a word nor a denied tool, and a person may be looking for either.
     named = [tool for tool in everything.values() if query.lower() in tool.name.lower()]
@@ -91,7 +87,7 @@ async def read_tool(engine: Engine, request: Request) -> Response:
     """One tool in full."""
     query = await read_fields(request, ToolQuery, engine.config.http.max_body_mb)
     toolbox = engine.toolbox(request.scope["caller"])
-    tool = engine.pool.catalogue(toolbox.caller).get(query.name)
+    tool = engine.catalogue(toolbox.caller).get(query.name)
     if tool is None:
         raise BridgeError(f"There is no tool named {query.name[:200]!r}.", status=404, code="tool_not_found")
     return json_response(
@@ -109,13 +105,13 @@ async def call_tool(engine: Engine, request: Request) -> Response:
     """Run one tool, under the same policy as any other call."""
     body = await read_fields(request, ConsoleCallBody, engine.config.http.max_body_mb)
 
-    async def as_asked(call: Call, run: ValidatedCall) -> bool | None:
-        return body.approve or None
+    async def as_asked(asked: ValidatedCall) -> Verdict:
+        return ONCE if body.approve else HELD
 
     call_id = f"console_{secrets.token_hex(4)}"
     entry = {"id": call_id, "type": "function", "function": {"name": body.name, "arguments": body.arguments}}
     with cancel_on_disconnect(request.receive):
-        answers = await own_loop.call(engine, request.scope["caller"], [entry], as_asked)
+        answers = await engine.call_tools(request.scope["caller"], [entry], as_asked)
     result = answers.results[call_id]
     images = [image.url for image in result.images]
     return json_response(
@@ -136,30 +132,29 @@ def _row(tool: Tool, toolbox: Toolbox) -> Json:
 
 
 def _policy(tool: Tool, toolbox: Toolbox) -> str:
-    policy = toolbox.config.policy
     if tool.name not in toolbox.tools:
         return "denied"
-    return "ask" if is_asked_for(policy, tool) else "held" if needs_approval(policy, tool) else "runs"
+    return "ask" if toolbox.is_asked_for(tool) else "held" if toolbox.needs_approval(tool) else "runs"
 
 
 class DecisionBody(BaseModel):
     """An admin's answer to a held call."""
 
     id: str
-    decision: approvals.Decision
+    decision: Decision
 
 
 async def list_held_calls(engine: Engine, request: Request) -> Response:
     """The calls that wait for approval, on any replica."""
     with _needing_the_store():
-        return json_response({"held": await approvals.waiting(engine.store, engine.config)})
+        return json_response({"held": await engine.held_calls.waiting(engine.config)})
 
 
 async def decide_held_call(engine: Engine, request: Request) -> Response:
     """Mark a held call as approved or denied. The user's next message resumes its turn."""
     body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
     with _needing_the_store():
-        if not await approvals.decide(engine.store, body.id, body.decision):
+        if not await engine.held_calls.decide(body.id, body.decision):
             message = "Too late: the call has expired, or has already been decided or answered."
             raise BridgeError(message, status=409, code="already_decided")
     return json_response({"decision": body.decision})

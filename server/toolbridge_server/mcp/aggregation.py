@@ -14,22 +14,17 @@ from toolbridge.servers.protocol import (
     RpcError,
 )
 from toolbridge.servers.server import Server
-from toolbridge_server.mcp.exchange import ClientRequest
+from toolbridge_server.mcp.request import ClientRequest
 from toolbridge_server.mcp.revisions import valid_entry
 
 
 def servers_with(toolbox: Toolbox, feature: Feature) -> list[Server]:
     """In the config's order, and each as the caller's own credentials, key or roots see it."""
-    pool, caller = toolbox.pool, toolbox.caller
-    return [
-        pool.server_for(server.name, caller, toolbox.roots)
-        for server in pool.listing_for(caller)
-        if server.offers(feature)
-    ]
+    return [toolbox.server(server.name) for server in toolbox.servers if server.offers(feature)]
 
 
 async def refresh(toolbox: Toolbox, *lists: Listed) -> None:
-    await toolbox.pool.wait_listed(toolbox.caller)
+    await toolbox.wait_listed()
     await asyncio.gather(
         *(server.fetch(listed) for listed in lists for server in servers_with(toolbox, LISTS[listed][0]))
     )

@@ -25,7 +25,7 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge_server.mcp import aggregation, listing, resources, subscriptions, tools
-from toolbridge_server.mcp.exchange import LOG_LEVELS, ClientRequest, SuspendedRequests
+from toolbridge_server.mcp.request import LOG_LEVELS, ClientRequest, SuspendedRequests
 from toolbridge_server.mcp.revisions import fit_result
 from toolbridge_server.mcp.session import Session, error_reply, notification
 
@@ -54,8 +54,8 @@ class Endpoint:
         self._engine = engine
         self._suspended = SuspendedRequests()
         common: dict[str, Handler] = {
-            "tools/list": _list_tools,
-            "tools/call": self._call_tool,
+            "tools/list": partial(_list_tools, engine),
+            "tools/call": partial(tools.call_tool, engine),
             "prompts/list": aggregation.list_prompts,
             "prompts/get": aggregation.get_prompt,
             "resources/list": resources.list_resources,
@@ -64,11 +64,11 @@ class Endpoint:
             "completion/complete": _complete,
         }
         self._new: dict[str, Handler] = common | {
-            "server/discover": _discover,
+            "server/discover": partial(_discover, engine),
             "subscriptions/listen": partial(subscriptions.listen, engine),
         }
-        self._old = common | {
-            "initialize": _initialize,
+        self._old: dict[str, Handler] = common | {
+            "initialize": partial(_initialize, engine),
             "ping": _ping,
             "logging/setLevel": _set_log_level,
             "resources/subscribe": subscriptions.subscribe,
@@ -99,6 +99,7 @@ class Endpoint:
     async def announce_changes(self, session: Session, caller: Caller) -> None:
         """Keep a client of the old revisions informed, until cancelled."""
         await subscriptions.report_changes(
+            self._engine,
             partial(self._toolbox, session, caller),
             FEATURES,
             session.last_listed,
@@ -106,9 +107,7 @@ class Endpoint:
         )
 
     def _toolbox(self, session: Session, caller: Caller) -> Toolbox:
-        toolbox = self._engine.toolbox(caller)
-        toolbox.roots = session.roots
-        return toolbox
+        return self._engine.toolbox(caller, roots=session.roots)
 
     async def _handle(self, request: ClientRequest) -> Json:
         handler = (self._new if request.is_new else self._old).get(request.method)
@@ -118,8 +117,12 @@ class Endpoint:
         # File servers take roots for the folders that they may open, which is not for the holder of a key to say.
         if (key := toolbox.config.keys.get(request.caller.identity.key or "")) and not key.admin:
             request.withhold_roots()
-        if request.method.startswith(_BY_ROOTS) and _may_use_copies(toolbox, request):
-            toolbox.roots = await request.roots()
+        if (
+            request.method.startswith(_BY_ROOTS)
+            and self._engine.host is None
+            and _may_use_copies(toolbox, request)
+        ):
+            toolbox = self._engine.toolbox(request.caller, roots=await request.roots())
         if request.is_new and request.method in _MAY_ASK:
             return await self._suspended.run(request, partial(handler, toolbox))
         feature = _FEATURE_LISTED_BY.get(request.method)
@@ -127,14 +130,10 @@ class Endpoint:
             return await handler(toolbox, request)
         if request.params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Invalid cursor: each list comes in one page.")
-        await toolbox.pool.wait_listed(toolbox.caller)
+        await toolbox.wait_listed()
         # Taken first, so that a change in the middle of the listing is still reported.
-        request.session.note_listed(feature, subscriptions.fingerprint(toolbox, feature))
+        request.session.note_listed(feature, subscriptions.fingerprint(self._engine, toolbox, feature))
         return await handler(toolbox, request)
-
-    async def _call_tool(self, toolbox: Toolbox, request: ClientRequest) -> Json:
-        with self._engine.activity.request("mcp", request.caller):
-            return await tools.call_tool(toolbox, request)
 
 
 def _may_use_copies(toolbox: Toolbox, request: ClientRequest) -> bool:
@@ -146,29 +145,28 @@ def _may_use_copies(toolbox: Toolbox, request: ClientRequest) -> bool:
         for each in aggregation.servers_with(toolbox, feature)
     )
     return (
-        toolbox.pool.host is None
-        and request.has_session
+        request.has_session
         and request.can_answer("roots/list", {})
         and any(server.caches_roots for server in servers)
     )
 
 
-async def _initialize(toolbox: Toolbox, request: ClientRequest) -> Json:
+async def _initialize(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Json:
     session = request.session
     session.negotiate(request.text("protocolVersion"), object_at(request.params, "capabilities"))
     return {
         "protocolVersion": session.revision,
         "capabilities": _CAPABILITIES,
         "serverInfo": IMPLEMENTATION,
-        "instructions": listing.instructions(toolbox, session.servers_to_come),
+        "instructions": listing.instructions(toolbox, engine.selector, session.servers_to_come),
     }
 
 
-async def _discover(toolbox: Toolbox, request: ClientRequest) -> Json:
+async def _discover(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Json:
     return {
         "supportedVersions": [NEW_REVISION],
         "capabilities": _CAPABILITIES,
-        "instructions": listing.instructions(toolbox),
+        "instructions": listing.instructions(toolbox, engine.selector),
     }
 
 
@@ -176,8 +174,8 @@ async def _ping(toolbox: Toolbox, request: ClientRequest) -> Json:
     return {}
 
 
-async def _list_tools(toolbox: Toolbox, request: ClientRequest) -> Json:
-    listed = listing.list_tools(toolbox, is_new=request.is_new)
+async def _list_tools(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Json:
+    listed = listing.list_tools(toolbox, engine.selector, is_new=request.is_new)
     return {"tools": listed.tools, "_meta": {META_BRIDGES: listing.bridges(toolbox)}}
 
 

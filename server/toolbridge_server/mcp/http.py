@@ -24,7 +24,7 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge_server.mcp.endpoint import Endpoint
-from toolbridge_server.mcp.exchange import ClientRequest, has_envelope
+from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, error_reply, is_request
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import json_response, read_json

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from toolbridge.core.json import Json, digest
 from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Catalogue
+from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.execution.toolbox import Toolbox
-from toolbridge.selection import Selector, call_tool_definition
+from toolbridge.selection import Selector
 from toolbridge.servers.cycles import THIS_BRIDGE
-from toolbridge.servers.server import Server
 from toolbridge_server.mcp.revisions import fit_tool
 
 _MAX_SERVERS_NAMED = 60
-_MAX_OUTAGES_NAMED = 10
 _MAX_OWN_INSTRUCTIONS = 2000
 _HOW_TO_SEARCH = (
     f"To use one, describe what you need to {SEARCH_TOOLS}. Then run it with {CALL_READ_TOOL} if the search says "
@@ -22,33 +21,29 @@ _HOW_TO_SEARCH = (
 
 
 class ToolList(NamedTuple):
+    """An answer to `tools/list`, with a fingerprint that tells when it has changed."""
+
     tools: list[Json]
     fingerprint: str
 
 
-def list_tools(toolbox: Toolbox, *, is_new: bool) -> ToolList:
-    more_to_come = any(server.is_awaited for server in _unlisted(toolbox))
-    return _listing(toolbox.selector, toolbox.tools, is_new, more_to_come)
+def list_tools(toolbox: Toolbox, selector: Selector, *, is_new: bool) -> ToolList:
+    more_to_come = any(server.is_awaited for server in toolbox.unlisted_servers)
+    return _listing(selector, toolbox.tools, is_new, more_to_come)
 
 
 def bridges(toolbox: Toolbox) -> list[str]:
     """This bridge, and those that are behind it."""
-    servers = toolbox.pool.listing_for(toolbox.caller)
+    servers = toolbox.servers
     return sorted({THIS_BRIDGE}.union(*(server.bridges for server in servers)))
 
 
-def outages(toolbox: Toolbox) -> list[str]:
-    """What a model is looking for may be in a server that never came up, and its user can mend that."""
-    down = [server for server in _unlisted(toolbox) if server.problem][:_MAX_OUTAGES_NAMED]
-    return [f"The server {server.name} is unavailable: {server.problem}." for server in down]
-
-
-def instructions(toolbox: Toolbox, to_come: Sequence[str] = ()) -> str:
+def instructions(toolbox: Toolbox, selector: Selector, to_come: Sequence[str] = ()) -> str:
     """Which servers are behind the bridge. It is needed at the handshake, when some may not have started."""
     tools = toolbox.tools
     with_tools = {tool.server for tool in tools.values()}
-    servers = toolbox.pool.listing_for(toolbox.caller)
-    unlisted = [*to_come, *(server.name for server in _unlisted(toolbox))]
+    servers = toolbox.servers
+    unlisted = [*to_come, *(server.name for server in toolbox.unlisted_servers)]
     names = sorted({*with_tools, *unlisted})
     if not names:
         return "toolbridge has no servers for this client."
@@ -56,8 +51,8 @@ def instructions(toolbox: Toolbox, to_come: Sequence[str] = ()) -> str:
     lines = [
         f"toolbridge gives you the tools of these servers: {', '.join(names[:_MAX_SERVERS_NAMED])}{more}."
     ]
-    lines += outages(toolbox)
-    if not toolbox.selector.fits(tools):
+    lines += toolbox.outages()
+    if not selector.fits(tools):
         return "\n".join([*lines, f"Most of the {len(tools)} tools are not listed. {_HOW_TO_SEARCH}"])
     if unlisted:
         lines.append(f"If {SEARCH_TOOLS} is listed, most of the tools are not. {_HOW_TO_SEARCH}")
@@ -70,42 +65,12 @@ def instructions(toolbox: Toolbox, to_come: Sequence[str] = ()) -> str:
     return "\n".join(lines)
 
 
-def _unlisted(toolbox: Toolbox) -> list[Server]:
-    """The servers with no list yet that the caller may know of."""
-    servers = toolbox.pool.listing_for(toolbox.caller)
-    return [each for each in servers if each.tools is None and toolbox.access.permits(f"{each.name}__*")]
-
-
 @lru_cache(maxsize=32)
 def _listing(selector: Selector, tools: Catalogue, is_new: bool, more_to_come: bool) -> ToolList:
     fits = selector.fits(tools)
     listed = [fit_tool(tools[name], is_new=is_new) for name in (tools if fits else selector.pinned(tools))]
     # Some clients list only once, and a search is then their only way to a server that comes up late.
     if more_to_come or not fits:
-        listed += _own_tools(selector.search_definition(tools)["function"])
+        listed.append(BUILTIN_TOOLS[SEARCH_TOOLS].listing(selector.server_summary(tools)))
+        listed += (BUILTIN_TOOLS[name].listing() for name in (CALL_READ_TOOL, CALL_TOOL))
     return ToolList(listed, digest(listed))
-
-
-def _own_tools(search: Json) -> list[Json]:
-    """An IDE decides by the annotations whether to ask its user, so reads have a way in of their own."""
-    call_schema = call_tool_definition()["function"]["parameters"]
-    return [
-        {
-            "name": SEARCH_TOOLS,
-            "description": search["description"],
-            "inputSchema": search["parameters"],
-            "annotations": {"readOnlyHint": True, "openWorldHint": False},
-        },
-        {
-            "name": CALL_READ_TOOL,
-            "description": f"Call a tool that {SEARCH_TOOLS} found and that only reads. It refuses any other.",
-            "inputSchema": call_schema,
-            "annotations": {"readOnlyHint": True},
-        },
-        {
-            "name": CALL_TOOL,
-            "description": f"Call a tool that {SEARCH_TOOLS} found and that may change something.",
-            "inputSchema": call_schema,
-            "annotations": {"readOnlyHint": False, "destructiveHint": True},
-        },
-    ]

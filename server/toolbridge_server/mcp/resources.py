@@ -12,7 +12,7 @@ from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import INVALID_PARAMS, RESOURCE_NOT_FOUND, Listed, RpcError
 from toolbridge.servers.server import Server
 from toolbridge_server.mcp.aggregation import known, page, refresh, servers_with
-from toolbridge_server.mcp.exchange import ClientRequest
+from toolbridge_server.mcp.request import ClientRequest
 
 # Where several servers list one URI, the first keeps it and the others' are put behind this and their name.
 _SCHEME = "toolbridge://server/"

@@ -30,7 +30,7 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge_server.mcp.endpoint import Endpoint
-from toolbridge_server.mcp.exchange import ClientRequest, has_envelope
+from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.revisions import relayed_capabilities
 from toolbridge_server.mcp.session import ROOTS_WITHIN_S, Send, Session, error_reply, is_request
 
@@ -102,7 +102,7 @@ class _Client:
 
     async def finish(self) -> None:
         with anyio.move_on_after(_LAST_STARTS_S):
-            while self._awaited and not self._engine.pool.settled:
+            while self._awaited and not self._engine.servers_settled:
                 await asyncio.wait(self._awaited, timeout=0.1)
         if self._awaited:
             await asyncio.wait(self._awaited, timeout=_LAST_REPLIES_S)
@@ -122,7 +122,7 @@ class _Client:
         if request.method != "subscriptions/listen":
             self._awaited.add(task)
             task.add_done_callback(self._awaited.remove)
-        if self._engine.pool.host is None and request.method != "ping":
+        if self._engine.host is None and request.method != "ping":
             self._adopt_host(message)
 
     async def _answer(self, request: ClientRequest) -> None:
@@ -131,7 +131,8 @@ class _Client:
         await self._endpoint.answer(request)
 
     def _adopt_host(self, message: Json) -> None:
-        host = self._engine.pool.host = _Host(self._session, message, self._send)
+        host = _Host(self._session, message, self._send)
+        self._engine.serve_only(host)
         if self._config.path and needs_roots() and host.can_answer("roots/list", {}):
             self._session.expect_servers([*self._config.servers, *self._config.broken_servers])
             self._background.append(asyncio.create_task(self._start_in_first_root(host)))
@@ -161,7 +162,7 @@ class _Client:
     def _receive_other(self, message: Json) -> None:
         method = message.get("method")
         if method == ROOTS_CHANGED:
-            for server in self._engine.pool.servers.values():
+            for server in self._engine.servers.values():
                 server.roots_changed()
             self._session.receive(message)
         elif method == "notifications/initialized" and not self._initialized.is_set():

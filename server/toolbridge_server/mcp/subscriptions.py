@@ -19,17 +19,17 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge_server.mcp import aggregation, resources
-from toolbridge_server.mcp.exchange import ClientRequest
 from toolbridge_server.mcp.listing import bridges, list_tools
+from toolbridge_server.mcp.request import ClientRequest
 from toolbridge_server.mcp.session import notification
 
 _UPDATED = "notifications/resources/updated"
 _MAX_SUBSCRIPTIONS = 1000
 
 
-def fingerprint(toolbox: Toolbox, feature: Feature) -> object:
+def fingerprint(engine: Engine, toolbox: Toolbox, feature: Feature) -> object:
     if feature == "tools":
-        return list_tools(toolbox, is_new=False).fingerprint, bridges(toolbox)
+        return list_tools(toolbox, engine.selector, is_new=False).fingerprint, bridges(toolbox)
     servers = [
         (s.name, s.created, s.entry.prefix, s.inventory.changes[feature])
         for s in aggregation.servers_with(toolbox, feature)
@@ -38,6 +38,7 @@ def fingerprint(toolbox: Toolbox, feature: Feature) -> object:
 
 
 async def report_changes(
+    engine: Engine,
     toolbox: Callable[[], Toolbox],
     features: Collection[Feature],
     known: dict[Feature, object],
@@ -48,12 +49,12 @@ async def report_changes(
         current = toolbox()
         for feature in features:
             # A client that has listed nothing yet need not hear of each server that comes up.
-            if feature in known or current.pool.settled:
-                latest = fingerprint(current, feature)
+            if feature in known or current.servers_settled:
+                latest = fingerprint(engine, current, feature)
                 if known.setdefault(feature, latest) != latest:
                     known[feature] = latest
                     notify(LIST_CHANGED[feature])
-        await current.pool.next_change()
+        await current.next_change()
 
 
 async def listen(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Json:
@@ -77,8 +78,8 @@ async def listen(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Js
                     honoured.setdefault("resourceSubscriptions", []).append(uri)
         is_open = True
         notify("notifications/subscriptions/acknowledged", notifications=honoured)
-        known = {feature: fingerprint(toolbox, feature) for feature in features}
-        await report_changes(partial(engine.toolbox, request.caller), features, known, notify)
+        known = {feature: fingerprint(engine, toolbox, feature) for feature in features}
+        await report_changes(engine, partial(engine.toolbox, request.caller), features, known, notify)
     return tag
 
 

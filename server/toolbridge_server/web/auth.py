@@ -117,7 +117,7 @@ class Guard:
             raise BridgeError(
                 message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"}
             )
-        wanted = self._engine.pool.forwarded_headers & headers.keys()
+        wanted = self._engine.forwarded_headers & headers.keys()
         forwarded = {name: headers[name] for name in wanted if not _key_named(_token(headers[name]), config)}
         if not all(value.isascii() for value in (*presented, *forwarded.values())):
             raise RequestError(None, "A credential header must be ASCII text.")

@@ -34,9 +34,9 @@ _CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate"))
 class Observing:
     """Gives each request an id and a span. It runs before `Guard`, so that refused requests are seen too."""
 
-    def __init__(self, app: ASGIApp, activity: Telemetry) -> None:
+    def __init__(self, app: ASGIApp, telemetry: Telemetry) -> None:
         self._app = app
-        self._observers = activity.observers
+        self._observers = telemetry.observers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or (scope["method"] in ("GET", "HEAD") and _is_polled(scope["path"])):
@@ -52,11 +52,11 @@ class Observing:
             their_id if _is_plain_id(their_id) else None,
             carried,
         )
-        request.method, request.path = scope["method"], scope["path"][:200]
+        request.arrived(scope["method"], scope["path"])
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                request.status = message["status"]
+                request.answered(message["status"])
                 message["headers"] = [*message.get("headers", ()), (REQUEST_ID_HEADER, request.id.encode())]
             await send(message)
 
@@ -65,14 +65,9 @@ class Observing:
                 await self._app(scope, receive, send_with_id)
             except Exception:
                 # Starlette sends the answer to a crash from outside all middleware.
-                request.status = request.status or 500
+                request.answered(500)
                 raise
-            if request.key is None and "caller" in scope:
-                request.key = scope["caller"].identity.key
-            if request.outcome == "running" and request.status in (None, 499):
-                request.outcome = "cancelled"
-            elif request.outcome == "running" and (request.status or 0) >= 400:
-                request.outcome, request.error_type = "error", str(request.status)
+            request.concluded(scope.get("caller"))
 
 
 def stopped() -> BridgeError:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING
 import anyio
 
 from toolbridge.core.caller import Caller
-from toolbridge.core.calls import Call
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.engine import Engine
+from toolbridge.execution.approvals import ONCE, REFUSED, Grants, Verdict
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.policy.access import is_asked_for
 from toolbridge.telemetry import CallSpan
-from toolbridge.upstreams import Router
 from toolbridge_server.cli.asking import ask
 from toolbridge_server.cli.chat.screen import Screen
 
@@ -29,10 +28,11 @@ INTERRUPTED = 130
 
 
 class Conversation:
+    """One chat in the terminal."""
+
     def __init__(
         self,
         engine: Engine,
-        upstreams: Router,
         screen: Screen,
         keyboard: "Keyboard | None",
         *,
@@ -43,7 +43,6 @@ class Conversation:
     ) -> None:
         self.model = model
         self._engine = engine
-        self._upstreams = upstreams
         self._screen = screen
         self._keyboard = keyboard
         self._opening: list[Json] = [{"role": "system", "content": system}] if system else []
@@ -56,7 +55,7 @@ class Conversation:
     def start_afresh(self) -> None:
         self.caller = Caller().with_options(conversation=secrets.token_hex(16), tools=self._tools)
         self._messages = list(self._opening)
-        self._granted: set[str] = set()
+        self._grants = Grants()
 
     async def say(self, text: str) -> int:
         """Run one turn, which Ctrl-C stops. Gives an exit code."""
@@ -70,9 +69,7 @@ class Conversation:
         self._screen.request, self._status = None, 0
         try:
             with _until_interrupted() as self._turn:
-                choice = await ask(
-                    self._engine, self._upstreams, body, self.caller, self._screen, self._approve
-                )
+                choice = await ask(self._engine, body, self.caller, self._screen, self._approve, self._grants)
                 self._messages = [*asked, choice["message"]]
                 if choice["finish_reason"] == "length":
                     self._screen.note("The reply was cut off at the model's token limit.", "yellow")
@@ -87,27 +84,26 @@ class Conversation:
             self._messages = [*asked, {"role": "assistant", "content": account}]
         return self._status
 
-    async def _approve(self, call: Call, run: ValidatedCall) -> bool:
-        if self._approves_all or run.tool.name in self._granted:
-            return True
+    async def _approve(self, asked: ValidatedCall) -> Verdict:
+        if self._approves_all:
+            return ONCE
         if self._keyboard is None:
-            is_asked = is_asked_for(self._engine.config.policy, run.tool)
+            is_asked = is_asked_for(self._engine.config.policy, asked.tool)
             remedy = "take the tool out of `policy.ask`" if is_asked else "put the tool in `policy.allow`"
             self._screen.note(
-                f"{run.tool.name} needs your approval, and there is no terminal to ask at. "
+                f"{asked.tool.name} needs your approval, and there is no terminal to ask at. "
                 f"Add --yes, or {remedy}.",
                 "yellow",
             )
             self._status = FAILED
-            return False
+            return REFUSED
         self._screen.settle()
-        verdict = await self._keyboard.verdict(run)
+        verdict = await self._keyboard.verdict(asked)
         if verdict is None:
             self._turn.cancel()
             await anyio.sleep_forever()
-        if verdict == "always":
-            self._granted.add(run.tool.name)
-        return verdict in ("once", "always")
+        assert verdict
+        return verdict
 
     def _account_of_unfinished_turn(self) -> str:
         """Such a turn leaves no record, and a model that is not told what ran would run it again."""

@@ -10,10 +10,10 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
-from toolbridge.execution.approvals import Verdict, show_call
+from toolbridge.execution.approvals import ALWAYS, ONCE, REFUSED, Verdict, show_call
 from toolbridge.execution.planning import ValidatedCall
 
-_VERDICTS: dict[str, Verdict] = {"y": "once", "yes": "once", "a": "always", "always": "always"}
+_VERDICTS = {"y": ONCE, "yes": ONCE, "a": ALWAYS, "always": ALWAYS}
 
 
 class Keyboard:
@@ -35,7 +35,7 @@ class Keyboard:
         except EOFError:
             return None
 
-    async def verdict(self, run: ValidatedCall) -> Verdict | None:
+    async def verdict(self, asked: ValidatedCall) -> Verdict | None:
         """The answer to a call that needs approval, or None if the user wants the turn stopped."""
         # Keys that were pressed before the call was shown are no answer to it.
         clear_typeahead(self._input)
@@ -43,7 +43,7 @@ class Keyboard:
             import termios
 
             termios.tcflush(self._input.fileno(), termios.TCIFLUSH)
-        call = show_call(run).strip("`\n")
+        call = show_call(asked).strip("`\n")
         heading = _bold("This call needs your approval:\n", "ansiyellow")
         print_formatted_text(FormattedText([*heading, ("", f"  {call}")]), output=self._output)
         question = _bold("Run it? [y]es, [a]lways for this tool, [N]o: ", "ansiyellow")
@@ -51,7 +51,7 @@ class Keyboard:
             answer = await self._session().prompt_async(question, handle_sigint=False)
         except (KeyboardInterrupt, EOFError):
             return None
-        return _VERDICTS.get(answer.strip().lower(), "refused")
+        return _VERDICTS.get(answer.strip().lower(), REFUSED)
 
     def _session(self, **options: Any) -> PromptSession[str]:
         return PromptSession(input=self._input, output=self._output, **options)

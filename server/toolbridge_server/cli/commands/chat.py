@@ -1,7 +1,7 @@
 """`toolbridge chat`."""
 
 import sys
-from contextlib import aclosing, closing
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -74,15 +74,14 @@ async def _chat(
     keyboard = _keyboard()
     if not text and not (prompt is None and keyboard and sys.stdin.isatty()):
         raise ConfigError("there is nothing to ask; give a prompt, pipe one in, or run this in a terminal")
-    async with Engine.running(config) as engine, aclosing(Router()) as upstreams:
+    async with Engine.running(config) as engine:
         with closing(Screen()) as screen:
-            engine.activity.observers.append(screen)
+            engine.telemetry.watch(screen)
             screen.wait("starting the servers")
-            chosen = model or await _default_model(upstreams, config)
+            chosen = model or await _default_model(engine.upstreams, config)
             await engine.wait_ready()
             conversation = Conversation(
                 engine,
-                upstreams,
                 screen,
                 keyboard,
                 model=chosen,

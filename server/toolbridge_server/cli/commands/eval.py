@@ -19,7 +19,7 @@ from toolbridge.engine import Engine
 from toolbridge.selection import Selector
 from toolbridge_server.cli.eval.cases import Case, CaseError, conversations, read_cases
 from toolbridge_server.cli.eval.recall import DEPTH, hit_rate, rank_cases, recall
-from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, Strategy, simulate
+from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, Strategy, Toolbridge, simulate
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
 
@@ -41,7 +41,7 @@ def command(file: Path, /, *, config: ConfigOption = None, json: bool = False) -
 
 async def _report(file: Path, config_path: Path | None, *, as_json: bool) -> int:
     async with Engine.running(load_config(config_path)) as engine:
-        await engine.pool.wait_settled()
+        await engine.wait_for_servers()
         tools = engine.toolbox(Caller()).tools
         try:
             cases = read_cases(file, tools)
@@ -63,15 +63,15 @@ async def _measure(selector: Selector, tools: Catalogue, cases: Sequence[Case], 
         return partial(progress.advance, progress.add_task(label, total=total))
 
     ranked = await rank_cases(selector, tools, cases, step("ranking", len(cases)))
-    strategies: dict[str, Strategy] = {
-        "toolbridge": selector,
-        "search only": SearchOnly(selector),
-        "send everything": SendEverything(),
+    strategies: dict[str, type[Strategy]] = {
+        "toolbridge": Toolbridge,
+        "search only": SearchOnly,
+        "send everything": SendEverything,
     }
     whole = conversations(cases)
     bills = {}
     for name, strategy in strategies.items():
-        bill = await simulate(strategy, tools, whole, step(f"billing: {name}", len(whole)))
+        bill = await simulate(strategy, selector, tools, whole, step(f"billing: {name}", len(whole)))
         bills[name] = {
             "tokens_per_turn": round(bill.per_turn),
             "turns_that_search": round(bill.search_share, 4),

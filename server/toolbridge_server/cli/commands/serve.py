@@ -9,7 +9,7 @@ import shlex
 import signal
 import socket
 import sys
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -20,7 +20,6 @@ from toolbridge.config.loading import MASTER_KEY
 from toolbridge.config.watching import watch_config
 from toolbridge.core.errors import ConfigError
 from toolbridge.engine import Engine
-from toolbridge.upstreams import Router
 from toolbridge_server.app import create_app
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.console import Console
@@ -68,9 +67,9 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
     _raise_file_limit()
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
-        async with Engine.running(config) as engine, aclosing(Router()) as upstreams:
+        async with Engine.running(config) as engine:
             console = Console(engine)
-            app = create_app(engine, upstreams, console, is_exposed=not is_loopback(host))
+            app = create_app(engine, console, is_exposed=not is_loopback(host))
             settings = uvicorn.Config(
                 Draining(app),
                 lifespan="off",

@@ -43,7 +43,7 @@ def command(
 
 async def _list_tools(query: str | None, config_path: Path | None, limit: int, *, as_json: bool) -> int:
     async with Engine.running(load_config(config_path)) as engine:
-        await engine.pool.wait_settled()
+        await engine.wait_for_servers()
         tools = engine.toolbox(Caller()).tools
         if query is None:
             report: Json = {
@@ -59,22 +59,20 @@ async def _list_tools(query: str | None, config_path: Path | None, limit: int, *
             print(json.dumps(report, indent=2))
         else:
             _print_table(report["tools"], columns, footer)
-        has_failed = engine.config.broken_servers or any(
-            s.tools is None for s in engine.pool.servers.values()
-        )
+        has_failed = engine.config.broken_servers or any(s.tools is None for s in engine.servers.values())
         return 1 if has_failed and not tools else 0
 
 
-async def _rank(engine: Engine, tools: Catalogue, need: Query, limit: int) -> Json:
-    ranking = await engine.selector.rank(tools, need, limit, patient=True)
-    offer = await engine.toolbox(Caller()).first_offer(need)
+async def _rank(engine: Engine, tools: Catalogue, query: Query, limit: int) -> Json:
+    ranking = await engine.selector.rank(tools, query, limit, patient=True)
+    offered = await engine.preview(Caller(), query)
     rows = [
         tool_view(match.tool, engine.config.policy)
         | match_view(match)
-        | {"tier": offer.tier(match.tool.name), "tokens": offer.tokens_of(match.tool)}
+        | {"tier": offered.added.tier(match.tool), "tokens": offered.added.tokens_of(match.tool)}
         for match in ranking
     ]
-    return {"tools": rows, "tokens": offer.tokens}
+    return {"tools": rows, "tokens": offered.tokens()}
 
 
 def _print_table(rows: list[Json], columns: list[str], footer: str) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import difflib
 import secrets
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import aclosing
 from pathlib import Path
 
 from toolbridge.config import Config, load_config
@@ -15,7 +14,6 @@ from toolbridge.engine import Engine
 from toolbridge.selection.ranking.models import load_model, open_vector_cache
 from toolbridge.servers.server import Server
 from toolbridge.store import Entry, Store, StoreError
-from toolbridge.upstreams import Router
 from toolbridge_server.cli.doctor.catalogue import review
 from toolbridge_server.cli.doctor.findings import Finding, counted
 from toolbridge_server.cli.doctor.likeness import Embed
@@ -31,11 +29,11 @@ Report = dict[str, list[Finding]]
 async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool) -> Report:
     try:
         config = load_config(path)
-        async with Engine.running(_for_checking(config)) as engine, aclosing(Router()) as upstreams:
+        async with Engine.running(_for_checking(config)) as engine:
             store, _, (of_upstreams, profiles) = await asyncio.gather(
                 _check_store(engine.store),
-                engine.pool.wait_settled(),
-                check_upstreams(engine, upstreams, model, may_ask=with_upstreams),
+                engine.wait_for_servers(),
+                check_upstreams(engine, model, may_ask=with_upstreams),
             )
             report = {
                 "config": [*_check_file(config), store, *_check_rules(engine)],
@@ -94,13 +92,13 @@ async def _check_store(store: Store) -> Finding:
 
 def _check_rules(engine: Engine) -> Iterator[Finding]:
     """A misspelt rule fails in silence, and in `deny` or `ask` it leaves a tool open."""
-    config, servers = engine.config, engine.pool.servers
+    config, servers = engine.config, engine.servers
     for name, server in servers.items():
         if server.tools is not None:
             own = [str(tool.get("name")) for tool in server.known("tools")]
             for field in ("include_tools", "exclude_tools", "tool_descriptions"):
                 yield from _unmatched(f"mcpServers.{name}.{field}", getattr(server.entry, field), own)
-    tools = engine.pool.catalogue(Caller())
+    tools = engine.catalogue(Caller())
     names = {
         *tools,
         *(f"{name}__{tool.get('name')}" for name in servers for tool in servers[name].known("tools")),
@@ -137,7 +135,7 @@ def _check_servers(engine: Engine) -> Iterator[Finding]:
     for name, problem in engine.config.broken_servers.items():
         message = f"{name} is left out: {problem.removeprefix(f'{engine.config.path}: ')}"
         yield Finding("failure", "server", message, "Correct its entry in the config, or remove it.")
-    yield from map(_check_server, engine.pool.servers.values())
+    yield from map(_check_server, engine.servers.values())
 
 
 def _check_server(server: Server) -> Finding:

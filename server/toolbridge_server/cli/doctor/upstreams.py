@@ -10,7 +10,7 @@ from toolbridge.core.tools import function_definition
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
 from toolbridge.profiles.providers import Profile
-from toolbridge.upstreams import Router, route
+from toolbridge.upstreams import route
 from toolbridge.upstreams.capabilities import ResolvedProfile
 from toolbridge_server.cli.asking import ask, is_set_up, listed_models, named_models
 from toolbridge_server.cli.doctor.findings import Finding, Level
@@ -36,11 +36,11 @@ _FOR_TOOLS = (
 
 
 async def check_upstreams(
-    engine: Engine, upstreams: Router, model: str | None, *, may_ask: bool
+    engine: Engine, model: str | None, *, may_ask: bool
 ) -> tuple[list[Finding], dict[str, Profile]]:
     """The findings, and what each upstream accepts."""
     config = engine.config
-    checks = [_Check(engine, upstreams, name, model) for name in config.upstreams]
+    checks = [_Check(engine, name, model) for name in config.upstreams]
     findings: list[Finding] = []
     if may_ask and not is_set_up(config):
         message = (
@@ -59,10 +59,9 @@ async def check_upstreams(
 class _Check:
     """Tries a tool call on one upstream."""
 
-    def __init__(self, engine: Engine, upstreams: Router, name: str, model: str | None) -> None:
+    def __init__(self, engine: Engine, name: str, model: str | None) -> None:
         self.name = name
         self._engine = engine
-        self._upstreams = upstreams
         self._entry = entry = engine.config.upstreams[name]
         self._alone = engine.config.model_copy(update={"upstreams": {name: entry}})
         self._named = self._own([model] if model else []) or self._own(named_models(self._alone))
@@ -78,7 +77,7 @@ class _Check:
         try:
             async with asyncio.timeout(_PATIENCE_S):
                 return await self._try(
-                    self._named or self._own(await listed_models(self._upstreams, self._alone))
+                    self._named or self._own(await listed_models(self._engine.upstreams, self._alone))
                 )
         except BridgeError as error:
             return self._refusal(error, None)
@@ -107,11 +106,9 @@ class _Check:
 
     async def _probe(self, model: str) -> Finding:
         caller = Caller().with_options(tools="none")
-        reply = (await ask(self._engine, self._upstreams, _PROBE | {"model": model}, caller, Output()))[
-            "message"
-        ]
-        upstream = await self._upstreams.for_model(model, self._engine.config, caller)
-        self.profile = upstream.known.profile
+        reply = (await ask(self._engine, _PROBE | {"model": model}, caller, Output()))["message"]
+        upstream = await self._engine.upstreams.for_model(model, self._engine.config, caller)
+        self.profile = upstream.capabilities.profile
         if not reply.get("tool_calls"):
             problem = f"answers, but {model} did not call the tool that it was asked to"
             return self._finding("failure", problem, _FOR_TOOLS, str(reply.get("content") or ""))

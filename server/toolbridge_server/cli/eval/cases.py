@@ -36,7 +36,7 @@ Case = Sequence[Turn]
 """A conversation. The tools of its last turn are the label."""
 
 
-def need_of(case: Case) -> Query:
+def query_of(case: Case) -> Query:
     earlier = case[:-1]
     used = [tool.name for turn in earlier for tool in turn.tools]
     return Query([turn.text for turn in case], earlier[-1].reply if earlier else "", used)

@@ -6,13 +6,15 @@ from statistics import fmean
 
 from toolbridge.core.tools import Catalogue
 from toolbridge.selection import Selector
-from toolbridge_server.cli.eval.cases import Case, need_of
+from toolbridge_server.cli.eval.cases import Case, query_of
 
 DEPTH = 20
 
 
 @dataclass(frozen=True)
 class Ranked:
+    """A labelled request, with the names of the tools in the order that ranking gave."""
+
     case: Case
     names: Sequence[str]
 
@@ -25,7 +27,7 @@ async def rank_cases(
 ) -> list[Ranked]:
     results = []
     for case in cases:
-        matches = await selector.rank(tools, need_of(case), DEPTH, patient=True)
+        matches = await selector.rank(tools, query_of(case), DEPTH, patient=True)
         results.append(Ranked(case, [match.tool.name for match in matches]))
         advance()
     return results

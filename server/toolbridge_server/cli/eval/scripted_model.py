@@ -1,13 +1,13 @@
 """A model that knows which tools each turn needs and never errs. It measures cost, not skill."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolbridge.core.json import BYTES_PER_TOKEN, Json, to_text
+from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens, digest, to_text
+from toolbridge.core.tokens import CACHE_READ, CACHE_WRITE
 from toolbridge.core.tools import CALL_TOOL, SEARCH_TOOLS, Tool
 from toolbridge.selection.signatures import parameters
-from toolbridge_server.cli.eval.billing import PromptCache, output_cost
 
 
 def _filler(tokens: int) -> str:
@@ -22,8 +22,31 @@ _QUERY_CHARS = 80
 _EXAMPLES: dict[str, Any] = {"array": [], "boolean": True, "integer": 1, "number": 1, "null": None}
 
 
+# What an output token costs, in uncached input tokens.
+OUTPUT = 5.0
+
+
+class PromptCache:
+    """Charges as a provider with a cache does. It is shared and never expires."""
+
+    def __init__(self) -> None:
+        self._prefixes: set[str] = set()
+
+    def charge(self, prompt: Iterable[Json]) -> float:
+        """An item is cheap only if it has been sent before, after exactly the same items."""
+        cost = 0.0
+        prefix = ""
+        for item in prompt:
+            prefix = digest(prefix, item)
+            cost += count_tokens(item) * (CACHE_READ if prefix in self._prefixes else CACHE_WRITE)
+            self._prefixes.add(prefix)
+        return cost
+
+
 @dataclass
 class Bill:
+    """What some conversations cost, in uncached input tokens."""
+
     tokens: float = 0
     turns: int = 0
     searching_turns: int = 0
@@ -55,7 +78,7 @@ class ScriptedModel:
 
     def reply(self, block: Sequence[Json], messages: Sequence[Json]) -> Json:
         message = self._next_message({definition["function"]["name"] for definition in block}, messages)
-        self.bill.tokens += self.cache.charge([*block, *messages]) + output_cost(message)
+        self.bill.tokens += self.cache.charge([*block, *messages]) + OUTPUT * count_tokens(message)
         return message
 
     def _next_message(self, defined: set[str], messages: Sequence[Json]) -> Json:

@@ -8,15 +8,15 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call, Result, failure
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
-from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.chat.replies import read_calls
-from toolbridge.dialects.chat.requests import check_calls
+from toolbridge.dialects.chat import CHAT, check_calls, read_calls
 from toolbridge.dialects.translation import Translation
-from toolbridge.engine import Engine
-from toolbridge.execution.approvals import show_call
-from toolbridge.execution.executor import Approver, Held, Runner
+from toolbridge.execution.approvals import Approver, Grants, show_call
+from toolbridge.execution.executor import Batch, Executor
 from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.offered_tools import OfferedTools
+from toolbridge.loop.query import query_of
+from toolbridge.loop.turn import Services
 from toolbridge.memory.conversation import Conversation
 from toolbridge.policy.access import is_switched_off
 from toolbridge.profiles.fitting import fit_definition
@@ -30,6 +30,8 @@ _AFTER_HELD = failure("not run, because an earlier call is held for approval. Se
 
 @dataclass(frozen=True)
 class Selection:
+    """The tools to give a model for a conversation."""
+
     tools: list[Any]
     """Function definitions, for a request's `tools`. They stay the same as the conversation grows."""
     signatures: str
@@ -42,6 +44,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class Answers:
+    """The results of a reply's calls."""
+
     calls: list[Call]
     results: dict[str, Result]
     held: list[str]
@@ -53,41 +57,51 @@ class Answers:
         return CHAT.answer(self.calls, self.results, [], "after")
 
 
-async def select(engine: Engine, caller: Caller, messages: object, limit: int) -> Selection:
-    toolbox = engine.toolbox(caller)
+async def select(services: Services, toolbox: Toolbox, messages: object, limit: int) -> Selection:
+    caller = toolbox.caller
     request = CHAT.read_request({"model": "", "messages": messages})
-    conversation = Conversation(engine.archive, Translation(request, CHAT), "", caller)
-    offers = OfferedTools(toolbox)
+    conversation = Conversation(services.archive, Translation(request, CHAT), "", caller, Grants())
+    history, offered = conversation.history, OfferedTools(toolbox, services.selector)
     if not is_switched_off(caller.options.tools):
-        with engine.activity.request("library", caller), SelectionSpan() as span:
+        with services.telemetry.request("library", caller), SelectionSpan() as span:
             await conversation.recall(splice=True)
-            await offers.select(conversation)
-            said = conversation.history.current.own_texts
-            span.chose(toolbox.tools, offers.block, offers.added.described, offers.offered, said)
+            await offered.select(conversation, caller.options.tools)
+            span.chose(
+                toolbox.tools,
+                offered.block,
+                offered.added.listed_names,
+                offered.names,
+                history.current.own_texts,
+            )
     tools = toolbox.tools
-    ranking = await toolbox.selector.rank(tools, conversation.need(tools), limit) if limit and tools else []
-    definitions = [fit_definition(definition, _ANY_PROVIDER) for definition in offers.sendable()]
-    return Selection(definitions, offers.added.text, ranking, offers.tokens())
+    query = query_of(history, tools, conversation.called_tools)
+    ranking = await services.selector.rank(tools, query, limit) if limit and tools else []
+    definitions = [fit_definition(definition, _ANY_PROVIDER) for definition in offered.sendable()]
+    return Selection(definitions, offered.tail, ranking, offered.tokens())
 
 
 async def call(
-    engine: Engine, caller: Caller, tool_calls: Sequence[Json], approver: Approver | None
+    services: Services,
+    caller: Caller,
+    executor: Executor,
+    tool_calls: Sequence[Json],
+    approver: Approver | None,
 ) -> Answers:
     entries = check_calls(tool_calls, "tool_calls")
     ids = [entry["id"] for entry in entries]
     if not all(ids) or len(set(ids)) < len(ids):
         raise RequestError("tool_calls", "must each have an id of their own")
     calls = read_calls(entries)
-    results: dict[str, Result] = {}
-    journal = await Journal.for_request(engine.store, caller, entries)
-    with engine.activity.request("library", caller):
-        stop = await Runner(engine.toolbox(caller), approver).run(calls, results, journal)
-    if not isinstance(stop, Held):
-        return Answers(calls, results, [])
+    journal = await Journal.for_request(services.store, caller, entries)
+    with services.telemetry.request("library", caller):
+        execution = await executor.run(Batch(calls, journal, approver))
+    results = execution.results
     way_on = (
         "If the user agrees, send the call again with its id in `approve`."
         if approver
         else "The program must pass `approve` to `Bridge.open`, or list the tool in `policy.allow`."
     )
-    results[stop.call.id] = failure(f"held for approval, and not run:\n{show_call(stop.run)}\n{way_on}")
-    return Answers(calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, [stop.call.id])
+    for held in execution.held:
+        results[held.call.id] = failure(f"held for approval, and not run:\n{show_call(held)}\n{way_on}")
+    held_ids = [held.call.id for held in execution.held]
+    return Answers(calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, held_ids)

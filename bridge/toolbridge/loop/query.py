@@ -15,7 +15,7 @@ _TURNS = 8
 _names: WeakKeyDictionary[Catalogue, dict[str, str | None]] = WeakKeyDictionary()
 
 
-def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Query:
+def query_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Query:
     """`hidden_calls` names the tools that the bridge ran, which the client's history does not show."""
     texts: list[str] = []
     last_reply = ""
@@ -32,7 +32,7 @@ def need_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()
     return Query(texts[::-1] or [""], last_reply, used)
 
 
-def opening_need(history: History) -> Query | None:
+def opening_query(history: History) -> Query | None:
     """What the first user turn asked for, if there has been another since."""
     texts = filter(
         None, (request_text(exchange.own_texts) for exchange in (*history.earlier, history.current))

@@ -1,0 +1,179 @@
+"""The tools that the bridge answers itself. To add one, write its class here and list it in `BUILTIN_TOOLS`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from toolbridge.core.arguments import BadArguments, parse_arguments
+from toolbridge.core.calls import Result
+from toolbridge.core.json import Json, to_text
+from toolbridge.core.tools import (
+    CALL_READ_TOOL,
+    CALL_TOOL,
+    READ_RESULT,
+    SEARCH_TOOLS,
+    Catalogue,
+    function_definition,
+)
+from toolbridge.execution.arguments import ArgumentChecker
+from toolbridge.execution.long_results import LongResults
+from toolbridge.selection import Selector, present
+
+
+@dataclass(frozen=True)
+class BuiltinContext:
+    """What a built-in tool may use while it answers one call."""
+
+    tools: Catalogue
+    selector: Selector
+    long_results: LongResults
+    offered: Collection[str]
+    """The tools that the model has been told of already."""
+
+
+class BuiltinTool:
+    """A tool of the bridge's own: its name, its definition, and in a subclass what a call of it does."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    parameters: ClassVar[Json]
+    annotations: ClassVar[Json] = {"readOnlyHint": True, "openWorldHint": False}
+    """By these an IDE decides whether to ask its user before a call."""
+
+    def definition(self, addition: str = "") -> Json:
+        """For a chat-completions request. `addition` goes at the end of the description."""
+        return function_definition(self.name, f"{self.description} {addition}".strip(), self.parameters)
+
+    def listing(self, addition: str = "") -> Json:
+        """For MCP's `tools/list`."""
+        return {
+            "name": self.name,
+            "description": self.definition(addition)["function"]["description"],
+            "inputSchema": self.parameters,
+            "annotations": self.annotations,
+        }
+
+
+class AnsweringTool(BuiltinTool, ABC):
+    """A built-in tool that makes its own result."""
+
+    def check(self, arguments: Json) -> Json:
+        """The arguments, repaired if need be. Raises `BadArguments`."""
+        return self._checker.check(arguments)
+
+    @abstractmethod
+    async def run(self, arguments: Json, context: BuiltinContext) -> Result: ...
+
+    @cached_property
+    def _checker(self) -> ArgumentChecker:
+        return ArgumentChecker(self.parameters)
+
+
+class ForwardingTool(BuiltinTool):
+    """A built-in tool that stands for a call of another tool, which then takes the executor's whole path."""
+
+    parameters: ClassVar[Json] = {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string"},
+            "arguments": {"type": "object", "additionalProperties": True},
+        },
+        "required": ["name", "arguments"],
+    }
+    only_reads: ClassVar[bool] = False
+
+    def target(self, arguments: Json) -> tuple[str, Json]:
+        """The name and the arguments of the call that is meant. Raises `BadArguments`."""
+        name = arguments.get("name")
+        if not isinstance(name, str):
+            raise BadArguments('"name" must be the name of a tool')
+        beside = {key: value for key, value in arguments.items() if key not in ("name", "arguments")}
+        inner = arguments.get("arguments")
+        if inner and beside:
+            raise BadArguments('all of the tool\'s arguments must be inside "arguments"')
+        # Models also write the arguments as a string, or beside the name.
+        return name, parse_arguments(inner if isinstance(inner, str) else to_text(inner)) or beside
+
+
+class SearchTools(AnsweringTool):
+    """Finds the tools that selection did not offer."""
+
+    name = SEARCH_TOOLS
+    description = "Find more tools. Use it when no tool that you have fits a step."
+    parameters: ClassVar[Json] = {
+        "type": "object",
+        "properties": {
+            "query": {
+                "type": "string",
+                "description": "What you need to do, in English, or a tool name. One need a line.",
+            }
+        },
+        "required": ["query"],
+    }
+
+    def check(self, arguments: Json) -> Json:
+        query = arguments.get("query")
+        if isinstance(query, list) and all(isinstance(line, str) for line in query):
+            query = "\n".join(query)
+        if not isinstance(query, str) or not query.strip():
+            raise BadArguments('"query" must be a string that says what you need, one need a line')
+        return {"query": query}
+
+    async def run(self, arguments: Json, context: BuiltinContext) -> Result:
+        return await search(context.selector, context.tools, arguments["query"], context.offered)
+
+
+async def search(selector: Selector, tools: Catalogue, query: str, offered: Collection[str]) -> Result:
+    found = await selector.search(tools, query, offered)
+    return Result(
+        present(found) or "No tool matches. Try other words, in English.", described=found.listed_names
+    )
+
+
+class CallTool(ForwardingTool):
+    """Calls a tool that has no function definition in the request."""
+
+    name = CALL_TOOL
+    description = f"Call a tool that is listed in <more_tools> or that {SEARCH_TOOLS} found."
+    annotations: ClassVar[Json] = {"readOnlyHint": False, "destructiveHint": True}
+
+    def listing(self, addition: str = "") -> Json:
+        description = f"Call a tool that {SEARCH_TOOLS} found and that may change something."
+        return super().listing() | {"description": description}
+
+
+class CallReadTool(ForwardingTool):
+    """`call_tool` for reads alone, so that an IDE need not ask its user about them."""
+
+    name = CALL_READ_TOOL
+    description = f"Call a tool that {SEARCH_TOOLS} found and that only reads. It refuses any other."
+    annotations: ClassVar[Json] = {"readOnlyHint": True}
+    only_reads = True
+
+
+class ReadResult(AnsweringTool):
+    """Pages through a result that was too long to show, or searches it."""
+
+    name = READ_RESULT
+    description = "Read on in a tool result that was cut short, from an offset, or search it."
+    parameters: ClassVar[Json] = {
+        "type": "object",
+        "properties": {
+            "id": {"type": "string"},
+            "offset": {"type": "integer", "minimum": 0},
+            "search": {"type": "string"},
+        },
+        "required": ["id"],
+        "additionalProperties": False,
+    }
+
+    async def run(self, arguments: Json, context: BuiltinContext) -> Result:
+        offset, words = arguments.get("offset", 0), arguments.get("search", "")
+        return await context.long_results.read(arguments["id"], offset, words)
+
+
+BUILTIN_TOOLS: dict[str, AnsweringTool | ForwardingTool] = {
+    tool.name: tool for tool in (SearchTools(), CallReadTool(), CallTool(), ReadResult())
+}
