@@ -157,6 +157,8 @@ class Rig:
             case "relist":
                 self.tools = [each for each in self.tools if each["name"] not in arguments.get("remove", ())]
                 self.tools += [tool(added, f"The {added} tool.", READ) for added in arguments.get("add", ())]
+                replacing = {each["name"]: each for each in arguments.get("replace", ())}
+                self.tools = [replacing.get(each["name"], each) for each in self.tools]
                 self.send({"method": "notifications/tools/list_changed"})
                 return "changed"
         return f"{name} ran with {json.dumps(arguments)}"
