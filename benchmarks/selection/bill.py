@@ -16,8 +16,7 @@ from harness import Backends, sidecar
 from toolbridge.config.model import SelectionSettings
 from toolbridge.selection import Selector
 from toolbridge_server.cli.eval.cases import Case, conversations
-from toolbridge_server.cli.eval.scripted_model import SYSTEM_MESSAGE, Bill
-from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, simulate
+from toolbridge_server.cli.eval.simulation import SYSTEM_MESSAGE, Bill, SearchOnly, SendEverything, simulate
 
 JOINED = 5
 

@@ -15,7 +15,7 @@ import aiohttp
 import psutil
 from aiohttp import web
 
-from toolbridge_server.cli.eval.scripted_model import TOOL_RESULT, ScriptedModel
+from toolbridge_server.cli.eval.simulation import TOOL_RESULT, ScriptedModel
 
 START_TIMEOUT_S = 1800
 

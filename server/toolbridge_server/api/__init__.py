@@ -1,5 +1,5 @@
 """The HTTP API.
 
-`models` has the routes that providers define. Those that run the tool loop go to `turns`, and unknown ones to `relay`.
+`models` has the routes that providers define, with the tool loop behind them. Unknown ones go to `relay`.
 `tools` and `operations` have the bridge's own routes, which `openapi.json` describes.
 """

@@ -1,1 +1,1 @@
-"""The `toolbridge` command: `main` lists the `commands`, and the larger ones have a package each."""
+"""The `toolbridge` command. `main` lists the subcommands: `chat`, `doctor`, `eval`, and the smaller `commands`."""

@@ -4,15 +4,15 @@ from cyclopts import App, Parameter
 
 _ABOUT = "Give a model the few MCP tools that a conversation needs."
 _COMMANDS = {
-    "serve": ("serve", "Run the sidecar, the MCP endpoint and the console."),
-    "stdio": ("stdio", "Run the MCP endpoint on standard input and output."),
-    "tools": ("tools", "List the tools, or rank them for a request."),
-    "call": ("call", "Run one tool and print its result."),
+    "serve": ("commands.serve", "Run the sidecar, the MCP endpoint and the console."),
+    "stdio": ("commands.stdio", "Run the MCP endpoint on standard input and output."),
+    "tools": ("commands.tools", "List the tools, or rank them for a request."),
+    "call": ("commands.call", "Run one tool and print its result."),
     "chat": ("chat", "Talk to a model that has the tools."),
     "doctor": ("doctor", "Check the config, the servers, the upstreams and the catalogue."),
-    "import": ("importing", "Copy the servers of your IDEs into your config."),
-    "connect": ("connect", "Point an IDE at the bridge."),
-    "login": ("login", "Sign in to a remote server."),
+    "import": ("commands.importing", "Copy the servers of your IDEs into your config."),
+    "connect": ("commands.connect", "Point an IDE at the bridge."),
+    "login": ("commands.login", "Sign in to a remote server."),
     "eval": ("eval", "Measure recall and billed tokens on your own labelled requests."),
 }
 
@@ -27,9 +27,7 @@ def command_line() -> App:
         default_parameter=Parameter(negative=()),
     )
     for position, (name, (module, summary)) in enumerate(_COMMANDS.items()):
-        app.command(
-            f"toolbridge_server.cli.commands.{module}:command", name=name, help=summary, sort_key=position
-        )
+        app.command(f"toolbridge_server.cli.{module}:command", name=name, help=summary, sort_key=position)
     return app
 
 

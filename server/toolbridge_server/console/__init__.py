@@ -1,8 +1,119 @@
-"""The console at `/`.
+"""The console at `/`: its routes, and who may use them.
 
-`site` serves the page in `static` and guards `/console/api`, whose handlers are in `tools` and `monitoring`.
+The page is in `static`, and the handlers of `/console/api` are in `tools` and `monitoring`.
 """
 
-from toolbridge_server.console.site import Console
+import hmac
+import secrets
+from functools import cache, partial
+from pathlib import Path
 
-__all__ = ["Console"]
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from toolbridge.core.caller import Caller, Identity
+from toolbridge.core.errors import BridgeError
+from toolbridge.engine import Engine
+from toolbridge.telemetry.timeline import Timeline
+from toolbridge_server.console import monitoring, tools
+
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_PAGE_HEADERS = {
+    # Trusted Types with no policy: the browser refuses to make markup out of any string.
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-cache",
+}
+
+
+class Console:
+    """The web console: its public files, and an API that needs an admin key or the token printed at start."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._token = secrets.token_urlsafe(24)
+        self._timeline = Timeline()
+        engine.telemetry.watch(self._timeline)
+
+    def link(self, url: str) -> str:
+        """The address that opens the console. The token is in the fragment, which browsers never send."""
+        return f"{url}/" if self._has_admin_key else f"{url}/#token={self._token}"
+
+    def routes(self) -> list[Route]:
+        api = (
+            ("GET", "activity", partial(monitoring.read_activity, self._timeline)),
+            ("GET", "servers", monitoring.list_servers),
+            ("POST", "servers/restart", monitoring.restart_server),
+            ("GET", "tools", tools.search_tools),
+            ("GET", "tool", tools.read_tool),
+            ("POST", "call", tools.call_tool),
+            ("GET", "held", tools.list_held_calls),
+            ("POST", "held/decide", tools.decide_held_call),
+        )
+        admins_only = [Middleware(self._for_admins)]
+        return [
+            Route("/", _static_file),
+            Route("/console/static/{name}", _static_file),
+            *(
+                Route(
+                    f"/console/api/{path}",
+                    partial(handler, self._engine),
+                    methods=[method],
+                    middleware=admins_only,
+                )
+                for method, path, handler in api
+            ),
+        ]
+
+    @property
+    def _has_admin_key(self) -> bool:
+        return any(entry.admin for entry in self._engine.config.keys.values())
+
+    def _for_admins(self, app: ASGIApp) -> ASGIApp:
+        async def admit(scope: Scope, receive: Receive, send: Send) -> None:
+            # A new `Caller`, or the token could be taken for a credential to forward to a server.
+            scope["caller"] = Caller(Identity(self._admin(Request(scope))))
+            await app(scope, receive, send)
+
+        return admit
+
+    def _admin(self, request: Request) -> str | None:
+        """The name of the request's admin key, or None if it holds the token."""
+        key: str | None = request.scope["caller"].identity.key
+        entry = self._engine.config.keys.get(key) if key else None
+        if entry and entry.admin:
+            return key
+        presented = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if not self._has_admin_key and hmac.compare_digest(presented.encode(), self._token.encode()):
+            return None
+        if entry:
+            message = f'The key {key} does not open the console. Use one with "admin": true.'
+            raise BridgeError(message, status=403, code="not_admin")
+        message, code = (
+            ("The console needs an admin key.", "admin_key_needed")
+            if self._has_admin_key
+            else ("The console needs the token in the link that `toolbridge serve` printed.", "token_needed")
+        )
+        raise BridgeError(message, status=401, code=code, headers={"www-authenticate": "Bearer"})
+
+
+async def _static_file(request: Request) -> Response:
+    name = request.path_params.get("name", "index.html")
+    if name not in _static_files():
+        raise HTTPException(404)
+    return Response(_static_files()[name], headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES[Path(name).suffix])
+
+
+@cache
+def _static_files() -> dict[str, bytes]:
+    files = Path(__file__).with_name("static").iterdir()
+    return {file.name: file.read_bytes() for file in files if file.suffix in _MEDIA_TYPES}

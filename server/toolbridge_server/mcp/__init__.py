@@ -1,7 +1,7 @@
 """The MCP endpoint.
 
 A transport (`http`, `stdio`) makes a `ClientRequest` in the client's `session` and hands it to the `endpoint`, which
-routes it to `tools`, `listing`, `aggregation` (prompts), `resources` or `subscriptions`. `revisions` fits the
+routes it to `tools`, `aggregation` (prompts), `resources` or `subscriptions`. `revisions` fits the
 reply to the client. "New" is the stateless revision of MCP, and "old" those that begin with `initialize`.
 
 The SDK supplies the schemas, the header rules and URI templates, but not the server. Its server does not

@@ -24,7 +24,7 @@ from toolbridge.servers.protocol import (
     RpcError,
     object_at,
 )
-from toolbridge_server.mcp import aggregation, listing, resources, subscriptions, tools
+from toolbridge_server.mcp import aggregation, resources, subscriptions, tools
 from toolbridge_server.mcp.request import LOG_LEVELS, ClientRequest, SuspendedRequests
 from toolbridge_server.mcp.revisions import fit_result
 from toolbridge_server.mcp.session import Session, error_reply, notification
@@ -158,7 +158,7 @@ async def _initialize(engine: Engine, toolbox: Toolbox, request: ClientRequest) 
         "protocolVersion": session.revision,
         "capabilities": _CAPABILITIES,
         "serverInfo": IMPLEMENTATION,
-        "instructions": listing.instructions(toolbox, engine.selector, session.servers_to_come),
+        "instructions": tools.instructions(toolbox, engine.selector, session.servers_to_come),
     }
 
 
@@ -166,7 +166,7 @@ async def _discover(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
     return {
         "supportedVersions": [NEW_REVISION],
         "capabilities": _CAPABILITIES,
-        "instructions": listing.instructions(toolbox, engine.selector),
+        "instructions": tools.instructions(toolbox, engine.selector),
     }
 
 
@@ -175,8 +175,8 @@ async def _ping(toolbox: Toolbox, request: ClientRequest) -> Json:
 
 
 async def _list_tools(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Json:
-    listed = listing.list_tools(toolbox, engine.selector, is_new=request.is_new)
-    return {"tools": listed.tools, "_meta": {META_BRIDGES: listing.bridges(toolbox)}}
+    listed = tools.list_tools(toolbox, engine.selector, is_new=request.is_new)
+    return {"tools": listed.tools, "_meta": {META_BRIDGES: tools.bridges(toolbox)}}
 
 
 async def _set_log_level(toolbox: Toolbox, request: ClientRequest) -> Json:

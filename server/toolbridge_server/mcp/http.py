@@ -27,8 +27,7 @@ from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, error_reply, is_request
 from toolbridge_server.web.middleware import cancel_on_disconnect
-from toolbridge_server.web.responses import json_response, read_json
-from toolbridge_server.web.sse import KEEP_ALIVE, EventStream
+from toolbridge_server.web.responses import KEEP_ALIVE, EventStream, json_response, read_json
 
 _SESSION_HEADER = "mcp-session-id"
 _MAX_SESSIONS = 10_000

@@ -19,9 +19,9 @@ from toolbridge.servers.protocol import (
     object_at,
 )
 from toolbridge_server.mcp import aggregation, resources
-from toolbridge_server.mcp.listing import bridges, list_tools
 from toolbridge_server.mcp.request import ClientRequest
 from toolbridge_server.mcp.session import notification
+from toolbridge_server.mcp.tools import bridges, list_tools
 
 _UPDATED = "notifications/resources/updated"
 _MAX_SUBSCRIPTIONS = 1000

@@ -1,4 +1,4 @@
-"""Reads request bodies and writes JSON responses, with errors in the shape of the API that was called."""
+"""Reads request bodies and writes responses: JSON, server-sent events, and errors in the shape of the API called."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Scope
+from starlette.types import Scope, Send
 
 from toolbridge.core.errors import BridgeError, RequestError
 from toolbridge.core.json import Json, dumps, loads
@@ -15,6 +15,8 @@ from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.messages import MESSAGES
 
 Fields = TypeVar("Fields", bound=BaseModel)
+KEEP_ALIVE = b": keep-alive\n\n"
+_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 async def read_body(request: Request, max_mb: float) -> bytes:
@@ -71,3 +73,19 @@ def dialect_of(scope: Scope) -> Dialect:
 
 def error_response(error: BridgeError, dialect: Dialect = CHAT) -> Response:
     return json_response(dialect.error_body(error), error.status, error.headers)
+
+
+class EventStream:
+    """A streamed response. It begins with the first write, so an error until then can have its own status."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.has_begun = False
+
+    async def write(self, data: bytes, headers: Mapping[str, str], *, last: bool = False) -> None:
+        """Send events that are already encoded. Only the first write sends its `headers`."""
+        if not self.has_begun:
+            self.has_begun = True
+            raw = [(name.encode(), value.encode()) for name, value in {**_HEADERS, **headers}.items()]
+            await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})

@@ -1,1 +1,1 @@
-"""One module a command. Each is imported only when it runs, which keeps `--help` quick."""
+"""The commands that fit in one module. Each is imported only when it runs, which keeps `--help` quick."""

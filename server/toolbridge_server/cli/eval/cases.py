@@ -27,6 +27,8 @@ class CaseError(ValueError):
 
 @dataclass(frozen=True)
 class Turn:
+    """What the user says in one turn, the tools that it needs, and the reply if the file gives one."""
+
     text: str
     tools: tuple[Tool, ...] = ()
     reply: str = ""

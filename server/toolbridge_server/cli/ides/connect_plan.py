@@ -1,18 +1,27 @@
-"""Decides which of an IDE's servers can move behind the bridge, and prepares the edits that move them."""
+"""Decides which of an IDE's servers can move behind the bridge, and prepares the edits that move them.
 
+In their place goes the entry that starts the bridge, in that client's spelling.
+"""
+
+import math
+import os
 import re
 import shlex
+import shutil
+import sys
+import sysconfig
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import dig, table_at
-from toolbridge.config.loading import config_from
+from toolbridge.config.documents import dig, table_at, texts_at
+from toolbridge.config.loading import PROJECTS, SKIPPED_SERVERS, config_from, without_sidecar
 from toolbridge.config.servers import (
     BRIDGE,
+    CLIENT,
     build_entry,
     bundled_servers,
     command_line,
@@ -20,11 +29,11 @@ from toolbridge.config.servers import (
     start_in_workspace,
 )
 from toolbridge.config.spellings import is_switched_off
-from toolbridge.config.variables import Scope
+from toolbridge.config.variables import Scope, variables_in
+from toolbridge.config.workspace import WORKSPACE
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import public_names
-from toolbridge_server.cli.ides.bridge_entry import bridge_entry, config_of, merge_entry
 from toolbridge_server.cli.ides.clients import Approvals, Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
 from toolbridge_server.cli.ides.rule_migration import (
@@ -37,6 +46,11 @@ from toolbridge_server.cli.ides.rule_migration import (
 from toolbridge_server.cli.ides.survey import ListedServer, Survey
 from toolbridge_server.cli.ides.undo import MovedServer, UndoLog
 from toolbridge_server.cli.ides.user_config import UserConfig
+
+# Logins, the store and the ranking model must be found where the terminal's `toolbridge` put them.
+_FOLDER_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+# The bridge's own time-out should come first, since its message says what happened.
+_MARGIN_S = 10
 
 
 @dataclass
@@ -78,7 +92,7 @@ class ConnectPlan:
         in_use = [file for file in survey.files if table_at(file.data, *client.format.section)]
         self._entry_files = in_use or survey.files[:1]
         """The files that get the bridge's entry."""
-        earlier = next(filter(None, (config_of(self._old_entry(file)) for file in self._entry_files)), None)
+        earlier = next(filter(None, (_config_of(self._old_entry(file)) for file in self._entry_files)), None)
         self.config = UserConfig(config_path or earlier)
         self.moves: list[Move] = []
         self.direct: dict[ListedServer, str] = {}
@@ -244,9 +258,9 @@ class ConnectPlan:
         wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
         for file in self._entry_files:
             old = self._old_entry(file)
-            self.new_entry = bridge_entry(self.client, self.config, skipped, wait_s, old)
+            self.new_entry = _bridge_entry(self.client, self.config, skipped, wait_s, old)
             self.new_entry |= self._approvals(old)
-            file.update(self.client.format.section, {BRIDGE: merge_entry(old, self.new_entry, self.client)})
+            file.update(self.client.format.section, {BRIDGE: _merge_entry(old, self.new_entry, self.client)})
 
 
 def _advice(server: ListedServer, problem: str) -> str:
@@ -274,3 +288,54 @@ async def _list_tools(entries: Mapping[str, ServerEntry]) -> dict[str, list[str]
         }
     finally:
         await pool.close()
+
+
+def _bridge_entry(
+    client: Client, config: UserConfig, skipped: Collection[str], wait_s: float, old: Json
+) -> Json:
+    """The keys that `connect` sets. `old` is the entry of an earlier run, whose PATH and variables are kept."""
+    words = [*_bridge_command(), "stdio", "--config", str(config.path)]
+    entry = {key: old.get(key, value) for key, value in client.entry.items()} | (
+        {"command": words} if client.has_command_list else {"command": words[0], "args": words[1:]}
+    )
+    # A desktop app's PATH lacks what the shell's profile adds, which is where `npx` and `uvx` live.
+    known = os.pathsep.join(texts_at(old, client.env_key, "PATH")).split(os.pathsep)
+    folders = known + os.get_exec_path()
+    env = {"PATH": os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders))), CLIENT: client.name}
+    env |= {name: os.environ[name] for name in _FOLDER_VARIABLES if os.environ.get(name)}
+    if skipped:
+        env[SKIPPED_SERVERS] = ",".join(sorted(skipped))
+
+    variables = variables_in(without_sidecar(config.file.data))
+    if client.workspace and (WORKSPACE in variables or PROJECTS in config.file.data):
+        env[WORKSPACE] = client.workspace
+    passed = sorted(variables - {WORKSPACE, *env, *table_at(old, client.env_key)})
+    if client.passes_variables == "by name" and passed:
+        entry["env_vars"] = sorted({*texts_at(old, "env_vars"), *passed})
+    elif "{}" in client.passes_variables:
+        env |= {name: client.passes_variables.format(name) for name in passed}
+
+    for key in client.timeout_keys:
+        needed = math.ceil((wait_s + _MARGIN_S) / (client.format.timeout_unit_s or 1))
+        if not isinstance(old.get(key), int | float) or old[key] < needed:
+            entry[key] = needed
+    return entry | {client.env_key: env}
+
+
+def _merge_entry(old: Json, new: Json, client: Client) -> Json:
+    """The entry to write: `new`, with whatever the user has added to the one before."""
+    kept = {name: value for name, value in table_at(old, client.env_key).items() if name != SKIPPED_SERVERS}
+    return old | new | {client.env_key: kept | new[client.env_key]}
+
+
+def _config_of(entry: Json) -> Path | None:
+    """The config that an existing entry gives the bridge."""
+    words = [
+        part for word in command_line(entry) for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    ]
+    return Path(words[words.index("--config") + 1]) if "--config" in words[:-1] else None
+
+
+def _bridge_command() -> list[str]:
+    script = shutil.which("toolbridge", path=sysconfig.get_path("scripts"))
+    return [str(Path(script).absolute())] if script else [sys.executable, "-P", "-m", "toolbridge_server"]

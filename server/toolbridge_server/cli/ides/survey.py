@@ -1,26 +1,34 @@
-"""Reads what one IDE has: its servers, the variables that they inherit, and the rules and hooks that bear on them."""
+"""Reads what one IDE has: its servers, the variables that they inherit, and the rules and hooks that bear on them.
+
+A hook or agent that watches a server by name matters because, behind the bridge, the server's calls would slip past it.
+"""
 
 import os
 import re
+import shlex
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import Keys, entries_in
-from toolbridge.config.client_rules import Rule, limits_for
-from toolbridge.config.documents import table_at, texts_at
+from toolbridge.config.client_rules import Rule, limits_for, name_forms
+from toolbridge.config.documents import dig, list_at, table_at, texts_at
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.servers import is_the_bridge, start_in_workspace
+from toolbridge.config.servers import BRIDGE, is_the_bridge, start_in_workspace
 from toolbridge.config.spellings import is_switched_off, map_text, respell
 from toolbridge.config.variables import PLACEHOLDER, expressions_in
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
+from toolbridge.core.tools import CALL_TOOL
 from toolbridge_server.cli.ides.clients import Client, existing_files, locate, named_folders
 from toolbridge_server.cli.ides.editing import EditedFile
-from toolbridge_server.cli.ides.hooks import Hook, agent_hook, hooks_in, script_hook
 
+_TOOL_EVENT = re.compile("tool|mcp|permission", re.IGNORECASE)
+_MAX_SCRIPT_BYTES = 2**20
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # In our spelling, `$${NAME}` is a `${NAME}` that is left for the server's own shell.
 _FOR_A_SHELL = re.compile(r"\$(?:\$\{)?([A-Za-z_]\w*)", re.ASCII)
@@ -38,6 +46,95 @@ _OF_PRODUCTS = {
     "KUBERNETES": ("KUBECONFIG",),
     "POSTGRES": ("PG",),
 }
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A hook, plug-in or agent definition of a client, as text that can be searched for a server's name."""
+
+    origin: str
+    text: str
+    """Its settings, and the programs that it runs."""
+    matcher: str = ""
+    """A regular expression over the client's names for tools."""
+
+    def names(self, server: str, tools: Iterable[str], tool_prefix: str | None) -> bool:
+        prefixes = [(tool_prefix or "{}").format(form) for form in name_forms(server)]
+        called = [prefix * bool(tool_prefix) + tool for prefix in prefixes for tool in tools]
+        # A matcher that also takes the bridge's own tools goes on firing.
+        if any(map(self._matches, called)) and not self._matches(
+            (tool_prefix or "").format(BRIDGE) + CALL_TOOL
+        ):
+            return True
+        # Gemini CLI also gives a hook the server's name by itself.
+        if "server_name" in self.text and re.search(rf"\b{re.escape(server)}\b", self.text):
+            return True
+        if tool_prefix is None:
+            mentions = [rf"{re.escape(word)}(?![^\W_])" for word in prefixes + called]
+        else:
+            mentions = [re.escape(prefix) for prefix in prefixes]
+            # `mcp__git` alone stands for the whole server.
+            mentions += [
+                rf"{re.escape(prefix.rstrip('_'))}(?![\w-])" for prefix in prefixes if tool_prefix[0] != "{"
+            ]
+        return bool(re.search(rf"(?<![^\W_])(?:{'|'.join(mentions)})", f"{self.matcher}\n{self.text}"))
+
+    def _matches(self, name: str) -> bool:
+        if re.fullmatch(r"[\w|-]*", self.matcher):
+            return name in self.matcher.split("|")
+        with suppress(re.error):
+            # Cursor writes `MCP:tool`.
+            return bool(re.search(self.matcher, name) or re.search(self.matcher, f"MCP:{name}"))
+        return False
+
+
+def _hooks_in(settings: Json, path: Path, project: Path | None) -> Iterator[Hook]:
+    for event in filter(_TOOL_EVENT.search, table_at(settings, "hooks")):
+        for hook in list_at(settings, "hooks", event):
+            commands = [
+                command
+                for step in (hook, *list_at(hook, "hooks"))
+                for key in ("command", "bash", "powershell")
+                for command in texts_at(step, key)
+            ]
+            scripts = [text for command in commands for text in _scripts_of(command, path, project)]
+            # Where no script can be read, the hook's own text is all there is to go by.
+            text = "\n".join([*_texts(hook), *scripts])
+            yield Hook(f"the {event} hook in {path}", text, str(dig(hook, "matcher") or ""))
+
+
+def _script_hook(path: Path) -> Hook:
+    return Hook(f"the hook {path}", _read(path))
+
+
+def _agent_hook(path: Path) -> Hook:
+    front_matter = re.match(r"\ufeff?---(.*?)\n---", _read(path), re.DOTALL)
+    return Hook(f"the agent {path}", front_matter[1] if front_matter else "")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _scripts_of(command: str, settings: Path, project: Path | None) -> Iterator[str]:
+    root = project or Path.cwd()
+    with suppress(ValueError):
+        for word in shlex.split(command.replace("\\", "/")):
+            word = re.sub(r"\$\{?\w+_PROJECT_DIR\}?", lambda _: str(root), word)
+            name = os.path.expanduser(os.path.expandvars(word))  # noqa: PTH111
+            yield from map(_read, {settings.parent / name, root / name})
+
+
+def _read(path: Path) -> str:
+    """A script's text. What is too large to be one, or is no file, has none."""
+    with suppress(OSError, ValueError):
+        if path.is_file() and path.stat().st_size <= _MAX_SCRIPT_BYTES:
+            return path.read_text(encoding="utf-8", errors="replace")
+    return ""
 
 
 @dataclass(eq=False)
@@ -136,12 +233,12 @@ class Survey:
         named = [name for file in files for key in client.rule_paths for name in texts_at(file.data, key)]
         for file in files + [EditedFile.open(path) for name in named for path in _rule_files(name)]:
             self.rules[project] += client.format.rules(file.data)
-            self.hooks += hooks_in(file.data, file.path, project)
+            self.hooks += _hooks_in(file.data, file.path, project)
         for place, read in client.switches.items():
             for path in existing_files([place], folders):
                 self.rules[project] += read(EditedFile.open(path).data)
-        self.hooks += map(script_hook, existing_files(client.scripts, folders))
-        self.hooks += map(agent_hook, existing_files(client.agents, folders))
+        self.hooks += map(_script_hook, existing_files(client.scripts, folders))
+        self.hooks += map(_agent_hook, existing_files(client.agents, folders))
 
     def _take_servers(self, file: EditedFile, project: Path | None, within: Keys = ()) -> None:
         section = (*within, *self.client.format.section)
