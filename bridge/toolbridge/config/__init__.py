@@ -3,8 +3,8 @@
 `model` says what a config holds. `loading` makes one: it parses a file (`documents`), fills in placeholders
 (`variables`, `workspace`), reads each server entry (`servers`) and words mistakes (`checking`). `watching` reloads it.
 
-An IDE's own MCP file is a valid config too. `client_formats` tells whose file it is, `spellings` rewrites its server
-entries into ours, and `client_rules` reads its rules about tools.
+An IDE's own MCP file is a valid config too. `client_formats` tells whose file it is, and `client_rules` reads its
+rules about tools.
 """
 
 from toolbridge.config.loading import ConfigSource, load_config

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from toolbridge.config import client_rules
 from toolbridge.config.client_rules import Rule
-from toolbridge.config.documents import CONFIG_NAMES, dig
+from toolbridge.config.documents import CONFIG_NAMES
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 
 Keys = tuple[str, ...]
 

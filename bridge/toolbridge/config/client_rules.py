@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from toolbridge.config.documents import dig, list_at, table_at, texts_at
-from toolbridge.core.json import Json
+from toolbridge.config.documents import list_at, texts_at
+from toolbridge.core.json import Json, dig, object_at
 
 Decision = Literal["allow", "ask", "deny", "on", "off", "other"]
 """`on` and `off` switch a whole server. `other` is a rule that `policy` cannot express."""
@@ -162,7 +162,7 @@ def cursor(settings: Json) -> Iterator[Rule]:
 
 def vscode(settings: Json) -> Iterator[Rule]:
     key = "chat.tools.eligibleForAutoApproval"
-    for name, is_eligible in table_at(settings, key).items():
+    for name, is_eligible in object_at(settings, key).items():
         if is_eligible is False:
             yield Rule("ask", f'{key} "{name}"', name, "{}/" if "/" in name else "")
 
@@ -193,9 +193,9 @@ def gemini_switches(switches: Json) -> Iterator[Rule]:
 
 
 def codex(settings: Json) -> Iterator[Rule]:
-    for server, entry in table_at(settings, "mcp_servers").items():
+    for server, entry in object_at(settings, "mcp_servers").items():
         modes = {"*": dig(entry, "default_tools_approval_mode")}
-        modes |= {tool: dig(own, "approval_mode") for tool, own in table_at(entry, "tools").items()}
+        modes |= {tool: dig(own, "approval_mode") for tool, own in object_at(entry, "tools").items()}
         for tool, mode in modes.items():
             if mode is not None:
                 decision = _CODEX_MODES.get(str(mode), "other")
@@ -206,12 +206,12 @@ def codex(settings: Json) -> Iterator[Rule]:
 
 def codex_requirements(requirements: Json) -> Iterator[Rule]:
     if "mcp_servers" in requirements:
-        yield from only_servers(list(table_at(requirements, "mcp_servers")), "requirements.toml")
+        yield from only_servers(list(object_at(requirements, "mcp_servers")), "requirements.toml")
 
 
 def opencode(settings: Json) -> Iterator[Rule]:
     yield from _opencode_rules(settings)
-    for agent, own in (table_at(settings, "agent") | table_at(settings, "mode")).items():
+    for agent, own in (object_at(settings, "agent") | object_at(settings, "mode")).items():
         for rule in _opencode_rules(own):
             # The bridge cannot tell which agent is calling. A rule for every tool goes on covering the bridge's.
             if rule.pattern != "*":
@@ -219,10 +219,10 @@ def opencode(settings: Json) -> Iterator[Rule]:
 
 
 def _opencode_rules(settings: Any) -> Iterator[Rule]:
-    for pattern, is_on in table_at(settings, "tools").items():
+    for pattern, is_on in object_at(settings, "tools").items():
         yield Rule("allow" if is_on else "deny", f'tools "{pattern}"', pattern, "{}_")
     permission = dig(settings, "permission")
-    actions = {"*": permission} if isinstance(permission, str) else table_at(permission)
+    actions = {"*": permission} if isinstance(permission, str) else object_at(permission)
     for pattern, action in actions.items():
         if isinstance(action, dict) and list(action) == ["*"]:
             action = action["*"]

@@ -14,7 +14,7 @@ import platformdirs
 import pyjson5
 
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 
 CONFIG_NAMES = ("toolbridge.json", "toolbridge.toml")
 
@@ -66,17 +66,6 @@ def _locate(message: str, text: str) -> str:
     message = re.sub(r"\bb'(.*?)'", r"\1", message)
     message = re.sub(r"U\+([0-9a-fA-F]{4,6})", lambda found: repr(chr(int(found[1], 16))), message)
     return re.sub(r"near (\d+)", place, message)
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def table_at(value: Any, *keys: str) -> Json:
-    found = dig(value, *keys)
-    return found if isinstance(found, dict) else {}
 
 
 def list_at(value: Any, *keys: str) -> list[Any]:

@@ -16,20 +16,13 @@ from toolbridge.config.client_formats import (
     is_comment,
     project_of,
 )
-from toolbridge.config.documents import (
-    find_config,
-    is_toml,
-    parse_document,
-    read_text,
-    repeated_keys,
-    table_at,
-)
+from toolbridge.config.documents import find_config, is_toml, parse_document, read_text, repeated_keys
 from toolbridge.config.model import Config, PolicySettings
 from toolbridge.config.servers import ServerList, bundled_servers
 from toolbridge.config.variables import Scope, expand
 from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +36,21 @@ _SECTIONS = [name for name in Config.model_fields if name not in ("servers", "pa
 
 
 def load_config(
-    source: ConfigSource = None, *, working_folder: bool = True, tools_only: bool = False
+    source: ConfigSource = None,
+    *,
+    working_folder: bool = True,
+    tools_only: bool = False,
+    workspace: Path | None = None,
 ) -> Config:
     """Load `source`. With none, take the first config file found, or else the bundled servers.
 
     `tools_only` leaves out the sidecar's sections, whose variables an IDE has no reason to pass on.
+    `workspace` is the folder that the IDE has open, where its roots tell and the environment does not.
     """
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        return config_from(dict(source), None, tools_only=tools_only)
+        return config_from(dict(source), None, tools_only=tools_only, workspace=workspace)
     path = (
         find_config(working_folder=working_folder) if source is None else Path(source).expanduser().absolute()
     )
@@ -62,20 +60,22 @@ def load_config(
     if not text.strip():
         raise ConfigError(f'{path}: is empty; list your servers under "{SECTION}"')
     document = parse_document(text, path)
-    config = config_from(document, path, tools_only=tools_only)
+    config = config_from(document, path, tools_only=tools_only, workspace=workspace)
     if not is_toml(path) and format_of(path, document) is OURS:
         _refuse_repeats(text, document, path)
     return config
 
 
-def config_from(document: Json, path: Path | None, *, tools_only: bool = False) -> Config:
+def config_from(
+    document: Json, path: Path | None, *, tools_only: bool = False, workspace: Path | None = None
+) -> Config:
     """The config that `document` would be if it were saved at `path`."""
     if tools_only:
         document = without_sidecar(document)
     origin, folder = (path, path.parent) if path else ("config", Path.cwd())
     file_format = format_of(path, document)
     own_project = project_of(path, file_format) if path else None
-    scope = Scope(folder, own_project or current_workspace())
+    scope = Scope(folder, own_project or workspace or current_workspace())
     try:
         if file_format is OURS:
             _refuse_strays(document)
@@ -114,7 +114,7 @@ def _refuse_strays(document: Json) -> None:
     known = [*(keys[0] for keys in SECTIONS), PROJECTS, *_SECTIONS]
     refuse_misspellings(document, known)
     for name, value in document.items():
-        if name not in known and table_at(value).keys() & {"command", "url"} and SECTION not in document:
+        if name not in known and object_at(value).keys() & {"command", "url"} and SECTION not in document:
             raise ConfigError(f'{name}: looks like a server; put it inside "{SECTION}"')
 
 
@@ -132,7 +132,7 @@ def _refuse_repeats(text: str, document: Json, path: Path) -> None:
 
 def _projects_around(workspace: Path, document: Json) -> dict[str, Path]:
     """The keys of `projects` that hold the workspace, with their folders, outermost first."""
-    listed = table_at(document, PROJECTS)
+    listed = object_at(document, PROJECTS)
     roots = {
         name: Path(os.path.expanduser(name))  # noqa: PTH111
         for name in sorted(listed, key=len)

@@ -23,7 +23,9 @@ class _Version(NamedTuple):
     size: int
 
 
-async def watch_config(path: Path, apply: Callable[[Config], None], *, tools_only: bool = False) -> None:
+async def watch_config(
+    path: Path, apply: Callable[[Config], None], *, tools_only: bool = False, workspace: Path | None = None
+) -> None:
     """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled."""
     # Polling one file follows editors that rename over it, swapped symlinks and container mounts alike.
     seen = _version(path)
@@ -37,7 +39,7 @@ async def watch_config(path: Path, apply: Callable[[Config], None], *, tools_onl
             continue
         loaded = seen
         try:
-            apply(load_config(path, tools_only=tools_only))
+            apply(load_config(path, tools_only=tools_only, workspace=workspace))
         except ConfigError as error:
             log.error("keeping the last good config: %s", error)
         else:

@@ -24,13 +24,13 @@ def needs_roots() -> bool:
     return _named() is None and (is_no_folder(Path.cwd()) or Path.cwd() == Path.home().resolve())
 
 
-def take_roots(reply: Any) -> None:
-    """Make the first folder in a reply to `roots/list` the workspace of this process."""
+def workspace_in(reply: Any) -> Path:
+    """The first folder in a reply to `roots/list`, or one that `is_no_folder`."""
     from urllib.request import url2pathname
 
     uris = [uri for root in list_at(reply, "roots") for uri in texts_at(root, "uri")]
     local = [uri for uri in uris if uri.startswith("file:///") and "%00" not in uri and "\0" not in uri]
-    os.environ[WORKSPACE] = url2pathname(urlsplit(local[0]).path) if local else Path.cwd().anchor
+    return Path(url2pathname(urlsplit(local[0]).path) if local else Path.cwd().anchor).absolute()
 
 
 def _named() -> Path | None:

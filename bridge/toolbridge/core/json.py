@@ -1,4 +1,4 @@
-"""JSON as the bridge relays it: plain dicts, their size in tokens, and their identity."""
+"""JSON as the bridge relays it: plain dicts, look-ups in them, their size in tokens, and their identity."""
 
 import hashlib
 import json
@@ -38,6 +38,19 @@ def dumps(value: object, *, sort_keys: bool = False) -> bytes:
 
 def to_text(value: object) -> str:
     return dumps(value).decode()
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """What lies at `keys` in another program's JSON, or None if the way there is not all objects."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def object_at(value: Any, *keys: str) -> Json:
+    """The object at `keys`, or an empty one."""
+    found = dig(value, *keys)
+    return found if isinstance(found, dict) else {}
 
 
 def count_tokens(value: object) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 
 # Prices, in units of one input token at the list price.
 CACHE_READ = 0.1
@@ -49,5 +49,5 @@ def read_usage(usage: Json) -> Tokens:
 
 
 def _count(fields: object, name: str) -> int:
-    value = fields.get(name) if isinstance(fields, dict) else None
+    value = dig(fields, name)
     return value if isinstance(value, int) and value > 0 else 0

@@ -1,6 +1,6 @@
 """How providers and clients differ, as rows of data. The code asks a profile, never for a vendor's name.
 
-`providers` reads providers.toml into a `Profile`; `fitting` and `schema_fitting` make tools and histories fit one.
+`providers` reads providers.toml into a `Profile`; `fitting` makes tools and histories fit one.
 `clients` reads clients.toml, which lists what chat UIs and agents add to a request.
 """
 

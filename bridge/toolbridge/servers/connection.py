@@ -18,7 +18,7 @@ from mcp.shared.exceptions import RequestTimeoutError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from toolbridge.config import ServerEntry
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext
 from toolbridge.servers.cycles import bridges_behind
 from toolbridge.servers.pending import PendingRequests, is_one_client, timeouts_paused
@@ -41,7 +41,6 @@ from toolbridge.servers.protocol import (
     NotDelivered,
     OutcomeUnknown,
     RpcError,
-    object_at,
 )
 from toolbridge.servers.remote import http_transport, sse_transport
 from toolbridge.servers.stdio import stdio_transport

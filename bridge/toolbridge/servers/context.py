@@ -10,8 +10,8 @@ from typing import Any
 
 import anyio
 
-from toolbridge.core.json import Json
-from toolbridge.servers.protocol import INTERNAL_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError, object_at
+from toolbridge.core.json import Json, object_at
+from toolbridge.servers.protocol import INTERNAL_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 
 _CAPABILITY_FOR = {
     "elicitation/create": "elicitation",

@@ -4,9 +4,9 @@ import os
 import secrets
 from pathlib import Path
 
+from toolbridge.config import Config
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, digest
-from toolbridge.servers.protocol import object_at
+from toolbridge.core.json import Json, digest, object_at
 
 THIS_BRIDGE = secrets.token_hex(8)
 META_BRIDGES = "toolbridge/bridges"
@@ -31,11 +31,23 @@ def bridges_behind(tool_list: Json) -> set[str]:
     return bridges
 
 
-def claim_config(path: Path | None) -> None:
+def refuse_own_config(path: Path | None) -> None:
     """Refuse to run on the config of a bridge that started this one, as through a wrapper script."""
-    above, own = os.environ.get(CONFIGS_ABOVE, "").split(), digest(str(path and path.resolve()))
+    *above, own = _lineage(path)
     if own in above:
         raise ConfigError(
             f"{path} has a server that starts the bridge on the same config; take that entry out"
         )
-    os.environ[CONFIGS_ABOVE] = " ".join([*above, own])
+
+
+def with_lineage(config: Config) -> Config:
+    """`config`, with `CONFIGS_ABOVE` set for each process that it starts."""
+    lineage = {CONFIGS_ABOVE: " ".join(_lineage(config.path))}
+    servers = {
+        name: entry.model_copy(update={"env": lineage | entry.env}) for name, entry in config.servers.items()
+    }
+    return config.model_copy(update={"servers": servers})
+
+
+def _lineage(path: Path | None) -> list[str]:
+    return [*os.environ.get(CONFIGS_ABOVE, "").split(), digest(str(path and path.resolve()))]

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json, digest, dumps
 from toolbridge.core.patterns import matcher
+from toolbridge.servers.cycles import CONFIGS_ABOVE
 from toolbridge.servers.protocol import Feature, Listed
 
 log = logging.getLogger(__name__)
@@ -119,5 +120,7 @@ def _path(entry: ServerEntry) -> Path:
     relative = (word for word in (entry.command or "", *entry.args) if not Path(word).is_absolute())
     is_local = any(map(os.path.exists, relative))
     folder = entry.cwd or (Path.cwd() if is_local else "")
-    name = digest(entry.command, entry.args, entry.env, str(folder), entry.url, entry.headers)
+    # It is the same server whichever bridge started it.
+    env = {name: value for name, value in entry.env.items() if name != CONFIGS_ABOVE}
+    name = digest(entry.command, entry.args, env, str(folder), entry.url, entry.headers)
     return platformdirs.user_state_path("toolbridge", appauthor=False) / "servers" / f"{name}.json"

@@ -71,9 +71,3 @@ class SessionForgotten(NotDelivered):
 
 class OutcomeUnknown(Exception):
     """The request was sent, and the server crashed or timed out before it answered."""
-
-
-def object_at(parent: Any, key: str) -> Json:
-    """`parent[key]` if both are objects, and otherwise an empty one."""
-    value = parent.get(key) if isinstance(parent, dict) else None
-    return value if isinstance(value, dict) else {}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 
 from toolbridge.config import ServerEntry
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge.core.masking import without_secrets
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
 from toolbridge.servers.cycles import CycleDetected
@@ -26,7 +26,6 @@ from toolbridge.servers.protocol import (
     OutcomeUnknown,
     RpcError,
     SessionForgotten,
-    object_at,
 )
 
 _PAUSES_S = (0, 0.25, 1, 2, 4, 8, 15, 30)

@@ -19,8 +19,7 @@ from toolbridge.dialects.common import objects_in
 from toolbridge.profiles.providers import settings_for
 from toolbridge.upstreams.capabilities import host_of
 from toolbridge.upstreams.errors import without_keys
-from toolbridge.upstreams.listing import ProviderModels
-from toolbridge.upstreams.provider import Provider
+from toolbridge.upstreams.provider import Provider, ProviderModels
 from toolbridge.upstreams.transports import Answer, timed_out
 from toolbridge.upstreams.upstream import Upstream, fetch
 

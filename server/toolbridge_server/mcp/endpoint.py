@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from toolbridge.core.caller import Caller
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge.engine import Engine
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.cycles import META_BRIDGES
@@ -22,7 +22,6 @@ from toolbridge.servers.protocol import (
     NotDelivered,
     OutcomeUnknown,
     RpcError,
-    object_at,
 )
 from toolbridge_server.mcp import aggregation, resources, subscriptions, tools
 from toolbridge_server.mcp.request import LOG_LEVELS, ClientRequest, SuspendedRequests

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from toolbridge.core.errors import BridgeError
-from toolbridge.core.json import Json, dumps
+from toolbridge.core.json import Json, dumps, object_at
 from toolbridge.engine import Engine
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
@@ -21,7 +21,6 @@ from toolbridge.servers.protocol import (
     OLD_REVISIONS,
     PARSE_ERROR,
     RpcError,
-    object_at,
 )
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbridge.core.caller import Caller
-from toolbridge.core.json import Json, digest
+from toolbridge.core.json import Json, digest, object_at
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
@@ -24,7 +24,6 @@ from toolbridge.servers.protocol import (
     NEW_REVISION,
     RESERVED_META,
     RpcError,
-    object_at,
 )
 from toolbridge_server.mcp.revisions import question_for_old_client, relayed_capabilities
 from toolbridge_server.mcp.session import Send, Session, drop, notification, roots_in

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from toolbridge.core.json import Json, to_text
+from toolbridge.core.json import Json, object_at, to_text
 from toolbridge.core.tools import Tool
 from toolbridge.servers.protocol import (
     IMPLEMENTATION,
@@ -18,7 +18,6 @@ from toolbridge.servers.protocol import (
     NEW_REVISION,
     OLD_REVISIONS,
     Listed,
-    object_at,
 )
 
 _CACHEABLE = {"server/discover", "resources/read", *(method for _, method in LISTS.values())}

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -16,7 +16,6 @@ from toolbridge.servers.protocol import (
     ROOTS_CHANGED,
     Feature,
     RpcError,
-    object_at,
 )
 from toolbridge_server.mcp.revisions import relayed_capabilities
 

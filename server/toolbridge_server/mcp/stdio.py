@@ -7,17 +7,19 @@ import queue
 import threading
 from collections.abc import AsyncIterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 import anyio
 
 from toolbridge.config import Config, load_config
 from toolbridge.config.watching import watch_config
-from toolbridge.config.workspace import needs_roots, take_roots
+from toolbridge.config.workspace import needs_roots, workspace_in
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, dumps, loads
+from toolbridge.core.json import Json, dumps, loads, object_at
 from toolbridge.engine import Engine
+from toolbridge.servers.cycles import with_lineage
 from toolbridge.servers.protocol import (
     INVALID_REQUEST,
     MAX_MESSAGE_BYTES,
@@ -27,7 +29,6 @@ from toolbridge.servers.protocol import (
     ROOTS_CHANGED,
     UNSUPPORTED_REVISION,
     RpcError,
-    object_at,
 )
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
@@ -145,18 +146,21 @@ class _Client:
             async with asyncio.timeout(ROOTS_WITHIN_S):
                 await self._initialized.wait()
                 roots = await host.ask("roots/list", {})
-        take_roots(roots)
+        workspace = workspace_in(roots)
         try:
-            self._config = load_config(self._config.path, tools_only=True)
+            self._config = load_config(self._config.path, tools_only=True, workspace=workspace)
         except ConfigError as error:
             log.error("keeping the last good config: %s", error)
-        self._start_servers()
+        self._start_servers(workspace)
 
-    def _start_servers(self) -> None:
-        self._engine.reload(self._config)
+    def _reload(self, config: Config) -> None:
+        self._engine.reload(with_lineage(config))
+
+    def _start_servers(self, workspace: Path | None = None) -> None:
+        self._reload(self._config)
         self._has_servers.set()
         if self._config.path:
-            watching = watch_config(self._config.path, self._engine.reload, tools_only=True)
+            watching = watch_config(self._config.path, self._reload, tools_only=True, workspace=workspace)
             self._background.append(asyncio.create_task(watching))
 
     def _receive_other(self, message: Json) -> None:

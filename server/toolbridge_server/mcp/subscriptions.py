@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge.engine import Engine
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.servers.protocol import (
@@ -16,7 +16,6 @@ from toolbridge.servers.protocol import (
     NotDelivered,
     OutcomeUnknown,
     RpcError,
-    object_at,
 )
 from toolbridge_server.mcp import aggregation, resources
 from toolbridge_server.mcp.request import ClientRequest

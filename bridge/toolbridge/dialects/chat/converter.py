@@ -9,8 +9,7 @@ from toolbridge.core.json import Json, digest
 from toolbridge.dialects.base import Converter, Reply, Request, Untranslatable
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
-from toolbridge.dialects.common import as_object, as_text, parts_of, text_part
-from toolbridge.dialects.usage import Counts
+from toolbridge.dialects.common import Counts, as_object, as_text, parts_of, text_part
 from toolbridge.profiles.providers import Profile
 
 # Neither of the other APIs has these. The values that ask for nothing are what many clients send unasked.

@@ -9,8 +9,10 @@ from toolbridge.dialects.base import Converter, FieldRules, Reply, Request, Untr
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry
 from toolbridge.dialects.common import (
+    Counts,
     as_object,
     as_text,
+    count,
     images_heading,
     is_plain,
     objects_in,
@@ -21,9 +23,8 @@ from toolbridge.dialects.common import (
 )
 from toolbridge.dialects.messages.replies import CUT_OFF, THINKING, as_input, is_blank, text_in
 from toolbridge.dialects.messages.requests import INSTRUCTIONS, is_custom
-from toolbridge.dialects.usage import Counts, count
+from toolbridge.profiles.fitting import fit_format
 from toolbridge.profiles.providers import Profile
-from toolbridge.profiles.schema_fitting import fit_format
 
 FOREIGN = "toolbridge"
 """The signature on another API's reasoning, which is shown to the client and never sent to a provider."""

@@ -9,8 +9,10 @@ from toolbridge.dialects.base import Converter, FieldRules, Reply, Request, Untr
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
 from toolbridge.dialects.common import (
+    Counts,
     as_object,
     as_text,
+    count,
     images_heading,
     is_plain,
     objects_in,
@@ -33,7 +35,6 @@ from toolbridge.dialects.responses.items import (
     texts_in,
 )
 from toolbridge.dialects.responses.replies import LEFT_OVER
-from toolbridge.dialects.usage import Counts, count
 from toolbridge.profiles.providers import Profile
 
 _TO_CHAT = FieldRules(

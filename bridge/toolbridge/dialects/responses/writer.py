@@ -12,7 +12,17 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.converter import shown_in
-from toolbridge.dialects.common import BETWEEN_ROUNDS, as_object, as_text, objects_in, picked, without
+from toolbridge.dialects.common import (
+    BETWEEN_ROUNDS,
+    Counts,
+    as_object,
+    as_text,
+    count,
+    objects_in,
+    picked,
+    report_usage,
+    without,
+)
 from toolbridge.dialects.responses.converter import shown_item, usage_from
 from toolbridge.dialects.responses.items import (
     OURS,
@@ -25,7 +35,6 @@ from toolbridge.dialects.responses.items import (
     own_item_id,
 )
 from toolbridge.dialects.responses.replies import ITEM_ADDED, ITEM_DONE, LEFT_OVER
-from toolbridge.dialects.usage import Counts, count, report_usage
 
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = ("input_tokens", "input_tokens_details")

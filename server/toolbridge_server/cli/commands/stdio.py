@@ -11,7 +11,7 @@ import anyio
 from cyclopts import Parameter
 
 from toolbridge.config import load_config
-from toolbridge.servers.cycles import claim_config
+from toolbridge.servers.cycles import refuse_own_config
 from toolbridge_server.cli.running import run_command
 from toolbridge_server.mcp.stdio import serve_stdio
 
@@ -36,7 +36,7 @@ def command(
 async def _serve(config_path: Path | None) -> int:
     # An IDE starts this inside whatever repository was cloned, and a config there could run any command.
     config = load_config(config_path, working_folder=False, tools_only=True)
-    claim_config(config.path)
+    refuse_own_config(config.path)
     with anyio.CancelScope() as serving:
         with suppress(NotImplementedError):
             for stop in (signal.SIGINT, signal.SIGTERM):

@@ -13,9 +13,9 @@ from typing import Any, Literal
 
 from toolbridge.config import client_formats, client_rules
 from toolbridge.config.client_rules import Rule
-from toolbridge.config.documents import dig, table_at, texts_at
+from toolbridge.config.documents import texts_at
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig, object_at
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _codex_has(entry: Any, tool: str) -> bool:
 _CODEX_APPROVALS = Approvals(
     _codex_has,
     lambda entry, tools: {
-        "tools": {tool: {"approval_mode": "approve"} for tool in tools} | table_at(entry, "tools")
+        "tools": {tool: {"approval_mode": "approve"} for tool in tools} | object_at(entry, "tools")
     },
 )
 _CLINE_APPROVALS = Approvals(

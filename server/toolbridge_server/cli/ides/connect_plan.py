@@ -17,7 +17,7 @@ from pathlib import Path
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import dig, table_at, texts_at
+from toolbridge.config.documents import texts_at
 from toolbridge.config.loading import PROJECTS, SKIPPED_SERVERS, config_from, without_sidecar
 from toolbridge.config.servers import (
     BRIDGE,
@@ -25,14 +25,14 @@ from toolbridge.config.servers import (
     build_entry,
     bundled_servers,
     command_line,
+    is_switched_off,
     is_the_bridge,
     start_in_workspace,
 )
-from toolbridge.config.spellings import is_switched_off
 from toolbridge.config.variables import Scope, variables_in
 from toolbridge.config.workspace import WORKSPACE
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig, object_at
 from toolbridge.core.tools import public_names
 from toolbridge_server.cli.ides.clients import Approvals, Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
@@ -89,7 +89,7 @@ class ConnectPlan:
             raise ConfigError(
                 f'{client.title} would not use the bridge, because of {rule}; allow "{BRIDGE}" there first'
             )
-        in_use = [file for file in survey.files if table_at(file.data, *client.format.section)]
+        in_use = [file for file in survey.files if object_at(file.data, *client.format.section)]
         self._entry_files = in_use or survey.files[:1]
         """The files that get the bridge's entry."""
         earlier = next(filter(None, (_config_of(self._old_entry(file)) for file in self._entry_files)), None)
@@ -149,7 +149,7 @@ class ConnectPlan:
             )
         if is_switched_off(entry):
             raise ConfigError(f'{file.path}: "{BRIDGE}" is switched off; switch it on first')
-        return table_at(entry)
+        return object_at(entry)
 
     def _candidates(self) -> dict[str, tuple[ListedServer, Json, ServerEntry]]:
         """The servers that are worth starting, each under a label of its own."""
@@ -309,7 +309,7 @@ def _bridge_entry(
     variables = variables_in(without_sidecar(config.file.data))
     if client.workspace and (WORKSPACE in variables or PROJECTS in config.file.data):
         env[WORKSPACE] = client.workspace
-    passed = sorted(variables - {WORKSPACE, *env, *table_at(old, client.env_key)})
+    passed = sorted(variables - {WORKSPACE, *env, *object_at(old, client.env_key)})
     if client.passes_variables == "by name" and passed:
         entry["env_vars"] = sorted({*texts_at(old, "env_vars"), *passed})
     elif "{}" in client.passes_variables:
@@ -324,7 +324,7 @@ def _bridge_entry(
 
 def _merge_entry(old: Json, new: Json, client: Client) -> Json:
     """The entry to write: `new`, with whatever the user has added to the one before."""
-    kept = {name: value for name, value in table_at(old, client.env_key).items() if name != SKIPPED_SERVERS}
+    kept = {name: value for name, value in object_at(old, client.env_key).items() if name != SKIPPED_SERVERS}
     return old | new | {client.env_key: kept | new[client.env_key]}
 
 

@@ -16,13 +16,19 @@ from typing import Any
 
 from toolbridge.config.client_formats import Keys, entries_in
 from toolbridge.config.client_rules import Rule, limits_for, name_forms
-from toolbridge.config.documents import dig, list_at, table_at, texts_at
+from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.servers import BRIDGE, is_the_bridge, start_in_workspace
-from toolbridge.config.spellings import is_switched_off, map_text, respell
+from toolbridge.config.servers import (
+    BRIDGE,
+    is_switched_off,
+    is_the_bridge,
+    map_text,
+    respell,
+    start_in_workspace,
+)
 from toolbridge.config.variables import PLACEHOLDER, expressions_in
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig, object_at
 from toolbridge.core.tools import CALL_TOOL
 from toolbridge_server.cli.ides.clients import Client, existing_files, locate, named_folders
 from toolbridge_server.cli.ides.editing import EditedFile
@@ -89,7 +95,7 @@ class Hook:
 
 
 def _hooks_in(settings: Json, path: Path, project: Path | None) -> Iterator[Hook]:
-    for event in filter(_TOOL_EVENT.search, table_at(settings, "hooks")):
+    for event in filter(_TOOL_EVENT.search, object_at(settings, "hooks")):
         for hook in list_at(settings, "hooks", event):
             commands = [
                 command
@@ -173,10 +179,10 @@ class Survey:
         projects = [self.project] if self.project else []
         for file in self.files:
             # Claude Code and Codex list the projects that they have been used in.
-            for name, own in table_at(file.data, PROJECTS).items():
+            for name, own in object_at(file.data, PROJECTS).items():
                 projects.append(Path(name))
                 self._take_servers(file, Path(name), (PROJECTS, name))
-                self.rules[Path(name)] += client.format.rules(table_at(own))
+                self.rules[Path(name)] += client.format.rules(object_at(own))
         for project in dict.fromkeys(projects):
             if project.is_absolute() and project != Path.home():
                 self._read_project(project)
@@ -290,12 +296,12 @@ def _with_inherited(name: str, entry: Json) -> Json:
     starts = tuple(start for each in products for start in (f"{each}_", *_OF_PRODUCTS.get(each, ())))
     wanted |= {each for each in os.environ if each.startswith(starts) or each in in_scripts}
     passed = {each: _passing_on(each) for each in sorted(wanted) if _NAME.fullmatch(each)}
-    return entry | {"env": passed | table_at(entry, "env")} if passed else entry
+    return entry | {"env": passed | object_at(entry, "env")} if passed else entry
 
 
 def passed_on(entry: Any) -> Json:
     """The part of an entry's `env` that only passes variables on."""
-    return {name: value for name, value in table_at(entry, "env").items() if value == _passing_on(name)}
+    return {name: value for name, value in object_at(entry, "env").items() if value == _passing_on(name)}
 
 
 def _passing_on(name: str) -> str:

@@ -9,10 +9,10 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import dig, read_text
+from toolbridge.config.documents import read_text
 from toolbridge.config.servers import BRIDGE, is_the_bridge
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import digest
+from toolbridge.core.json import dig, digest
 from toolbridge_server.cli.ides.clients import CLIENTS, Client
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 

@@ -9,12 +9,11 @@ from typing import Any
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import OURS, SECTION, Keys, entries_in, format_of
 from toolbridge.config.client_rules import Limits
-from toolbridge.config.documents import CONFIG_NAMES, find_config, table_at, user_config_folder
+from toolbridge.config.documents import CONFIG_NAMES, find_config, user_config_folder
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns
-from toolbridge.config.spellings import respell
+from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns, respell
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 from toolbridge_server.cli.ides.survey import passed_on
 
@@ -67,7 +66,7 @@ class UserConfig:
     def complete(self, name: str, entry: Json, project: Path | None, client: str) -> None:
         """Give a server that is here already what it lacks to serve `client` as its own `entry` did."""
         keys = (*_within(project), SECTION, name)
-        if present := table_at(self.file.data, *keys):
+        if present := object_at(self.file.data, *keys):
             if not is_for(client, present):
                 self.file.extend((*keys, CLIENTS_KEY), [client])
                 self._note(f"server {name} for {client} too", project)
@@ -79,7 +78,7 @@ class UserConfig:
             for key in sorted(longer.keys() - present.keys()):
                 self.file.update(keys, {key: longer[key]})
                 self._note(f"{key} {longer[key]:g} for {name}", project)
-            for variable in sorted(passed_on(entry).keys() - table_at(present, "env").keys()):
+            for variable in sorted(passed_on(entry).keys() - object_at(present, "env").keys()):
                 self.file.update((*keys, "env"), {variable: entry["env"][variable]})
                 self._note(f"variable {variable} for {name}", project)
 
@@ -115,5 +114,5 @@ def _is_same(written: Any, entry: Json) -> bool:
 
 
 def _identity(entry: Json) -> list[Any]:
-    env = {name: value for name, value in table_at(entry, "env").items() if name not in passed_on(entry)}
+    env = {name: value for name, value in object_at(entry, "env").items() if name not in passed_on(entry)}
     return [env, entry.get("include_tools"), *(entry.get(key) or None for key in _IDENTITY)]

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import dig, is_toml, parse_document, read_text, table_at
+from toolbridge.config.documents import is_toml, parse_document, read_text
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig, object_at
 from toolbridge_server.cli.ides.editing import jsonc, toml
 from toolbridge_server.cli.ides.editing.members import Members, Source, plain
 
@@ -48,7 +48,7 @@ class EditedFile:
 
     def members(self, keys: Keys) -> dict[str, Any]:
         """The members of the object at `keys`, in a form that `update` writes back with their comments."""
-        values = table_at(self.data, *keys)
+        values = object_at(self.data, *keys)
         texts = self._syntax.sources(self._text, keys) if values else {}
         return {
             name: Source(value, texts[name]) if name in texts else value for name, value in values.items()
