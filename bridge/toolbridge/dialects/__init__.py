@@ -9,5 +9,5 @@
     converter   converts requests and replies to and from chat completions
 
 `translation` joins two converters when the client and the upstream speak different APIs. `prompted` gives tools to
-a model that has none. `common` holds what the APIs share.
+a model that has none. `common` and `streamed_arguments` hold what the APIs share.
 """

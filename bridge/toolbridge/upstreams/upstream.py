@@ -1,6 +1,7 @@
 """The requests that the bridge makes of a provider: for a reply, for a count of tokens, and for plain JSON."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from toolbridge.upstreams.sse import EventReader
 from toolbridge.upstreams.transports import Transport
 
 _END = b"[DONE]"
+_STREAM_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 # Providers scale an image down to about this, whatever its size in bytes.
 _IMAGE_TOKENS = 1600
 _NO_SUCH_MODEL = re.compile(r"model_not_found|model: ")
@@ -46,11 +48,13 @@ class Upstream:
                 raise await read_error(answer, self.headers)
             on_headers(headers_to_pass(answer))
             try:
-                if answer.headers.get("content-type", "").startswith("text/event-stream"):
-                    return await self._assemble(answer.chunks(), on_events), True
-                whole = await answer.read()
-                if whole.lstrip().startswith((b"data:", b"event:", b":")):
-                    return await self._assemble(_only(whole), on_events), True
+                # Gateways label streams as JSON and JSON as a stream, so only the bytes can tell.
+                chunks = answer.chunks()
+                start = await _first_bytes(chunks)
+                if not start or start.startswith(_STREAM_STARTS):
+                    return await self._assemble(start, chunks, on_events)
+                whole = b"".join([start, *[chunk async for chunk in chunks]])
+                whole = whole.rstrip().removesuffix(b"data: " + _END)
                 return self.dialect.read_reply(_parse(whole, self.headers)), False
             except UpstreamError as error:
                 # Each API has its own places for an error within a reply.
@@ -60,26 +64,35 @@ class Upstream:
                 raise UpstreamError.reported(detail, error.status) from None
 
     async def _assemble(
-        self, chunks: AsyncIterator[bytes], on_events: Callable[[list[Json]], Awaitable[None]]
-    ) -> Reply:
+        self, start: bytes, chunks: AsyncIterator[bytes], on_events: Callable[[list[Json]], Awaitable[None]]
+    ) -> tuple[Reply, bool]:
         assembler, reader, ended = self.dialect.assembler(), EventReader(), False
-        while not (ended or assembler.is_complete):
-            chunk, shown = await anext(chunks, None), []
+        chunk: bytes | None = start
+        is_first = True
+        while True:
+            shown = []
             try:
                 for data in reader.finish() if chunk is None else reader.feed(chunk):
                     ended = ended or data == _END
-                    if not ended and (event := assembler.feed(_parse(data, self.headers))):
-                        shown.append(event)
+                    if ended:
+                        break
+                    event = _parse(data, self.headers)
+                    if is_first and _is_whole_reply(event):
+                        return self.dialect.read_reply(event), False
+                    is_first = False
+                    if visible := assembler.feed(event):
+                        shown.append(visible)
             finally:
                 # Text that came in the same read as an error is still the client's.
                 if shown:
                     await on_events(shown)
-            if chunk is None:
+            if chunk is None or ended or assembler.is_complete:
                 break
+            chunk = await anext(chunks, None)
         # Reading to the end lets the connection be used again, but some servers never close the stream.
         with anyio.move_on_after(0.05), suppress(Exception):
             await anext(chunks, None)
-        return assembler.finish(ended=ended)
+        return assembler.finish(ended=ended), True
 
 
 async def count_input(upstream: Upstream, body: Json) -> Json:
@@ -109,8 +122,22 @@ async def fetch(
         return _parse(await answer.read(), headers)
 
 
-async def _only(chunk: bytes) -> AsyncIterator[bytes]:
-    yield chunk
+async def _first_bytes(chunks: AsyncIterator[bytes]) -> bytes:
+    """Enough of a body to tell a stream from JSON, without the blank lines that keep a connection open."""
+    start = b""
+    while len(start) < len(b"event:") and (chunk := await anext(chunks, None)) is not None:
+        start = (start + chunk).removeprefix(BOM_UTF8).lstrip()
+    return start
+
+
+def _is_whole_reply(event: Json) -> bool:
+    """A server that cannot stream may send its reply as the only event."""
+    match event:
+        case {"choices": [{"message": dict(), "finish_reason": str()} as choice, *_]}:
+            return not choice.get("delta")
+        case {"type": "message", "content": list()} | {"object": "response", "output": list()}:
+            return True
+    return False
 
 
 def _parse(data: bytes, sent: Mapping[str, str]) -> Json:

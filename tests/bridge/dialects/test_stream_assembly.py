@@ -51,6 +51,23 @@ STREAMS_OF_TWO_CALLS = {
         pieces(opens("a", '{"x":1}'), finish="tool_calls"),
         pieces(opens("b", '{"x":2}', 1)),
     ],
+    "opens with an empty object": [
+        pieces(opens("a", "{}")),
+        pieces(piece('{"x":', index=0), piece("1}", index=0)),
+        pieces(opens("b", {}, 1), piece('{"x":2}', "rig__add", index=1)),
+        END,
+    ],
+    "each piece repeats the arguments so far": [
+        *(pieces(opens("a", so_far)) for so_far in ('{"', '{"x":', '{"x":1}', '{"x":1}')),
+        pieces(opens("b", "", 1)),
+        *(pieces(piece(so_far, "rig__add", index=1)) for so_far in ("{", '{"x":2}', '{"x":2}')),
+        END,
+    ],
+    "closes with it all again, or with nothing": [
+        pieces(opens("a", '{"x":'), piece("1}", index=0), piece('{"x": 1}', index=0)),
+        pieces(opens("b", '{"x":2}', 1), piece("{}", index=1)),
+        END,
+    ],
     "arguments as objects": [pieces(opens("a", {"x": 1})), pieces(opens("b", {"x": 2}, 1)), END],
 }
 each_stream = pytest.mark.parametrize("chunks", STREAMS_OF_TWO_CALLS.values(), ids=list(STREAMS_OF_TWO_CALLS))

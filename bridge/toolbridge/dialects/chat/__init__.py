@@ -45,6 +45,8 @@ class ChatDialect(Dialect):
         if profile.unsigned_call or profile.unsigned_message:
             items = [_with_stand_ins(item, profile) if item.get("tool_calls") else item for item in items]
         body = fields | {"messages": items}
+        if fields.get("stream") and profile.stream_usage:
+            body["stream_options"] = (fields.get("stream_options") or {}) | {"include_usage": True}
         if profile.cache_markers and b'"cache_control"' not in dumps(body):
             # The router puts this on the last block that can be cached.
             body["cache_control"] = {"type": "ephemeral"}

@@ -9,7 +9,7 @@ from toolbridge.core.json import Json, digest
 from toolbridge.dialects.base import Converter, Reply, Request, Untranslatable
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
-from toolbridge.dialects.common import Counts, as_object, as_text, parts_of, text_part
+from toolbridge.dialects.common import Counts, as_object, as_text, parts_of, picked, text_part
 from toolbridge.profiles.providers import Profile
 
 # Neither of the other APIs has these. The values that ask for nothing are what many clients send unasked.
@@ -43,9 +43,6 @@ class ChatConverter(Converter):
         fields = {profile.max_tokens_field if name == "max_tokens" else name: v for name, v in fields.items()}
         if not profile.cache_key and fields.pop("prompt_cache_key", None):
             ignored.add("prompt_cache_key")
-        if fields.get("stream") and profile.stream_usage:
-            # The other APIs always report usage.
-            fields["stream_options"] = {"include_usage": True}
         return fields
 
     def tool_to_chat(self, tool: Json) -> list[Json] | None:
@@ -120,10 +117,10 @@ def shown_in(delta: Json) -> list[tuple[str, str]]:
     return [(kind, text) for kind, text in texts if text]
 
 
-def as_chat_reply(reply: Reply, message: Json, finish_reason: str, counts: Counts) -> Reply:
-    """`reply`, with the item, the ending and the usage that chat would have given it."""
+def as_chat_reply(reply: Reply, message: Json, ending: Json, counts: Counts) -> Reply:
+    """`reply`, with the item, the `finish_reason` and the usage that chat would have given it."""
     item = {"role": "assistant", "content": None} | {name: value for name, value in message.items() if value}
-    choice = {"index": 0, "finish_reason": finish_reason}
+    choice = {"index": 0} | ending
     envelope = {"model": reply.envelope.get("model"), "choices": [choice]}
     return replace(reply, items=[item], usage=counts.to_chat() if reply.usage else None, envelope=envelope)
 
@@ -131,6 +128,10 @@ def as_chat_reply(reply: Reply, message: Json, finish_reason: str, counts: Count
 def finish_reason_of(reply: Reply) -> str:
     given = reply.envelope.get("choices", [{}])[0].get("finish_reason")
     return "length" if reply.cut_off else as_text(given)
+
+
+def native_reason_of(reply: Reply) -> Json:
+    return picked(reply.envelope.get("choices", [{}])[0], "native_finish_reason")
 
 
 def format_of(fields: Json) -> Json:

@@ -11,12 +11,18 @@ from typing import Any
 from toolbridge.core.arguments import valid_json
 from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
-from toolbridge.core.json import Json, loads, to_text
+from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.base import Assembler, Reply
 from toolbridge.dialects.common import as_text, usable_id
+from toolbridge.dialects.streamed_arguments import is_object, is_placeholder, join_arguments
 
 # OpenAI's word, Mistral's and DeepSeek's.
 _CUT_OFF = ("length", "model_length", "insufficient_system_resource")
+# OpenAI's word, and those that gateways pass on from Anthropic, Gemini, Bedrock and GLM.
+_DISCARDED = re.compile(
+    "content_filter|refusal|schema_enforcement_failed|safety|prohibited_content|recitation|guardrail|sensitive",
+    re.IGNORECASE,
+)
 
 
 def read_reply(body: Json) -> Reply:
@@ -29,6 +35,8 @@ def read_reply(body: Json) -> Reply:
         raise UpstreamError.unfinished(choice.get("error"))
     cut_off = ending in _CUT_OFF
     written = message.get("tool_calls")
+    if reason := _reason_to_discard(choice):
+        choice, written = choice | discarded_for(reason), None
     entries = [entry for entry in written if isinstance(entry, dict)] if isinstance(written, list) else []
     calls = read_calls(entries, cut_off=cut_off)
     item = {name: value for name, value in message.items() if name != "tool_calls"} | {"role": "assistant"}
@@ -48,6 +56,17 @@ def read_reply(body: Json) -> Reply:
         usage if isinstance(usage, dict) else None,
         envelope,
     )
+
+
+def discarded_for(reason: str) -> Json:
+    """The ending of a reply that must not be acted on. The provider's own word goes beside chat's only one."""
+    own_word = {} if reason == "content_filter" else {"native_finish_reason": reason}
+    return {"finish_reason": "content_filter"} | own_word
+
+
+def _reason_to_discard(choice: Json) -> str:
+    reasons = (as_text(choice.get(name)) for name in ("native_finish_reason", "finish_reason"))
+    return next(filter(_DISCARDED.match, reasons), "")
 
 
 def read_calls(entries: list[Json], *, cut_off: bool = False) -> list[Call]:
@@ -100,18 +119,15 @@ class _Call:
     rest: Json = field(default_factory=dict)
 
     @property
+    def text(self) -> str:
+        return "".join(self.arguments) if self.kind == "custom" else join_arguments(self.arguments)
+
+    @property
     def is_whole(self) -> bool:
-        text = "".join(self.arguments).strip()
-        try:
-            return text.endswith("}") and isinstance(loads(text.encode()), dict)
-        except ValueError:
-            return False
+        return is_object(self.text)
 
     def entry(self) -> Json:
-        details = {
-            "name": self.name,
-            "input" if self.kind == "custom" else "arguments": "".join(self.arguments),
-        }
+        details = {"name": self.name, "input" if self.kind == "custom" else "arguments": self.text}
         rest: Json = merged(self.rest)
         return {"id": self.id, "type": self.kind} | rest | {self.kind: rest.get(self.kind, {}) | details}
 
@@ -163,7 +179,8 @@ class ChatAssembler(Assembler):
         shows = any(delta.values())
         if choice.get("finish_reason") or not shows:
             # The choice's other fields, such as `finish_reason`, are held back for the turn's last chunk.
-            self._choice.update((name, value) for name, value in choice.items() if value and name != "delta")
+            if not _reason_to_discard(self._choice):
+                self._choice.update((name, v) for name, v in choice.items() if v and name != "delta")
             if shows:
                 self._choice.pop("logprobs", None)
             choice["finish_reason"] = None
@@ -205,7 +222,12 @@ class ChatAssembler(Assembler):
         call = self._by_id.get(call_id, latest) if index is None else self._by_index.get(index)
         if call is None:
             # Some servers count every piece as a new index.
-            return latest if latest and not call_id and not name and not latest.is_whole else None
+            is_bare = not call_id and not name
+            return (
+                latest
+                if is_bare and latest and (is_placeholder(latest.text) or not latest.is_whole)
+                else None
+            )
         if call_id and call_id != call.id and call_id in self._by_id and self._by_id[call_id].id == call_id:
             return self._by_id[call_id] if not name or not self._by_id[call_id].is_whole else None
         if not name or not call.name:
@@ -214,7 +236,11 @@ class ChatAssembler(Assembler):
             # A server that makes up an id for each piece repeats the name, with the arguments still open.
             return call if name == call.name and any(call.arguments) and not call.is_whole else None
         starts_anew = name != call.name or (arguments.lstrip().startswith("{") and not call_id)
-        return None if starts_anew and call.is_whole else call
+        if not (starts_anew and call.is_whole):
+            return call
+        # A server that gives ids gives each call one, so a piece with none only restates or fills in this call.
+        fills_in = is_placeholder(call.text) or call.text == arguments
+        return call if call.id and name == call.name and fills_in else None
 
 
 # Text under such a name arrives in pieces. Any other string is a label, which some servers repeat in every chunk.

@@ -73,11 +73,9 @@ class ChatWriter(Writer):
         ending = self._chunk({}, self._envelope)
         ending["choices"][0] = self._last_choice() | {"delta": {}}
         events = self.relay([*events, ending])
-        if usage := self._usage():
-            # A client that did not ask for usage may not expect a chunk with no choices.
-            if (self._request.body.get("stream_options") or {}).get("include_usage"):
-                events.append(ending | {"choices": []})
-            events[-1]["usage"] = usage
+        # The bridge asks every upstream for usage, to count it. The client gets it only if it asked too.
+        if (self._request.body.get("stream_options") or {}).get("include_usage") and (usage := self._usage()):
+            events.append(ending | {"choices": [], "usage": usage})
         return events
 
     def failure(self, error: BridgeError) -> list[Json]:

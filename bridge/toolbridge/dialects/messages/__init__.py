@@ -31,6 +31,8 @@ from toolbridge.profiles.providers import Images, Profile
 
 _ERROR_TYPES = {status: kind for kind, status in STATUS_OF_TYPE.items()}
 _ROLE_ALIASES: Json = {INSTRUCTIONS: "system"}
+# Anthropic's own code, on which its clients send the turn again without a thread.
+_NO_THREADS = "thread_unsupported_request"
 _PORTABLE = {"text": ("text",), "tool_use": ("id", "name", "input"), "compaction": ("content",)}
 
 
@@ -57,6 +59,10 @@ class MessagesDialect(Dialect):
     )
 
     def read_request(self, body: Json) -> Request:
+        if body.get("thread"):
+            # A thread can be continued only once from each reply, and the client never learns of the later rounds.
+            message = "thread: the bridge keeps no threads. Leave the field out, and send the whole history."
+            raise BridgeError(message, status=400, code=_NO_THREADS, param="thread")
         return requests.read_request(self, body)
 
     def write_request(self, fields: Json, items: list[Json], profile: Profile) -> Json:
@@ -196,6 +202,8 @@ class MessagesDialect(Dialect):
             detail["type"] = (
                 _ERROR_TYPES.get(error.status) or _ERROR_TYPES[400 if error.status < 500 else 500]
             )
+        if error.code == _NO_THREADS:
+            detail["details"] = {"error_code": _NO_THREADS}
         return {"type": "error", "error": detail, "request_id": error.headers.get("request-id")}
 
     def encode_events(self, events: Sequence[Json], *, last: bool = False) -> bytes:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.base import Converter, FieldRules, Reply, Request, Untranslatable, leave_out
 from toolbridge.dialects.chat import converter as chat
-from toolbridge.dialects.chat.replies import call_entry
+from toolbridge.dialects.chat.replies import call_entry, discarded_for
 from toolbridge.dialects.common import (
     Counts,
     as_object,
@@ -21,7 +21,7 @@ from toolbridge.dialects.common import (
     text_part,
     without,
 )
-from toolbridge.dialects.messages.replies import CUT_OFF, THINKING, as_input, is_blank, text_in
+from toolbridge.dialects.messages.replies import CUT_OFF, DISCARDED, THINKING, as_input, is_blank, text_in
 from toolbridge.dialects.messages.requests import INSTRUCTIONS, is_custom
 from toolbridge.profiles.fitting import fit_format
 from toolbridge.profiles.providers import Profile
@@ -144,13 +144,8 @@ class MessagesConverter(Converter):
         }
         reason = reply.envelope.get("stop_reason")
         # A paused turn is unfinished, and "length" is chat's only word for that.
-        ending = (
-            "length"
-            if reason in (*CUT_OFF, "pause_turn")
-            else "content_filter"
-            if reason == "refusal"
-            else "stop"
-        )
+        finish = "length" if reason in (*CUT_OFF, "pause_turn") else "stop"
+        ending = discarded_for(str(reason)) if reason in DISCARDED else {"finish_reason": finish}
         cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
         thought = count(usage, "output_tokens_details", "thinking_tokens")
         prompt = count(usage, "input_tokens") + cached + written

@@ -10,9 +10,12 @@ from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json, loads, to_text
 from toolbridge.dialects.base import Assembler, Reply
 from toolbridge.dialects.common import as_object, as_text, objects_in, usable_id, without
+from toolbridge.dialects.streamed_arguments import is_placeholder, join_arguments
 
 THINKING = ("thinking", "redacted_thinking")
 CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+DISCARDED = ("refusal", "schema_enforcement_failed")
+"""The stop reasons of a reply whose calls must not run."""
 
 
 def read_reply(body: Json, written: Mapping[int, str] | None = None) -> Reply:
@@ -24,7 +27,10 @@ def read_reply(body: Json, written: Mapping[int, str] | None = None) -> Reply:
     content = []
     for position, block in enumerate(blocks):
         if block.get("type") == "tool_use":
-            given = (written or {}).get(position) or block.get("input") or {}
+            if body.get("stop_reason") in DISCARDED:
+                continue
+            streamed = (written or {}).get(position)
+            given = (block.get("input") if is_placeholder(streamed) else streamed) or {}
             arguments = given if isinstance(given, str) else to_text(given)
             # The provider closes the input that it cut off, so there is no telling if the last call is whole.
             is_cut = cut_off and position == len(blocks) - 1
@@ -75,7 +81,9 @@ class Blocks:
 
     def inputs(self) -> dict[int, str]:
         return {
-            i: "".join(each["partial_json"]) for i, each in enumerate(self._pieces) if "partial_json" in each
+            i: join_arguments(each["partial_json"])
+            for i, each in enumerate(self._pieces)
+            if "partial_json" in each
         }
 
     def content(self) -> list[Json]:
@@ -87,7 +95,7 @@ class Blocks:
                 elif name != "partial_json":
                     block[name] = as_text(block.get(name)) + "".join(values)
                 elif any(values):
-                    block["input"] = as_input("".join(values))
+                    block["input"] = as_input(join_arguments(values))
         return blocks
 
 

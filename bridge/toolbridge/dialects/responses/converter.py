@@ -177,7 +177,7 @@ class ResponsesConverter(Converter):
             count(usage, "input_tokens_details", "cache_write_tokens"),
             count(usage, "output_tokens_details", "reasoning_tokens"),
         )
-        return chat.as_chat_reply(reply, message, ending, counts)
+        return chat.as_chat_reply(reply, message, {"finish_reason": ending}, counts)
 
     def reply_from_chat(self, reply: Reply, request: Request) -> Reply:
         message = reply.items[0]
@@ -188,7 +188,8 @@ class ResponsesConverter(Converter):
             items.append(item)
         items += [call_from_chat(entry) | {"status": "completed"} for entry in message.get("tool_calls", ())]
         reason = _INCOMPLETE.get(chat.finish_reason_of(reply))
-        envelope = {"model": reply.envelope.get("model"), "incomplete_details": reason and {"reason": reason}}
+        details = reason and {"reason": reason} | chat.native_reason_of(reply)
+        envelope = {"model": reply.envelope.get("model"), "incomplete_details": details}
         return replace(reply, items=items, usage=usage_from(Counts.from_chat(reply.usage)), envelope=envelope)
 
     def delta_of(self, event: Json) -> Json | None:
