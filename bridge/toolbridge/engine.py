@@ -46,6 +46,8 @@ class Engine:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.needs_key = False
+        """Whether there have been keys in this run. Removing the last one must not let everyone in."""
         self.telemetry = Telemetry()
         self.store = open_store(config)
         self.selector = Selector(config.selection)
@@ -89,6 +91,11 @@ class Engine:
                 "keeps its last good entry" if name in kept else "is left out",
             )
         self.config = config.model_copy(update={"servers": kept | config.servers})
+        if self.needs_key and not config.keys:
+            log.warning(
+                "no key is left, so every request is refused; add one, or restart to run without keys"
+            )
+        self.needs_key |= bool(config.keys)
         self._pool.apply(self.config.servers)
 
     @property

@@ -222,7 +222,9 @@ class KeyEntry(Section):
     tools: Patterns = ("*",)
     """The tools that the key may see and call."""
     admin: bool = False
-    """Whether the key also opens the console."""
+    """Whether the key also opens the console. It includes `relay`."""
+    relay: bool = False
+    """Whether the key may use the relayed routes that reach what the provider stores, such as files and batches."""
 
 
 class HttpSettings(Section):
@@ -233,9 +235,11 @@ class HttpSettings(Section):
     allowed_origins: Patterns = ()
     """Web origins to accept beside loopback and the bridge's own. They also get CORS headers."""
     max_body_mb: PositiveFloat = 32
-    """A larger request gets a 413."""
+    """A request that is larger, as sent or once decompressed, gets a 413."""
     max_requests: PositiveInt = 2048
     """With this many requests in flight, another gets a 429."""
+    client_timeout_s: PositiveFloat = 30
+    """How long a client may stall, in sending a request or in reading the reply, before it is disconnected."""
     drain_timeout_s: PositiveFloat = 30
     """How long requests in flight may go on after SIGTERM."""
 

@@ -20,6 +20,8 @@ _STARTED_NS = time.time_ns()
 class _Version(NamedTuple):
     inode: int
     changed_ns: int
+    touched_ns: int
+    """Moves also when a copy keeps its source's time, or when a file is made readable."""
     size: int
 
 
@@ -42,6 +44,9 @@ async def watch_config(
             apply(load_config(path, tools_only=tools_only, workspace=workspace))
         except ConfigError as error:
             log.error("keeping the last good config: %s", error)
+        except Exception as error:
+            # Whatever one version does, the next must still be read: it may revoke a key.
+            log.error("keeping the last good config: %s: %s: %s", path, type(error).__name__, error)
         else:
             log.info("reloaded %s", path)
 
@@ -51,4 +56,4 @@ def _version(path: Path) -> _Version | None:
         status = path.stat()
     except OSError:
         return None
-    return _Version(status.st_ino, status.st_mtime_ns, status.st_size)
+    return _Version(status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)

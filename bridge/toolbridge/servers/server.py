@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
@@ -13,7 +13,7 @@ import anyio
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json, object_at
-from toolbridge.core.masking import without_secrets
+from toolbridge.core.masking import Secrets, credentials_in, private_values
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
 from toolbridge.servers.cycles import CycleDetected
 from toolbridge.servers.inventory import Inventory
@@ -98,6 +98,7 @@ class Server:
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
         self._stderr = bytearray()
+        self._has_had_requests = False
         self._roots = CachedRoots(host, roots)
         self._on_change = on_change
         self._host = host
@@ -144,6 +145,8 @@ class Server:
         if result.get("isError") in ("true", 1):
             # Lenient clients take these for true, and a failure must not pass for a success.
             result["isError"] = True
+        if result.get("isError"):
+            result = self._credentials.mask_within(result)
         if self._connection:
             # The call may have changed the list, and the model's next round should know.
             await self._connection.wait_for_fresh_tools()
@@ -151,7 +154,16 @@ class Server:
 
     async def request(self, method: str, params: Json, context: RequestContext = NO_CLIENT) -> Json:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
-        return await resolve_input_required(partial(self._deliver, method, context), params, context)
+        self._has_had_requests = True
+        try:
+            return await resolve_input_required(partial(self._deliver, method, context), params, context)
+        except RpcError as error:
+            error.message, error.data = self._credentials.mask_within([error.message, error.data])
+            error.args = (error.message,)
+            raise
+        except (NotDelivered, OutcomeUnknown) as error:
+            error.args = (self._credentials.mask(str(error)),)
+            raise
 
     def known(self, listed: Listed) -> list[Json]:
         return self.inventory.lists.get(listed, [])
@@ -194,7 +206,7 @@ class Server:
 
     def stderr_tail(self) -> str:
         """The end of what the server's processes have printed, with the entry's secrets masked."""
-        return self._without_secrets(self._stderr.decode(errors="replace"))
+        return self._secrets.mask_tail(self._stderr.decode(errors="replace"), _STDERR_KEPT)
 
     async def wait_connected(self) -> "Connection":
         """Start the server if it is idle. Raises `NotDelivered` if it is down."""
@@ -257,7 +269,7 @@ class Server:
                 began = time.monotonic()
                 problem = await self._connect_and_serve()
                 self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
-                self._go_down(self._without_secrets(problem))
+                self._go_down(self._secrets.mask(problem))
                 self._wanted.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wanted.wait(), self._back_off.seconds_left)
@@ -331,11 +343,13 @@ class Server:
 
     def _keep_stderr(self, output: bytes) -> None:
         self._stderr += output
-        del self._stderr[:-_STDERR_KEPT]
+        # More than is shown, so that a secret which the tail cuts through is still recognised.
+        del self._stderr[: -2 * _STDERR_KEPT]
 
     def _go_down(self, problem: str) -> None:
         if problem != self.problem:
-            last_output = self.stderr_tail()[-500:].strip()
+            # A crash often prints the arguments of a call, which are not for the log.
+            last_output = "" if self._has_had_requests else self.stderr_tail()[-500:].strip()
             ending = f"; it last printed {last_output!r}" if last_output else ""
             log.warning("server %s is down: %s%s", self.name, problem, ending)
         was_bridge = bool(self.bridges)
@@ -344,10 +358,22 @@ class Server:
         if was_bridge:
             self._on_change("tools")
 
-    def _without_secrets(self, text: str) -> str:
+    @cached_property
+    def _credentials(self) -> Secrets:
+        """Masked in the errors that callers and models get, which other settings may help to explain."""
+        return Secrets(self._known_credentials())
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        """Masked in what the operator is shown."""
+        named = self.entry.env | self.entry.headers
+        return Secrets([*self._known_credentials(), *private_values(named)])
+
+    def _known_credentials(self) -> list[str]:
         entry = self.entry
-        secrets = (*entry.env.values(), *entry.headers.values(), *self._forwarded.values())
-        return without_secrets(text, secrets, (" ".join(entry.args), entry.url or ""))
+        words = (entry.command or entry.url or "", *entry.args)
+        named = {**entry.env, **entry.headers, **self._forwarded}
+        return [*credentials_in(named, words), *private_values(self._forwarded)]
 
     def _enter(self, state: State) -> None:
         self.state = state

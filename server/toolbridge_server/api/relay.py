@@ -1,4 +1,4 @@
-"""Passes any other `/v1` route, such as embeddings or audio, to an upstream and back, untouched."""
+"""Passes any other `/v1` route, such as embeddings or audio, to an upstream and back."""
 
 import logging
 import re
@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from toolbridge.core.errors import UpstreamError
-from toolbridge.core.json import loads
+from toolbridge.core.errors import BridgeError, UpstreamError
+from toolbridge.core.json import dumps, loads
 from toolbridge.engine import Engine
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import read_body
@@ -19,7 +19,7 @@ from toolbridge_server.web.responses import read_body
 log = logging.getLogger(__name__)
 
 # Other headers may hold credentials that are meant for the bridge or for an MCP server.
-_SENT = ("content-type", "content-encoding", "accept", "range", "idempotency-key", "user-agent")
+_SENT = ("content-type", "accept", "range", "idempotency-key", "user-agent")
 _NOT_RETURNED = (
     *("connection", "keep-alive", "transfer-encoding", "content-encoding", "content-length"),
     *("date", "server", "set-cookie", "access-control-", "content-security-policy"),
@@ -30,6 +30,12 @@ _INERT = {"content-security-policy": "sandbox", "x-content-type-options": "nosni
 _OURS = re.compile(
     r"/(tools(/.*)?|(chat/completions|messages(/count_tokens)?|responses(/input_tokens)?|models)/*)"
 )
+# These keep nothing at the provider. They are matched as sent, so another spelling counts as an unknown route.
+_STATELESS = re.compile(
+    r"/(embeddings|moderations|audio/(speech|transcriptions|translations)|images/(generations|edits|variations))"
+    r"/?(\?.*)?"
+)
+_FILE_IN_FORM = re.compile(rb"name=[^\r\n]{0,100}file_id", re.IGNORECASE)
 _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,200})\r\n')
 
 
@@ -40,8 +46,12 @@ class Relay:
         self._engine = engine
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        config, request = self._engine.config, Request(scope, receive)
-        target, body = _target(scope), await read_body(request, config.http.max_body_mb)
+        request, target = Request(scope, receive), _target(scope)
+        if request.method != "POST" or not _STATELESS.fullmatch(target):
+            self._require_relay(scope)
+        body = await read_body(request, self._engine.config.http.max_body_mb)
+        if target.startswith("/images/") and _names_stored_file(body):
+            self._require_relay(scope)
         headers = {
             name: value for name in _SENT if (value := request.headers.get(name, "")) and value.isascii()
         }
@@ -51,7 +61,7 @@ class Relay:
             body,
             headers,
             model=_model_in(body),
-            config=config,
+            config=self._engine.config,
             caller=scope["caller"],
         )
         has_begun = False
@@ -75,6 +85,17 @@ class Relay:
             # The response is left unfinished, so that the client does not take it for whole.
             log.info("a relayed response broke off: %s", str(error) or "the client left")
 
+    def _require_relay(self, scope: Scope) -> None:
+        """All keys share the provider's account, where one could read or delete what another has stored."""
+        key = scope["caller"].identity.key
+        entry = self._engine.config.keys.get(key)
+        if self._engine.needs_key and not (entry and (entry.relay or entry.admin)):
+            message = (
+                "This request could reach what other keys have stored at the provider. "
+                f'To allow that, set "relay": true on the key {key}.'
+            )
+            raise BridgeError(message, status=403, code="relay_not_allowed")
+
 
 def _target(scope: Scope) -> str:
     """The part of the URL after `/v1`, which may not lead out of the upstream's base URL."""
@@ -85,6 +106,15 @@ def _target(scope: Scope) -> str:
     if path == scope["raw_path"] or {".", "..", ""} & set(steps[1:-1]) or steps[-1] in (".", ".."):
         raise HTTPException(404)
     return b"?".join(filter(None, (path, scope["query_string"]))).decode("latin-1")
+
+
+def _names_stored_file(body: bytes) -> bool:
+    """An image to edit may be given as the id of an upload."""
+    try:
+        # Written anew, so that no escape hides the name.
+        return b'"file_id":' in dumps(loads(body))
+    except ValueError:
+        return bool(_FILE_IN_FORM.search(body)) or not body.lstrip().startswith(b"--")
 
 
 def _model_in(body: bytes) -> str | None:

@@ -11,10 +11,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, dumps, object_at
 from toolbridge.engine import Engine
 from toolbridge.servers.protocol import (
+    INTERNAL_ERROR,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     MISSING_CAPABILITY,
@@ -24,13 +26,13 @@ from toolbridge.servers.protocol import (
 )
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
-from toolbridge_server.mcp.session import Session, error_reply, is_request
+from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
+from toolbridge_server.web.auth import wait_until_revoked
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import KEEP_ALIVE, EventStream, json_response, read_json
 
 _SESSION_HEADER = "mcp-session-id"
 _MAX_SESSIONS = 10_000
-# Late, because clients on the Python SDK refuse an event of over 1 MB, and take JSON of any size.
 _KEEP_ALIVE_S = 25
 _MAX_BACKLOG = 1000
 _STATUS_OF_ERROR = {METHOD_NOT_FOUND: 404, MISSING_CAPABILITY: 400}
@@ -78,6 +80,28 @@ class _Outbox:
             await events.write(event, _STREAM_HEADERS)
             message = await self.next()
         await events.write(b"", _STREAM_HEADERS, last=True)
+
+    async def pad(self, send: Send, session: Session, request_id: object) -> None:
+        """Keep a slow reply alive with the white space that JSON may start with.
+
+        Clients on the Python SDK refuse an event of over 1 MB, and take JSON of any size.
+        """
+        body, headers = EventStream(send), _STREAM_HEADERS | {"content-type": "application/json"}
+        message: Json | None = {}
+        while message is not None and (not message or "method" in message):
+            if message:
+                session.announce(message)
+            await body.write(b"\n", headers)
+            message = await self.next()
+        reply = message or error_reply(request_id, RpcError(INTERNAL_ERROR, "The request was cancelled."))
+        await body.write(dumps(reply), headers, last=True)
+
+
+def _needs_own_stream(rpc: ClientRequest) -> bool:
+    """Whether the client expects messages ahead of the reply that could reach it in no other way."""
+    if rpc.is_new:
+        return rpc.wants_progress or rpc.log_level is not None or rpc.method == "subscriptions/listen"
+    return rpc.session.announce is drop and (rpc.wants_progress or bool(rpc.capabilities))
 
 
 class McpOverHttp:
@@ -155,11 +179,14 @@ class McpOverHttp:
         work = session.start(rpc.id, self._endpoint.answer(rpc))
         work.add_done_callback(outbox.close)
         if is_endless:
-            self._cancel_at_shutdown(work)
+            self._end_with_access(work, rpc.caller)
         try:
             # No stream can be resumed, so the result of a client that has left could never be delivered.
             with cancel_on_disconnect(request.receive):
                 first = await outbox.next()
+                if first == {} and not _needs_own_stream(rpc):
+                    await outbox.pad(send, session, rpc.id)
+                    return
                 if not first or "method" in first:
                     await outbox.stream(send, first)
                     return
@@ -178,7 +205,7 @@ class McpOverHttp:
             _SESSION_HEADER, self._endpoint.announce_changes(session, request.scope["caller"])
         )
         work.add_done_callback(outbox.close)
-        self._cancel_at_shutdown(work)
+        self._end_with_access(work, request.scope["caller"])
         try:
             with session.announcing_to(outbox.put), cancel_on_disconnect(request.receive):
                 await outbox.stream(send, {})
@@ -213,7 +240,13 @@ class McpOverHttp:
         self._sessions[session_id] = _OwnedSession(session, key)
         return session_id
 
-    def _cancel_at_shutdown(self, work: asyncio.Task[None]) -> None:
-        waiting = asyncio.create_task(self._stopping.wait())
-        waiting.add_done_callback(lambda _: work.cancel())
-        work.add_done_callback(lambda _: waiting.cancel())
+    def _end_with_access(self, work: asyncio.Task[None], caller: Caller) -> None:
+        """Cancel endless work when the bridge stops, or its caller's key is revoked."""
+        ends = [*map(asyncio.create_task, (self._stopping.wait(), wait_until_revoked(self._engine, caller)))]
+
+        def cancel_all(_: object) -> None:
+            for task in (work, *ends):
+                task.cancel()
+
+        for task in (work, *ends):
+            task.add_done_callback(cancel_all)

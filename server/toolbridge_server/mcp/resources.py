@@ -59,7 +59,16 @@ async def read_resource(toolbox: Toolbox, request: ClientRequest) -> Json:
 async def subscribe(toolbox: Toolbox, uri: str, on_update: Callable[[], None]) -> Callable[[], None] | None:
     """What ends the subscription, or `None` if there is no such resource."""
     sources = await find_sources(toolbox, uri)
-    return await sources[0].server.subscribe(sources[0].uri, on_update) if sources else None
+    if not sources:
+        return None
+    server = sources[0].server
+
+    def if_still_permitted() -> None:
+        # A reload may have narrowed the key since.
+        if any(each.name == server.name for each in toolbox.servers):
+            on_update()
+
+    return await server.subscribe(sources[0].uri, if_still_permitted)
 
 
 def not_found(uri: str, request: ClientRequest) -> RpcError:

@@ -1,5 +1,6 @@
 """What the HTTP doors share.
 
-A request passes through `middleware` and then `auth`. Its handler reads and answers it with `responses`.
+A request arrives on one of the `connections`, and passes through `middleware` and then `auth`. Its handler reads and
+answers it with `responses`, which leaves a compressed body to `compression`.
 `views` gives tools their JSON form.
 """

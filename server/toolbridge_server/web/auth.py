@@ -112,7 +112,8 @@ class Guard:
         presented = [_token(headers[name]) for name in _KEY_HEADERS if name in headers]
         key = next(filter(None, (_key_named(token, config) for token in presented)), None)
         # The console's files are public, and its data asks for an admin key or the printed token by itself.
-        if config.keys and key is None and path != "/" and not path.startswith("/console/"):
+        is_console = bool(config.keys) and (path == "/" or path.startswith("/console/"))
+        if self._engine.needs_key and key is None and not is_console:
             message = "A valid bridge key is needed. Send it as `Authorization: Bearer KEY`."
             raise BridgeError(
                 message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"}
@@ -138,6 +139,18 @@ class Guard:
         )
         user = headers.get("x-toolbridge-user") or clients.user_in(headers)
         return Caller(Identity(key, user), credentials, options)
+
+
+async def wait_until_revoked(engine: Engine, caller: Caller) -> None:
+    """Returns once a reload has removed or replaced the key that let `caller` in, or has begun to ask for one."""
+
+    def admission() -> object:
+        entry = engine.config.keys.get(caller.identity.key or "")
+        return entry.key if entry else not engine.needs_key
+
+    admitted = admission()
+    while admitted and admission() == admitted:
+        await engine.toolbox(caller).next_change()
 
 
 def _provider_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Reads request bodies and writes responses: JSON, server-sent events, and errors in the shape of the API called."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -20,7 +21,8 @@ _HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x
 
 
 async def read_body(request: Request, max_mb: float) -> bytes:
-    limit = max_mb * 2**20
+    """The body, decompressed."""
+    limit = int(max_mb * 2**20)
     chunks, size = [], 0
     declared = request.headers.get("content-length", "0")
     if int(declared) <= limit:
@@ -28,10 +30,16 @@ async def read_body(request: Request, max_mb: float) -> bytes:
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 break
-    if max(size, int(declared)) > limit:
+    body, size = b"".join(chunks), max(size, int(declared))
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if 0 < size <= limit and encoding not in ("", "identity"):
+        from toolbridge_server.web.compression import decompress
+
+        body = await asyncio.to_thread(decompress, body, encoding, limit)
+    if max(size, len(body)) > limit:
         message = f"The request is larger than {max_mb:g} MB (http.max_body_mb)."
         raise BridgeError(message, status=413, code="request_too_large")
-    return b"".join(chunks)
+    return body
 
 
 async def read_json(request: Request, max_mb: float) -> Json:

@@ -24,6 +24,7 @@ from toolbridge_server.app import create_app
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.console import Console
 from toolbridge_server.web.auth import is_loopback
+from toolbridge_server.web.connections import impatient_protocol
 from toolbridge_server.web.middleware import Draining
 
 # Longer than the pools of common clients and load balancers keep an idle connection, so they close it first.
@@ -63,7 +64,8 @@ class _Server(uvicorn.Server):
 
 async def _serve(config_path: Path | None, host: str, port: int) -> int:
     config = load_config(config_path)
-    _check(config, host, port)
+    _require_keys_beyond_loopback(config, host)
+    _refuse_loop(config, host, port)
     _raise_file_limit()
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
@@ -72,6 +74,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
             app = create_app(engine, console, is_exposed=not is_loopback(host))
             settings = uvicorn.Config(
                 Draining(app),
+                http=impatient_protocol(lambda: engine.config.http.client_timeout_s),
                 lifespan="off",
                 log_config=None,
                 access_log=False,
@@ -87,7 +90,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
                 signal.signal(stop, server.handle_exit)
 
             def reload(changed: Config) -> None:
-                _check(changed, host, port)
+                _refuse_loop(changed, host, port)
                 engine.reload(changed)
 
             watcher = asyncio.create_task(watch_config(config.path, reload)) if config.path else None
@@ -106,12 +109,15 @@ def _stop_signals() -> list[signal.Signals]:
     return stops
 
 
-def _check(config: Config, host: str, port: int) -> None:
+def _require_keys_beyond_loopback(config: Config, host: str) -> None:
     if not is_loopback(host) and not config.keys:
         raise ConfigError(
             f"listening on {host} would let other machines run your tools; set {MASTER_KEY} to a long secret, "
             'or add "keys" to the config'
         )
+
+
+def _refuse_loop(config: Config, host: str, port: int) -> None:
     for name, entry in config.upstreams.items():
         url = urlsplit(entry.base_url)
         if url.port == port and url.hostname in (host, "localhost", "127.0.0.1", "0.0.0.0"):

@@ -1,0 +1,52 @@
+"""Which keys reach what the provider stores."""
+
+import httpx2
+import pytest
+
+from support.sidecar import Sidecar
+
+KEYS = {
+    "plain": {"key": "plain"},
+    "relay": {"key": "relay", "relay": True},
+    "admin": {"key": "admin", "admin": True},
+}
+
+
+@pytest.fixture(scope="module")
+def is_refused(tmp_path_factory, upstreams):
+    config = {"mcpServers": {}, "upstreams": upstreams, "keys": KEYS, "selection": {"model": False}}
+    with Sidecar(tmp_path_factory.mktemp("relaying"), config) as bridge:
+
+        def is_refused(key, route, body=b"{}"):
+            method, path = route.split()
+            headers = {"authorization": f"Bearer {key}"}
+            reply = httpx2.request(method, f"{bridge.url}/v1/{path}", content=body, headers=headers)
+            return reply.status_code == 403 and reply.json()["error"]["code"] == "relay_not_allowed"
+
+        yield is_refused
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        *("GET files", "DELETE files/file-1", "POST batches", "GET chat/completions/chatcmpl-1"),
+        *("POST audio/voices", "GET images/generations", "POST something/new", "GET Files", "GET %66iles"),
+        *("POST embeddings;/files", "POST embeddings%3F/files", "POST files?/embeddings"),
+    ],
+)
+def test_stored_objects_and_unknown_routes_need_relay(is_refused, route):
+    assert is_refused("plain", route)
+
+
+@pytest.mark.parametrize("key", ["relay", "admin"])
+def test_relay_or_admin_opens_them(is_refused, key):
+    assert not is_refused(key, "POST batches")
+
+
+@pytest.mark.parametrize("path", ["embeddings?v=1", "audio/speech", "images/edits", "moderations"])
+def test_routes_that_store_nothing_need_only_a_key(is_refused, path):
+    assert not is_refused("plain", f"POST {path}")
+
+
+def test_an_image_edit_cannot_read_an_upload(is_refused):
+    assert is_refused("plain", "POST images/edits", rb'{"images": [{"file\u005fid": "file-1"}]}')
