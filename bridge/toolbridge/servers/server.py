@@ -204,6 +204,9 @@ class Server:
                 self._roots.expect_question()
             self._connection.roots_changed()
 
+    def without_secrets(self, text: str) -> str:
+        return self._secrets.mask(text)
+
     def stderr_tail(self) -> str:
         """The end of what the server's processes have printed, with the entry's secrets masked."""
         return self._secrets.mask_tail(self._stderr.decode(errors="replace"), _STDERR_KEPT)
@@ -269,7 +272,7 @@ class Server:
                 began = time.monotonic()
                 problem = await self._connect_and_serve()
                 self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
-                self._go_down(self._secrets.mask(problem))
+                self._go_down(self.without_secrets(problem))
                 self._wanted.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wanted.wait(), self._back_off.seconds_left)

@@ -41,7 +41,7 @@ async def list_servers(engine: Engine, request: Request) -> Response:
             "state": server.state,
             "problem": server.problem or broken.get(name),
             # Arguments and the rest of a URL may hold secrets.
-            "reached_by": Path(entry.command).name
+            "reached_by": Path(server.without_secrets(entry.command)).name
             if entry.command
             else urlsplit(entry.url or "").hostname or "",
             "transport": "stdio" if entry.command else entry.type or "http",
