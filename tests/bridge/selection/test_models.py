@@ -164,7 +164,16 @@ def test_a_model_that_is_not_needed_is_not_fetched(first_run, hub, model, settin
 def test_the_multilingual_model_is_sought_only_for_another_language(first_run, hub, is_on):
     bridge = first_run(only=["disk"], budget_tokens=100, **({} if is_on else {"multilingual_model": False}))
     hub.asked.clear()
-    for english in ("Rename the file Отчёт.txt for José", "kubectl rollout nginx"):
+    terse = (
+        "kubectl rollout nginx",
+        "get env var",
+        "ls dir",
+        "del tmp dir",
+        "min max col num",
+        "ps aux",
+        "man grep",
+    )
+    for english in ("Rename the file Отчёт.txt for José", *terse):
         ranked(bridge, english)
     assert hub.asked == []
     # The commonest words of computing are understood without it.

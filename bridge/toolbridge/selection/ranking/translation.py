@@ -22,6 +22,7 @@ _LANGUAGES = "DUTCH FRENCH GERMAN ITALIAN PORTUGUESE RUSSIAN SPANISH SWEDISH TUR
 _FOREIGN_STOP_WORDS = frozenset(WORD_LISTS["ukrainian_stop_words"]).union(
     *(getattr(stopwords, f"STOPWORDS_{name}") for name in _LANGUAGES)
 )
+_JARGON = frozenset(WORD_LISTS["jargon"])
 
 _MAX_ENDING = 5
 # Not part of a path, an address or an identifier.
@@ -53,9 +54,10 @@ def is_foreign(text: str, english: Encoder) -> bool:
     if other_script:
         return other_script > for_english and 2 * other_script >= len(latin)
     against = {word for word in latin if word in _FOREIGN_STOP_WORDS or not word.isascii()} - STOP_WORDS
-    if len(against) <= 2 * for_english or len(latin) < 2:
+    if len(against) <= 2 * for_english or len(latin) < 2 or against <= _JARGON:
         return False
     # Being wrong downloads a large model, so weak evidence needs words that the English one does not know.
+    latin = [word for word in latin if word in against or word not in _JARGON]
     strange = sum(word in against or len(english.tokenize(word)) > 1 for word in latin)
     return len(against) >= 3 or (strange >= 2 and 2 * strange >= len(latin))
 
