@@ -1,7 +1,9 @@
 """Keeps the whole of a result that is too long for the model, and serves it through `read_result`."""
 
-import re
+import asyncio
 import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import replace
 
 from toolbridge.core.calls import Result, failure
@@ -12,6 +14,65 @@ from toolbridge.store import Entry, Store, StoreError
 _NOTE_BYTES = 300
 _CONTEXT_CHARACTERS = 150
 _MAX_MATCHES = 50
+_MAX_SEARCH_CHARACTERS = 1000
+# A result is stored, read and searched in parts, so that a huge one holds up no other request.
+_PART_CHARACTERS = 2**16
+_PARTS_PER_WRITE = 8
+
+
+class _StoredText:
+    """One long result in the store: whole in the field `text`, or in numbered parts with its `length`."""
+
+    def __init__(self, store: Store, key: str, fields: dict[str, bytes]) -> None:
+        self._store = store
+        self._key = key
+        self._whole = fields["text"].decode() if "text" in fields else None
+        self.length = int(fields["length"]) if self._whole is None else len(self._whole)
+
+    @staticmethod
+    async def write(store: Store, key: str, text: str) -> None:
+        if len(text) <= _PART_CHARACTERS:
+            await store.add([Entry(key, "text", text.encode())])
+            return
+        parts = {f"{key}:{number}": at for number, at in enumerate(range(0, len(text), _PART_CHARACTERS))}
+        keys = list(parts)
+        try:
+            for first in range(0, len(keys), _PARTS_PER_WRITE):
+                batch = {each: parts[each] for each in keys[first : first + _PARTS_PER_WRITE]}
+                await store.add(
+                    [
+                        Entry(each, "part", text[at : at + _PART_CHARACTERS].encode())
+                        for each, at in batch.items()
+                    ]
+                )
+                await asyncio.sleep(0)
+            await store.add([Entry(key, "length", str(len(text)).encode())])
+        except StoreError:
+            # Or what did fit would take the last of the disk, and be of no use.
+            with suppress(StoreError):
+                await store.delete(keys)
+            raise
+
+    async def slice(self, start: int, end: int) -> str:
+        """Raises `KeyError` if the result has expired meanwhile."""
+        if self._whole is not None:
+            return self._whole[start:end]
+        numbers = range(start // _PART_CHARACTERS, (min(end, self.length) - 1) // _PART_CHARACTERS + 1)
+        parts = await self._store.read([f"{self._key}:{number}" for number in numbers])
+        skipped = numbers.start * _PART_CHARACTERS
+        return "".join(fields["part"].decode() for fields in parts)[start - skipped : end - skipped]
+
+    async def find(self, search: str, start: int) -> AsyncIterator[int]:
+        """Where `search` is from `start` on, in either case. Matches do not overlap."""
+        search = _folded(search)
+        while start < self.length:
+            part = _folded(await self.slice(start, start + _PART_CHARACTERS + len(search) - 1))
+            end = 0
+            while (at := part.find(search, end)) >= 0:
+                yield start + at
+                end = at + len(search)
+            start += max(end, _PART_CHARACTERS)
+            await asyncio.sleep(0)
 
 
 class LongResults:
@@ -24,30 +85,36 @@ class LongResults:
         self._page_bytes = self._max_bytes - _NOTE_BYTES
 
     async def shorten(self, result: Result) -> Result:
-        if len(result.text.encode()) <= self._max_bytes:
+        text = result.text
+        if len(text) <= self._max_bytes and len(text.encode()) <= self._max_bytes:
             return result
-        return replace(result, text=self._page(result.text, 0, await self._keep(result.text)))
+        return replace(
+            result, text=self._page(text[: self._page_bytes], 0, len(text), await self._keep(text))
+        )
 
     async def stub(self, text: str) -> str:
         """A line that stands in for a whole result."""
         return f"[This result was removed to save space. {_how_to_read(await self._keep(text), 0)}]"
 
     async def read(self, result_id: str, offset: int, search: str) -> Result:
+        key, offset = self._key(result_id), int(offset)
         try:
-            (fields,) = await self._store.read([self._key(result_id)])
+            text = _StoredText(self._store, key, *await self._store.read([key]))
+            if offset >= text.length:
+                return failure(f"the result has only {text.length} characters.")
+            if search:
+                return Result(await self._matches(text, offset, search[:_MAX_SEARCH_CHARACTERS]))
+            rest = await text.slice(offset, offset + self._page_bytes)
+            return Result(self._page(rest, offset, text.length, result_id))
         except StoreError:
             return failure("stored results cannot be read just now.")
-        if not fields:
+        except KeyError:
             return failure("there is no result with that id, or it has expired.")
-        text, offset = fields["text"].decode(), int(offset)
-        if offset >= len(text):
-            return failure(f"the result has only {len(text)} characters.")
-        return Result(self._matches(text, offset, search) if search else self._page(text, offset, result_id))
 
     async def _keep(self, text: str) -> str | None:
         result_id = f"res_{secrets.token_hex(8)}"
         try:
-            await self._store.add([Entry(self._key(result_id), "text", text.encode())])
+            await _StoredText.write(self._store, self._key(result_id), text)
         except StoreError:
             return None
         return result_id
@@ -55,28 +122,31 @@ class LongResults:
     def _key(self, result_id: str) -> str:
         return f"result:{self._scope}:{result_id[:40]}"
 
-    def _page(self, text: str, offset: int, result_id: str | None) -> str:
-        page = _first_bytes(text[offset : offset + self._page_bytes], self._page_bytes)
+    def _page(self, rest: str, offset: int, length: int, result_id: str | None) -> str:
+        page = _first_bytes(rest, self._page_bytes)
         end = offset + len(page)
-        if end == len(text):
+        if end == length:
             return page
-        return f"{page}\n[Cut here: {len(text) - end} of {len(text)} characters follow. {_how_to_read(result_id, end)}]"
+        return f"{page}\n[Cut here: {length - end} of {length} characters follow. {_how_to_read(result_id, end)}]"
 
-    def _matches(self, text: str, offset: int, search: str) -> str:
-        pattern = re.compile(re.escape(search[:1000]), re.IGNORECASE)
+    async def _matches(self, text: _StoredText, offset: int, search: str) -> str:
         excerpts: list[str] = []
-        room, shown_to = self._page_bytes, offset
-        while match := pattern.search(text, shown_to):
+        room, shown_to = self._page_bytes, 0
+        async for at in text.find(search, offset):
+            if at + len(search) <= shown_to:
+                continue
             if len(excerpts) == _MAX_MATCHES or room <= 0:
-                excerpts.append(f"[More matches follow: search again with offset {match.start()}.]")
+                excerpts.append(f"[More matches follow: search again with offset {at}.]")
                 break
-            start = max(match.start() - _CONTEXT_CHARACTERS, 0)
-            # The next search starts right after the last match that this excerpt shows whole.
-            end = match.end() + _CONTEXT_CHARACTERS
-            shown_to = max(found.end() for found in pattern.finditer(text, match.start(), end))
-            excerpts.append(f"[offset {start}] {text[start:end]}")
+            start, shown_to = max(at - _CONTEXT_CHARACTERS, 0), at + len(search) + _CONTEXT_CHARACTERS
+            excerpts.append(f"[offset {start}] {await text.slice(start, shown_to)}")
             room -= len(excerpts[-1].encode())
         return "\n".join(excerpts) or f"The result does not contain {to_text(search[:100])}."
+
+
+def _folded(text: str) -> str:
+    """In one case, with every character in its place. `lower` alone makes two of "İ", and has two forms of sigma."""
+    return text.replace("İ", "i").lower().replace("ς", "σ").replace("ı", "i")
 
 
 def _first_bytes(text: str, size: int) -> str:
