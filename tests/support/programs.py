@@ -24,7 +24,10 @@ def redis_server(port=None):
     program = require(shutil.which("redis-server") or shutil.which("valkey-server"), "redis-server")
     port = port or free_port()
     command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process,
+    ):
         try:
             eventually(lambda: is_listening(port))
             yield f"redis://127.0.0.1:{port}/0"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError
@@ -10,7 +11,11 @@ from toolbridge.core.json import Json, digest, dumps, loads
 from toolbridge.dialects.base import Request
 from toolbridge.dialects.responses.items import INSTRUCTIONS, kind_of
 from toolbridge.dialects.responses.writer import new_response_id
+from toolbridge.memory.resent_inputs import ResentInputs
 from toolbridge.store import Entry, Store, StoreError
+
+# Each response names this many before it, so that a long chain takes few reads and little space.
+_CHAIN_STEP = 16
 
 
 class StoredResponses:
@@ -26,6 +31,9 @@ class StoredResponses:
         """The first is the owner, who alone may continue from it."""
         self._chain: list[str] = []
         self._inputs: list[Json] = []
+        self._needed: list[str] = []
+        """The keys of the chain, which must last as long as the response that continues it."""
+        self._segments: list[str] = []
 
     async def resolve(self, request: Request) -> Request:
         """`request` with its whole history."""
@@ -34,48 +42,87 @@ class StoredResponses:
         items, ends = list(instructions), {}
         if previous := request.body.get("previous_response_id"):
             for response_id, stored in await self._up_to(previous):
-                items += (*stored["input"], *stored["response"]["output"])
+                items += (*await self._input_of(stored, response_id), *stored["response"]["output"])
+                self._needed += (self._key(response_id), *(key for key, _ in self._keyed_output(stored)))
                 ends[len(items) - 1] = response_id
         reply_id = None if request.body.get("store") is False else new_response_id()
         return replace(request, items=items + self._inputs, reply_id=reply_id, earlier_ids=ends)
 
     async def save(self, response: Json) -> None:
-        # Each names all those before it, so that a history of any length takes two reads.
-        stored = {"chain": self._chain, "readers": self._readers, "input": self._inputs, "response": response}
-        entries = [Entry(self._key(response["id"]), "response", dumps(stored))]
-        entries += [Entry(key, "item", dumps(item)) for key, item in self._keyed_output(stored)]
+        key = self._key(response["id"])
+        stored: Json = {
+            "earlier": self._chain[-_CHAIN_STEP:],
+            "readers": self._readers,
+            "input": self._inputs,
+            "response": response,
+        }
+        resent = self._resent(stored)
+        # Clients vary the instructions at the start, and add to the last message, so those are never shared.
+        start = len(list(takewhile(lambda item: item.get("role") in ("system", "developer"), self._inputs)))
         with suppress(StoreError):
+            if (history := self._inputs[start:-1]) and (last := await resent.hold(history, key)):
+                stored |= {"input": [*self._inputs[:start], self._inputs[-1]], "resent": last}
+            entries = [Entry(key, "stored", dumps(stored), owner=self._user)]
+            entries += [
+                Entry(at, "item", dumps(item), owner=self._user) for at, item in self._keyed_output(stored)
+            ]
             await self._store.add(entries)
+            await self._store.renew(self._needed)
+            await resent.renew(self._segments)
 
     async def get(self, response_id: str) -> Json:
         """Its `response` and its own `input`."""
+        stored = await self._stored(response_id)
+        return {"response": stored["response"], "input": await self._input_of(stored, response_id)}
+
+    async def delete(self, response_id: str) -> None:
+        stored = await self._stored(response_id)
+        items = [key for key, _ in self._keyed_output(stored)]
+        with _needing_the_store():
+            await self._store.delete([self._key(response_id), *items])
+            await self._resent(stored).release(stored.get("resent", ""))
+        # An unknown reference is left for the provider, which may have a copy. On a full disk, deleting matters more.
+        with suppress(StoreError):
+            await self._store.add([Entry(key, "deleted", b"") for key in items])
+
+    async def _stored(self, response_id: str) -> Json:
         with _needing_the_store():
             (fields,) = await self._store.read([self._key(response_id)])
-        stored: Json = loads(fields["response"]) if _is_kept(fields) else {"readers": ()}
-        if self._user not in stored["readers"]:
+        stored = _decoded(fields)
+        if stored is None or self._user not in stored["readers"]:
             raise BridgeError(f"Response with id {response_id[:200]!r} not found.", status=404)
         return stored
 
-    async def delete(self, response_id: str) -> None:
-        items = self._keyed_output(await self.get(response_id))
-        keys = [self._key(response_id), *(key for key, _ in items)]
-        with _needing_the_store():
-            await self._store.add([Entry(key, "deleted", b"") for key in keys])
+    async def _input_of(self, stored: Json, response_id: str) -> list[Json]:
+        own: list[Json] = stored["input"]
+        try:
+            with _needing_the_store():
+                history, segments = await self._resent(stored).read(stored.get("resent", ""))
+        except KeyError:
+            raise _cannot_continue(response_id) from None
+        self._segments += segments
+        return [*own[:-1], *history, *own[-1:]]
+
+    def _resent(self, stored: Json) -> ResentInputs:
+        return ResentInputs(self._store, self._scope, stored["readers"][0])
 
     async def _up_to(self, last_id: str) -> list[tuple[str, Json]]:
         try:
-            last = await self.get(last_id)
+            last = await self._stored(last_id)
         except BridgeError as error:
             raise _cannot_continue(last_id) if error.status == 404 else error from None
         if last["readers"][0] != self._user:
             raise _cannot_continue(last_id)
-        with _needing_the_store():
-            earlier = await self._store.read([*map(self._key, last["chain"])]) if last["chain"] else []
-        for response_id, fields in zip(last["chain"], earlier, strict=True):
-            if not _is_kept(fields):
-                raise _cannot_continue(response_id)
-        self._chain = [*last["chain"], last_id]
-        return list(zip(self._chain, [*(loads(fields["response"]) for fields in earlier), last], strict=True))
+        newest_first = [(last_id, last)]
+        while earlier := newest_first[-1][1]["earlier"][::-1]:
+            with _needing_the_store():
+                found = await self._store.read([*map(self._key, earlier)])
+            for response_id, fields in zip(earlier, found, strict=True):
+                if (stored := _decoded(fields)) is None:
+                    raise _cannot_continue(response_id)
+                newest_first.append((response_id, stored))
+        self._chain = [response_id for response_id, _ in reversed(newest_first)]
+        return newest_first[::-1]
 
     async def _dereferenced(self, items: Sequence[Json]) -> list[Json]:
         """A reference that the bridge does not know is left for the provider."""
@@ -100,8 +147,14 @@ class StoredResponses:
         return f"response:{digest(self._scope, *names)}"
 
 
-def _is_kept(fields: dict[str, bytes]) -> bool:
-    return "response" in fields and "deleted" not in fields
+def _decoded(fields: dict[str, bytes]) -> Json | None:
+    if "stored" in fields:
+        return dict(loads(fields["stored"]))
+    # As 0.1.0 wrote it: with the whole chain, and with a mark in place of deletion.
+    if "response" in fields and "deleted" not in fields:
+        stored: Json = loads(fields["response"])
+        return stored | {"earlier": stored["chain"]}
+    return None
 
 
 def _cannot_continue(response_id: str) -> BridgeError:

@@ -1,20 +1,25 @@
 """The store on Redis or Valkey, which replicas share."""
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as LostConnection
 
-from toolbridge.store.interface import FORMAT_VERSION, Entry, Store
+from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, Entry, Store
+
+log = logging.getLogger(__name__)
 
 _PREFIX = f"toolbridge:{FORMAT_VERSION}:"
 # A store that is down must cost a chat little time, but a bridge that is merely busy must not take it for down.
 _CONNECT_S = 2
 _ANSWER_S = 5
 _QUEUE_S = 15
+_SCAN_KEYS = 1000
 
 _ADD = """
 local added = {}
@@ -29,6 +34,15 @@ _READ = """
 local found = {}
 for i, key in ipairs(KEYS) do found[i] = redis.call('HGETALL', key) end
 return found
+"""
+_RENEW = "for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end"
+_DELETE = "for _, key in ipairs(KEYS) do redis.call('UNLINK', key) end"
+_OWNED = """
+local owned = {}
+for _, key in ipairs(KEYS) do
+  if redis.call('HGET', key, ARGV[1]) == ARGV[2] then owned[#owned + 1] = key end
+end
+return owned
 """
 
 
@@ -46,26 +60,66 @@ class RedisStore(Store):
             retry=Retry(NoBackoff(), 1, (LostConnection,)),
         )
         self._redis = Redis.from_pool(pool)
-        self._read = self._redis.register_script(_READ)
-        self._add = self._redis.register_script(_ADD)
+        self._scripts = {
+            script: self._redis.register_script(script) for script in (_READ, _ADD, _RENEW, _DELETE, _OWNED)
+        }
+        self._has_warned = False
         self._retention_ms = max(1, round(retention_s * 1000))
 
-    async def read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
-        with self._watching_for_outage(RedisError, OSError, writing=False):
-            found = await self._read([_PREFIX + key for key in keys])
-        return [
-            {field.decode(): value for field, value in zip(flat[::2], flat[1::2], strict=True)}
-            for flat in found
-        ]
+    async def renew(self, keys: Sequence[str]) -> None:
+        if keys:
+            await self._run(_RENEW, keys, [self._retention_ms])
 
-    async def add(self, entries: Sequence[Entry]) -> list[bool]:
-        arguments = [part for entry in entries for part in (entry.field, entry.value, entry.most_fields)]
-        with self._watching_for_outage(RedisError, OSError, writing=True):
-            added = await self._add(
-                [_PREFIX + entry.key for entry in entries], [self._retention_ms, *arguments]
-            )
-        return [bool(flag) for flag in added]
+    async def delete(self, keys: Sequence[str]) -> None:
+        if keys:
+            await self._run(_DELETE, keys)
+
+    async def risks(self) -> list[str]:
+        with self._watching_for_outage(RedisError, OSError, writing=False):
+            try:
+                # Hosted services refuse CONFIG, but most allow INFO.
+                info = await self._redis.info()
+            except ResponseError:
+                return []
+        risks = []
+        if info.get("aof_enabled") == 0:
+            risks.append("Redis loses its latest writes in a crash: set `appendonly yes`.")
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            risks.append(f"Redis may evict keys ({policy}): set `maxmemory-policy noeviction`.")
+        return risks
 
     async def close(self) -> None:
         await super().close()
         await self._redis.aclose()
+
+    async def _read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
+        return [
+            {field.decode(): value for field, value in zip(flat[::2], flat[1::2], strict=True)}
+            for flat in await self._run(_READ, keys)
+        ]
+
+    async def _add(self, entries: Sequence[Entry]) -> list[bool]:
+        if not self._has_warned:
+            await self._warn_of_risks()
+        arguments = [part for entry in entries for part in (entry.field, entry.value, entry.most_fields)]
+        added = await self._run(_ADD, [entry.key for entry in entries], [self._retention_ms, *arguments])
+        return [bool(flag) for flag in added]
+
+    async def _keys_of(self, owner: bytes) -> list[str]:
+        owned: set[bytes] = set()
+        cursor = None
+        with self._watching_for_outage(RedisError, OSError, writing=False):
+            while cursor != 0:
+                cursor, keys = await self._redis.scan(cursor or 0, f"{_PREFIX}*", _SCAN_KEYS)
+                owned.update(await self._scripts[_OWNED](keys, [OWNER_FIELD, owner]))
+        return [key.decode().removeprefix(_PREFIX) for key in owned]
+
+    async def _run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        with self._watching_for_outage(RedisError, OSError, writing=script is _ADD):
+            return await self._scripts[script]([_PREFIX + key for key in keys], arguments)
+
+    async def _warn_of_risks(self) -> None:
+        risks = await self.risks()
+        if risks and not self._has_warned:
+            log.warning("an approved call or a retried write could run twice. %s", " ".join(risks))
+        self._has_warned = True

@@ -1,6 +1,8 @@
 """The store on one SQLite file, which several processes may share."""
 
 import asyncio
+import contextvars
+import math
 import sqlite3
 import threading
 import time
@@ -11,20 +13,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from toolbridge.core.json import to_text
-from toolbridge.store.interface import FORMAT_VERSION, Entry, Store
+from toolbridge.store import sqlite_space
+from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, Entry, Store
 
 T = TypeVar("T")
 
 _LOCK_WAIT_S = 5
 _SHORTEST_WAIT_S = 0.02
-# A backup or a database browser may read for minutes, and all other work waits behind a checkpoint.
-_CHECKPOINT_WAIT_MS = 500
 _SWEEP_EVERY_S = 60
-# A sweep holds the write lock, so a backlog is cleared a part at a time.
-_SWEEP_KEYS = 500
-# About this much of the write-ahead log is filled between checkpoints. A small write changes some five pages.
-_LOG_BYTES = 8 * 2**20
+# A small write changes some five pages.
 _BYTES_PER_ENTRY = 5 * 4096
+# More than this is too much to read or write on the event loop.
+_QUICK_BYTES = 2**20
+# A renewal that would gain less than this share of the retention period is not worth a write.
+_RENEWAL_SLACK = 0.001
 
 _TABLES = f"""
 begin immediate;
@@ -35,59 +37,59 @@ pragma user_version = {FORMAT_VERSION};
 commit;
 """
 _READ = """
-select keys.key, field, fields.value from keys join fields on fields.key = keys.key
+select keys.key, field, case when length(fields.value) <= ? then fields.value end
+from keys join fields on fields.key = keys.key
 where keys.key in (select value from json_each(?)) and expires > ?
 """
-_EXPIRED = "select key from keys where expires <= ? limit ?"
+# A key that has expired but has not been swept yet starts afresh.
+_CLEAR_EXPIRED = "delete from fields where key = (select key from keys where key = ? and expires <= ?)"
 _ADD = """
 insert or ignore into fields select :key, :field, :value
 where (select count(*) from fields where key = :key) < :most_fields
 """
+_RENEW = """
+update keys set expires = ? where key in (select value from json_each(?)) and +expires between ? and ?
+"""
+_OWNED = "select key from fields where field = ? and value = ?"
+
+
+class _TooLarge(Exception):
+    """A read is too large for the event loop."""
 
 
 class SqliteStore(Store):
     """Keeps keys and fields in two SQLite tables.
 
     Most work takes less CPU than a hand-over to a thread, so it is done on the event loop.
-    Whatever has to wait, for the disk or for another process's lock, goes to the thread.
+    Whatever is large, or has to wait for the disk or for another process's lock, goes to the thread.
     """
 
     def __init__(self, path: str, retention_s: float) -> None:
         self._path = Path(path)
         self._retention_s = retention_s
         self._connection: sqlite3.Connection | None = None
-        self._next_sweep = 0.0
-        self._logged_bytes = 0
+        self._sweeping: asyncio.Task[None] | None = None
+        self._room = 0
+        """The bytes that may be added before the log is emptied and the disk is looked at again."""
         self._in_use = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
 
-    async def read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
-        def select(db: sqlite3.Connection) -> list[dict[str, bytes]]:
-            found: dict[str, dict[str, bytes]] = {key: {} for key in keys}
-            for key, field, value in db.execute(_READ, (to_text(list(keys)), time.time())):
-                found[key][field] = value
-            return [found[key] for key in keys]
-
-        return await self._run(select, writing=False)
-
-    async def add(self, entries: Sequence[Entry]) -> list[bool]:
-        def insert(db: sqlite3.Connection) -> list[bool]:
+    async def renew(self, keys: Sequence[str]) -> None:
+        def update(db: sqlite3.Connection) -> None:
             now = time.time()
-            with db:
-                db.execute("begin immediate")
-                renewals = {(entry.key, now + self._retention_s) for entry in entries}
-                db.executemany("insert or replace into keys values (?, ?)", renewals)
-                return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
+            expires = now + self._retention_s
+            recent = expires - self._retention_s * _RENEWAL_SLACK
+            self._room -= (
+                _BYTES_PER_ENTRY * db.execute(_RENEW, (expires, to_text(list(keys)), now, recent)).rowcount
+            )
 
-        def sweep_and_insert(db: sqlite3.Connection) -> list[bool]:
-            self._sweep_and_checkpoint(db)
-            return insert(db)
+        if keys:
+            await self._run(update, writing=False)
 
-        self._logged_bytes += sum(len(entry.value) + _BYTES_PER_ENTRY for entry in entries)
-        if self._logged_bytes < _LOG_BYTES and time.time() < self._next_sweep:
-            return await self._run(insert, writing=True)
-        self._logged_bytes, self._next_sweep = 0, time.time() + _SWEEP_EVERY_S
-        return await self._run(sweep_and_insert, writing=True, is_slow=True)
+    async def delete(self, keys: Sequence[str]) -> None:
+        if keys:
+            rows = [(key,) for key in keys]
+            await self._run(lambda db: sqlite_space.erase(db, rows), writing=False, is_slow=True)
 
     async def close(self) -> None:
         def disconnect() -> None:
@@ -95,8 +97,65 @@ class SqliteStore(Store):
                 self._disconnect()
 
         await super().close()
+        if self._sweeping:
+            self._sweeping.cancel()
         await asyncio.get_running_loop().run_in_executor(self._thread, disconnect)
         self._thread.shutdown()
+
+    async def _read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
+        def select(db: sqlite3.Connection, most: float) -> list[dict[str, bytes]]:
+            found: dict[str, dict[str, bytes]] = {key: {} for key in keys}
+            with closing(db.execute(_READ, (most, to_text(list(keys)), time.time()))) as rows:
+                for key, field, value in rows:
+                    if value is None or (most := most - len(value)) < 0:
+                        raise _TooLarge
+                    found[key][field] = value
+            return [found[key] for key in keys]
+
+        try:
+            return await self._run(lambda db: select(db, _QUICK_BYTES), writing=False)
+        except _TooLarge:
+            return await self._run(lambda db: select(db, math.inf), writing=False, is_slow=True)
+
+    async def _add(self, entries: Sequence[Entry]) -> list[bool]:
+        size = sum(len(entry.value) for entry in entries)
+        # The entries of one write mostly share their pages.
+        logged = size + _BYTES_PER_ENTRY * min(len(entries), 8)
+
+        def insert(db: sqlite3.Connection) -> list[bool]:
+            now, keys = time.time(), {entry.key for entry in entries}
+            with db:
+                db.execute("begin immediate")
+                db.executemany(_CLEAR_EXPIRED, [(key, now) for key in keys])
+                renewals = [(key, now + self._retention_s) for key in keys]
+                db.executemany("insert or replace into keys values (?, ?)", renewals)
+                return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
+
+        def make_room_and_insert(db: sqlite3.Connection) -> list[bool]:
+            if self._room < 0:
+                self._room = sqlite_space.make_room(db, self._path, logged) - logged
+            return insert(db)
+
+        if not self._sweeping:
+            self._sweeping = asyncio.create_task(self._sweep_for_ever(), context=contextvars.Context())
+        self._room -= logged
+        if self._room >= 0 and size <= _QUICK_BYTES:
+            return await self._run(insert, writing=True)
+        return await self._run(make_room_and_insert, writing=True, is_slow=True)
+
+    async def _keys_of(self, owner: bytes) -> list[str]:
+        def select(db: sqlite3.Connection) -> list[str]:
+            return [key for (key,) in db.execute(_OWNED, (OWNER_FIELD, owner))]
+
+        return await self._run(select, writing=False, is_slow=True)
+
+    async def _sweep_for_ever(self) -> None:
+        """Each step queues behind the requests' work. It does not wait for a lock, since the next round will do."""
+        while True:
+            with suppress(sqlite3.Error, OSError):
+                while await self._in_thread(lambda db: sqlite_space.sweep(db, self._path), wait_s=0):
+                    pass
+            await asyncio.sleep(min(_SWEEP_EVERY_S, max(self._retention_s, 1)))
 
     async def _run(
         self, work: Callable[[sqlite3.Connection], T], *, writing: bool, is_slow: bool = False
@@ -109,9 +168,11 @@ class SqliteStore(Store):
                             return work(self._connection)
                 finally:
                     self._in_use.release()
-            deadline = time.monotonic() + _LOCK_WAIT_S
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._thread, self._run_blocking, work, deadline)
+            return await self._in_thread(work, _LOCK_WAIT_S)
+
+    async def _in_thread(self, work: Callable[[sqlite3.Connection], T], wait_s: float) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, self._run_blocking, work, time.monotonic() + wait_s)
 
     def _run_blocking(self, work: Callable[[sqlite3.Connection], T], deadline: float) -> T:
         # Time in the queue counts, or each request would wait out a held lock after all those before it.
@@ -120,13 +181,14 @@ class SqliteStore(Store):
             db = self._connection = self._connection or self._connect(wait_s)
             try:
                 db.execute(f"pragma busy_timeout = {round(wait_s * 1000)}")
-                result = work(db)
-                db.execute("pragma busy_timeout = 0")
+                return work(db)
             except sqlite3.Error:
                 # A file that was opened while read-only stays so until it is opened again.
                 self._disconnect()
                 raise
-        return result
+            finally:
+                if self._connection:
+                    db.execute("pragma busy_timeout = 0")
 
     def _connect(self, wait_s: float) -> sqlite3.Connection:
         if not self._path.exists():
@@ -147,12 +209,15 @@ class SqliteStore(Store):
                     f"{self._path} has format {version}; upgrade toolbridge to open it"
                 )
             if version == 0:
+                db.execute("pragma auto_vacuum = incremental")
                 _use_write_ahead_log(db)
                 db.executescript(_TABLES)
-            # With these, only a checkpoint waits for the disk, and only `_sweep_and_checkpoint` makes one.
+            # With these, only a checkpoint waits for the disk, and only `sqlite_space` makes one.
             db.executescript("pragma synchronous = normal; pragma wal_autocheckpoint = 0")
             # Writing over the log is cheaper than growing it again, so it is cut back only after a large write.
-            db.execute(f"pragma journal_size_limit = {2 * _LOG_BYTES}")
+            db.execute(f"pragma journal_size_limit = {2 * sqlite_space.LOG_BYTES}")
+            # Some builds write zeros over all that is deleted, which makes a sweep need as much space as it frees.
+            db.execute("pragma secure_delete = fast")
             on_failure.pop_all()
         return db
 
@@ -160,20 +225,7 @@ class SqliteStore(Store):
         if self._connection is not None:
             self._connection.close()
             self._connection = None
-
-    def _sweep_and_checkpoint(self, db: sqlite3.Connection) -> None:
-        with db:
-            db.execute("begin immediate")
-            expired = db.execute(_EXPIRED, (time.time(), _SWEEP_KEYS)).fetchall()
-            db.executemany("delete from fields where key = ?", expired)
-            db.executemany("delete from keys where key = ?", expired)
-        if len(expired) == _SWEEP_KEYS:
-            self._next_sweep = 0
-        # A passive checkpoint never catches up with a second process, and the log would grow without end.
-        (wait_ms,) = db.execute("pragma busy_timeout").fetchone()
-        db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
-        db.execute("pragma wal_checkpoint(restart)")
-        db.execute(f"pragma busy_timeout = {wait_ms}")
+            self._room = 0
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:

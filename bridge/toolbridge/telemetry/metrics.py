@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from toolbridge.core.tools import Catalogue
@@ -40,6 +40,8 @@ class Metrics(Observer):
             made = Histogram(name, about, labels, "toolbridge", "", "seconds", registry, buckets=_SECONDS)
             return cache(made.labels)
 
+        self._store = _StoreHealth()
+        registry.register(self._store)
         self._in_flight = Gauge("toolbridge_requests_in_flight", "Requests being served.", registry=registry)
         self._requests = counter("requests", "Requests that have ended.", "door", "status", "outcome")
         self._request_time = seconds("request_duration", "From a request's arrival to its last byte.", "door")
@@ -76,6 +78,9 @@ class Metrics(Observer):
         elif isinstance(span, SelectionSpan):
             self._selection_time(request.door).observe(seconds)
 
+    def store_checked(self, *, is_up: bool, failures: int) -> None:
+        self._store.update(is_up, failures)
+
     def showing(self, is_shown: Callable[[Mapping[str, str]], bool]) -> Collector:
         """The series whose labels pass a test."""
         return _Filtered(self._registry, is_shown)
@@ -111,6 +116,20 @@ class _Servers(Collector):
             up.add_metric([server.name], server.is_up)
             tools.add_metric([server.name], server.tools)
         yield from (up, tools)
+
+
+class _StoreHealth(Collector):
+    _is_up = True
+    _failures = 0
+
+    def update(self, is_up: bool, failures: int) -> None:
+        self._is_up, self._failures = is_up, failures
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("toolbridge_store_up", "1 if the store takes a write.", self._is_up)
+        yield CounterMetricFamily(
+            "toolbridge_store_failures", "Reads and writes that failed.", self._failures
+        )
 
 
 class _Filtered(Collector):

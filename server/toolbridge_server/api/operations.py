@@ -39,13 +39,16 @@ def operations_routes(engine: Engine) -> list[Route]:
                 return True
             return labels["tool"] in tools if "tool" in labels else labels["server"] in servers
 
+        metrics.store_checked(is_up=await engine.store.is_up(), failures=engine.store.failures)
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(metrics.showing(is_shown)), headers={"content-type": content_type})
 
     async def readiness(request: Request) -> Response:
-        return (
-            json_response({"status": "ready"}) if engine.ready else json_response({"status": "starting"}, 503)
-        )
+        if not engine.ready:
+            return json_response({"status": "starting"}, 503)
+        # Chat goes on without the store. Replicas share it, so a 503 would take them all out of service at once.
+        is_up = await engine.store.is_up()
+        return json_response({"status": "ready"} if is_up else {"status": "degraded", "store": "down"})
 
     return [
         Route("/healthz", _health),

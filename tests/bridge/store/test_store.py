@@ -4,9 +4,10 @@ import sqlite3
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from copy import deepcopy
 
+import anyio
 import psutil
 import pytest
 import redis
@@ -16,6 +17,8 @@ from support.model import call, calls
 from support.programs import free_port, redis_server
 from support.rig import Rig
 from support.sidecar import eventually
+from toolbridge.config import Config
+from toolbridge.store import Entry, open_store
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -143,3 +146,49 @@ def test_a_store_that_goes_down_after_a_hold_runs_nothing_and_is_used_again_when
     with redis_server(port):
         ask_to_delete(model, chat)
         assert chat.say(f"approve {chat.code}").content == "deleted k"
+
+
+def test_probes_show_a_store_that_is_down_and_the_log_one_that_may_lose_writes(start):
+    def health():
+        return bridge.http.get("/readyz").json(), "\ntoolbridge_store_up 1" in bridge.http.get(
+            "/metrics"
+        ).text
+
+    port = free_port()
+    bridge = start({}, store=f"redis://127.0.0.1:{port}")
+    assert health() == ({"status": "degraded", "store": "down"}, False)
+    with redis_server(port):
+        eventually(lambda: health() == ({"status": "ready"}, True))
+    assert bridge.log.count("appendonly yes") == 1
+
+
+@pytest.mark.anyio
+async def test_keys_are_deleted_by_name_or_by_owner(store):
+    async with opened_store(store) as opened:
+        entries = [
+            Entry(key, "f", b"v", 1, owner)
+            for key, owner in zip("abcd", ("ann", "ann", "an*", None), strict=True)
+        ]
+        assert await opened.add([*entries, Entry("a", "g", b"", 1, "ann")]) == [True] * 4 + [False]
+        assert await opened.forget("ann") == 2
+        assert await opened.read([*"abcd"]) == [{}, {}, {"f": b"v"}, {"f": b"v"}]
+        await opened.delete(["d"])
+        await opened.renew(["d"])
+        assert (await opened.read(["d"]), await opened.forget("an*")) == ([{}], 1)
+
+
+@pytest.mark.anyio
+async def test_an_expired_key_starts_afresh(store):
+    async with opened_store(store, retention_days=0.2 / 86400) as opened:
+        await opened.add([Entry("k", "f", b"old")])
+        await anyio.sleep(0.3)
+        assert await opened.add([Entry("k", "f", b"new")]) == [True]
+
+
+@asynccontextmanager
+async def opened_store(place, **settings):
+    opened = open_store(Config(store=place, **settings))
+    try:
+        yield opened
+    finally:
+        await opened.close()

@@ -3,11 +3,12 @@
 import json
 
 import pytest
+import redis
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.model import Raw, call, calls, fails
-from support.programs import free_port
+from support.programs import free_port, redis_server
 from support.rig import Rig
 from support.rig_server import READ, tool
 from support.sidecar import toolbridge
@@ -107,6 +108,17 @@ def test_a_lazy_server_is_started_although_its_tools_are_remembered(doctor, tmp_
     lazy.forget()
     assert doctor({"lazy": lazy.entry}).code == 0
     assert lazy.received("tools/list")
+
+
+def test_a_redis_that_may_lose_writes_is_a_failure(doctor):
+    with redis_server() as url, redis.from_url(url) as client:
+        client.config_set("maxmemory-policy", "allkeys-lru")
+        (finding,) = doctor({}, store=url).of("store")
+        assert finding["level"] == "failure"
+        assert "appendonly yes" in finding["fix"] and "noeviction" in finding["fix"]
+        client.config_set("maxmemory-policy", "noeviction")
+        client.config_set("appendonly", "yes")
+        assert doctor({}, store=url).of("store")[0]["level"] == "ok"
 
 
 def test_a_store_that_cannot_be_written_is_a_failure(doctor):

@@ -84,9 +84,15 @@ def _check_file(config: Config) -> Iterator[Finding]:
 async def _check_store(store: Store) -> Finding:
     try:
         await store.add([Entry(f"doctor:{secrets.token_hex(8)}", "probe", b"")])
+        risks = await store.risks()
     except StoreError as error:
         message = f"The store cannot be written, so the sidecar has no memory and takes no approvals: {error}"
         return Finding("failure", "store", message, 'Start its server, or point "store" at a writable file.')
+    if risks:
+        message = (
+            "The store may lose what it was told, so an approved call or a retried write could run twice."
+        )
+        return Finding("failure", "store", message, " ".join(risks))
     return Finding("ok", "store", "The store can be written.")
 
 

@@ -1,0 +1,145 @@
+"""Keeps a SQLite store no larger than what it holds, and able to recover from a full disk.
+
+SQLite writes each change to a log first, and a checkpoint copies the log into the file. So even a deletion needs free
+space, and a log that the file has no room for can never be emptied. Two rules keep the store out of that trap: nothing
+is added unless some space will be left, and what has expired is deleted in steps that fit in it.
+"""
+
+import errno
+import shutil
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+
+# About this much of the log is filled between checkpoints.
+LOG_BYTES = 8 * 2**20
+# What is left free on the disk, for deleting.
+_RESERVE_BYTES = 2**20
+# Free pages up to this size are kept for the next writes.
+_SPARE_BYTES = 2**20
+# A backup or a database browser may read for minutes, and all other work waits behind a checkpoint.
+_CHECKPOINT_WAIT_MS = 500
+# A step holds the write lock, so a backlog is cleared a part at a time. The later sizes are for a full disk.
+_STEP_KEYS = (200, 16, 1)
+_PAGES_PER_KEY = 8
+# How long a write that finds no room waits for some to be made.
+_SWEEP_FOR_S = 1.0
+
+_INCREMENTAL = 2
+_OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+
+
+def make_room(db: sqlite3.Connection, path: Path, size: int) -> int:
+    """Empty the log, and say how many bytes may be added before this is called again. Raises if `size` may not."""
+    deadline = time.monotonic() + _SWEEP_FOR_S
+    while (room := _room(db, path)) < size:
+        if time.monotonic() > deadline or not sweep(db, path):
+            raise OSError(errno.ENOSPC, "the disk is full", str(path))
+    return min(room, LOG_BYTES)
+
+
+def sweep(db: sqlite3.Connection, path: Path) -> bool:
+    """One step of deleting what has expired and giving its space back. Says whether there was anything to do."""
+    for keys in _STEP_KEYS:
+        with suppress(_NoSpace):
+            return _sweep(db, path, keys)
+    return False
+
+
+def erase(db: sqlite3.Connection, keys: list[tuple[str]]) -> None:
+    """Delete keys so that their bytes are in neither the file nor the log."""
+    # Writing zeros over them takes space. With none, the next sweep cuts their pages off the file.
+    for zeros in ("on", "fast"):
+        db.execute(f"pragma secure_delete = {zeros}")
+        try:
+            with db:
+                db.execute("begin immediate")
+                _delete(db, keys)
+            break
+        except sqlite3.OperationalError as error:
+            if zeros == "fast" or error.sqlite_errorcode not in _OUT_OF_SPACE:
+                raise
+    db.execute("pragma secure_delete = fast")
+    _checkpoint(db, "truncate")
+
+
+class _NoSpace(Exception):
+    """A step was too large for the disk."""
+
+
+def _sweep(db: sqlite3.Connection, path: Path, keys: int) -> bool:
+    _checkpoint(db, "restart")
+    try:
+        return _delete_expired(db, keys) or _shrink(db, path, keys * _PAGES_PER_KEY)
+    except sqlite3.OperationalError as error:
+        raise _NoSpace if error.sqlite_errorcode in _OUT_OF_SPACE else error from None
+
+
+def _delete_expired(db: sqlite3.Connection, most: int) -> bool:
+    with db:
+        db.execute("begin immediate")
+        expired = db.execute(
+            "select key from keys where expires <= ? limit ?", (time.time(), most)
+        ).fetchall()
+        _delete(db, expired)
+    return bool(expired)
+
+
+def _delete(db: sqlite3.Connection, keys: list[tuple[str]]) -> None:
+    db.executemany("delete from fields where key = ?", keys)
+    db.executemany("delete from keys where key = ?", keys)
+
+
+def _shrink(db: sqlite3.Connection, path: Path, pages: int) -> bool:
+    free = _bytes(db, "freelist_count")
+    if free <= _SPARE_BYTES:
+        return False
+    if _pragma(db, "auto_vacuum") == _INCREMENTAL:
+        db.executescript(f"pragma incremental_vacuum({pages})")
+    else:
+        # A file that was made without that setting has to be rewritten once, which copies what it holds twice.
+        used = _bytes(db, "page_count") - free
+        if used > free or 2 * used > shutil.disk_usage(path).free + _log_size(path):
+            return False
+        db.executescript("pragma auto_vacuum = incremental; vacuum")
+    if _bytes(db, "freelist_count") <= _SPARE_BYTES:
+        _checkpoint(db, "truncate")
+    return True
+
+
+def _room(db: sqlite3.Connection, path: Path) -> int:
+    if not _checkpoint(db, "restart"):
+        return 0
+    # What is added takes space twice: in the log and in the file. Each first uses what it has already.
+    disk = shutil.disk_usage(path).free - _RESERVE_BYTES
+    log, pages = _log_size(path), _bytes(db, "freelist_count")
+    return min(disk + log, max(disk, 0) + pages, (disk + log + pages) // 2)
+
+
+def _checkpoint(db: sqlite3.Connection, mode: str) -> bool:
+    """Says whether the file had room. Never passive: that does not catch up with a second process."""
+    wait_ms = _pragma(db, "busy_timeout")
+    db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
+    try:
+        db.execute(f"pragma wal_checkpoint({mode})").fetchall()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode not in _OUT_OF_SPACE:
+            raise
+        return False
+    finally:
+        db.execute(f"pragma busy_timeout = {wait_ms}")
+    return True
+
+
+def _log_size(path: Path) -> int:
+    log = Path(f"{path.resolve()}-wal")
+    return log.stat().st_size if log.exists() else 0
+
+
+def _bytes(db: sqlite3.Connection, count: str) -> int:
+    return _pragma(db, count) * _pragma(db, "page_size")
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"pragma {name}").fetchone()[0])
