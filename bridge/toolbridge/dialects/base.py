@@ -52,6 +52,15 @@ class Request:
     """The id by which a later request can continue from this one's reply."""
     earlier_ids: Mapping[int, str] = field(default_factory=dict)
     """The same for earlier replies, by the position of their last item."""
+    added_tools: Sequence[Json] = ()
+    """The tools that the history declares, each as an entry of `tools`."""
+    deferred_tools: frozenset[str] = frozenset()
+    """The client's tools that wait for a search to load them. No provider's cap counts these."""
+
+    @property
+    def tools(self) -> list[Json]:
+        """Every tool that the client declares, anywhere."""
+        return [*(self.body.get("tools") or ()), *self.added_tools]
 
     @property
     def model(self) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from toolbridge.core.errors import RequestError, UpstreamError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 from toolbridge.dialects.base import Dialect, Reply, Request, Untranslatable
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.common import picked, without
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
+from toolbridge.dialects.settings import fit_settings
 from toolbridge.profiles.providers import Profile
 
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MESSAGES, RESPONSES)}
@@ -41,24 +42,23 @@ class Translation:
         except Untranslatable as problem:
             raise self.request_error(problem, self._place_of(items, source)) from None
 
-    def fields(self, profile: Profile) -> Json:
-        """The request without its history and its tools."""
+    def fields(self, profile: Profile) -> tuple[Json, set[str]]:
+        """The request without its history and its tools, and the settings that `profile` has left out of it."""
         fields = without(self.request.body, *self.door.history_fields, "tools") | {
             "model": self.request.model
         }
         if not self.is_needed:
-            return fields
+            return fields, set()
         try:
             for name in fields.keys() & self.upstream.history_fields:
                 raise Untranslatable("history", name)
             in_chat = self.door.converter.fields_to_chat(fields, self.left_out)
+            in_chat, refused = fit_settings(in_chat, self.upstream.name, profile)
             fields = self.upstream.converter.fields_from_chat(in_chat, profile, self.left_out)
         except Untranslatable as problem:
-            raise self.request_error(
-                problem, self.door.converter.own_names.get(problem.field, problem.field)
-            ) from None
+            raise self.request_error(problem, self._as_written(problem.field)) from None
         self.check(fields)
-        return fields
+        return fields, set(map(self._as_written, refused))
 
     def check(self, fields: Json) -> None:
         """A field or a tool that only the upstream's API defines has not been checked by the door."""
@@ -93,6 +93,12 @@ class Translation:
             param,
             f"holds {problem.what} that cannot be translated for the upstream's API ({self.upstream.name})",
         )
+
+    def _as_written(self, setting: str) -> str:
+        """The client's name for a setting of chat completions."""
+        name = self.door.converter.own_names.get(setting, setting)
+        is_budget = name == "output_config.effort" and not dig(self.request.body, "output_config", "effort")
+        return "thinking" if is_budget else name
 
     def _place_of(self, items: Sequence[Json], source: Dialect) -> str:
         field = self.door.history_fields[0]

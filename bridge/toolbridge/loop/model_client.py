@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -14,16 +13,15 @@ from toolbridge.dialects.prompted import CallReader
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
+from toolbridge.loop.mending import Mender
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, Output, StreamRelay
 from toolbridge.memory.conversation import Conversation
-from toolbridge.profiles.providers import Profile, ProfileOverride, overrides_in
+from toolbridge.profiles.providers import Profile
 from toolbridge.telemetry import RoundSpan
 from toolbridge.upstreams import Upstream, errors
 
 log = logging.getLogger(__name__)
-
-_TOOL_PLACE = re.compile(r"(?:tools|function_?[dD]eclarations)[.\[](\d{1,5})")
 
 
 class ModelClient:
@@ -48,10 +46,14 @@ class ModelClient:
         self._writer = writer
         self._output = output
         self._builder = RequestBuilder(translation, conversation.transcript)
-        self.profile = upstream.capabilities.profile
+        self._mender = Mender(translation, upstream)
         self._previous: Reply | None = None
-        self._unproven: Json = {}
-        """Overrides to keep for later requests, once a request that follows them has been accepted."""
+        self.has_spoken = False
+        """Some of a reply has reached the client."""
+
+    @property
+    def profile(self) -> Profile:
+        return self._mender.profile
 
     def draft(self, block: Sequence[Json], choice: ToolChoice) -> BuiltRequest:
         """The next request. If the provider cannot enforce `choice`, it is first added to the transcript in words."""
@@ -65,6 +67,7 @@ class ModelClient:
         if built.lacks_format and not reply.calls:
             await relay.show(reply, hidden=True)
             built, reply, relay = await self._until_answered(block, choice, toolless=True)
+        self._mender.accepted()
         await relay.show(reply, hidden=self._is_hidden(reply))
         self._previous = reply
         return reply
@@ -77,6 +80,7 @@ class ModelClient:
 
     async def send(self, events: Sequence[Json]) -> None:
         if events and self._request.stream:
+            self.has_spoken = True
             await self._output.send(events)
 
     def _is_hidden(self, reply: Reply) -> bool:
@@ -108,7 +112,7 @@ class ModelClient:
                     if has_made_room or not await self._conversation.make_room(self._long_results):
                         raise self._in_clients_terms(error) from None
                     has_made_room = True
-                elif not self._learn_from(error, built, build) and not self._drop_reasoning_for(error):
+                elif not self._mender.mend(error, built, build) and not self._drop_reasoning_for(error):
                     wait = errors.wait_before_retry(error, retries)
                     if wait is None or retries >= self._upstream.transport.max_retries:
                         raise
@@ -120,7 +124,8 @@ class ModelClient:
             self._output.headers.update(headers)
             self._output.accepted()
 
-        if left_out := self._translation.left_out:
+        self._output.headers.pop(LEFT_OUT_HEADER, None)
+        if left_out := self._translation.left_out | built.left_out:
             self._output.headers[LEFT_OUT_HEADER] = ", ".join(map(quote, sorted(left_out)))[:2000]
         with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
             reply, streamed = await self._upstream.ask(built.body, on_headers, relay.take)
@@ -133,10 +138,6 @@ class ModelClient:
             elif not built.reads_text and built.own_names:
                 _hint_at_calls_in_text(reply.text)
             span.replied(reply.text, reply.calls, reply.usage, reply.envelope, cut_off=reply.cut_off)
-        if self._unproven:
-            log.info("the upstream's errors show that %r needs %s", self._request.model[:200], self._unproven)
-            self._upstream.capabilities.learn(self._unproven)
-            self._unproven = {}
         return reply
 
     def _reader(self, built: BuiltRequest) -> CallReader | None:
@@ -146,40 +147,6 @@ class ModelClient:
             )
 
         return CallReader(is_tool, trusts_tags=not self.profile.native_tools) if built.reads_text else None
-
-    def _learn_from(
-        self, error: UpstreamError, built: BuiltRequest, build: Callable[[Profile], BuiltRequest]
-    ) -> bool:
-        """Adopt the first override that `error` calls for and that changes the request. Says whether there is one."""
-        for override in self._overrides_for(error, built):
-            profile = self.profile.changed(override.changes)
-            if vars(profile) != vars(self.profile) and build(profile).body != built.body:
-                self.profile = profile
-                self._unproven |= override.changes if override.lasting else {}
-                return True
-        return False
-
-    def _overrides_for(self, error: UpstreamError, built: BuiltRequest) -> Iterator[ProfileOverride]:
-        words = set(re.findall(r"[\w-]+", error.wording))
-        tools = built.body.get("tools") or []
-        places = (int(place) for place in _TOOL_PLACE.findall(error.wording))
-        blamed = [tools[place] for place in places if place < len(tools)]
-        named = words | {(tool.get("function") or tool).get("name") or tool.get("type") for tool in blamed}
-        # An error about a tool that the provider hosts goes to the client.
-        if not errors.is_about_the_request(error) or not self._request.hosted_tools.isdisjoint(named):
-            return
-        for override in overrides_in(error.wording):
-            if "native_tools" in override.changes and self._request.hosted_tools:
-                # A hosted tool cannot be put into words, so the request would be refused again.
-                continue
-            if "schemas_in_words" not in override.changes:
-                yield override
-            elif ours := [own for given, own in built.own_names.items() if given in named]:
-                yield ProfileOverride(
-                    {"schemas_in_words": sorted({*self.profile.schemas_in_words, *ours})}, lasting=True
-                )
-            elif self._request.client_tools.isdisjoint(named):
-                yield override._replace(lasting=False)
 
     def _drop_reasoning_for(self, error: UpstreamError) -> bool:
         return errors.refuses_reasoning(error) and self._conversation.transcript.drop_reasoning()

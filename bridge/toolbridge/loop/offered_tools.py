@@ -4,6 +4,7 @@ The "block" is the function definitions in a request's `tools`. The first turn f
 are listed in text at the tail of the history instead.
 """
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -18,7 +19,10 @@ from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
 from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.records import Round
+from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Query, Selector, ToolSelection, present, signature
+
+log = logging.getLogger(__name__)
 
 
 class ToolView(Protocol):
@@ -138,26 +142,35 @@ class OfferedTools:
         """The block, less what has been revoked and what the client defines itself."""
         return self._standing().definitions
 
-    async def keep_within(self, cap: int, choice: ToolChoice, conversation: Conversation) -> None:
-        """Keep to a provider's `cap` on tools. Definitions that do not fit are left to signatures and search."""
-        theirs = len(self._view.client_tools)
+    async def keep_within(
+        self, profile: Profile, theirs: int, choice: ToolChoice, conversation: Conversation
+    ) -> None:
+        """Keep to a provider's cap on tools, of which the client uses `theirs`.
+
+        Definitions that do not fit are left to signatures and search.
+        """
+        cap = profile.max_tools
         block = self.sendable() if theirs + len(self._defined) > cap else []
         if not block or theirs + len(block) <= cap:
             return
         kept = {name_in(each): each for each in self._search_and_call()}
         kept |= {name_in(each): each for each in block if name_in(each) in (*kept, *choice.names)}
-        if theirs + len(kept) > cap:
-            raise RequestError(
-                "tools",
-                f"holds {theirs} tools and the bridge needs {len(kept)} more, but the upstream takes {cap}. "
-                "Send fewer, raise max_tools in the upstream's profile, or send X-Toolbridge-Tools: none",
-            )
         others = [each for each in block if name_in(each) not in kept]
-        room = cap - theirs - len(kept)
+        room = max(cap - theirs - len(kept), 0)
+        # A cap that is only assumed gives way, since the upstream may well take what the client sends.
+        if profile.max_tools_is_firm and theirs + len(kept) > cap:
+            by_need = sorted(kept, key=lambda name: (name not in choice.names, name != CALL_TOOL))
+            kept = {name: kept[name] for name in by_need[: max(cap - theirs, 0)]}
         self._names.difference_update(self._defined)
         self._defined.clear()
+        self._sent = None
         self._extend([*kept.values(), *others[:room]])
-        if not self.tail:
+        if CALL_TOOL not in kept:
+            log.warning(
+                "the client's %d tools leave no room for the bridge's: the upstream takes %d", theirs, cap
+            )
+            self._add(ToolSelection())
+        elif not self.tail:
             await self.add_turn(self._query(conversation))
 
     def add_news(self, result: Result) -> Result:

@@ -8,6 +8,7 @@ from toolbridge.dialects.base import Renamer, Reply, ToolChoice, Untranslatable
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import details_of
 from toolbridge.dialects.common import without
+from toolbridge.dialects.ordering import fit_order
 from toolbridge.dialects.prompted import as_text_only
 from toolbridge.dialects.translation import Translation, translate_items
 from toolbridge.memory.transcript import Transcript
@@ -30,6 +31,8 @@ class BuiltRequest:
     """The reply's text may hold calls."""
     lacks_format: bool = False
     """The client's format has been left out, so a reply that makes no call must be asked for again, with it."""
+    left_out: frozenset[str] = frozenset()
+    """What the client asked for and this model cannot be given."""
 
 
 class RequestBuilder:
@@ -44,7 +47,7 @@ class RequestBuilder:
     def instruction(self, block: Sequence[Json], choice: ToolChoice, profile: Profile) -> str:
         """What the transcript must tell the model, if its provider cannot enforce `choice`."""
         words = _in_words(choice, profile)
-        return words if words and (block or any(self._client_tools(profile))) else ""
+        return words if words and (block or self._request.tools) else ""
 
     def build(
         self,
@@ -60,12 +63,12 @@ class RequestBuilder:
         A `toolless` request has neither the bridge's tools nor the client's.
         """
         request, dialect = self._request, self._dialect
-        fields = self._translation.fields(profile)
+        fields, left_out = self._translation.fields(profile)
         if previous:
             fields = dialect.following(fields, previous)
         if toolless:
             block, choice = (), _ANY
-        untouched, definitions = ([], []) if toolless else self._client_tools(profile)
+        untouched, definitions = ([], []) if toolless else self._client_tools(profile, len(block))
         definitions = [fit_definition(each, profile) for each in (*definitions, *block)]
         fitted = request.client_tools if self._translation.is_needed or not profile.native_tools else ()
         own_names = {
@@ -87,23 +90,31 @@ class RequestBuilder:
             definitions = [each for each in definitions if details_of(each)["name"] == wanted]
         if tools := untouched + self._from_chat(definitions):
             fields = self._with_choice(fields | {"tools": tools}, _sendable(choice, profile, renamed))
-        else:
+            if not profile.reasoning_with_tools and dialect is CHAT:
+                fields, left_out = fields | {"reasoning_effort": "none"}, {*left_out, "reasoning_effort"}
+        elif self._translation.is_needed or not (request.tools and profile.native_tools) or toolless:
             fields = without(fields, *_TOOL_SETTINGS)
-        body = dialect.after_lost_reasoning(dialect.write_request(fields, items, profile))
+        body = dialect.write_request(fields, fit_order(items, dialect, profile), profile)
+        reads_text = has_tools and (profile.calls_in_text or not profile.native_tools)
         return BuiltRequest(
-            body, own_names, has_tools and (profile.calls_in_text or not profile.native_tools), lacks_format
+            dialect.after_lost_reasoning(body), own_names, reads_text, lacks_format, frozenset(left_out)
         )
 
-    def _client_tools(self, profile: Profile) -> tuple[list[Json], list[Json]]:
+    def _client_tools(self, profile: Profile, ours: int) -> tuple[list[Json], list[Json]]:
         """Those that go upstream as they are, and chat definitions for the rest."""
-        tools = self._request.body.get("tools") or []
+        request, tools = self._request, self._request.tools
         if not self._translation.is_needed and profile.native_tools:
-            return tools, []
+            # Those that the history declares stay in it.
+            return request.body.get("tools") or [], []
         translated = [self._request.dialect.converter.tool_to_chat(tool) for tool in tools]
         hosted = [tool for tool, forms in zip(tools, translated, strict=True) if forms is None]
         if hosted:
             self._translation.check({"tools": hosted})
-        return hosted, [definition for forms in translated for definition in forms or ()]
+        # A tool that is declared again keeps its place, and takes the later definition.
+        named = {details_of(each)["name"]: each for forms in translated for each in forms or ()}
+        if len(hosted) + len(named) + ours > profile.max_tools:
+            named = without(named, *request.deferred_tools)
+        return hosted, [*named.values()]
 
     def _from_chat(self, definitions: list[Json]) -> list[Json]:
         try:

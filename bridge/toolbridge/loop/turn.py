@@ -20,6 +20,7 @@ from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.model_client import ModelClient
 from toolbridge.loop.offered_tools import OfferedTools
+from toolbridge.loop.rerouting import Rerouter
 from toolbridge.loop.stream import SELECTION_HEADER, Output
 from toolbridge.loop.tool_choice import relaxed, veto
 from toolbridge.memory.archive import Archive
@@ -60,29 +61,37 @@ class Turn:
         responses: StoredResponses | None,
         grants: Grants,
     ) -> None:
+        self._services = services
         self._store = store = services.store
         self._telemetry = services.telemetry
         self._toolbox = toolbox
         self._caller = caller = toolbox.caller
         self._request = request
-        self._upstream = upstream
         self._output = output
         self._approver = approver
         self._responses = responses
-        self._choice = request.choice
-        self._translation = translation = Translation(request, upstream.dialect)
+        self._grants = grants
         self._writer = request.dialect.writer(request)
-        long_results = LongResults(store, caller.scope, toolbox.config.loop.max_result_tokens)
+        self._long_results = LongResults(store, caller.scope, toolbox.config.loop.max_result_tokens)
+        self._executor = Executor(toolbox, services.selector, self._long_results, grants=grants)
+        self._rerouter = Rerouter(request, upstream)
+        self._begin(upstream)
+
+    def _begin(self, upstream: Upstream) -> None:
+        """Set up all that depends on the upstream, which may change until the model has first replied."""
+        services, toolbox = self._services, self._toolbox
+        self._upstream = upstream
+        self._choice = self._request.choice
+        self._translation = translation = Translation(self._request, upstream.dialect)
         self._conversation = conversation = Conversation(
-            services.archive, translation, upstream.capabilities.identity, caller, grants
+            services.archive, translation, upstream.capabilities.identity, self._caller, self._grants
         )
         self._transcript = conversation.transcript
         self._model = ModelClient(
-            translation, upstream, conversation, toolbox, long_results, self._writer, output
+            translation, upstream, conversation, toolbox, self._long_results, self._writer, self._output
         )
         self._offered = OfferedTools(toolbox, services.selector)
-        self._executor = Executor(toolbox, services.selector, long_results, grants=grants)
-        self._journal = Journal(store)
+        self._journal = Journal(self._store)
         self._rounds: list[Round] = []
         self._resumed: dict[str, Result] | None = None
 
@@ -90,14 +99,9 @@ class Turn:
         """Answer the request, and give a stream's last events. The turn is on record before the client has those."""
         try:
             with self._telemetry.request("library", self._caller) as span:
-                await self._select()
-                suspended = self._transcript.pause
-                if suspended is None and (outcome := self._conversation.spent_outcome()):
-                    # A model that read a second approval would make the call again.
-                    await self._model.send(self._writer.say(approvals.already_answered(outcome.text)))
-                    await self._record()
-                elif suspended is None or await self._resume(suspended):
-                    await self._run_rounds()
+                while not await self._answer():
+                    self._begin(self._rerouter.upstream)
+                self._rerouter.accepted()
                 span.saved(self._offered.saving(self._rounds, self._transcript.items))
         except BaseException as error:
             if isinstance(error, BridgeError):
@@ -130,6 +134,22 @@ class Turn:
             self._upstream, self._model.draft(self._offered.sendable(), self._choice).body
         )
 
+    async def _answer(self) -> bool:
+        """Says false if the turn has to start again. Calls that it has resumed are in their journal by then."""
+        try:
+            await self._select()
+            suspended = self._transcript.pause
+            if suspended is None and (outcome := self._conversation.spent_outcome()):
+                # A model that read a second approval would make the call again.
+                await self._model.send(self._writer.say(approvals.already_answered(outcome.text)))
+                await self._record()
+            elif suspended is None or await self._resume(suspended):
+                await self._run_rounds()
+        except BridgeError as error:
+            if self._rounds or self._model.has_spoken or not self._rerouter.reroute(error):
+                raise
+        return self._rerouter.upstream is self._upstream
+
     async def _select(self) -> None:
         toolbox, conversation, offered = self._toolbox, self._conversation, self._offered
         narrowing = self._caller.options.tools
@@ -141,7 +161,8 @@ class Turn:
             with SelectionSpan() as span:
                 await offered.select(conversation, narrowing)
                 offered.admit(self._choice)
-                await offered.keep_within(self._model.profile.max_tools, self._choice, conversation)
+                theirs = len(toolbox.client_tools - self._request.deferred_tools)
+                await offered.keep_within(self._model.profile, theirs, self._choice, conversation)
                 span.chose(
                     toolbox.tools, offered.block, offered.added.listed_names, offered.names, current.own_texts
                 )
@@ -159,6 +180,9 @@ class Turn:
     async def _run_rounds(self) -> None:
         max_rounds = self._toolbox.config.loop.max_rounds
         was_cut_off = False
+        # The replies in a journal are in the API that gave them.
+        if (api := self._journal.recall("api")) and self._rerouter.follow(api.decode()):
+            return
         for number in range(max_rounds):
             reply = await self._reply(number)
             current = Round(reply.items, reply.calls)
@@ -189,6 +213,7 @@ class Turn:
             return reply
         reply = await self._model.ask(self._offered.sendable(), self._choice)
         if reply.calls:
+            self._journal.note("api", self._upstream.dialect.name.encode())
             self._journal.note(field, _REPLY.dump_json(reply))
         return reply
 

@@ -38,8 +38,18 @@ def _fit_definition(written: bytes, profile: Profile) -> Json:
         details["parameters"], note = fit_schema(schema, profile)
     if note:
         details["description"] = f"{details.get('description') or ''}\n{note}".strip()
+    if profile.max_description_length and isinstance(details.get("description"), str):
+        details["description"] = _shortened(details["description"], note, profile.max_description_length)
     details["name"] = fit_name(details["name"], profile)
     return definition
+
+
+def _shortened(description: str, note: str, limit: int) -> str:
+    """The `note` at its end says what a valid call needs, so it is spared if it leaves room for the start."""
+    if len(description) <= limit:
+        return description
+    ending = f"...\n{note}" if note and len(note) < limit // 2 else "..."
+    return description[: limit - len(ending)] + ending
 
 
 @lru_cache(maxsize=4096)

@@ -1,10 +1,10 @@
 """What a provider accepts: the fields of a profile, and which rows of providers.toml apply to a model."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
@@ -13,6 +13,8 @@ from toolbridge.profiles import read_table
 
 Api = Literal["chat", "messages", "responses"]
 Images = Literal["inside", "after", "none"]
+# These say how a provider is reached, which has to be known before there is a profile.
+_OF_THE_ROUTE = ("api", "key_header")
 
 
 def _check_pattern(pattern: str) -> str:
@@ -44,12 +46,34 @@ class Profile(BaseModel):
     """The longest name that a tool may have."""
     max_tools: PositiveInt = 128
     """The most tools in one request, the client's included."""
+    max_tools_is_firm: bool = False
+    """The provider has stated `max_tools`, so the bridge adds no tool to a client's that leave it no room."""
+    max_description_length: Annotated[int, Field(ge=64)] | None = None
+    """A tool's description is shortened to this."""
     call_id: Pattern | None = None
     """What a call's id must match. Any other id is replaced by nine letters or digits."""
     unique_call_ids: bool = False
     """No two calls in a history may have one id."""
     images: Images = "after"
     """Where a result's images go: inside the result, in a user message after it, or nowhere."""
+
+    later_system: bool = True
+    """If false, a system message after the opening one is sent as a user's."""
+    user_after_tool: bool = True
+    """If false, a short reply goes between a result and a user's message."""
+
+    tools_need_responses: bool = False
+    """Chat completions refuses this model's tools, so it is spoken to in Responses."""
+    reasoning_with_tools: bool = True
+    """If false, a chat request that has tools asks for no reasoning."""
+    refused_settings: tuple[str, ...] = ()
+    """Settings that are left out of a translated request, by their names in chat completions."""
+    refused_while_reasoning: tuple[str, ...] = ()
+    """The same, while the model reasons."""
+    reasons_by_default: bool = False
+    """The model reasons unless it is told not to."""
+    refused_efforts: tuple[str, ...] = ()
+    """Levels of reasoning that a translated request replaces with the nearest other."""
 
     forced_choice: bool = True
     """If false, a forcing `tool_choice` is asked for in words."""
@@ -90,6 +114,8 @@ class Profile(BaseModel):
     """A translated stream asks for usage with `stream_options`."""
     max_tokens: PositiveInt = 8192
     """For an API that needs a limit, when the client gave none."""
+    most_max_tokens: PositiveInt | None = None
+    """A higher limit on output is lowered to this in a translated request."""
     least_max_tokens: PositiveInt = 1
     """A lower limit on output is raised to this in a request that is translated to Responses."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
@@ -104,13 +130,6 @@ class Profile(BaseModel):
 
     def changed(self, changes: Mapping[str, Any]) -> "Profile":
         return Profile.model_validate(vars(self) | dict(changes)) if changes else self
-
-
-class ProfileOverride(NamedTuple):
-    """Changes to a profile that an upstream's error calls for. A `lasting` one is kept for later requests."""
-
-    changes: Json
-    lasting: bool
 
 
 @cache
@@ -135,11 +154,4 @@ def settings_for(*, like: tuple[str, ...] = (), **facts: str) -> Json:
 
 def profile_for(*, like: tuple[str, ...] = (), **facts: str) -> Profile:
     settings = settings_for(like=like, **facts)
-    return Profile.model_validate({key: value for key, value in settings.items() if key != "api"})
-
-
-def overrides_in(error: str) -> Iterator[ProfileOverride]:
-    """The overrides that the text of an upstream's error calls for, in the order in which to try them."""
-    for row in _table()["overrides"]:
-        if re.search(row["error"], error, re.IGNORECASE):
-            yield ProfileOverride(row["set"], row.get("lasting", True))
+    return Profile.model_validate({key: value for key, value in settings.items() if key not in _OF_THE_ROUTE})

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
 import anyio
@@ -22,6 +22,12 @@ from toolbridge.upstreams.upstream import Upstream, fetch
 _LIFE_S = 300
 # The first request waits this long for the list. Without it, an error shows that a model lacks tools.
 _WAIT_S = 3
+_OTHER_API = {"chat": "responses", "responses": "chat"}
+
+
+def bare_id(model: str) -> str:
+    """Gemini lists `models/NAME`, and answers to `NAME` too."""
+    return model.removeprefix("models/")
 
 
 class ModelList:
@@ -38,22 +44,24 @@ class ModelList:
         listing = await fetch(transport, self._path, headers)
         if not isinstance(listing.get("data"), list):
             raise UpstreamError("The upstream's list of models holds no `data`.")
-        self._listed = {str(model.get("id")): model for model in objects_in(listing["data"])}
+        self._listed = {bare_id(str(model.get("id"))): model for model in objects_in(listing["data"])}
         return listing
 
     async def inform(
         self, resolved: ResolvedProfile, model: str, transport: Transport, headers: Mapping[str, str]
     ) -> None:
         """A model's first requests wait for the list. Later ones go by the old list while a new one is fetched."""
+        model = bare_id(model)
         is_missing = not resolved.was_looked_up and model not in self._listed
         if (is_missing or time.monotonic() > self._stale_at) and (
             not self._fetching or self._fetching.done()
         ):
             self._stale_at = time.monotonic() + _LIFE_S
             self._fetching = asyncio.create_task(self._refresh(transport, headers))
-        if is_missing and self._fetching:
-            await asyncio.wait([self._fetching])
-            resolved.was_looked_up = self._fetching.cancelled() or self._fetching.result()
+        # Another request may start a new fetch before this one wakes.
+        if is_missing and (fetching := self._fetching):
+            await asyncio.wait([fetching])
+            resolved.was_looked_up = fetching.cancelled() or fetching.result()
         resolved.take_listing(self._listed.get(model, {}))
 
     def close(self) -> None:
@@ -87,13 +95,28 @@ class ProviderModels:
         self._resolve = lru_cache(maxsize=1024)(resolve)
 
     async def upstream(
-        self, model: str, api: str, transport: Transport, headers: Mapping[str, str], *, listed: bool = True
+        self,
+        model: str,
+        api: str,
+        transport_for: Callable[[str], Transport],
+        headers: Mapping[str, str],
+        *,
+        listed: bool = True,
+        may_switch: bool = True,
     ) -> Upstream:
         """`listed` is false where requests do not name models as the provider's list does."""
-        resolved = self._resolve(model, api)
-        if listed and resolved.profile.lists_capabilities:
-            await self.listing.inform(resolved, model, transport, headers)
-        return Upstream(transport, DIALECTS[api], resolved, headers)
+
+        def in_api(api: str) -> Upstream:
+            other = _OTHER_API.get(api) if may_switch else None
+            in_other = partial(in_api, other) if other else None
+            return Upstream(transport_for(api), DIALECTS[api], self._resolve(model, api), headers, in_other)
+
+        upstream = in_api(api)
+        if api == "chat" and upstream.capabilities.profile.tools_need_responses:
+            upstream = in_api("responses")
+        if listed and upstream.capabilities.profile.lists_capabilities:
+            await self.listing.inform(upstream.capabilities, model, upstream.transport, headers)
+        return upstream
 
 
 VIA_HEADER = "x-toolbridge-via"
@@ -114,6 +137,7 @@ class Provider:
         self.transport = transport
         self._host = host_of(entry.base_url)
         self._instance = instance
+        self._key_header: str | None = settings_for(like=entry.like, host=self._host).get("key_header")
         self._configured_headers = {name.lower(): value for name, value in entry.headers.items()}
         if self._host == "api.openai.com" and entry.api_key:
             accounts = {
@@ -131,7 +155,9 @@ class Provider:
     async def upstream(self, model: str, door: str, caller: Caller, *, passes_credential: bool) -> Upstream:
         api = self._api_for(model, door)
         headers = self.headers(caller, api, passes_credential=passes_credential)
-        return await self._models.upstream(model, api, self.transport, headers)
+        # An upstream that is set to Responses may have nothing else.
+        is_free = self.entry.api != "responses"
+        return await self._models.upstream(model, api, lambda _: self.transport, headers, may_switch=is_free)
 
     def headers(self, caller: Caller, api: str, *, passes_credential: bool) -> dict[str, str]:
         entry, theirs = self.entry, caller.credentials.provider_headers
@@ -156,7 +182,10 @@ class Provider:
         is_as_it_came = api == "messages" and is_clients and "anthropic-version" in theirs
         if key and api == "messages" and not (is_as_it_came and caller.credentials.is_bearer):
             headers["x-api-key"] = key
-        if key and not (is_as_it_came and not caller.credentials.is_bearer):
+        # Azure takes a key in a header of its own, and a token of Entra ID, which is a JWT, as a bearer.
+        if key and self._key_header and api != "messages" and not key.startswith("eyJ"):
+            headers[self._key_header] = key
+        elif key and not (is_as_it_came and not caller.credentials.is_bearer):
             headers["authorization"] = f"Bearer {key}"
         return headers | self._configured_headers
 

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -19,7 +19,7 @@ from toolbridge.dialects.common import objects_in
 from toolbridge.profiles.providers import settings_for
 from toolbridge.upstreams.capabilities import host_of
 from toolbridge.upstreams.errors import without_keys
-from toolbridge.upstreams.provider import Provider, ProviderModels
+from toolbridge.upstreams.provider import Provider, ProviderModels, bare_id
 from toolbridge.upstreams.transports import Answer, timed_out
 from toolbridge.upstreams.upstream import Upstream, fetch
 
@@ -55,9 +55,11 @@ class Router:
         if base_url not in self._clients_models:
             self._clients_models[base_url] = ProviderModels(base_url)
         api = _api_for_client(base_url, model)
-        transport = SdkTransport.for_model(client, model, api)
+        transport_for = partial(SdkTransport.for_model, client, model)
         models = self._clients_models[base_url]
-        return await models.upstream(model, api, transport, headers, listed=not transport.is_azure)
+        return await models.upstream(
+            model, api, transport_for, headers, listed=not SdkTransport(client).is_azure
+        )
 
     async def models(self, config: Config, caller: Caller) -> Json:
         """Each upstream's list, cut to the models that are routed to it. One that is down is left out."""
@@ -78,10 +80,10 @@ class Router:
         if not lists:
             raise next(answer for answer in answers.values() if isinstance(answer, BridgeError))
         models = [
-            model
+            model | {"id": routed}
             for name, listed in lists.items()
             for model in objects_in(listed["data"])
-            if route(str(model.get("id")), config) == name
+            if (routed := _id_that_reaches(name, str(model.get("id")), config))
         ]
         return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
 
@@ -162,6 +164,10 @@ def _headers(provider: Provider, config: Config, caller: Caller) -> dict[str, st
 def route(model: str, config: Config) -> str | None:
     """The name of the upstream that serves `model`."""
     return next((name for name, entry in config.upstreams.items() if matcher(entry.models)(model)), None)
+
+
+def _id_that_reaches(upstream: str, listed: str, config: Config) -> str | None:
+    return next((model for model in (listed, bare_id(listed)) if route(model, config) == upstream), None)
 
 
 def _serving(model: str, config: Config) -> str:

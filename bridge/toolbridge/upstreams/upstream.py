@@ -34,6 +34,12 @@ class Upstream:
     dialect: Dialect
     capabilities: ResolvedProfile
     headers: Mapping[str, str] = field(default_factory=dict)
+    in_other_api: "Callable[[], Upstream] | None" = None
+    """Gives the same model through the other of OpenAI's two APIs, which the provider may have too."""
+    changes: Json = field(default_factory=dict)
+    """Changes to the profile, for one turn."""
+    is_last_resort: bool = False
+    """The other API has been tried, and is not there."""
 
     async def ask(
         self,

@@ -38,7 +38,6 @@ def saying(part):
         ("chat", "messages", {"logit_bias": {"1": 5}}, "logit_bias"),
         ("chat", "messages", {"n": 2}, "n"),
         ("chat", "responses", {"stop": ["x"]}, "stop"),
-        ("chat", "responses", {"seed": 1}, "seed"),
         ("chat", "messages", {"messages": saying({"type": "input_audio", "input_audio": {}})}, "messages[2]"),
         ("chat", "messages", {"tools": [{"type": "custom", "custom": {"name": "c"}}]}, "tools"),
         ("messages", "responses", {"stop_sequences": ["x"]}, "stop_sequences"),

@@ -174,8 +174,6 @@ def test_tools_beyond_the_cap_stay_a_search_away(start, routes, provider, tmp_pa
         assert provider.requests[0]["tools"] == provider.requests[-1]["tools"]
         assert "b__get_b69" in provider.results()[0]
     assert rigs["b"].ran() == ["get_b69"] * 2
-    with pytest.raises(openai.BadRequestError, match=r"127 tools and the bridge needs 2 more.*128"):
-        Chat(bridge.client, tools=[function(f"own{n}") for n in range(127)]).say("Hello.")
 
 
 @pytest.mark.parametrize(

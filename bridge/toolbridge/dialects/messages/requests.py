@@ -5,7 +5,7 @@ from typing import Any
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
-from toolbridge.dialects.common import check_parts, is_plain, optional, require
+from toolbridge.dialects.common import check_parts, is_plain, objects_in, optional, require
 
 INSTRUCTIONS = "instructions"
 """The role of the item that stands for the `system` field."""
@@ -27,15 +27,22 @@ def read_request(dialect: Dialect, body: Json) -> Request:
     optional(body, "thinking", dict)
     tools = optional(body, "tools", list) or []
     names = [_tool_name(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
-    hosted = frozenset(name for name, tool in zip(names, tools, strict=True) if not is_custom(tool))
+    items = _read_items(body)
+    added, loaded = _tools_in(items)
+    names += [_tool_name(tool, "tool_addition.tool.definition") for tool in added]
+    declared = [*zip(names, (*tools, *added), strict=True)]
+    hosted = frozenset(name for name, tool in declared if not is_custom(tool))
+    deferred = {name for name, tool in declared[: len(tools)] if tool.get("defer_loading")}
     choice = optional(body, "tool_choice", dict) or {"type": "auto"}
     output = optional(body, "output_config", dict) or {}
     return Request(
         dialect=dialect,
         body=body,
-        items=_read_items(body),
+        items=items,
         client_tools=frozenset(names) - hosted,
         hosted_tools=hosted,
+        added_tools=added,
+        deferred_tools=frozenset(deferred.difference(loaded, _read_choice(choice).names)),
         choice=_read_choice(choice),
         stream=bool(optional(body, "stream", bool)),
         parallel=choice.get("disable_parallel_tool_use") is not True,
@@ -48,6 +55,20 @@ def read_request(dialect: Dialect, body: Json) -> Request:
 
 def is_custom(tool: Json) -> bool:
     return tool.get("type") in (None, "custom")
+
+
+def _tools_in(items: list[Json]) -> tuple[list[Json], set[str]]:
+    """The tools that a history defines, and the names of the deferred ones that it loads."""
+    defined, loaded = [], set()
+    for block in (block for item in items for block in objects_in(item["content"])):
+        match block:
+            case {"type": "tool_addition", "tool": {"definition": definition}}:
+                defined.append(definition)
+            case {"type": "tool_addition", "tool": {"name": str(name)}}:
+                loaded.add(name)
+            case {"type": "tool_result", "content": list(parts)}:
+                loaded.update(str(part["tool_name"]) for part in parts if "tool_name" in part)
+    return defined, loaded
 
 
 def _read_items(body: Json) -> list[Json]:

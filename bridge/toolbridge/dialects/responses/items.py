@@ -13,7 +13,10 @@ OURS = "tb"
 
 NAMED_CALLS = ("function_call", "custom_tool_call")
 CLIENT_KINDS = ("function", "custom")
-_ID_PREFIXES = {"message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
+TOOL_SEARCH = "tool_search"
+DECLARATIONS = ("additional_tools", "tool_search_output")
+"""The kinds of item that declare tools."""
+_ID_PREFIXES = {"tool_search_call": "tsc", "message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
 
 
 def kind_of(item: Json) -> str:
@@ -48,7 +51,18 @@ def name_of(call: Json) -> str:
 
 
 def flat_name(namespace: object, name: str) -> str:
-    return f"{str(namespace).removesuffix('__')}__{name}" if namespace else name
+    # A call may name these two namespaces or not: the default one, and the one that a lone deferred tool is given.
+    is_implied = not namespace or namespace in ("functions", name)
+    return name if is_implied else f"{str(namespace).removesuffix('__')}__{name}"
+
+
+def names_in(tools: Sequence[Json]) -> list[str]:
+    return [flat_name(space, tool["name"]) for space, tool in functions_in(tools)]
+
+
+def is_own_search(tool: Json) -> bool:
+    """Whether it is a tool search that the client runs."""
+    return tool["type"] == TOOL_SEARCH and tool.get("execution") == "client"
 
 
 def functions_in(tools: Sequence[Json]) -> Iterator[tuple[str | None, Json]]:

@@ -1,12 +1,23 @@
 """Checks and reads a Responses request. Only what the bridge relies on is checked; the rest is the provider's."""
 
+from dataclasses import replace
 from typing import Any
 
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
 from toolbridge.dialects.common import check_parts, is_plain, optional, require, require_fields
-from toolbridge.dialects.responses.items import CLIENT_KINDS, INSTRUCTIONS, flat_name, functions_in, kind_of
+from toolbridge.dialects.responses.items import (
+    CLIENT_KINDS,
+    DECLARATIONS,
+    INSTRUCTIONS,
+    TOOL_SEARCH,
+    flat_name,
+    functions_in,
+    is_own_search,
+    kind_of,
+    names_in,
+)
 
 _ROLES = ("system", "developer", "user", "assistant")
 _PARTS: dict[str, dict[str, type]] = {"input_text": {"text": str}, "output_text": {"text": str}}
@@ -37,21 +48,40 @@ def read_request(dialect: Dialect, body: Json) -> Request:
         ("reasoning", dict),
     ):
         optional(body, name, kind)
-    tools = _check_tools(optional(body, "tools", list) or [], "tools")
-    hosted = {tool["type"] for tool in tools} - {*CLIENT_KINDS, "namespace"}
+    _check_tools(optional(body, "tools", list) or [], "tools")
     wanted = optional(optional(body, "text", dict) or {}, "format", dict, "text") or {}
     users = [optional(body, name, str) for name in ("user", "safety_identifier")]
-    return Request(
+    request = Request(
         dialect=dialect,
         body=body,
         items=_read_items(body),
-        client_tools=frozenset(flat_name(space, tool["name"]) for space, tool in functions_in(tools)),
-        hosted_tools=frozenset(hosted | {_CALLED_AS.get(kind, kind) for kind in hosted}),
+        client_tools=frozenset(),
+        hosted_tools=frozenset(),
         choice=_read_choice(body.get("tool_choice")),
         stream=bool(optional(body, "stream", bool)),
         parallel=optional(body, "parallel_tool_calls", bool) is not False,
         structured=wanted.get("type", "text") != "text",
         user="\n".join(filter(None, users)) or None,
+    )
+    return with_tools(request)
+
+
+def with_tools(request: Request) -> Request:
+    """`request`, knowing of the tools in its `tools` and in its items."""
+    listed = request.body.get("tools") or []
+    added = [tool for item in request.items if item.get("type") in DECLARATIONS for tool in item["tools"]]
+    tools = [*listed, *added]
+    search = {TOOL_SEARCH for tool in tools if is_own_search(tool)}
+    hosted = {tool["type"] for tool in tools} - {*CLIENT_KINDS, "namespace", *search}
+    deferred = {
+        flat_name(space, each["name"]) for space, each in functions_in(listed) if each.get("defer_loading")
+    }
+    return replace(
+        request,
+        client_tools=frozenset(names_in(tools)) | search,
+        hosted_tools=frozenset(hosted | {_CALLED_AS.get(kind, kind) for kind in hosted}),
+        added_tools=added,
+        deferred_tools=frozenset(deferred.difference(names_in(added), request.choice.names)),
     )
 
 
@@ -77,18 +107,22 @@ def _read_items(body: Json) -> list[Json]:
             check_parts(item.get("content"), f"{param}.content", _PARTS)
         elif kind in ("function_call_output", "custom_tool_call_output"):
             check_parts(item.get("output"), f"{param}.output", _PARTS)
+        if kind in DECLARATIONS:
+            _check_tools(require(item.get("tools"), list, f"{param}.tools"), f"{param}.tools")
         optional(item, "call_id", str, param)
     return [*items, *(given or ())]
 
 
-def _check_tools(tools: list[Any], param: str) -> list[Json]:
+def _check_tools(tools: list[Any], param: str, *, in_namespace: bool = False) -> list[Json]:
     for index, tool in enumerate(tools):
         place = f"{param}[{index}]"
         kind = require(require(tool, dict, place).get("type"), str, f"{place}.type")
-        if kind in (*CLIENT_KINDS, "namespace") or param.endswith("].tools"):
+        if kind in (*CLIENT_KINDS, "namespace") or in_namespace:
             require(tool.get("name"), str, f"{place}.name")
         if kind == "namespace":
-            _check_tools(require(tool.get("tools"), list, f"{place}.tools"), f"{place}.tools")
+            _check_tools(
+                require(tool.get("tools"), list, f"{place}.tools"), f"{place}.tools", in_namespace=True
+            )
     return tools
 
 

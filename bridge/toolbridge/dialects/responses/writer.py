@@ -26,6 +26,7 @@ from toolbridge.dialects.common import (
 from toolbridge.dialects.responses.converter import shown_item, usage_from
 from toolbridge.dialects.responses.items import (
     OURS,
+    TOOL_SEARCH,
     annotations_from_chat,
     flat_name,
     functions_in,
@@ -114,12 +115,14 @@ class ResponsesWriter(Writer):
 
     def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:
         written = {item["call_id"]: item for item in items if is_call(item)}
-        tools = self._request.body.get("tools") or []
+        tools = self._request.tools
         own = {flat_name(space, tool["name"]): (space, tool) for space, tool in functions_in(tools)}
         for call in calls:
             item = written[call.id]
             if call.name in own and item["type"] == "function_call":
                 item = _as_defined(item, call, *own[call.name])
+            elif call.name == TOOL_SEARCH and item["type"] == "function_call":
+                item = _as_search(call)
             self._calls.append(self._with_id(item))
 
     def seen(self) -> list[Json]:
@@ -243,6 +246,15 @@ def _as_defined(item: Json, call: Call, namespace: str | None, tool: Json) -> Js
     with suppress(BadArguments):
         text = as_text(parse_arguments(text).get("input")) or text
     return without(item, "arguments", "id") | {"type": "custom_tool_call", "input": text}
+
+
+def _as_search(call: Call) -> Json:
+    """A call of the client's own tool search, which reached the model as a plain function."""
+    arguments: Json = {}
+    with suppress(BadArguments):
+        arguments = parse_arguments(call.arguments)
+    details = {"call_id": call.id, "execution": "client", "status": "completed", "arguments": arguments}
+    return {"type": "tool_search_call"} | details
 
 
 class _Shape(NamedTuple):

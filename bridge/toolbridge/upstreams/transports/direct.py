@@ -1,5 +1,7 @@
 """Requests on aiohttp itself. Going through `openai` would add about a third to a plain chat's CPU and to start-up."""
 
+import re
+import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
@@ -12,6 +14,9 @@ from yarl import URL
 from toolbridge.upstreams.transports import Answer, connection_failed, timed_out
 
 _CONNECT_S = 10
+# A model may think in silence for minutes, and Azure and AWS drop a connection that is idle for four to six.
+_KEEP_ALIVE_S = 60
+_DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
 
 # It trusts the system's certificates on every platform, and honours SSL_CERT_FILE.
 _tls = cache(httpx2.create_ssl_context)
@@ -20,11 +25,21 @@ _tls = cache(httpx2.create_ssl_context)
 def open_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Every open stream holds a connection, and the door already bounds their number.
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=_kept_alive),
         # Callers share the session, and must not share cookies.
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"content-type": "application/json", "user-agent": "toolbridge"},
     )
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # macOS has its own name for the first.
+    for option in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
+        if hasattr(socket, option):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _KEEP_ALIVE_S)
+    return opened
 
 
 class DirectTransport:
@@ -67,7 +82,11 @@ class DirectTransport:
 
     def _url(self, path: str) -> URL:
         path, _, query = path.partition("?")
-        url = self._base.with_path(self._base.raw_path.rstrip("/") + path, encoded=True)
+        base = self._base.raw_path.rstrip("/")
+        if path.startswith("/responses"):
+            # Azure has this API above its deployments.
+            base = _DEPLOYMENT.sub("", base)
+        url = self._base.with_path(base + path, encoded=True)
         query = "&".join(filter(None, (self._base.raw_query_string, query)))
         return URL(f"{url}?{query}", encoded=True) if query else url
 

@@ -1,0 +1,42 @@
+"""Fits the order of a history's roles to a model whose chat template is strict about it."""
+
+from collections.abc import Sequence
+
+from toolbridge.core.json import Json
+from toolbridge.dialects.base import Dialect
+from toolbridge.profiles.providers import Profile
+
+_SYSTEM_ROLES = ("system", "developer")
+_BETWEEN = "I have the results."
+
+
+def fit_order(items: list[Json], dialect: Dialect, profile: Profile) -> list[Json]:
+    """An item's fate depends only on those before it, so each request still extends the last."""
+    if not profile.later_system:
+        items = _with_one_system(items, dialect)
+    if profile.user_after_tool:
+        return items
+    fitted: list[Json] = []
+    for item in items:
+        if fitted and fitted[-1].get("role") == "tool" and item.get("role") == "user":
+            fitted.append(dialect.assistant_item(_BETWEEN))
+        fitted.append(item)
+    return fitted
+
+
+def _with_one_system(items: Sequence[Json], dialect: Dialect) -> list[Json]:
+    """The opening system messages become one. A later one stays in its place, as a user's message."""
+    fitted: list[Json] = []
+    is_opening = True
+    for item in items:
+        said = dialect.summarize(item)
+        is_opening = is_opening and said.role == "system"
+        if item.get("role") not in _SYSTEM_ROLES or not said.text:
+            fitted.append(item)
+        elif not is_opening:
+            fitted.append(dialect.user_item(f"<system-reminder>\n{said.text}\n</system-reminder>"))
+        elif fitted and "content" in fitted[-1]:
+            fitted[-1] = fitted[-1] | {"content": f"{dialect.summarize(fitted[-1]).text}\n\n{said.text}"}
+        else:
+            fitted.append(item | {"role": "system"})
+    return fitted
