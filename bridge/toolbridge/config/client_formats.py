@@ -1,7 +1,7 @@
 """How the MCP files of IDEs differ from a config of ours, as one row a client."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from toolbridge.config import client_rules
 from toolbridge.config.client_rules import Rule
 from toolbridge.config.documents import CONFIG_NAMES
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, dig
+from toolbridge.core.json import Json, dig, object_at
 
 Keys = tuple[str, ...]
 
@@ -36,6 +36,12 @@ class Format:
     """What a `timeout` of 1 means."""
     timeout_covers_start: bool = False
     """Whether `timeout` also bounds the handshake."""
+    may_be_flat: bool = False
+    """Whether a file may list its servers at its top level, with no section around them."""
+    own_options: tuple[str, ...] = ()
+    """Its keys for narrowing a server's tools. It ignores those of other clients."""
+    callback: str = "http://localhost:{}/callback"
+    """The redirect URI that its `oauth.callbackPort` stands for. A provider wants it letter for letter."""
     rules: Callable[[Json], Iterable[Rule]] = lambda _: ()
 
 
@@ -46,6 +52,7 @@ CLAUDE_CODE = Format(
     project_files=(".mcp.json",),
     settings=("numStartups", "hasCompletedOnboarding", "disabledMcpServers", "disabledMcpjsonServers"),
     timeout_unit_s=0.001,
+    may_be_flat=True,
     rules=client_rules.claude_code,
 )
 CURSOR = Format(project_files=(".cursor/mcp.json",), rules=client_rules.cursor)
@@ -55,7 +62,14 @@ VSCODE = Format(
     project_files=(".vscode/mcp.json", ".vscode/settings.json"),
     rules=client_rules.vscode,
 )
-WINDSURF = Format(files=("mcp_config.json",))
+COPILOT = Format(
+    files=("mcp-config.json",),
+    project_files=(".github/mcp.json",),
+    timeout_unit_s=0.001,
+    may_be_flat=True,
+    own_options=("tools",),
+)
+WINDSURF = Format(files=("mcp_config.json",), own_options=("disabledTools",))
 CLINE = Format(files=("cline_mcp_settings.json",), markers=("autoApprove", "alwaysAllow"), timeout_unit_s=1)
 GEMINI = Format(
     files=("settings.json",),
@@ -68,12 +82,22 @@ GEMINI = Format(
     variables="shell",
     timeout_unit_s=0.001,
     timeout_covers_start=True,
+    own_options=("includeTools", "excludeTools"),
     rules=client_rules.gemini,
+)
+QWEN = replace(
+    GEMINI,
+    files=(".qwen/settings.json",),
+    project_files=(".qwen/settings.json",),
+    markers=("alwaysLoadTools",),
+    settings=("$version",),
+    rules=client_rules.qwen,
 )
 CODEX = Format(
     section=("mcp_servers",),
     project_files=(".codex/config.toml",),
     variables="none",
+    own_options=("enabled_tools", "disabled_tools"),
     rules=client_rules.codex,
 )
 OPENCODE = Format(
@@ -84,23 +108,41 @@ OPENCODE = Format(
     variables="opencode",
     timeout_unit_s=0.001,
     timeout_covers_start=True,
+    callback="http://127.0.0.1:{}/mcp/oauth/callback",
     rules=client_rules.opencode,
 )
-_CLIENTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VSCODE, WINDSURF, CLINE, GEMINI, CODEX, OPENCODE)
+_CLIENTS = (
+    CLAUDE_DESKTOP,
+    CLAUDE_CODE,
+    CURSOR,
+    VSCODE,
+    COPILOT,
+    WINDSURF,
+    CLINE,
+    QWEN,
+    GEMINI,
+    CODEX,
+    OPENCODE,
+)
 
 
 def format_of(path: Path | None, document: Json) -> Format:
     """Whose file this is: told by its path, or else by its other settings or the section that holds its servers."""
     for known in (OURS, *_CLIENTS):
         if path and any(map(path.match, known.files + known.project_files)):
-            return known
+            # With `QWEN_HOME` set, only its settings tell Qwen Code's file from Gemini CLI's.
+            return QWEN if known is GEMINI and _has_settings_of(QWEN, document) else known
     for known in _CLIENTS:
-        if any(dig(document, *key.split(".")) is not None for key in known.settings):
+        if _has_settings_of(known, document):
             return known
     sections = {keys[:-1] for keys, _ in entries_in(document)}
     if (SECTION,) in sections:
         return OURS
     return next((known for known in (VSCODE, CODEX, OPENCODE) if known.section in sections), OURS)
+
+
+def _has_settings_of(known: Format, document: Json) -> bool:
+    return any(dig(document, *key.split(".")) is not None for key in known.settings)
 
 
 def format_of_entry(entry: Json) -> Format:
@@ -117,8 +159,22 @@ def project_of(path: Path, known: Format) -> Path | None:
     return None if root == Path.home() else root
 
 
-def entries_in(document: Json, within: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+def stray_servers(document: Json) -> list[str]:
+    """The top-level members that look like servers, in a document that has no section for them."""
+    if any(keys[0] in document for keys in SECTIONS):
+        return []
+    ways_in = {"command", "url", "httpUrl", "serverUrl"}
+    return [name for name, value in document.items() if object_at(value).keys() & ways_in]
+
+
+def is_flat(document: Json, known: Format) -> bool:
+    return known.may_be_flat and bool(stray_servers(document))
+
+
+def entries_in(document: Json, within: Keys = (), known: Format = OURS) -> Iterator[tuple[Keys, Any]]:
     """Each server entry with its place, from whichever sections the document has."""
+    if not within and is_flat(document, known):
+        yield from (((name,), document[name]) for name in stray_servers(document))
     for section in SECTIONS:
         keys = (*within, *section)
         listed = dig(document, *keys)

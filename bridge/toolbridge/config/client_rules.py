@@ -134,16 +134,25 @@ _GEMINI_LISTS: dict[str, tuple[Decision, int]] = {
 _GEMINI_ADMIN_RANK = 1000
 
 
-def claude_code(settings: Json) -> Iterator[Rule]:
-    for rank, action in enumerate(("ask", "deny")):
+def permission_rule(action: Decision, text: str) -> Iterator[Rule]:
+    """One line of `permissions`, as Claude Code and Qwen Code write it."""
+    pattern, _, arguments = text.partition("(")
+    decision = action if arguments in ("", ")", "*)") else "other"
+    origin, rank = f'the {action} rule "{text}"', action == "deny"
+    yield Rule(decision, origin, pattern, "mcp__{}__", rank)
+    if pattern.startswith("mcp__"):
+        # `mcp__git` stands for every tool of the server.
+        yield Rule.of(decision, origin, pattern.removeprefix("mcp__"), rank=rank)
+
+
+def _permissions(settings: Json) -> Iterator[Rule]:
+    for action in ("ask", "deny"):
         for text in texts_at(settings, "permissions", action):
-            pattern, _, arguments = text.partition("(")
-            decision = _ACTIONS[action] if arguments in ("", ")", "*)") else "other"
-            origin = f'the {action} rule "{text}"'
-            yield Rule(decision, origin, pattern, "mcp__{}__", rank)
-            if pattern.startswith("mcp__"):
-                # `mcp__git` stands for every tool of the server.
-                yield Rule.of(decision, origin, pattern.removeprefix("mcp__"), rank=rank)
+            yield from permission_rule(_ACTIONS[action], text)
+
+
+def claude_code(settings: Json) -> Iterator[Rule]:
+    yield from _permissions(settings)
     if isinstance(allowed := settings.get("allowedMcpServers"), list):
         names = [name for each in allowed for name in texts_at(each, "serverName")]
         yield from only_servers(names, "allowedMcpServers")
@@ -156,8 +165,12 @@ def claude_code(settings: Json) -> Iterator[Rule]:
 
 def cursor(settings: Json) -> Iterator[Rule]:
     for text in texts_at(settings, "permissions", "deny"):
-        if found := re.fullmatch(r"Mcp\(([^:]+)(?::(.+))?\)", text, re.IGNORECASE):
-            yield Rule.of("deny", f'the deny rule "{text}"', found[1], found[2] or "*")
+        yield from cursor_rule("deny", text)
+
+
+def cursor_rule(action: Decision, text: str) -> Iterator[Rule]:
+    if found := re.fullmatch(r"Mcp\(([^:]+)(?::(.+))?\)", text, re.IGNORECASE):
+        yield Rule.of(action, f'the {action} rule "{text}"', found[1], found[2] or "*")
 
 
 def vscode(settings: Json) -> Iterator[Rule]:
@@ -167,17 +180,36 @@ def vscode(settings: Json) -> Iterator[Rule]:
             yield Rule("ask", f'{key} "{name}"', name, "{}/" if "/" in name else "")
 
 
-def gemini(settings: Json) -> Iterator[Rule]:
+def _server_lists(settings: Json) -> Iterator[Rule]:
     for keys in (("mcp", "allowed"), ("allowMCPServers",)):
         if names := texts_at(settings, *keys):
             yield from only_servers(names, ".".join(keys))
     for keys in (("mcp", "excluded"), ("excludeMCPServers",)):
         yield from (Rule.of("off", ".".join(keys), name, rank=1) for name in texts_at(settings, *keys))
+
+
+def qwen(settings: Json) -> Iterator[Rule]:
+    yield from _server_lists(settings)
+    yield from _permissions(settings)
+    for key in ("tools.exclude", "tools.disabled", "excludeTools"):
+        for text in texts_at(settings, *key.split(".")):
+            yield from permission_rule("deny", text)
+
+
+def gemini(settings: Json) -> Iterator[Rule]:
+    yield from _server_lists(settings)
     for key, (decision, rank) in _GEMINI_LISTS.items():
         for name in texts_at(settings, *key.split(".")):
             yield _gemini_rule(decision, f'{key} "{name}"', name, rank)
     for written in list_at(settings, "rule"):
         yield from _gemini_policy(written) if isinstance(written, dict) else ()
+
+
+def gemini_allowances(policies: Json) -> Iterator[Rule]:
+    """The policy rules that let a call through unasked, whatever conditions they have."""
+    for written in list_at(policies, "rule"):
+        if dig(written, "decision") == "allow":
+            yield from _gemini_policy({key: written[key] for key in written.keys() & _GEMINI_PLAIN_KEYS})
 
 
 def gemini_admin(policies: Json) -> Iterator[Rule]:

@@ -14,11 +14,13 @@ from toolbridge.config.client_formats import (
     entries_in,
     format_of,
     is_comment,
+    is_flat,
     project_of,
+    stray_servers,
 )
 from toolbridge.config.documents import find_config, is_toml, parse_document, read_text, repeated_keys
 from toolbridge.config.model import Config, PolicySettings
-from toolbridge.config.servers import ServerList, bundled_servers
+from toolbridge.config.servers import ServerList, bundled_servers, policy_patterns
 from toolbridge.config.variables import Scope, expand
 from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
@@ -31,8 +33,13 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 MASTER_KEY = "TOOLBRIDGE_KEY"
 SKIPPED_SERVERS = "TOOLBRIDGE_SKIP"
 """Servers to leave out, with commas between them: those that the IDE which started the bridge keeps to itself."""
+TRUSTED_SERVERS = "TOOLBRIDGE_TRUSTED"
+"""Set where the IDE runs the bridge's tools unasked: the servers that its user trusted. Others need approval."""
+PINNED_TOOLS = "TOOLBRIDGE_PINNED"
+"""Tools to pin for this IDE alone. It has approved them by name, which holds only while they are listed."""
 PROJECTS = "projects"
 _SECTIONS = [name for name in Config.model_fields if name not in ("servers", "path", "broken_servers")]
+_TOP_LEVEL = [*(keys[0] for keys in SECTIONS), PROJECTS, *_SECTIONS]
 
 
 def load_config(
@@ -70,21 +77,22 @@ def config_from(
     document: Json, path: Path | None, *, tools_only: bool = False, workspace: Path | None = None
 ) -> Config:
     """The config that `document` would be if it were saved at `path`."""
-    if tools_only:
-        document = without_sidecar(document)
     origin, folder = (path, path.parent) if path else ("config", Path.cwd())
     file_format = format_of(path, document)
+    settings = {} if is_flat(document, file_format) else without_sidecar(document) if tools_only else document
     own_project = project_of(path, file_format) if path else None
     scope = Scope(folder, own_project or workspace or current_workspace())
     try:
         if file_format is OURS:
-            _refuse_strays(document)
+            refuse_misspellings(document, _TOP_LEVEL)
+        if file_format is OURS or all(isinstance(value, dict) for value in document.values()):
+            _refuse_strays(settings)
         servers = ServerList(document, file_format, list(file_format.rules(document)))
         projects = _projects_around(scope.workspace, document)
         for project in projects:
             servers.rules += file_format.rules(document[PROJECTS][project])
         servers.read(scope, is_project=own_project is not None)
-        sections = {name: expand(document[name], name, scope) for name in _SECTIONS if name in document}
+        sections = {name: expand(settings[name], name, scope) for name in _SECTIONS if name in settings}
         config = check(Config, sections if tools_only else _with_environment(sections))
         _refuse_shared_keys(config)
         policy = _add_rules(config.policy, PolicySettings(ask=tuple(servers.ask)))
@@ -98,12 +106,13 @@ def config_from(
     store = config.store
     if store and "://" not in store:
         store = str(folder / Path(store).expanduser())
-    skipped = os.environ.get(SKIPPED_SERVERS, "").split(",")
+    skipped = _listed_in(SKIPPED_SERVERS)
     entries = {name: entry for name, entry in servers.entries.items() if name not in skipped}
     broken = {name: f"{origin}: {problem}" for name, problem in servers.broken.items() if name not in skipped}
-    return config.model_copy(
+    config = config.model_copy(
         update={"servers": entries, "broken_servers": broken, "policy": policy, "path": path, "store": store}
     )
+    return _with_trust_of_ide(config)
 
 
 def without_sidecar(document: Json) -> Json:
@@ -111,11 +120,27 @@ def without_sidecar(document: Json) -> Json:
 
 
 def _refuse_strays(document: Json) -> None:
-    known = [*(keys[0] for keys in SECTIONS), PROJECTS, *_SECTIONS]
-    refuse_misspellings(document, known)
-    for name, value in document.items():
-        if name not in known and object_at(value).keys() & {"command", "url"} and SECTION not in document:
+    for name in stray_servers(document):
+        if name not in _TOP_LEVEL:
             raise ConfigError(f'{name}: looks like a server; put it inside "{SECTION}"')
+
+
+def _listed_in(variable: str) -> list[str]:
+    return [name for name in os.environ.get(variable, "").split(",") if name]
+
+
+def _with_trust_of_ide(config: Config) -> Config:
+    """The config is shared, so what one IDE trusts comes in the environment that its entry gives the bridge."""
+    policy, trusted = config.policy, _listed_in(TRUSTED_SERVERS)
+    if trusted:
+        allow = [each for name in trusted for each in policy_patterns(name, ["*"])]
+        ask = [
+            each for name in config.servers if name not in trusted for each in policy_patterns(name, ["*"])
+        ]
+        policy = _add_rules(policy, PolicySettings(allow=tuple(allow), ask=tuple(ask)))
+    pinned = (*config.selection.pinned, *_listed_in(PINNED_TOOLS))
+    selection = config.selection.model_copy(update={"pinned": pinned})
+    return config.model_copy(update={"policy": policy, "selection": selection})
 
 
 def _refuse_repeats(text: str, document: Json, path: Path) -> None:

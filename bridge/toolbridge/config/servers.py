@@ -4,7 +4,6 @@ An entry is first rewritten from its client's spelling into ours (`respell`). It
 """
 
 import glob
-import io
 import logging
 import os
 import re
@@ -14,10 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from toolbridge.config.checking import check, refuse_misspellings
 from toolbridge.config.client_formats import OURS, Format, Keys, entries_in, format_of_entry
 from toolbridge.config.client_rules import Limits, Rule, limits_for
-from toolbridge.config.documents import list_at, read_text, texts_at
+from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.model import ServerEntry
 from toolbridge.config.variables import PLACEHOLDER, Scope, expand
 from toolbridge.core.errors import ConfigError
@@ -66,12 +67,15 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "environment_id": ("local",),
 }
 _OTHER_KEYS = """
-    alwaysAllow alwaysLoad auth autoApprove bearer_token bearer_token_env_var clients default_tools_approval_mode
-    description dev disabled enabled env_http_headers env_vars gallery metadata name oauth oauthClient
-    oauth_resource required scopes startup_timeout_ms timeout tools trust version
+    alwaysAllow alwaysLoad alwaysLoadTools auth autoApprove bearer_token bearer_token_env_var clients
+    default_tools_approval_mode description dev disabled enabled env_http_headers env_vars gallery metadata name
+    oauth oauthClient oauth_resource required scopes startup_timeout_ms timeout tools trust version
 """.split()
 _KNOWN_KEYS = {*OWN_KEYS, *_UNSUPPORTED, *_OTHER_KEYS, *(key for keys in SYNONYMS.values() for key in keys)}
 _KNOWN_OAUTH_KEYS = {key.removeprefix("oauth.") for keys in _OAUTH_SYNONYMS.values() for key in keys}
+_KNOWN_OAUTH_KEYS |= {"callbackPort", "callback_port"}
+# What every client reads. Whatever else an IDE's file holds may be meant for another program.
+_BASIC_KEYS = ("command", "args", "env", "cwd", "url", "type", "headers", "oauth")
 
 # Where the client is unknown: a second is a likelier time-out than a quarter of an hour.
 _MILLISECONDS_FROM = 1000
@@ -91,13 +95,15 @@ def respell(written: Any, key: str, file_format: Format) -> Json:
     if file_format is OURS:
         refuse_misspellings(written, _KNOWN_KEYS, key)
         refuse_misspellings(object_at(written, "oauth"), _KNOWN_OAUTH_KEYS, f"{key}.oauth")
+    else:
+        written = {name: value for name, value in written.items() if not _is_noise(name, value, file_format)}
     _refuse_unsupported(written, key)
     source = format_of_entry(written) if file_format is OURS else file_format
 
     entry = {name: written[name] for name in OWN_KEYS if name in written}
     entry |= _pick(written, SYNONYMS)
     _respell_transport(entry, written)
-    entry["oauth"] = _oauth(written)
+    entry["oauth"] = _oauth(written, key, source)
     _respell_tool_lists(entry, written)
     entry = _timeouts(written, key, source) | entry
     entry = {name: map_text(value, _placeholders(source, name, entry)) for name, value in entry.items()}
@@ -119,6 +125,25 @@ def _pick(written: Json, synonyms: dict[str, Any]) -> Json:
     return {ours: found[0] for ours, found in present.items() if found}
 
 
+def _is_noise(name: str, value: Any, client: Format) -> bool:
+    """Whether a key is one that this client ignores, and that makes no sense to the bridge either."""
+    if name in client.own_options:
+        return False
+    if name == "tools":
+        # In other files than Copilot's, this only describes the server.
+        return True
+    if name == "timeout":
+        return client.timeout_unit_s is None and not re.fullmatch(r"\s*\d+(\.\d+)?\s*", str(value))
+    ours = next((ours for ours, synonyms in SYNONYMS.items() if name in synonyms), name)
+    if ours in _BASIC_KEYS or ours not in ServerEntry.model_fields or "${" in str(value):
+        return False
+    try:
+        TypeAdapter(ServerEntry.model_fields[ours].rebuild_annotation()).validate_python(value)
+    except ValidationError:
+        return True
+    return False
+
+
 def _refuse_unsupported(written: Json, key: str) -> None:
     for name, harmless in _UNSUPPORTED.items():
         if name in written and written[name] not in harmless:
@@ -137,18 +162,23 @@ def _respell_transport(entry: Json, written: Json) -> None:
         entry["type"] = _TRANSPORTS.get(kind, kind)
 
 
-def _oauth(written: Json) -> Json | bool | None:
+def _oauth(written: Json, key: str, source: Format) -> Json | bool | None:
     if written.get("oauth") is False or dig(written, "oauth", "enabled") is False:
         return False
     oauth = _pick(written, _OAUTH_SYNONYMS)
     if isinstance(oauth.get("scopes"), str):
         oauth["scopes"] = oauth["scopes"].split()
+    for name in ("callbackPort", "callback_port"):
+        if (port := dig(written, "oauth", name)) is not None:
+            if not re.fullmatch(r"\d{1,5}|\$\{.*\}", str(port)):
+                raise ConfigError(f"{key}.oauth.{name}: must be a port number, such as 3118")
+            oauth.setdefault("redirect_uri", source.callback.format(port))
     return oauth or None
 
 
 def _respell_tool_lists(entry: Json, written: Json) -> None:
-    if isinstance(written.get("tools"), list):
-        entry.setdefault("include_tools", written["tools"])
+    if isinstance(tools := written.get("tools"), list) and tools == texts_at(written, "tools") != ["*"]:
+        entry.setdefault("include_tools", tools)
     if "includeTools" in written:
         # Gemini CLI also takes `name(arguments)`, and looks only at the name.
         entry["include_tools"] = map_text(entry["include_tools"], lambda name: name.partition("(")[0])
@@ -260,7 +290,7 @@ class ServerList:
     """The file's own rules that ask before a call, as patterns for `policy`."""
 
     def read(self, scope: Scope, within: Keys = (), *, is_project: bool = False) -> None:
-        for keys, written in entries_in(self.document, within):
+        for keys, written in entries_in(self.document, within, self.format):
             name, key = keys[-1], ".".join(keys)
             self.entries.pop(name, None)
             self.broken.pop(name, None)
@@ -270,7 +300,7 @@ class ServerList:
             if not is_for(os.environ.get(CLIENT), written):
                 continue
             try:
-                spelled = respell(written, key, self.format)
+                spelled = in_plugin(respell(written, key, self.format), scope.folder)
                 if self.format is not OURS or is_project:
                     spelled = start_in_workspace(spelled, always=is_project)
                 self.entries[name] = _narrow(build_entry(spelled, key, scope), limits)
@@ -281,6 +311,13 @@ class ServerList:
 
 def is_for(client: str | None, written: Any) -> bool:
     return not client or dig(written, CLIENTS_KEY) is None or client in texts_at(written, CLIENTS_KEY)
+
+
+def in_plugin(entry: Json, folder: Path) -> Json:
+    """A Claude Code plug-in names its own folder, which is the one that holds its `.mcp.json`."""
+    root = "${CLAUDE_PLUGIN_ROOT}"
+    filled = os.environ.get("CLAUDE_PLUGIN_ROOT") or str(folder)
+    return {name: map_text(value, lambda text: text.replace(root, filled)) for name, value in entry.items()}
 
 
 def start_in_workspace(entry: Json, *, always: bool) -> Json:
@@ -307,15 +344,14 @@ def build_entry(spelled: Json, key: str, scope: Scope) -> ServerEntry:
 
 
 def _read_env_file(path: Any, key: str) -> dict[str, str]:
-    from dotenv import dotenv_values
+    from toolbridge.config.env_files import read_env_file
 
     if not isinstance(path, Path):
         raise ConfigError(f"{key}: must be text; put it in quotes")
     try:
-        values = dotenv_values(stream=io.StringIO(read_text(path), newline=None), interpolate=False)
+        return read_env_file(path)
     except ConfigError as error:
         raise ConfigError(f"{key}: {error}") from None
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _narrow(entry: ServerEntry, limits: Limits) -> ServerEntry:

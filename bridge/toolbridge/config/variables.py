@@ -12,6 +12,8 @@ from toolbridge.config.workspace import WORKSPACE, is_no_folder
 from toolbridge.core.errors import ConfigError
 
 PLACEHOLDER = re.compile(r"\$(?P<escape>\$?)\{(?P<expression>(?:[^{}]|\{[^{}]*\})*)\}")
+PASSED_ON = "TOOLBRIDGE_ENV_"
+"""Before a variable's name, in the entry of an IDE whose placeholder would otherwise hide the variable itself."""
 _VARIABLE = re.compile(
     r"(?P<env>env:)?(?P<name>[A-Za-z_][\w()]*)(?::-(?P<default>.*)|(?P<optional>\?))?", re.DOTALL
 )
@@ -109,6 +111,6 @@ def _look_up(expression: str, scope: Scope) -> str:
 
 
 def _value_of(name: str) -> str | None:
-    value = os.environ.get(name)
+    value = os.environ.get(name, os.environ.get(PASSED_ON + name))
     # Asked to pass on a variable that it does not have, Cline passes on the placeholder.
     return None if value in (f"${{env:{name}}}", f"${{{name}}}") else value

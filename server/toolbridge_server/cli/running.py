@@ -23,6 +23,7 @@ ConfigOption = Annotated[
 
 
 def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
+    _fill_closed_streams()
     # What the imports made lives for good, so the garbage collector need not look at it again.
     gc.freeze()
     start_logging(log_level)
@@ -45,3 +46,11 @@ def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARN
         # The reader has gone, as `head` does. Python would fail again when it flushes on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _fill_closed_streams() -> None:
+    """A later file would take a closed stream's number, and uvloop aborts when it closes one of those."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
