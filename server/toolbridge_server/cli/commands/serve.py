@@ -21,6 +21,7 @@ from toolbridge.config.watching import watch_config
 from toolbridge.core.errors import ConfigError
 from toolbridge.engine import Engine
 from toolbridge_server.app import create_app
+from toolbridge_server.cli.rules import log_unmatched_rules
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.console import Console
 from toolbridge_server.web.auth import is_loopback
@@ -93,10 +94,12 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
                 _refuse_loop(changed, host, port)
                 engine.reload(changed)
 
-            watcher = asyncio.create_task(watch_config(config.path, reload)) if config.path else None
+            watchers = [asyncio.create_task(log_unmatched_rules(engine))]
+            if config.path:
+                watchers.append(asyncio.create_task(watch_config(config.path, reload)))
             print(_welcome(config, console, host, port), flush=True)
             await server.serve([listener])
-            if watcher:
+            for watcher in watchers:
                 watcher.cancel()
     return 0
 

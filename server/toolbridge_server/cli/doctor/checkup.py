@@ -1,15 +1,13 @@
 """Starts a bridge and runs every check on it. The checks of the config, the store and the servers are here."""
 
 import asyncio
-import difflib
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from toolbridge.config import Config, load_config
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.patterns import matcher
 from toolbridge.engine import Engine
 from toolbridge.selection.ranking.models import load_model, open_vector_cache
 from toolbridge.servers.server import Server
@@ -18,6 +16,7 @@ from toolbridge_server.cli.doctor.catalogue import review
 from toolbridge_server.cli.doctor.findings import Finding, counted
 from toolbridge_server.cli.doctor.likeness import Embed
 from toolbridge_server.cli.doctor.upstreams import check_upstreams
+from toolbridge_server.cli.rules import unmatched_rules
 
 _LAST_LINES = 8
 _LINE_LENGTH = 300
@@ -97,44 +96,15 @@ async def _check_store(store: Store) -> Finding:
 
 
 def _check_rules(engine: Engine) -> Iterator[Finding]:
-    """A misspelt rule fails in silence, and in `deny` or `ask` it leaves a tool open."""
-    config, servers = engine.config, engine.servers
-    for name, server in servers.items():
-        if server.tools is not None:
-            own = [str(tool.get("name")) for tool in server.known("tools")]
-            for field in ("include_tools", "exclude_tools", "tool_descriptions"):
-                yield from _unmatched(f"mcpServers.{name}.{field}", getattr(server.entry, field), own)
-    tools = engine.catalogue(Caller())
-    names = {
-        *tools,
-        *(f"{name}__{tool.get('name')}" for name in servers for tool in servers[name].known("tools")),
-    }
-    unlisted = [*config.broken_servers, *(name for name, server in servers.items() if server.tools is None)]
-    rules = {f"policy.{field}": getattr(config.policy, field) for field in ("allow", "ask", "deny")}
-    rules |= {f"keys.{name}.tools": entry.tools for name, entry in config.keys.items()}
-    for key, patterns in (rules | {"selection.pinned": config.selection.pinned}).items():
-        # A rule for a server that is down cannot be judged.
-        judged = [each for each in patterns if not any(map(matcher((each.partition("__")[0],)), unlisted))]
-        yield from _unmatched(key, judged, names)
+    for rule in unmatched_rules(engine):
+        if not rule.is_precaution:
+            yield Finding("warning", "unmatched_rule", rule.problem, rule.fix)
+    config, tools = engine.config, engine.catalogue(Caller())
     pinned = engine.selector.pinned(tools)
     cost, budget = sum(tools[name].tokens for name in pinned), config.selection.budget_tokens
     if cost > budget:
         message = f"The pinned tools take {cost:,} tokens of a budget of {budget:,}, which leaves none to select with."
         yield Finding("warning", "pinned", message, "Pin fewer, or raise selection.budget_tokens.", pinned)
-
-
-def _unmatched(key: str, patterns: Iterable[str], names: Collection[str]) -> Iterator[Finding]:
-    for pattern in patterns:
-        # One that opens with a star, such as `*__drop_*`, guards against tools yet to come.
-        if not pattern.startswith("*") and not any(map(matcher((pattern,)), names)):
-            meant = [name for name in names if name.endswith(f"__{pattern}") or pattern.endswith(f"__{name}")]
-            meant = sorted(meant) or difflib.get_close_matches(pattern, names, n=1)
-            fix = (
-                f'Did you mean "{meant[0]}"?'
-                if meant
-                else "Remove it, or look the name up with `toolbridge tools`."
-            )
-            yield Finding("warning", "unmatched_rule", f'"{pattern}" in {key} matches no tool.', fix)
 
 
 def _check_servers(engine: Engine) -> Iterator[Finding]:
