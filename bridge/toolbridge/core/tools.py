@@ -10,6 +10,7 @@ from functools import cached_property
 
 from toolbridge.core import schemas
 from toolbridge.core.json import Json, count_tokens, digest
+from toolbridge.core.verbs import ToolNames
 
 
 class Effect(StrEnum):
@@ -20,23 +21,8 @@ class Effect(StrEnum):
     DESTRUCTIVE = "destructive"
 
 
-_READING_VERBS = frozenset(
-    "browse count describe fetch find get grep inspect list lookup ls read retrieve search show view".split()
-)
-# A name that holds one of these does more than read: `get_or_create_user`, `delete_list`, `mark_read`.
-_CHANGING_WORDS = frozenset(
-    """
-    add and append apply approve archive assign buy cancel clear close commit create delete deploy destroy
-    disable drop edit enable erase exec execute flush insert install kill lock make mark merge modify move or
-    overwrite patch pay pop post publish purge push put remove rename replace reset restart revoke rm run save
-    sell send set start stop submit sync then transfer truncate update upload upsert wipe write
-    """.split()
-)
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-
-
-def effect_of(listing: Json) -> Effect:
-    """Classify a tool as its server lists it. What is not known to be safe is destructive."""
+def effect_of(listing: Json, siblings: ToolNames | None = None) -> Effect:
+    """Classify a tool as its server lists it, among its `siblings`. What is not known to be safe is destructive."""
     hints = listing.get("annotations")
     if not isinstance(hints, dict):
         hints = {}
@@ -46,12 +32,8 @@ def effect_of(listing: Json) -> Effect:
         return Effect.WRITE
     # A title is a label, not a claim about behaviour.
     annotated = any(value is not None for key, value in hints.items() if key != "title")
-    return Effect.READ if not annotated and _name_only_reads(listing["name"]) else Effect.DESTRUCTIVE
-
-
-def _name_only_reads(name: str) -> bool:
-    words = [word.lower() for word in _WORD.findall(name)]
-    return not _READING_VERBS.isdisjoint(words) and _CHANGING_WORDS.isdisjoint(words)
+    only_reads = not annotated and (siblings or ToolNames()).only_reads(listing["name"])
+    return Effect.READ if only_reads else Effect.DESTRUCTIVE
 
 
 log = logging.getLogger(__name__)
@@ -121,7 +103,15 @@ class Catalogue(Mapping[str, Tool]):
             for tool in earlier
             if entries.get(pair := (tool.server, tool.tool)) is tool.listing and names[pair] == tool.name
         }
-        return cls(kept.get(pair) or _make_tool(names[pair], pair[0], entries[pair]) for pair in entries)
+        changed = {server for server, _ in entries.keys() - kept.keys()}
+        siblings = {
+            server: ToolNames(server, (own for owner, own in entries if owner == server))
+            for server in changed
+        }
+        return cls(
+            kept.get(pair) or _make_tool(names[pair], pair[0], entries[pair], siblings[pair[0]])
+            for pair in entries
+        )
 
     def narrow(self, keep: Callable[[Tool], bool]) -> "Catalogue":
         kept = [tool for tool in self._tools.values() if keep(tool)]
@@ -210,7 +200,7 @@ def _cleaned_name(server: str, tool: str) -> str:
     return f"{prefix[: max(12, room - len(own) - 2)]}__{own}"[:room] + suffix
 
 
-def _make_tool(name: str, server: str, listing: Json) -> Tool:
+def _make_tool(name: str, server: str, listing: Json, siblings: ToolNames) -> Tool:
     texts = (listing.get("description"), listing.get("title"))
     description = next((text.strip() for text in texts if isinstance(text, str) and text.strip()), "")
     schema = listing.get("inputSchema")
@@ -222,7 +212,7 @@ def _make_tool(name: str, server: str, listing: Json) -> Tool:
         server,
         listing["name"],
         description,
-        effect_of(listing),
+        effect_of(listing, siblings),
         listing,
         definition,
         count_tokens(definition),

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import jsonschema_rs
@@ -11,6 +10,7 @@ import jsonschema_rs
 from toolbridge.core import schemas
 from toolbridge.core.arguments import BadArguments
 from toolbridge.core.json import Json, dumps, loads
+from toolbridge.execution.patterns import is_in_doubt
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,2})?")
 _JSON_TYPES = {
@@ -40,8 +40,21 @@ class ArgumentChecker:
         if validator.is_valid(repaired):
             return repaired
         errors = self._explainer.iter_errors(repaired) if self._explainer else ()
-        problems = "; ".join(map(_word, islice(errors, _MAX_PROBLEMS)))
-        raise BadArguments(problems or "a nested value does not match the schema")
+        problems, has_doubts = [], False
+        for error in errors:
+            if self._has_patterns and is_in_doubt(error):
+                has_doubts = True
+            elif len(problems) < _MAX_PROBLEMS:
+                problems.append(_word(error))
+            else:
+                break
+        if has_doubts and not problems:
+            return repaired
+        raise BadArguments("; ".join(problems) or "a nested value does not match the schema")
+
+    @cached_property
+    def _has_patterns(self) -> bool:
+        return b'"pattern' in dumps(self._schema)
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Validator | None:

@@ -2,7 +2,7 @@
 
 import difflib
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -17,6 +17,7 @@ from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import describe
 
 _MOST_COMPARED = 30
+_MOST_DESCRIBED = 2000
 
 _checkers = WeakKeyDictionary[Tool, ArgumentChecker]()
 
@@ -85,7 +86,7 @@ def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
         if isinstance(builtin := BUILTIN_TOOLS.get(name), AnsweringTool):
             return BuiltinCall(call, builtin, builtin.check(arguments))
     except BadArguments as fault:
-        definition = f" Its definition:\n{describe(tools[name])}" if name in tools else ""
+        definition = f" Its definition:\n{_in_brief(tools[name])}" if name in tools else ""
         return InvalidCall(
             call, f"{name} was not run: {fault}. Correct the arguments and call it again.{definition}"
         )
@@ -100,6 +101,11 @@ def target_of(call: Call) -> str:
         return forwarder.target(parse_arguments(call.arguments))[0]
     except BadArguments:
         return call.name
+
+
+def _in_brief(tool: Tool) -> str:
+    """The definition, with no more of its description than leaves room for the schema when a result is cut."""
+    return describe(replace(tool, description=tool.description[:_MOST_DESCRIBED]))
 
 
 def _checker(tool: Tool) -> ArgumentChecker:

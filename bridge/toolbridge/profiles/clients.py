@@ -20,7 +20,7 @@ def patterns(column: str) -> tuple[re.Pattern[str], ...]:
     return tuple(re.compile(pattern, re.DOTALL | re.MULTILINE) for pattern in listed(column))
 
 
-_WRAPPERS = re.compile(rf"</?(?:{'|'.join(listed('wrapper_tags'))})>")
+_WRAPPERS = re.compile(rf"</?(?:{'|'.join(listed('wrapper_tags'))})(?:\s[^<>]{{0,1000}})?>")
 _OPENING = re.compile(rf"<({'|'.join(listed('injected_tags'))})(?:\s[^<>]{{0,1000}})?>")
 
 

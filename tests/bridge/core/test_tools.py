@@ -26,7 +26,7 @@ def test_a_servers_hints_come_before_the_name(name, hints, effect):
     assert effect_of({"name": name, "annotations": hints}) is effect
 
 
-@pytest.mark.parametrize("name", ["list_files", "getUser", "repo.search", "HTTPGet", "READ-FILE"])
+@pytest.mark.parametrize("name", ["list_files", "getUser", "READ-FILE"])
 def test_a_name_that_only_reads_is_a_read(name):
     assert effect_of({"name": name}) is Effect.READ
 
@@ -34,6 +34,23 @@ def test_a_name_that_only_reads_is_a_read(name):
 @pytest.mark.parametrize("name", ["get_or_create", "deleteList", "mark_read", "forget", "query", "читати"])
 def test_any_other_name_is_destructive(name):
     assert effect_of({"name": name}) is Effect.DESTRUCTIVE
+
+
+@pytest.mark.parametrize(
+    ("listed", "reads"),
+    [
+        ("empty_list increment_count unsubscribe_from_list get_list", "get_list"),
+        ("shuffle_list shuffle_view bump_count bump_score opt_out_of_list opt_out_of_search", ""),
+        ("like_post like_list", ""),
+        ("repo.search repo.create HTTPGet HTTPPut", "repo.search HTTPGet"),
+        ("jira_list_issues jira_post_comment wiki_get_page wiki_click", "jira_list_issues wiki_get_page"),
+        ("maps_search_places maps_geocode", "maps_search_places"),
+        ("list_create list_shuffle list_get", "list_get"),
+    ],
+)
+def test_a_reading_verb_must_lead_after_what_the_siblings_share(listed, reads):
+    tools = Catalogue.build({"city-maps": [{"name": name} for name in listed.split()]})
+    assert {tool.tool for tool in tools.values() if tool.effect is Effect.READ} == set(reads.split())
 
 
 names = st.text("ab_ .é1", min_size=1, max_size=4) | st.sampled_from(["a__b", "x" * 70, "search_tools"])
