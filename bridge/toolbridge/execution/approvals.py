@@ -1,8 +1,8 @@
 """Approval: the verdict on a call, and the hold through which a chat user gives one.
 
 A door supplies an `Approver`, which the executor asks about each call that needs approval. One that can reach its
-user, such as a terminal, answers at once. A chat cannot: its turn ends with text that shows the call and a random
-code. That is a `Hold`. The user's next message gives the verdict, and only `approve CODE` runs the call.
+user, such as a terminal, answers at once. A chat cannot: its turn ends with text that shows the calls and a random
+code. That is a `Hold`. The user's next message gives the verdict, and only `approve CODE` runs the calls.
 
 A hold is bound to what was shown, by `ValidatedCall.fingerprint`. If the tool, its server's entry or the arguments
 have changed by the time of the answer, the call is held again.
@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from toolbridge.config import Config
+from toolbridge.core.json import Json
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.policy.access import is_asked_for
 
@@ -38,6 +39,12 @@ HELD = Verdict("held")
 REFUSED = Verdict(
     "refused", "the user refused this call, so it was not run. Do not try it again unless they ask."
 )
+DENIED = Verdict(
+    "refused",
+    "an operator of the bridge denied this call, so it was not run. Do not try it again or another way.",
+)
+DENIAL_NOTICE = "An operator denied the held call, so it was not run.\n\n"
+"""For the user, who must not depend on the model to learn that."""
 
 Approver = Callable[[ValidatedCall], Awaitable[Verdict]]
 
@@ -67,13 +74,15 @@ class Grants:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A call that waits for its user to send back a code. These fields are part of the store's format."""
+    """Calls that wait for their user to send back a code. These fields are part of the store's format."""
 
     call_id: str
     code: str
     expires: float
     shown: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each call as the user saw it, by call id. Store format 1 has none."""
+    verdict: Verdict | None = None
+    """Set once the user has answered. It is stored while approved calls wait behind a client's own."""
 
     @classmethod
     def of(cls, calls: Sequence[ValidatedCall], timeout_s: float) -> Self:
@@ -84,14 +93,14 @@ class Hold:
     def call_ids(self) -> list[str]:
         return [*self.shown] or [self.call_id]
 
-    def approver(self, verdict: Verdict, otherwise: Approver | None) -> Approver:
-        """Gives the user's `verdict` on the calls that they were shown, and leaves the rest to `otherwise`."""
+    def approver(self, otherwise: Approver | None) -> Approver:
+        """Gives the verdict on the calls that the user was shown, and leaves the rest to `otherwise`."""
 
         async def approve(asked: ValidatedCall) -> Verdict:
             if asked.call.id not in self.call_ids:
                 return await otherwise(asked) if otherwise else HELD
             is_as_shown = not self.shown or self.shown[asked.call.id] == asked.fingerprint
-            return verdict if is_as_shown and time.time() <= self.expires else HELD
+            return self.verdict if self.verdict and is_as_shown and time.time() <= self.expires else HELD
 
         return approve
 
@@ -101,10 +110,15 @@ _LETTERS = "23456789abcdefghijkmnpqrstuvwxyz"
 _CODE = f"tb[{_LETTERS}]{{12}}"
 _CODE_IN_REQUEST = re.compile(_CODE.encode())
 _MOST_REPLAYED = 2000
-# Text that is copied from a web page may have no-break spaces.
-_GAP = r" \t\xa0"
-_LINE = re.compile(
-    rf"^[{_GAP}`*]*approve[{_GAP}]+`?({_CODE})`?([{_GAP}]+always)?[{_GAP}`*.!\r]*$",
+# Text that is copied from a web page may have no-break and zero-width spaces.
+_GAP = r" \t\xa0\u200b\ufeff"
+_MARKS = rf"{_GAP}`*_\"'\u2018\u2019\u201c\u201d"
+_WORDS = rf"[{_MARKS}]*approve[{_GAP}]+[{_MARKS}]*({_CODE})(?:[{_MARKS}]+(always))?[{_MARKS}.!\r]*"
+_LINE = re.compile(rf"^{_WORDS}$", re.IGNORECASE | re.MULTILINE)
+_FENCE = r"[ \t]*(?:`{3,9}|~{3,9})"
+# The line as it stands in a client's message: perhaps in its code block, and in the client's element.
+_IN_MESSAGE = re.compile(
+    rf"^(?:<\w[^<>\n]{{0,200}}>)?(?:{_FENCE}\w*\r?\n{_WORDS}\n{_FENCE}[ \r]*|{_WORDS})(?:</\w+>)?$",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -136,7 +150,10 @@ def code_given(own_text: str) -> str | None:
 
 
 def _last_line(text: str) -> re.Match[str] | None:
-    return _LINE.fullmatch(text.rpartition("\n")[2])
+    before, _, last = text.rpartition("\n")
+    if re.fullmatch(_FENCE, last):
+        last = before.rstrip().rpartition("\n")[2]
+    return _LINE.fullmatch(last)
 
 
 def is_holding(reply: str) -> bool:
@@ -152,45 +169,59 @@ def already_answered(outcome: str) -> str:
 
 
 def without_approvals(text: str) -> str:
-    stripped, count = _LINE.subn("", text)
+    stripped, count = _IN_MESSAGE.subn("", text)
     return stripped.strip() if count else text
 
 
-def ask_for_approval(call: ValidatedCall, code: str, config: Config) -> str:
+def ask_for_approval(calls: Sequence[ValidatedCall], code: str, config: Config) -> str:
+    """The text of a hold. It is for the person in the chat, who on a bridge with keys does not own the config."""
+    is_one, tools = len(calls) == 1, {call.tool.name for call in calls}
+    opening = "This call needs" if is_one else f"Each of these {len(calls)} calls needs"
+    it, tool = "it" if is_one else "them all", "this tool" if len(tools) == 1 else "these tools"
     # A block each, since a chat UI's copy button takes a whole block, and the last line would decide.
-    return (
-        f"This call needs your approval:\n\n{show_call(call)}\n\n"
-        f"To run it, reply:\n\n```\napprove {code}\n```\n\n"
-        f"To also cover this tool for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
-        f"Any other reply refuses it. {_how_to_allow(call, config)}"
+    text = (
+        f"{opening} your approval:\n\n{show_calls(calls)}\n\n"
+        f"To run {it}, reply:\n\n```\napprove {code}\n```\n\n"
+        f"To also cover {tool} for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
+        f"Any other reply refuses {it}."
     )
+    return text if config.keys else f"{text} {_how_to_allow(calls, tool, config)}"
 
 
-def cannot_ask(call: ValidatedCall) -> str:
+def cannot_ask(calls: Sequence[ValidatedCall]) -> str:
     return (
-        f"This call was not run:\n\n{show_call(call)}\n\n"
+        f"This was not run:\n\n{show_calls(calls)}\n\n"
         "It needs your approval, which cannot be taken while the bridge's store is down."
     )
 
 
+def show_calls(calls: Sequence[ValidatedCall]) -> str:
+    return "\n\n".join(map(show_call, calls))
+
+
 def show_call(call: ValidatedCall) -> str:
-    """The exact call, in a form that can neither end its code block nor hide any of its characters."""
-    arguments = json.dumps(call.arguments, ensure_ascii=False)
-    if not arguments.isprintable() or "`" in arguments:
-        arguments = "".join(c if c.isprintable() and c != "`" else _escaped(c) for c in arguments)
-    return f"```\n{call.tool.name} {arguments}\n```"
+    return f"```\n{spell_call(call.tool.name, call.arguments)}\n```"
+
+
+def spell_call(name: str, arguments: Json) -> str:
+    """The exact call, on a line that can neither end a code block nor hide any of its characters."""
+    text = json.dumps(arguments, ensure_ascii=False)
+    if not text.isprintable() or "`" in text:
+        text = "".join(c if c.isprintable() and c != "`" else _escaped(c) for c in text)
+    return f"{name} {text}"
 
 
 def _escaped(character: str) -> str:
     return f"\\u{ord(character):04x}" if character.isascii() else json.dumps(character)[1:-1]
 
 
-def _how_to_allow(call: ValidatedCall, config: Config) -> str:
-    name = json.dumps(call.tool.name)
+def _how_to_allow(calls: Sequence[ValidatedCall], tool: str, config: Config) -> str:
+    names = json.dumps(sorted({call.tool.name for call in calls}))
     is_toml = config.path is not None and config.path.suffix.lower() == ".toml"
-    line = f"policy.allow = [{name}]" if is_toml else f'"policy": {{"allow": [{name}]}}'
-    first = "take it out of `policy.ask` and " if is_asked_for(config.policy, call.tool) else ""
-    return f"To allow it for good, {first}put this in the config: `{line}`"
+    line = f"policy.allow = {names}" if is_toml else f'"policy": {{"allow": {names}}}'
+    is_named = any(is_asked_for(config.policy, call.tool) for call in calls)
+    first = "change `policy.ask` and " if is_named else ""
+    return f"To allow {tool} for good, {first}put this in the config: `{line}`"
 
 
 def _is_genuine(code: str) -> bool:

@@ -40,7 +40,8 @@ class ArgumentChecker:
         if validator.is_valid(repaired):
             return repaired
         errors = self._explainer.iter_errors(repaired) if self._explainer else ()
-        problems, has_doubts = [], False
+        problems: list[str] = []
+        has_doubts = False
         for error in errors:
             if self._has_patterns and is_in_doubt(error):
                 has_doubts = True

@@ -73,6 +73,7 @@ class Execution:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     """By call id."""
     held: list[ValidatedCall] = field(default_factory=list)
+    """The call that stopped the batch, and every later one that needs approval too."""
     for_client: list[Call] = field(default_factory=list)
 
     @property
@@ -118,14 +119,11 @@ class Executor:
             if to_approve := self._to_approve(group[0], batch):
                 verdict = await batch.approver(to_approve) if batch.approver else HELD
                 if verdict.decision == "held":
-                    _span(to_approve).not_run("held")
-                    await batch.journal.keep()
-                    return replace(execution, held=[to_approve])
+                    later = waiting[waiting.index(to_approve.call) + 1 :]
+                    return replace(execution, held=await self._hold(to_approve, later, batch))
                 if verdict.decision == "refused":
-                    refused = await self.refuse(
-                        replace(batch, done={*batch.done, *execution.outcomes}), verdict
-                    )
-                    return Execution(execution.outcomes | refused.outcomes)
+                    rest = replace(batch, done={*batch.done, *execution.outcomes})
+                    return Execution(execution.outcomes | (await self.refuse(rest, verdict)).outcomes)
                 if verdict.decision == "always":
                     self._grants.add(to_approve)
             outcomes = await self._run_together(group, batch, is_approved=to_approve is not None)
@@ -149,13 +147,26 @@ class Executor:
         async def answer(result: Result) -> Outcome:
             return Outcome(result)
 
-        refused, *later = [call for call in batch.calls if call.id not in batch.done]
-        _span(self._plan(refused, batch)).not_run("refused")
+        waiting = [call for call in batch.calls if call.id not in batch.done]
         execution = Execution()
-        for call in (refused, *later):
-            result = failure(verdict.reason) if call is refused else _AFTER_REFUSED
-            execution.outcomes[call.id] = await batch.journal.once(batch.slot(call), partial(answer, result))
+        for call in waiting:
+            slot, result = batch.slot(call), _AFTER_REFUSED
+            if call is waiting[0] or call.id in batch.must_ask:
+                result = failure(verdict.reason)
+                if not batch.journal.has_begun(slot):
+                    _span(self._plan(call, batch)).not_run("refused")
+            execution.outcomes[call.id] = await batch.journal.once(slot, partial(answer, result))
         return execution
+
+    async def _hold(self, first: ValidatedCall, later: Sequence[Call], batch: Batch) -> list[ValidatedCall]:
+        """One answer covers a whole reply, so the later calls that need approval are held with the `first`."""
+        ours = [call for call in later if call.name not in self._toolbox.client_tools]
+        await self._toolbox.wait_for([target_of(call) for call in ours])
+        held = [first, *filter(None, (self._to_approve(self._plan(call, batch), batch) for call in ours))]
+        for each in held:
+            _span(each).not_run("held")
+        await batch.journal.keep()
+        return held
 
     def _over_the_limit(self, batch: Batch) -> dict[str, Outcome]:
         limit = self._toolbox.config.loop.max_calls_per_reply
@@ -269,14 +280,15 @@ class Executor:
     ) -> Outcome:
         match planned:
             case InvalidCall():
-                return Outcome(await self._long_results.shorten(failure(planned.problem)))
+                outcome = Outcome(failure(planned.problem))
             case BuiltinCall():
                 context = BuiltinContext(
                     self._toolbox.tools, self._selector, self._long_results, batch.offered
                 )
-                return Outcome(await planned.tool.run(planned.arguments, context))
-        outcome = await self._dispatch(planned, server)
-        if self._whole_results:
+                outcome = Outcome(await planned.tool.run(planned.arguments, context))
+            case ValidatedCall():
+                outcome = await self._dispatch(planned, server)
+        if self._whole_results and outcome.response:
             return outcome
         return replace(outcome, result=await self._long_results.shorten(outcome.result))
 

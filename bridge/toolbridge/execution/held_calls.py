@@ -1,20 +1,34 @@
-"""Held calls as the console sees them. It all goes through the store, so any replica can show or decide one.
+"""Held calls as people outside the conversation see them: in the console, and at `toolbridge approve`.
 
-Deciding only leaves a mark. The turn goes on, and reads the mark, when the user's next message arrives.
+Each hold has a card in the store, so any process can show or decide one. Deciding only leaves a mark, which is read
+when the caller comes back. Fields are written once, so of two decisions, or a decision and an answer, the first counts.
+
+A hold in a chat can only be denied from outside, since approving it is for its user. A caller with no way to ask its
+user (`ask`) has a hold that is approved from outside too, after which the same calls run once.
 """
 
+import secrets
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
 from toolbridge.config import Config
+from toolbridge.core.caller import Caller
+from toolbridge.core.calls import Call
+from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, digest, dumps, loads, to_text
-from toolbridge.execution.approvals import ONCE, REFUSED, Hold, Verdict
+from toolbridge.execution.approvals import DENIED, HELD, ONCE, REFUSED, Hold, Verdict
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.store import Entry, Store, StoreError
-from toolbridge.telemetry.spans import current_request
 
-Decision = Literal["approved", "denied"]
+Decision = Literal["approved", "denied", "refused"]
+"""An operator denies, and the user refuses."""
+
+_VERDICTS = {b"approved": ONCE, b"denied": DENIED, b"refused": REFUSED}
+_STORE_DOWN = Verdict(
+    "refused", "not run: it needs approval, which cannot be taken while the bridge's store is down."
+)
 
 # The store cannot list its keys, so holds are indexed by the hour in which they expire.
 _HOUR_S = 3600
@@ -23,70 +37,140 @@ _MOST_LISTED = 200
 
 
 class HeldCalls:
-    """The calls that wait for approval, on all replicas."""
+    """The holds that wait for an answer, in all processes."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def announce(self, hold: Hold, held: ValidatedCall) -> None:
-        """Show a call that has just been held. Its code is not shown: that is the user's alone."""
-        name, request = digest(hold.code), current_request()
-        call = {
-            "id": name,
-            "tool": held.tool.name,
-            "effect": held.tool.effect,
-            "description": held.tool.description,
-            # As text, since a browser would round a large integer, and the call must be shown exactly.
-            "arguments": to_text(held.arguments),
-            "at": time.time(),
-            "expires": hold.expires,
-        }
-        if request:
-            call |= {field: getattr(request, field) for field in ("key", "user", "conversation", "prompt")}
-        index = Entry(
-            f"holds:{int(hold.expires // _HOUR_S)}", name, str(hold.expires).encode(), _MOST_PER_HOUR
-        )
+    async def announce(
+        self,
+        hold: Hold,
+        held: Sequence[ValidatedCall],
+        caller: Caller,
+        *,
+        behind: Sequence[Call],
+        prompt: str,
+        place: str,
+    ) -> None:
+        """Show a chat's hold, without its code, which is the user's alone.
+
+        The calls `behind` it need no approval, and run once it is approved. A request that is sent again makes a new
+        hold in the same `place`, whose card replaces the old one.
+        """
+        waiting = [{"tool": call.name, "arguments": call.arguments} for call in behind]
+        card = _card(digest(hold.code), held, caller, hold.expires)
         with suppress(StoreError):
-            await self._store.add([Entry(f"hold:{name}", "call", dumps(call)), index])
+            await self._store.add(_entries(card | {"behind": waiting, "prompt": prompt, "place": place}))
 
     async def settle(self, hold: Hold, said: Verdict) -> Verdict:
-        """The verdict on a call, now that the user has `said` something. A decision in the console comes first."""
-        key = f"hold:{digest(hold.code)}"
-        with suppress(StoreError):
+        """The verdict on a chat's hold, now that its user has `said` something. An operator's denial comes first."""
+        key = _key(digest(hold.code))
+        try:
             is_first, _ = await self._store.add(
                 [Entry(key, "decision", b"answered"), Entry(key, "closed", b"")]
             )
             decision = None if is_first else (await self._store.read([key]))[0].get("decision")
-            if decision == b"denied":
-                return REFUSED
-            if decision == b"approved" and said.decision == "refused":
-                return ONCE
-        return said
+        except StoreError:
+            # There may be a denial that cannot be read.
+            return said if said.decision == "refused" else HELD
+        return DENIED if decision == b"denied" else said
+
+    async def ask(self, calls: Sequence[ValidatedCall], caller: Caller, timeout_s: float) -> Verdict:
+        """The verdict on `calls` from outside, which is given once. With none yet, they are held together."""
+        # The fields of this key name the holds that these very calls have had, in order.
+        key = f"asked:{digest(caller.scope, [each.fingerprint for each in calls])}"
+        try:
+            (earlier,) = await self._store.read([key])
+            if earlier and (verdict := await self._take_verdict(earlier[str(len(earlier) - 1)].decode())):
+                return verdict
+            name = secrets.token_hex(16)
+            if all(await self._store.add([Entry(key, str(len(earlier)), name.encode())])):
+                card = _card(name, calls, caller, time.time() + timeout_s)
+                await self._store.add(_entries(card | {"can_approve": True}))
+        except StoreError:
+            return _STORE_DOWN
+        return HELD
 
     async def waiting(self, config: Config) -> list[Json]:
-        """The calls whose turn has yet to go on, newest first."""
+        """The cards of the holds whose caller has yet to come back, newest first."""
+        newest: dict[str, Json] = {}
+        for card in await self._unexpired(config):
+            newest.setdefault(_place(card), card)
+        return [card for card in newest.values() if not card.pop("closed")][:_MOST_LISTED]
+
+    async def decide(self, name: str, decision: Decision, config: Config) -> None:
+        """Mark a hold, and those that it replaced. Raises `BridgeError` if that would have no effect."""
+        cards = await self._unexpired(config)
+        place = next((_place(card) for card in cards if card["id"] == name), None)
+        cards = [card for card in cards if _place(card) == place]
+        if cards and cards[0]["id"] == name and not cards[0]["decision"]:
+            if decision == "approved" and not cards[0].get("can_approve"):
+                message = "In a chat only its user can approve a call, with the code that they were shown."
+                raise BridgeError(message, status=409, code="user_must_approve")
+            marks = [Entry(_key(card["id"]), "decision", decision.encode()) for card in cards]
+            if (await self._store.add(marks))[0]:
+                return
+        message = "Too late: the call has expired, or has already been decided, answered or replaced."
+        raise BridgeError(message, status=409, code="already_decided")
+
+    async def _take_verdict(self, name: str) -> Verdict | None:
+        """None if the hold is over: it has expired, or another request has taken its verdict."""
+        (fields,) = await self._store.read([_key(name)])
+        if "call" not in fields or loads(fields["call"])["expires"] < time.time():
+            return None
+        if "decision" not in fields:
+            return HELD
+        (is_ours,) = await self._store.add([Entry(_key(name), "closed", b"")])
+        return _VERDICTS[fields["decision"]] if is_ours else None
+
+    async def _unexpired(self, config: Config) -> list[Json]:
         now = time.time()
         latest = now + min(config.policy.approval_timeout_s, config.retention_days * 24 * _HOUR_S)
         hours = await self._store.read(
             [f"holds:{hour}" for hour in range(int(now // _HOUR_S), int(latest // _HOUR_S) + 1)]
         )
-        live = [
-            (float(expires), name) for hour in hours for name, expires in hour.items() if float(expires) > now
-        ]
-        keys = [f"hold:{name}" for _, name in sorted(live, reverse=True)]
-        holds = [
-            fields for fields in (await self._store.read(keys) if keys else ()) if "closed" not in fields
-        ]
-        return [
-            loads(fields["call"]) | {"decision": fields.get("decision", b"").decode() or None}
-            for fields in holds[:_MOST_LISTED]
+        keys = [_key(name) for hour in hours for name, expires in hour.items() if float(expires) > now]
+        cards = [
+            loads(fields["call"])
+            | {"decision": fields.get("decision", b"").decode() or None, "closed": "closed" in fields}
+            for fields in (await self._store.read(keys) if keys else ())
             if "call" in fields
         ]
+        return sorted(cards, key=lambda card: -card["at"])
 
-    async def decide(self, name: str, decision: Decision) -> bool:
-        """Mark a held call. Says whether that was in time: it may have expired, or been decided or answered."""
-        key = f"hold:{name}"
-        (fields,) = await self._store.read([key])
-        if "call" not in fields or loads(fields["call"])["expires"] < time.time():
-            return False
-        return all(await self._store.add([Entry(key, "decision", decision.encode())]))
+
+def _card(name: str, calls: Sequence[ValidatedCall], caller: Caller, expires: float) -> Json:
+    """The first call's fields stand in the card itself, and the hold's other calls in `others`."""
+    first, *others = (
+        {
+            "tool": each.tool.name,
+            "effect": each.tool.effect,
+            "description": each.tool.description[:2000],
+            # As text, since a browser would round a large integer, and the call must be shown exactly.
+            "arguments": to_text(each.arguments),
+        }
+        for each in calls
+    )
+    names = {
+        "key": caller.identity.key,
+        "user": caller.identity.user,
+        "conversation": caller.options.conversation,
+    }
+    whose = {field: text and text[:200] for field, text in names.items()}
+    return first | whose | {"id": name, "others": others, "at": time.time(), "expires": expires}
+
+
+def _entries(card: Json) -> list[Entry]:
+    name, expires = card["id"], card["expires"]
+    return [
+        Entry(_key(name), "call", dumps(card)),
+        Entry(f"holds:{int(expires // _HOUR_S)}", name, str(expires).encode(), _MOST_PER_HOUR),
+    ]
+
+
+def _key(name: str) -> str:
+    return f"hold:{name}"
+
+
+def _place(card: Json) -> str:
+    return str(card.get("place", card["id"]))

@@ -15,7 +15,7 @@ from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.mending import Mender
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
-from toolbridge.loop.stream import LEFT_OUT_HEADER, Output, StreamRelay
+from toolbridge.loop.stream import LEFT_OUT_HEADER, AnswerWatch, Output, StreamRelay
 from toolbridge.memory.conversation import Conversation
 from toolbridge.profiles.providers import Profile
 from toolbridge.telemetry import RoundSpan
@@ -100,8 +100,11 @@ class ModelClient:
             built = build(self.profile) if toolless else self.draft(block, choice)
             may_be_hidden = built.lacks_format or (self._request.structured and bool(block) and not toolless)
             live = self._request.stream and not may_be_hidden
+            watch = (
+                AnswerWatch() if self._request.stream and may_be_hidden and not built.lacks_format else None
+            )
             relay = StreamRelay(
-                self._translation, self._writer, self.send, live=live, reader=self._reader(built)
+                self._translation, self._writer, self.send, live=live, reader=self._reader(built), watch=watch
             )
             try:
                 return built, await self._attempt(built, relay), relay

@@ -49,7 +49,7 @@ class Answers:
     calls: list[Call]
     results: dict[str, Result]
     held: list[str]
-    """The id of the call that waits for approval, if one does."""
+    """The ids of the calls that wait for approval."""
 
     @property
     def messages(self) -> list[Json]:

@@ -1,8 +1,10 @@
 """The way of a reply to the client: a `StreamRelay` turns it into the client's events, and an `Output` takes them."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
+from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Reply, Writer
 from toolbridge.dialects.chat.replies import call_entry, read_reply, text_of
@@ -29,6 +31,31 @@ class Output:
         """Events of the reply, other than the last ones, which the turn returns."""
 
 
+class AnswerWatch:
+    """Tells when a reply that must be JSON is the answer, and not a remark before a call, which must stay hidden.
+
+    A provider may force a remark into JSON too. But a remark is short and soon over.
+    """
+
+    _LONGEST_REMARK = 200
+    _LONGEST_REMARK_S = 0.5
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._began = 0.0
+
+    def add(self, text: str) -> None:
+        if not self._text:
+            self._began = time.monotonic()
+        self._text = (self._text + text).lstrip()[: self._LONGEST_REMARK]
+
+    @property
+    def is_answer(self) -> bool:
+        return self._text.startswith(("{", "[")) and (
+            len(self._text) == self._LONGEST_REMARK or time.monotonic() - self._began > self._LONGEST_REMARK_S
+        )
+
+
 class StreamRelay:
     """Takes one reply of the model to the client: translated, and without the markup of calls written as text."""
 
@@ -40,8 +67,10 @@ class StreamRelay:
         *,
         live: bool,
         reader: CallReader | None = None,
+        watch: AnswerWatch | None = None,
     ) -> None:
-        """Unless it is `live`, nothing goes out before `show`."""
+        """Unless it is `live`, nothing goes out before `show`, or before `watch` finds that it is the answer."""
+        self._watch = watch
         self._translation = translation
         self._writer = writer
         self._send = send
@@ -58,10 +87,13 @@ class StreamRelay:
         if not self._is_verbatim:
             deltas = filter(None, map(self._translation.upstream.converter.delta_of, events))
             events = [delta for delta in map(self._without_calls, deltas) if any(delta.values())]
+        if self._watch and not self._is_live and (text := self._text_in(events)):
+            self._watch.add(text)
+            self._is_live = self._watch.is_answer
+        self._waiting += events
         if self._is_live:
+            events, self._waiting = self._waiting, []
             await self._pass_on(events)
-        else:
-            self._waiting += events
 
     def conclude(self, reply: Reply, *, streamed: bool) -> Reply:
         """`reply`, with the calls that its text held as calls."""
@@ -85,6 +117,13 @@ class StreamRelay:
 
     async def show(self, reply: Reply, *, hidden: bool = False) -> None:
         """Send what has not gone out yet, and end the round. Of a `hidden` reply only the usage counts."""
+        if hidden and self.has_begun:
+            message = (
+                "The model called a tool after it had begun its formatted answer. Send the request again."
+            )
+            raise UpstreamError(
+                f"{message} A request that is not streamed cannot fail in this way.", status=502
+            )
         shown = self._translation.reply(reply)
         if not hidden and not self._was_streamed:
             await self._send(self._writer.show(shown))
@@ -93,6 +132,10 @@ class StreamRelay:
                 self._waiting += self._translation.attachments(reply)
             await self._pass_on(self._waiting)
         self._writer.end_round(shown)
+
+    def _text_in(self, events: list[Json]) -> str:
+        deltas = map(self._translation.upstream.converter.delta_of, events) if self._is_verbatim else events
+        return "".join(text_of(delta["content"]) for delta in deltas if delta and delta.get("content"))
 
     def _without_calls(self, delta: Json) -> Json:
         if self._reader is None or not delta.get("content"):

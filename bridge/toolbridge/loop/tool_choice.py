@@ -16,11 +16,15 @@ def veto(choice: ToolChoice, name: str) -> str | None:
     return f"this request allows only these tools: {', '.join(choice.allowed) or 'none'}."
 
 
+def awaits_own_call(choice: ToolChoice, client_tools: frozenset[str]) -> bool:
+    """Whether the client forces a call that it could answer itself, as for structured output. It reads no text."""
+    is_its_own = not client_tools.isdisjoint(choice.names) if choice.names else bool(client_tools)
+    return choice.mode == "required" and is_its_own
+
+
 def relaxed(choice: ToolChoice, done: Round, client_tools: frozenset[str]) -> ToolChoice:
     """The choice for the round after `done`. One that stayed forced would never let the model answer."""
-    # A client that forces a call which it could answer itself, as for structured output, is waiting for that call.
-    awaits_client = not client_tools.isdisjoint(choice.names) if choice.names else bool(client_tools)
-    if choice.mode != "required" or awaits_client:
+    if choice.mode != "required" or awaits_own_call(choice, client_tools):
         return choice
     is_met = any(
         result.ran or (call.name in choice.names and not result.is_error)

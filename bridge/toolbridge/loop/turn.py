@@ -18,11 +18,12 @@ from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
+from toolbridge.loop import holding
 from toolbridge.loop.model_client import ModelClient
 from toolbridge.loop.offered_tools import OfferedTools
 from toolbridge.loop.rerouting import Rerouter
 from toolbridge.loop.stream import SELECTION_HEADER, Output
-from toolbridge.loop.tool_choice import relaxed, veto
+from toolbridge.loop.tool_choice import awaits_own_call, relaxed, veto
 from toolbridge.memory.archive import Archive
 from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.records import Record, Round, SuspendedRound
@@ -141,7 +142,7 @@ class Turn:
             suspended = self._transcript.pause
             if suspended is None and (outcome := self._conversation.spent_outcome()):
                 # A model that read a second approval would make the call again.
-                await self._model.send(self._writer.say(approvals.already_answered(outcome.text)))
+                await self._say(approvals.already_answered(outcome.text))
                 await self._record()
             elif suspended is None or await self._resume(suspended):
                 await self._run_rounds()
@@ -203,7 +204,7 @@ class Turn:
             was_cut_off = reply.cut_off
         notice = f"I stopped at the limit of {max_rounds} tool rounds (loop.max_rounds). Ask me to continue if need be."
         self._rounds.append(Round([self._upstream.dialect.assistant_item(notice)]))
-        await self._model.send(self._writer.say(notice))
+        await self._say(notice)
         await self._record()
 
     async def _reply(self, number: int) -> Reply:
@@ -225,7 +226,8 @@ class Turn:
             suspended.hold,
         )
         assert current is not None
-        if hold is None and not any(item.role == "tool" for item in exchange.asked):
+        is_with_client = hold is None or hold.verdict is not None
+        if is_with_client and not any(item.role == "tool" for item in exchange.asked):
             # The client has dropped its own calls, on which the rest may depend.
             return True
         self._output.accepted()
@@ -233,19 +235,22 @@ class Turn:
         journal = await Journal.resume(self._store, suspended.journal, covers_reads=True)
         batch = replace(self._batch(current, journal), done={*current.results, *suspended.with_client})
         self._resumed = current.results
-        execution = await (self._answer_hold(hold, batch) if hold else self._executor.run(batch))
-        return await self._after_calls(current, execution, replace(suspended, hold=None))
+        if hold is None:
+            return await self._after_calls(current, await self._executor.run(batch), suspended)
+        hold = await holding.answered(hold, self._conversation.history, HeldCalls(self._store))
+        execution = await self._run_answered(hold, batch)
+        return await self._after_calls(current, execution, replace(suspended, hold=hold))
 
-    async def _answer_hold(self, hold: Hold, batch: Batch) -> Execution:
-        exchange = self._conversation.history.current
-        said = approvals.read_verdict([text for text in exchange.own_texts if text], hold.code)
-        verdict = await HeldCalls(self._store).settle(hold, said)
-        if verdict.decision == "refused":
-            return await self._executor.refuse(batch, verdict)
+    async def _run_answered(self, hold: Hold, batch: Batch) -> Execution:
+        batch = replace(batch, approver=hold.approver(otherwise=self._approver), must_ask=hold.call_ids)
+        if hold.verdict == approvals.DENIED and not self._request.structured:
+            await self._model.send(self._writer.write([{"content": approvals.DENIAL_NOTICE}]))
+        if hold.verdict and hold.verdict.decision == "refused":
+            return await self._executor.refuse(batch, hold.verdict)
         # The rounds that follow an approval are repeated from a journal too, if the approval is sent again.
-        self._journal = await Journal.resume(self._store, digest(batch.journal.name, exchange.prompt))
-        approver = hold.approver(verdict, otherwise=self._approver)
-        return await self._executor.run(replace(batch, approver=approver, must_ask=hold.call_ids))
+        prompt = self._conversation.history.current.prompt
+        self._journal = await Journal.resume(self._store, digest(batch.journal.name, prompt))
+        return await self._executor.run(batch)
 
     def _batch(self, current: Round, journal: Journal) -> Batch:
         return Batch(
@@ -261,7 +266,7 @@ class Turn:
         """Deal with how a round's calls ended. Says whether the model is next."""
         self._transcript.add_results(execution.results)
         if execution.held:
-            await self._hold(execution.held, suspended)
+            await self._hold(current, execution.held, suspended)
             return False
         if execution.for_client:
             self._writer.hand_over(self._translation.reply_items(current.items), execution.for_client)
@@ -275,15 +280,24 @@ class Turn:
         self._choice = relaxed(self._choice, current, self._request.client_tools)
         return True
 
-    async def _hold(self, held: list[ValidatedCall], suspended: SuspendedRound) -> None:
+    async def _hold(self, current: Round, held: list[ValidatedCall], suspended: SuspendedRound) -> None:
         config = self._toolbox.config
         hold = Hold.of(held, config.policy.approval_timeout_s)
-        text = approvals.ask_for_approval(held[0], hold.code, config)
+        text = approvals.ask_for_approval(held, hold.code, config)
         # The code is shown only once it is on record, or nothing could come of approving it.
         if await self._record(replace(suspended, hold=hold), self._writer.seen_after(text)):
-            await HeldCalls(self._store).announce(hold, held[0])
+            done = {*current.results, *suspended.with_client}
+            waiting = [call for call in current.calls if call.id not in done]
+            history = self._conversation.history
+            await holding.announce(hold, held, waiting, history, self._caller, HeldCalls(self._store))
         else:
-            text = approvals.cannot_ask(held[0])
+            text = approvals.cannot_ask(held)
+        await self._say(text)
+
+    async def _say(self, text: str) -> None:
+        """End the reply with the bridge's own words. A client that would not read them gets them as an error."""
+        if awaits_own_call(self._choice, self._request.client_tools):
+            raise BridgeError(text, status=400, code="forced_call_not_made")
         await self._model.send(self._writer.say(text))
 
     async def _record(self, suspended: SuspendedRound | None = None, seen: list[Json] | None = None) -> bool:

@@ -43,6 +43,14 @@ def start_logging(level: int) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
+def discard_typed_keys(terminal: int) -> None:
+    """Keys that were pressed before a question was shown are no answer to it."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(terminal, termios.TCIFLUSH)
+
+
 def print_lines(*lines: str, file: TextIO | None = None) -> None:
     """Print each on exactly one line, even if a name or path in it holds a line end."""
     for line in lines:

@@ -15,7 +15,6 @@ from toolbridge.core.schemas import inline_references
 from toolbridge.core.tools import Tool
 from toolbridge.engine import Engine
 from toolbridge.execution.approvals import HELD, ONCE, Verdict
-from toolbridge.execution.held_calls import Decision
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import Query, signature
@@ -141,7 +140,7 @@ class DecisionBody(BaseModel):
     """An admin's answer to a held call."""
 
     id: str
-    decision: Decision
+    decision: Literal["approved", "denied"]
 
 
 async def list_held_calls(engine: Engine, request: Request) -> Response:
@@ -151,12 +150,10 @@ async def list_held_calls(engine: Engine, request: Request) -> Response:
 
 
 async def decide_held_call(engine: Engine, request: Request) -> Response:
-    """Mark a held call as approved or denied. The user's next message resumes its turn."""
+    """Deny a hold, or approve one from the MCP endpoint. It takes effect when its caller comes back."""
     body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
     with _needing_the_store():
-        if not await engine.held_calls.decide(body.id, body.decision):
-            message = "Too late: the call has expired, or has already been decided or answered."
-            raise BridgeError(message, status=409, code="already_decided")
+        await engine.held_calls.decide(body.id, body.decision, engine.config)
     return json_response({"decision": body.decision})
 
 

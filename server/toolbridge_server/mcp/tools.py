@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from toolbridge.config import Config
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.json import Json, digest, to_text
 from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Catalogue, Effect
@@ -92,8 +93,10 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
     target = target_of(call)
     if target == SEARCH_TOOLS:
         await toolbox.wait_listed()
-    approver = partial(_approve, toolbox, request)
+    approver = partial(_approve, engine, toolbox, request)
     execution = await engine.call_tool(request.caller, call, approver, door="mcp", context=request)
+    if execution.held:
+        return {"content": [text_block(_how_to_approve(target, toolbox.config))], "isError": True}
     outcome = execution.outcomes[call.id]
     if outcome.response is None:
         text = "\n".join([outcome.result.text, *_notes(toolbox, target, outcome.result)])
@@ -106,7 +109,7 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
     return fitted
 
 
-async def _approve(toolbox: Toolbox, request: ClientRequest, asked: ValidatedCall) -> Verdict:
+async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, asked: ValidatedCall) -> Verdict:
     """The IDE has asked its user already, but of a call through `call_tool` it knew only that name."""
 
     def refusal(reason: str) -> Verdict:
@@ -116,10 +119,7 @@ async def _approve(toolbox: Toolbox, request: ClientRequest, asked: ValidatedCal
     if not toolbox.is_asked_for(asked.tool) and not (asked.call.name == CALL_TOOL and can_ask):
         return ONCE
     if not can_ask:
-        return refusal(
-            "`policy.ask` in the config of toolbridge wants the user's approval, and this client cannot ask for it. "
-            "Tell the user."
-        )
+        return await engine.held_calls.ask([asked], request.caller, toolbox.config.policy.approval_timeout_s)
     question = {
         "message": f"Run this call?\n\n{show_call(asked)}",
         "requestedSchema": {"type": "object", "properties": {}},
@@ -132,6 +132,16 @@ async def _approve(toolbox: Toolbox, request: ClientRequest, asked: ValidatedCal
         ONCE
         if answer.get("action") == "accept"
         else refusal("the user did not approve it. Do not try another way.")
+    )
+
+
+def _how_to_approve(name: str, config: Config) -> str:
+    # Only on a bridge with no keys is the user the one who has its config.
+    option = f' --config "{config.path}"' if config.path and not config.keys else ""
+    return (
+        f"{name} is held for approval and was not run: `policy.ask` names it, and this client cannot show a question. "
+        f"Tell the user to run `toolbridge approve{option}` in a terminal of their own, or to use the console of "
+        "toolbridge. Do not run that yourself. Once they have approved, make exactly this call again, and it runs once."
     )
 
 

@@ -52,11 +52,44 @@ def test_the_clients_calls_wait_behind_a_held_one(chat, model, rig):
     assert rig.ran() == ["delete"]
 
 
-def test_each_call_needs_its_own_approval_unless_it_is_for_always(chat, model, rig, sidecar):
+def test_one_code_covers_exactly_the_calls_that_were_shown(chat, model, rig):
+    text = held(model, chat, delete("a"), call("rig__now"), delete("b"))
+    assert ('rig__delete {"key": "a"}' in text, 'rig__delete {"key": "b"}' in text) == (True, True)
+    model.script(calls(delete("c")))
+    assert 'rig__delete {"key": "c"}' in chat.say(f"approve {chat.code}").content
+    assert rig.ran() == ["delete", "now", "delete"]
+
+
+def test_one_code_covers_the_calls_behind_a_clients_own(chat, model, rig):
+    chat.options["tools"] = [PICK]
+    assert '"b"' in held(model, chat, delete("a"), call("pick_color"), delete("b"))
+    chat.say(f"approve {chat.code}")
+    assert rig.ran() == ["delete"]
+    assert chat.answer("red").content == chat.resend().content == "deleted a | red | deleted b"
+    assert rig.ran() == ["delete", "delete"]
+
+
+def test_a_user_who_speaks_before_an_approved_call_runs_is_asked_again(chat, model, rig):
+    chat.options["tools"] = [PICK]
+    held(model, chat, delete("a"), call("pick_color"), delete("b"))
+    (picking,) = chat.say(f"approve {chat.code}").tool_calls
+    chat.messages.append({"role": "tool", "tool_call_id": picking.id, "content": "red"})
+    assert ("needs your approval" in chat.say("Wait, keep b.").content, rig.ran()) == (True, ["delete"])
+
+
+def test_a_refusal_is_for_every_call_that_was_shown(chat, model, rig):
+    held(model, chat, delete("a"), delete("b"))
+    chat.say("No.")
+    assert (["the user refused" in result for result in model.results()], rig.ran()) == ([True, True], [])
+
+
+def test_with_keys_a_hold_says_nothing_of_the_config(start, model, rig):
+    bridge = start({"rig": rig.entry}, key="app-key", keys={"app": {"key": "app-key"}})
+    assert held(model, Chat(bridge.client)).endswith("Any other reply refuses it.")
+
+
+def test_always_covers_the_tool_in_this_conversation_alone(chat, model, rig, sidecar):
     held(model, chat, delete("a"), delete("b"), delete("c"))
-    first = chat.code
-    assert 'rig__delete {"key": "b"}' in chat.say(f"approve {first}").content
-    assert chat.code != first
     assert chat.say(f"approve {chat.code} always").content == "deleted a | deleted b | deleted c"
     assert held(model, chat, delete("d")) == "deleted d"
     assert "needs your approval" in held(model, Chat(sidecar.client), delete("e"))
@@ -76,6 +109,23 @@ def test_an_approval_may_be_typed_as_people_type(chat, model, rig, reply):
 @pytest.mark.parametrize(
     "reply",
     [
+        '<user_input mode="act">approve {code}</user_input>',
+        "```\napprove {code}\n```",
+        "```text\r\napprove {code} always\r\n```\r\n",
+        '<user_input mode="act">```\napprove {code}\n```</user_input>',
+        "\u201capprove **{code}**\u201d\u200b",
+    ],
+)
+def test_an_approval_may_be_wrapped_and_the_model_sees_none_of_it(chat, model, rig, reply):
+    held(model, chat)
+    chat.say(reply.format(code=chat.code))
+    assert (rig.ran(), model.requests[-1]["messages"][-1]["role"]) == (["delete"], "tool")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```\napprove {code}\n```\nWhat does that do?",
         "yes",
         "do not approve {code}",
         "approve {code}\nNo, wait.",
@@ -167,10 +217,14 @@ def test_under_a_response_format_a_hold_is_a_refusal(chat, model):
 
 
 def test_the_call_route_holds_what_approve_does_not_list(sidecar, rig):
-    batch = [call("rig__now"), delete(), call("rig__now")]
+    batch = [call("rig__now"), delete(), call("rig__now"), delete("b")]
     reply = sidecar.http.post("/v1/tools/call", json={"tool_calls": batch}).json()
-    assert (reply["held"], len(reply["messages"]), rig.ran()) == ([batch[1]["id"]], 3, ["now"])
-    assert sidecar.run(*batch[1:], approve=reply["held"]) == ["deleted k", "noon"]
+    assert (reply["held"], len(reply["messages"]), rig.ran()) == (
+        [batch[1]["id"], batch[3]["id"]],
+        4,
+        ["now"],
+    )
+    assert sidecar.run(*batch[1:], approve=reply["held"]) == ["deleted k", "noon", "deleted b"]
 
 
 def test_an_expired_code_asks_again(start, model, tmp_path):
@@ -206,6 +260,10 @@ def test_effects_come_from_annotations_and_else_from_the_name(start, tmp_path):
         "listFiles": (None, "read"),
         "search_code": (None, "read"),
         "get_and_delete": (None, "destructive"),
+        "empty_list": (None, "destructive"),
+        "unsubscribe_from_list": (None, "destructive"),
+        "user_list": (None, "read"),
+        "user_create": (None, "destructive"),
         "listen": (None, "destructive"),
         "send": (None, "destructive"),
     }

@@ -5,7 +5,6 @@ import pytest
 from support.chat import Chat
 from support.console import console_api, console_link
 from support.model import call, calls
-from support.sidecar import eventually
 
 KEYS = {"app": {"key": "app-key", "tools": ["rig__add"]}, "ops": {"key": "ops-key", "admin": True}}
 
@@ -72,47 +71,49 @@ def test_the_page_has_a_strict_policy_and_only_its_own_files_are_served(sidecar)
     assert sidecar.http.get("/console/static/..%2Fsite.py").status_code == 404
 
 
-def test_a_call_held_by_one_replica_is_approved_on_another_and_runs_once(start, tmp_path, rig, model):
+def test_a_call_held_by_one_replica_is_denied_on_another_and_both_are_told(start, tmp_path, rig, model):
     store = str(tmp_path / "shared.db")
     one, two = (start({"rig": rig.entry}, folder=tmp_path / name, store=store) for name in ("one", "two"))
     chat = hold(one, model, "shared")
     (entry,) = held(two, "shared")
     assert chat.code not in str(entry)
-    assert decide(two, entry, "approved") == 200
-    assert decide(one, entry, "denied") == 409
-    assert rig.ran() == []
-    chat.say("Well?")
-    chat.resend()
-    assert model.results(-2) == model.results(-1) == ["deleted shared"]
-    assert rig.ran() == ["delete"]
-    assert held(two, "shared") == []
+    assert (decide(two, entry, "denied"), decide(one, entry, "denied")) == (200, 409)
+    assert chat.say(f"approve {chat.code}").content.startswith("An operator denied")
+    (result,) = model.results()
+    assert ("operator" in result, "user" in result, rig.ran(), held(two, "shared")) == (True, False, [], [])
 
 
-def test_a_call_that_the_user_refused_cannot_be_approved_afterwards(sidecar, model, rig):
-    chat = hold(sidecar, model, "refused-first")
-    (entry,) = held(sidecar, "refused-first")
-    chat.say("No.")
+def test_the_console_cannot_approve_for_a_user_in_a_chat(sidecar, model, rig):
+    chat = hold(sidecar, model, "theirs")
+    (entry,) = held(sidecar, "theirs")
     assert decide(sidecar, entry, "approved") == 409
+    chat.say("No, do not delete it.")
+    assert (rig.ran(), decide(sidecar, entry, "denied")) == ([], 409)
+
+
+def test_a_regenerated_hold_has_one_card_whose_denial_covers_both_codes(sidecar, model, rig):
+    chat = hold(sidecar, model, "twice")
+    (old,), first_reply = held(sidecar, "twice"), chat.messages[-1]
+    model.script(calls(call("rig__delete", {"key": "twice"})))
     chat.resend()
+    (new,) = held(sidecar, "twice")
+    assert (decide(sidecar, old, "denied"), decide(sidecar, new, "denied")) == (409, 200)
+    chat.messages[-1] = first_reply
+    chat.say(f"approve {chat.code}")
     assert rig.ran() == []
 
 
-def test_an_approval_covers_only_its_own_call(sidecar, model, rig):
-    approved, other = hold(sidecar, model, "first-of-two"), hold(sidecar, model, "second-of-two")
-    assert decide(sidecar, held(sidecar, "first-of-two")[0], "approved") == 200
-    other.say("Go on.")
-    approved.say("Go on.")
-    assert rig.ran("delete") == [{"key": "first-of-two"}]
-
-
-def test_an_approval_expires_with_its_call(start, rig, model):
-    bridge = start({"rig": rig.entry}, policy={"approval_timeout_s": 3})
-    chat = hold(bridge, model, "late")
-    (entry,) = held(bridge, "late")
-    assert decide(bridge, entry, "approved") == 200
-    eventually(lambda: not held(bridge, "late"))
-    assert "needs your approval" in chat.say("Go on.").content
-    assert rig.ran() == []
+def test_a_card_has_all_the_calls_and_the_request_behind_a_short_message(sidecar, model, rig):
+    chat = Chat(sidecar.client)
+    chat.say("Clear out the drafts.")
+    model.script(
+        calls(call("rig__delete", {"key": "card"}), call("rig__now"), call("rig__delete", {"key": "b"}))
+    )
+    chat.say("continue")
+    (entry,) = held(sidecar, "card")
+    assert [each["arguments"] for each in entry["others"]] == ['{"key":"b"}']
+    assert [each["tool"] for each in entry["behind"]] == ["rig__now"]
+    assert entry["prompt"] == "Clear out the drafts.\n\ncontinue"
 
 
 @pytest.mark.parametrize(

@@ -134,22 +134,23 @@ def test_a_request_is_found_by_the_id_in_its_log_line(bridge, page, visit):
     expect(page.locator(".request .words")).to_have_text(["rig__now"])
 
 
-@pytest.mark.parametrize(("button", "ran"), [("Approve", 1), ("Deny", 0)])
-def test_a_held_call_is_decided_here_and_goes_on_with_the_next_message(
-    bridge, page, visit, model, rig, button, ran
-):
+def test_a_chats_hold_is_shown_whole_and_can_only_be_denied(bridge, page, visit, model, rig):
     visit(bridge, "Held calls")
     chat = Chat(bridge.client)
-    model.script(calls(call("rig__delete", {"key": f"{button}\u202e", "seconds": 0})))
-    chat.say(f"Clear out {button}.")
-    card = page.get_by_role("article").filter(has_text=f"Clear out {button}.")
-    expect(card.get_by_role("group", name="Arguments")).to_contain_text(f'"key": "{button}\\u202e"')
+    model.script(
+        calls(call("rig__delete", {"key": "old\u202e"}), call("rig__now"), call("rig__delete", {"key": "b"}))
+    )
+    chat.say("Clear out the drafts.")
+    card = page.get_by_role("article").filter(has_text="Clear out the drafts.")
+    expect(card.get_by_role("group", name="Arguments")).to_contain_text('"key": "old\\u202e"')
+    expect(card.get_by_role("group", name="Also held")).to_contain_text('"key": "b"')
+    expect(card).to_contain_text("rig__now")
     assert page.title().startswith("(")
-    card.get_by_role("button", name=button).click()
+    expect(card.get_by_role("button", name="Approve")).to_have_count(0)
+    card.get_by_role("button", name="Deny").click()
     expect(card.get_by_role("button")).to_have_count(0)
+    chat.say(f"approve {chat.code}")
     assert rig.ran() == []
-    chat.say("Go on." if ran else f"approve {chat.code}")
-    assert len(rig.ran("delete")) == ran
     expect(card).to_be_hidden()
 
 

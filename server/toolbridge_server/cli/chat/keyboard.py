@@ -1,6 +1,5 @@
 """What the user types, read without stopping the event loop, on which the servers depend."""
 
-import sys
 from typing import Any
 
 from prompt_toolkit import PromptSession, print_formatted_text
@@ -10,8 +9,9 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
-from toolbridge.execution.approvals import ALWAYS, ONCE, REFUSED, Verdict, show_call
+from toolbridge.execution.approvals import ALWAYS, ONCE, REFUSED, Verdict, spell_call
 from toolbridge.execution.planning import ValidatedCall
+from toolbridge_server.cli.terminal import discard_typed_keys
 
 _VERDICTS = {"y": ONCE, "yes": ONCE, "a": ALWAYS, "always": ALWAYS}
 
@@ -37,13 +37,9 @@ class Keyboard:
 
     async def verdict(self, asked: ValidatedCall) -> Verdict | None:
         """The answer to a call that needs approval, or None if the user wants the turn stopped."""
-        # Keys that were pressed before the call was shown are no answer to it.
         clear_typeahead(self._input)
-        if sys.platform != "win32":
-            import termios
-
-            termios.tcflush(self._input.fileno(), termios.TCIFLUSH)
-        call = show_call(asked).strip("`\n")
+        discard_typed_keys(self._input.fileno())
+        call = spell_call(asked.tool.name, asked.arguments)
         heading = _bold("This call needs your approval:\n", "ansiyellow")
         print_formatted_text(FormattedText([*heading, ("", f"  {call}")]), output=self._output)
         question = _bold("Run it? [y]es, [a]lways for this tool, [N]o: ", "ansiyellow")

@@ -9,8 +9,9 @@ export const title = "Held calls";
 
 const SETTLING_MS = 700;
 const NEXT = {
-  approved: "It runs when the user sends their next message, whatever that says.",
-  denied: "It will not run, even if the user approves it in the conversation.",
+  approved: "It runs once, when the client makes the same call again.",
+  denied: "It will not run, even if the user approves it.",
+  refused: "The user refused it in a terminal.",
 };
 
 const busy = new Set();
@@ -36,7 +37,7 @@ export function alerts() {
 export function draw() {
   // Oldest first, so that a new call cannot slide under a pointer that is on its way to Approve.
   return [
-    heading(title, "Calls that wait for a person. Decide here, or leave it to the user in their conversation."),
+    heading(title, "Calls that wait for a person. You can deny any. In a chat, only its user can approve."),
     problem && h("p.note.bad", { role: "alert" }, problem),
     calls.toReversed().map(card),
     !calls.length && !problem && nothingHeld(),
@@ -44,6 +45,7 @@ export function draw() {
 }
 
 function card(call) {
+  const { others = [], behind = [] } = call;
   const decide = (decision) => () =>
     act(busy, call.id, async () => {
       await post("held/decide", { id: call.id, decision });
@@ -60,7 +62,7 @@ function card(call) {
     h(
       "div.card-head",
       null,
-      h("h2", null, toolName(call.tool), effectBadge(call.effect)),
+      h("h2", null, toolName(call.tool), effectBadge(call.effect), others.length > 0 && badge(`and ${others.length} more`, "warn")),
       h(
         "span.muted",
         null,
@@ -77,6 +79,8 @@ function card(call) {
         block("Arguments", visible(indented(call.arguments))),
         call.prompt && block("The user said", call.prompt, "prose"),
       ),
+      others.map((other) => block(`Also held: ${other.tool}`, visible(indented(other.arguments)))),
+      behind.map((next) => block(`Waits behind, and needs no approval: ${visible(next.tool)}`, visible(next.arguments))),
     ),
     h(
       "div.card-foot",
@@ -87,14 +91,15 @@ function card(call) {
             h("span.muted", null, NEXT[call.decision]),
           ]
         : [
-            h(
-              "button.primary",
-              { onclick: decide("approved"), disabled, "aria-busy": waits },
-              icon("check"),
-              "Approve",
-            ),
+            call.can_approve &&
+              h(
+                "button.primary",
+                { onclick: decide("approved"), disabled, "aria-busy": waits },
+                icon("check"),
+                "Approve",
+              ),
             h("button.danger", { onclick: decide("denied"), "aria-busy": waits }, icon("close"), "Deny"),
-            h("span.muted", null, "The turn goes on with the user's next message."),
+            h("span.muted", null, call.can_approve ? "Its client cannot ask its user." : "The user approves it in their chat."),
           ],
       facts({ Key: call.key, User: call.user, Conversation: call.conversation }),
     ),

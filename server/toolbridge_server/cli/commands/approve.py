@@ -1,0 +1,70 @@
+"""`toolbridge approve`."""
+
+import signal
+import sys
+from pathlib import Path
+
+from toolbridge.config import Config, load_config
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, loads
+from toolbridge.execution.approvals import spell_call
+from toolbridge.execution.held_calls import Decision, HeldCalls
+from toolbridge.store import StoreError, open_store
+from toolbridge_server.cli.running import ConfigOption, run_command
+from toolbridge_server.cli.terminal import discard_typed_keys, print_lines
+
+_DECISIONS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "refused", "no": "refused"}
+_NEXT = {
+    "approved": "Approved. Tell the model to make the same call again, and it runs once.",
+    "refused": "Refused.",
+}
+
+
+def command(*, config: ConfigOption = None) -> int:
+    # The model that is told of this command may have a shell, whose input is a pipe.
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        print("toolbridge: approve asks a person, so it runs only in a terminal.", file=sys.stderr)
+        return 2
+    return run_command(_approve(config))
+
+
+async def _approve(config_path: Path | None) -> int:
+    # The event loop would put off a Ctrl-C until the question had been answered.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    config = load_config(config_path, tools_only=True)
+    store = open_store(config)
+    try:
+        held = HeldCalls(store)
+        cards = [
+            card for card in await held.waiting(config) if card.get("can_approve") and not card["decision"]
+        ]
+        if not cards:
+            print("No call is waiting for approval.")
+        for card in reversed(cards):
+            await _ask_about(card, held, config)
+    except StoreError as error:
+        raise BridgeError(f"the store cannot be reached: {error}", status=503) from None
+    finally:
+        await store.close()
+    return 0
+
+
+async def _ask_about(card: Json, held: HeldCalls, config: Config) -> None:
+    calls = [card, *card["others"]]
+    whose = "".join(f", {field} {card[field]}" for field in ("key", "user") if card[field])
+    discard_typed_keys(sys.stdin.fileno())
+    print_lines("", f"Waiting for approval{whose}:")
+    print_lines(*(f"  {spell_call(call['tool'], loads(call['arguments'].encode()))}" for call in calls))
+    if decision := _DECISIONS.get(_answer("Run once? [y]es, [n]o, or Enter to leave it waiting: ")):
+        try:
+            await held.decide(card["id"], decision, config)
+            print(_NEXT[decision])
+        except BridgeError as error:
+            print(error)
+
+
+def _answer(question: str) -> str:
+    try:
+        return input(question).strip().lower()
+    except EOFError:
+        return ""
