@@ -23,9 +23,19 @@ def loads(data: bytes | bytearray) -> Any:
     try:
         return pydantic_core.from_json(data, allow_inf_nan=False)
     except ValueError:
-        # JavaScript that cuts a string inside an emoji writes half a surrogate pair, which is legal JSON.
-        mended = _ESCAPES.sub(lambda escape: rb"\ufffd" if escape["lone"] else escape[0], data)
-        return pydantic_core.from_json(mended, allow_inf_nan=False)
+        return pydantic_core.from_json(_without_half_pairs(data), allow_inf_nan=False)
+
+
+def mended(data: bytes | bytearray) -> bytes:
+    """JSON with U+FFFD for each broken character: bytes that are not UTF-8, and half a surrogate pair."""
+    return _without_half_pairs(data.decode(errors="replace").encode())
+
+
+def _without_half_pairs(text: bytes | bytearray) -> bytes:
+    if b"\\ud" not in text and b"\\uD" not in text:
+        return bytes(text)
+    # JavaScript that cuts a string inside an emoji writes half a pair, which is legal JSON.
+    return _ESCAPES.sub(lambda escape: rb"\ufffd" if escape["lone"] else escape[0], text)
 
 
 def dumps(value: object, *, sort_keys: bool = False) -> bytes:

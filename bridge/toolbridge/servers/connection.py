@@ -1,4 +1,4 @@
-"""One connection to a server: how it is opened, the handshake, and its messages until it is lost."""
+"""One connection to a server: how it is opened, and its messages until it is lost."""
 
 import asyncio
 import itertools
@@ -6,37 +6,37 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
-from mcp import ConnectionClosedError, MCPError
+from mcp import MCPError
 from mcp.client.oauth import OAuthError
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions, Outbound
-from mcp.shared.exceptions import RequestTimeoutError, SessionNotFoundError
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json, object_at
+from toolbridge.servers.channel import Channel
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext
 from toolbridge.servers.cycles import bridges_behind
-from toolbridge.servers.pending import PendingRequests, is_one_client, timeouts_paused
+from toolbridge.servers.handshake import InitializeResult, negotiate, request_meta
+from toolbridge.servers.listing import ChangeFollower, read_pages
+from toolbridge.servers.pending import PendingRequests, timeouts_paused
 from toolbridge.servers.protocol import (
     FEATURES,
-    IMPLEMENTATION,
     LIST_CHANGED,
     LISTS,
-    META_CAPABILITIES,
-    META_CLIENT,
     META_LOG_LEVEL,
-    META_REVISION,
     META_SUBSCRIPTION,
     METHOD_NOT_FOUND,
     NEW_REVISION,
-    OLD_REVISIONS,
+    NOT_READING,
     ROOTS_CHANGED,
-    UNSUPPORTED_REVISION,
+    Feature,
     Listed,
     NotDelivered,
     OutcomeUnknown,
@@ -48,14 +48,16 @@ from toolbridge.servers.transport import ConnectionState, request_failure
 
 log = logging.getLogger(__name__)
 
+_CHANGED_LIST = {method: feature for feature, method in LIST_CHANGED.items()}
 _TRANSPORTS = {"stdio": stdio_transport, "http": http_transport, "sse": sse_transport}
 # An old server is told once what its client can do, and a shared one serves many. Sampling is left out because
 # servers that have a model of their own to fall back on would then fail for chat requests.
 _SHARED_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}}
-# Some old servers never answer a method that they do not know.
-_PROBE_S = 4
-_MAX_PAGES = 10_000
-_LIST_REFRESH_S = 2
+# A process that is silent for this long after a call was given up is asked whether it still reads.
+_SILENCE_S = 2
+_LEAST_PATIENCE_S = 5
+# A cancelled call is taken to go on for as long as a call may take, and for at least this long.
+_LINGERING_S = 60
 _LISTEN_AGAIN_S = 2
 # Calls in flight on a session that the server has forgotten each get their own refusal within this time.
 _LAST_REPLIES_S = 2
@@ -83,87 +85,12 @@ def connect_strategies(entry: ServerEntry) -> list[ConnectStrategy]:
     ]
 
 
-class InitializeResult(NamedTuple):
-    """What a server said of itself in reply to `initialize` or `server/discover`."""
-
-    revision: str
-    capabilities: Json
-    instructions: str
-
-
-def _request_meta(capabilities: Mapping[str, Any]) -> Json:
-    """The `_meta` that each request of the new revision carries."""
-    return {META_REVISION: NEW_REVISION, META_CLIENT: IMPLEMENTATION, META_CAPABILITIES: dict(capabilities)}
-
-
-async def _negotiate(server: Outbound, capabilities: Mapping[str, Any], *, probe: bool) -> InitializeResult:
-    """Try the new revision first if `probe`, and the old handshake otherwise or after."""
-    was_silent = False
-    if probe:
-        try:
-            return await _discover(server, capabilities, {"timeout": _PROBE_S})
-        except ConnectionClosedError as error:
-            if error.__cause__:
-                raise
-        except MCPError as error:
-            was_silent = isinstance(error, RequestTimeoutError)
-    try:
-        return await _initialize(server, capabilities)
-    except MCPError as error:
-        # The silence may have been a new server that was slow to start.
-        if not was_silent and error.code != UNSUPPORTED_REVISION:
-            raise
-    return await _discover(server, capabilities, {})
-
-
-async def _discover(
-    server: Outbound, capabilities: Mapping[str, Any], options: CallOptions
-) -> InitializeResult:
-    headers = {
-        inbound.MCP_PROTOCOL_VERSION_HEADER: NEW_REVISION,
-        inbound.MCP_METHOD_HEADER: "server/discover",
-    }
-    result = await server.send_raw_request(
-        "server/discover",
-        {"_meta": _request_meta(capabilities)},
-        {"headers": headers, "cancel_on_abandon": False, **options},
-    )
-    revisions = result.get("supportedVersions")
-    if not isinstance(revisions, list) or NEW_REVISION not in revisions:
-        raise MCPError(
-            UNSUPPORTED_REVISION, f"it speaks no revision of MCP that the bridge knows: {revisions}"
-        )
-    return _initialize_result(NEW_REVISION, result)
-
-
-async def _initialize(server: Outbound, capabilities: Mapping[str, Any]) -> InitializeResult:
-    params = {
-        "protocolVersion": OLD_REVISIONS[-1],
-        "capabilities": dict(capabilities),
-        "clientInfo": IMPLEMENTATION,
-    }
-    result = await server.send_raw_request("initialize", params, {"cancel_on_abandon": False})
-    revision = str(result.get("protocolVersion"))
-    if revision not in OLD_REVISIONS:
-        raise ValueError(f"it speaks a revision of MCP that the bridge does not know: {revision[:40]}")
-    await server.notify(
-        "notifications/initialized", None, {"headers": {inbound.MCP_PROTOCOL_VERSION_HEADER: revision}}
-    )
-    return _initialize_result(revision, result)
-
-
-def _initialize_result(revision: str, result: Json) -> InitializeResult:
-    instructions = result.get("instructions")
-    return InitializeResult(
-        revision, object_at(result, "capabilities"), instructions if isinstance(instructions, str) else ""
-    )
-
-
 class Connection:
     """One process or HTTP session of an MCP server. It is never reopened: its `Server` makes a new one."""
 
     initialize_result: InitializeResult
     _rpc: JSONRPCDispatcher[Any]
+    _channel: Channel
     _tasks: TaskGroup
 
     def __init__(
@@ -180,8 +107,10 @@ class Connection:
         Notifications about prompts and resources go to `forward_notification`.
         """
         self._state = state
-        self._pending = PendingRequests()
-        self._tools_are_fresh = asyncio.Event()
+        self._pending = PendingRequests(max(entry.call_timeout_s, _LINGERING_S))
+        self._changes = {feature: ChangeFollower() for feature in FEATURES}
+        self._is_being_checked = False
+        self._excluded: set[str] = set()
         self.bridges: set[str] = set()
         """If the server is a bridge itself: it, and those behind it."""
         self._entry = entry
@@ -202,10 +131,11 @@ class Connection:
         transport = _TRANSPORTS[self._strategy.transport](self._entry, self._state)
         with anyio.fail_after(self._entry.start_timeout_s) as starting:
             async with transport as streams, anyio.create_task_group() as self._tasks:
-                self._rpc = JSONRPCDispatcher(*streams)
+                self._channel = Channel(*streams, self._pending)
+                self._rpc = JSONRPCDispatcher(*self._channel.streams)
                 await self._tasks.start(self._rpc.run, self._on_request, self._on_log, self._on_notification)
                 capabilities = self._host.capabilities if self._host else _SHARED_CAPABILITIES
-                self.initialize_result = await _negotiate(self._rpc, capabilities, probe=self._strategy.probe)
+                self.initialize_result = await negotiate(self._rpc, capabilities, probe=self._strategy.probe)
                 self._listen_for_changes()
                 on_tools(await self._list_tools())
                 starting.deadline = math.inf
@@ -235,9 +165,7 @@ class Connection:
 
     async def wait_for_fresh_tools(self) -> None:
         """If the server has announced a change of its tools, wait a moment for the new list."""
-        if not self._tools_are_fresh.is_set():
-            with anyio.move_on_after(_LIST_REFRESH_S):
-                await self._tools_are_fresh.wait()
+        await self._changes["tools"].wait_fresh()
 
     async def request(self, method: str, params: Json, context: RequestContext, timeout_s: float) -> Json:
         """Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`. If it is cancelled, the server is told."""
@@ -245,27 +173,26 @@ class Connection:
             with self._pending.track(context, timeout_s) as request:
                 if context.wants_progress:
                     params = _with_meta(params, {"progressToken": request.number})
-                return await self._send(method, params, context)
+                result = await self._send(method, params, context)
+                request.note_result(result)
+                return result
         except TimeoutError:
+            self._suspect_deafness()
             raise OutcomeUnknown(f"it timed out after {timeout_s:g} s and was cancelled") from None
+        except asyncio.CancelledError:
+            self._suspect_deafness()
+            raise
 
     async def list_all(self, listed: Listed) -> list[Json]:
         """Every page of one of the server's lists."""
-        items: list[Json] = []
-        cursors: set[str] = set()
-        params: Json = {}
-        while len(cursors) < _MAX_PAGES:
+
+        async def fetch(params: Json) -> Json:
             page = await self._send(LISTS[listed][1], params)
             if listed == "tools":
                 self.bridges = bridges_behind(page)
-            if isinstance(entries := page.get(listed), list):
-                items += [entry for entry in entries if isinstance(entry, dict)]
-            cursor = page.get("nextCursor")
-            if not cursor or not isinstance(cursor, str) or cursor in cursors:
-                break
-            cursors.add(cursor)
-            params = {"cursor": cursor}
-        return items
+            return page
+
+        return await read_pages(self._state.server, listed, fetch)
 
     async def subscribe(self, uri: str) -> None:
         """Ask to hear when a resource changes."""
@@ -317,7 +244,7 @@ class Connection:
         if self._is_stateless:
             context = context or self._host or NO_CLIENT
             level = {META_LOG_LEVEL: context.log_level} if context.log_level else {}
-            params = _with_meta(params, _request_meta(context.capabilities) | level)
+            params = _with_meta(params, request_meta(context.capabilities) | level)
         options: CallOptions = {"request_id": request_id} if request_id else {}
         if self._entry.url:
             options["headers"] = self._headers(method, params)
@@ -339,19 +266,43 @@ class Connection:
                 headers |= inbound.mcp_param_headers(mirrored, params["arguments"])
         return headers
 
+    def _suspect_deafness(self) -> None:
+        if self._entry.command and self._is_open and not self._is_being_checked:
+            self._is_being_checked = True
+            self._tasks.start_soon(self._close_if_deaf)
+
+    async def _close_if_deaf(self) -> None:
+        """A process that hangs would otherwise fail every later call, for every caller."""
+        replies = self._channel.replies
+        await asyncio.sleep(_SILENCE_S)
+        if self._channel.replies == replies:
+            patience_s = max(self._entry.call_timeout_s, _LEAST_PATIENCE_S)
+            # The new revision has no `ping`, and some old servers ignore it.
+            with suppress(RpcError, NotDelivered, OutcomeUnknown), anyio.move_on_after(patience_s) as waiting:
+                await self._send("tools/list", {})
+            is_silent = waiting.cancelled_caught and self._channel.replies == replies
+            if is_silent and not self._pending.waits_for_user:
+                self._state.lose(NOT_READING)
+        self._is_being_checked = False
+
     async def _follow_changes(self, on_tools: Callable[[list[Json]], None]) -> None:
-        while True:
-            if not self._state.needs_attention:
-                self._tools_are_fresh.set()
-            await self._state.wait_for_attention()
-            if self._state.lost:
-                self._tools_are_fresh.set()
+        """Until the connection is lost."""
+
+        async def refresh(feature: Feature) -> None:
+            if feature != "tools":
+                self._forward_notification(LIST_CHANGED[feature], {})
                 return
             try:
                 with anyio.fail_after(self._entry.start_timeout_s):
                     on_tools(await self._list_tools())
             except (RpcError, NotDelivered, OutcomeUnknown, TimeoutError) as error:
                 log.warning("server %s did not list its tools again: %r", self._state.server, error)
+
+        async with anyio.create_task_group() as following:
+            for feature, follower in self._changes.items():
+                following.start_soon(follower.run, partial(refresh, feature))
+            await self._state.wait_lost()
+            following.cancel_scope.cancel()
 
     async def _list_tools(self) -> list[Json]:
         try:
@@ -360,13 +311,23 @@ class Connection:
             if error.code == METHOD_NOT_FOUND and "tools" not in self.initialize_result.capabilities:
                 return []
             raise
-        if self._is_stateless and self._entry.url:
-            self._header_maps = {
-                str(tool.get("name")): inbound.x_mcp_header_map(tool.get("inputSchema"))
-                for tool in tools
-                if not inbound.find_invalid_x_mcp_header(tool.get("inputSchema"))
-            }
-        return tools
+        return self._take_header_maps(tools) if self._is_stateless and self._entry.url else tools
+
+    def _take_header_maps(self, tools: list[Json]) -> list[Json]:
+        """Note which arguments go in headers too. Returns the tools that say so validly, as MCP demands."""
+        valid, excluded = [], set()
+        for tool in tools:
+            if fault := inbound.find_invalid_x_mcp_header(tool.get("inputSchema")):
+                excluded.add(name := str(tool.get("name"))[:200])
+                if name not in self._excluded:
+                    log.warning("tool %r of server %s is left out: %.200s", name, self._state.server, fault)
+            else:
+                valid.append(tool)
+        self._excluded = excluded
+        self._header_maps = {
+            str(tool.get("name")): inbound.x_mcp_header_map(tool.get("inputSchema")) for tool in valid
+        }
+        return valid
 
     def _listen_for_changes(self) -> None:
         """On the new revision a server says nothing of changes until it is asked to."""
@@ -379,7 +340,7 @@ class Connection:
             is_first = next(times_opened) == 0
             for feature in changing:
                 if feature == "tools" or not is_first:
-                    self._on_notification(LIST_CHANGED[feature], None)
+                    self._changes[feature].announce()
 
         if self._is_stateless and changing:
             wanted = {f"{feature}ListChanged": True for feature in changing}
@@ -407,9 +368,8 @@ class Connection:
             case "notifications/progress":
                 if request := self._pending.with_token(params.get("progressToken")):
                     request.context.notify(method, params)
-            case "notifications/tools/list_changed":
-                self._tools_are_fresh.clear()
-                self._state.mark_tools_stale()
+            case _ if method in _CHANGED_LIST:
+                self._changes[_CHANGED_LIST[method]].announce()
             case "notifications/subscriptions/acknowledged":
                 if on_open := self._acknowledgements.get(
                     str(object_at(params, "_meta").get(META_SUBSCRIPTION))
@@ -422,11 +382,9 @@ class Connection:
         return True
 
     async def _on_log(self, _: object, method: str, params: Mapping[str, Any] | None) -> None:
-        candidates = self._pending.candidates()
-        if is_one_client(candidates):
-            (candidates[-1].context if candidates else self._host or NO_CLIENT).notify(
-                method, dict(params or {})
-            )
+        # A host is the only client that there is, so it is also told what belongs to no call.
+        if reader := self._pending.log_reader() or self._host:
+            reader.notify(method, dict(params or {}))
 
     async def _on_request(self, _: object, method: str, params: Mapping[str, Any] | None) -> Json:
         if method == "ping":

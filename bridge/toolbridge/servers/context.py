@@ -20,6 +20,7 @@ _CAPABILITY_FOR = {
 }
 
 _MAX_ROUNDS = 32
+_MAX_QUESTIONS_IN_A_ROUND = 256
 _INPUT_POLL_S = 0.25
 
 # MCP has no word for "I have taken up the roots", so a server gets this long after the answer.
@@ -36,6 +37,8 @@ class RequestContext:
 
     client: object = None
     """The same object for the requests of one MCP client, and `None` for others."""
+    owner: str | None = None
+    """The scope of the caller behind an MCP client, and `None` for others."""
     has_session = False
     """Whether the client's later requests can be told from another's."""
     capabilities: Mapping[str, Any] = {}
@@ -100,6 +103,8 @@ async def resolve_input_required(
 
 
 async def _answer_all(questions: Json, context: RequestContext) -> Json:
+    if len(questions) > _MAX_QUESTIONS_IN_A_ROUND:
+        raise RpcError(INTERNAL_ERROR, f"the server asked over {_MAX_QUESTIONS_IN_A_ROUND} questions at once")
     asking = [
         asyncio.ensure_future(
             context.answer(str(object_at(questions, key).get("method")), object_at(question, "params"))

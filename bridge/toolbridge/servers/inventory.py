@@ -18,6 +18,7 @@ from toolbridge.servers.protocol import Feature, Listed
 log = logging.getLogger(__name__)
 
 _MAX_FILES = 500
+_MAX_FOLDER_BYTES = 256 * 2**20
 
 
 class _Snapshot(BaseModel):
@@ -109,10 +110,17 @@ def _save(entry: ServerEntry, snapshot: _Snapshot) -> None:
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
             draft.write(content)
         Path(draft.name).replace(path)
-        for unused in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_MAX_FILES]:
-            unused.unlink()
+        _drop_least_used(path.parent)
     except OSError as error:
         log.debug("a server's lists could not be saved: %s", error)
+
+
+def _drop_least_used(folder: Path) -> None:
+    size = 0
+    for count, file in enumerate(sorted(folder.iterdir(), key=os.path.getmtime, reverse=True), 1):
+        size += file.stat().st_size
+        if count > _MAX_FILES or size > _MAX_FOLDER_BYTES:
+            file.unlink()
 
 
 def _path(entry: ServerEntry) -> Path:

@@ -2,6 +2,7 @@
 
 On the old revisions a question does not name its call. Over Streamable HTTP it arrives on that call's own
 response. Elsewhere it has to be worked out, and must never reach a client other than the one that caused it.
+The same goes for a log line on any revision. Where there is doubt, a question is refused and a log line dropped.
 """
 
 import asyncio
@@ -13,12 +14,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 import anyio
+from cachetools import TTLCache
 
+from toolbridge.core.json import Json
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import INTERNAL_ERROR, RpcError
 
 # The SDK handles what arrives on a response in the context of the task that sent the request.
 _cause: ContextVar["PendingRequest | None"] = ContextVar("cause", default=None)
+
+_MAX_ABANDONED = 10_000
+_CANNOT_TELL = "this server is shared, and the question may be meant for another client; make the call again"
 
 
 @dataclass(eq=False)
@@ -29,8 +35,17 @@ class PendingRequest:
     """Also its progress token."""
     context: RequestContext
     _timeout: anyio.CancelScope
+    has_succeeded: bool = False
+    """Only this shows that it no longer waits for an answer: one that failed may have given up on its question."""
     _pauses: int = 0
     _seconds_left: float = math.inf
+
+    @property
+    def waits_for_user(self) -> bool:
+        return self._pauses > 0
+
+    def note_result(self, result: Json) -> None:
+        self.has_succeeded = not result.get("isError")
 
     def pause_timeout(self) -> None:
         if not self._pauses:
@@ -47,7 +62,11 @@ class PendingRequest:
 class PendingRequests:
     """The pending requests of one connection."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest_call_s: float) -> None:
+        self._abandoned: TTLCache[str | int, str | None] = TTLCache(_MAX_ABANDONED, longest_call_s)
+        """The owner of each cancelled call that may still be running. A server need not say when one has stopped."""
+        self._owners: set[str | None] = set()
+        """The first two who were served, which is enough to tell that the server is shared."""
         self._numbers = itertools.count(1)
         self._open: dict[int, PendingRequest] = {}
         self._one_ended = asyncio.Event()
@@ -59,6 +78,8 @@ class PendingRequests:
         with anyio.fail_after(timeout_s) as timeout:
             request = PendingRequest(next(self._numbers), context, timeout)
             self._open[request.number] = request
+            if len(self._owners) < 2:
+                self._owners.add(context.owner)
             token = _cause.set(request)
             try:
                 yield request
@@ -66,6 +87,30 @@ class PendingRequests:
                 _cause.reset(token)
                 del self._open[request.number]
                 self._one_ended.set()
+
+    def note_abandoned(self, request_id: str | int) -> None:
+        """The running task has told the server to cancel its request."""
+        if request := _cause.get():
+            self._abandoned[request_id] = request.context.owner
+
+    def note_answered(self, request_id: str | int) -> None:
+        self._abandoned.pop(request_id, None)
+
+    def has_abandoned_strangers(self) -> bool:
+        """Whether a cancelled call that may still be running belongs to another caller than an open request does."""
+        return self._has_abandoned_strangers(list(self._open.values()))
+
+    @property
+    def waits_for_user(self) -> bool:
+        return any(request.waits_for_user for request in self._open.values())
+
+    def log_reader(self) -> RequestContext | None:
+        """Who may see the log line that is being handled."""
+        # A server may log about a call at any time after it, so no wait makes another caller's call the cause.
+        if not _cause.get() and len(self._owners) > 1:
+            return None
+        candidates = self.candidates()
+        return candidates[-1].context if candidates and _is_one_client(candidates) else None
 
     def with_token(self, progress_token: object) -> PendingRequest | None:
         return self._open.get(progress_token) if isinstance(progress_token, int) else None
@@ -78,20 +123,22 @@ class PendingRequests:
     async def origins(self) -> list[PendingRequest]:
         """The requests that a server's question may come from, as soon as they all belong to one client.
 
-        The request that asked cannot end before it has an answer, so waiting rules the others out.
+        The request that asked cannot succeed before it has an answer, so waiting rules the others out.
+        Raises `RpcError` if that leaves a doubt.
         """
         candidates = self.candidates()
+        can_be_shown = any(request.context.client for request in candidates)
+        if can_be_shown and not _cause.get() and self._has_abandoned_strangers(candidates):
+            raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
         self._unattributed_questions += 1
         try:
-            while not is_one_client(candidates):
-                if self._unattributed_questions > 1:
-                    # Each question could be waiting for the other's request to end.
-                    raise RpcError(
-                        INTERNAL_ERROR, "several clients are being asked at once; make the call again"
-                    )
+            while not _is_one_client(candidates):
+                # Two questions could each be waiting for the other's request to end.
+                if self._unattributed_questions > 1 or self._still_open(candidates) != candidates:
+                    raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
                 await self._wait_for_one_to_end()
-                candidates = self._still_open(candidates)
-            return candidates
+                candidates = [request for request in candidates if not request.has_succeeded]
+            return self._still_open(candidates)
         finally:
             self._unattributed_questions -= 1
 
@@ -104,11 +151,18 @@ class PendingRequests:
         self._one_ended.clear()
         await self._one_ended.wait()
 
+    def _has_abandoned_strangers(self, pending: Sequence[PendingRequest]) -> bool:
+        owners = {request.context.owner for request in pending}
+        # Callers without an MCP client have no owner to tell them apart.
+        return any(
+            owner is None or owners != {owner} for owner in map(self._abandoned.get, list(self._abandoned))
+        )
+
     def _still_open(self, pending: Sequence[PendingRequest]) -> list[PendingRequest]:
         return [request for request in pending if self._open.get(request.number) is request]
 
 
-def is_one_client(pending: Sequence[PendingRequest]) -> bool:
+def _is_one_client(pending: Sequence[PendingRequest]) -> bool:
     return all(request.context.client is pending[0].context.client for request in pending)
 
 

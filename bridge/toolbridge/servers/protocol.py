@@ -8,6 +8,7 @@ from toolbridge.core.json import Json
 IMPLEMENTATION = {"name": "toolbridge", "version": version("toolbridge")}
 
 MAX_MESSAGE_BYTES = 64 * 2**20
+NOT_READING = "it stopped reading its input"
 
 OLD_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 """These open with a handshake, and let a server send requests of its own."""

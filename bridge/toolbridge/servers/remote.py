@@ -11,6 +11,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from toolbridge.config import ServerEntry
+from toolbridge.servers.bodies import guard_body
 from toolbridge.servers.oauth import stored_login
 from toolbridge.servers.protocol import MAX_MESSAGE_BYTES
 from toolbridge.servers.transport import ConnectionState
@@ -18,6 +19,8 @@ from toolbridge.servers.transport import ConnectionState
 # Each call has its own time-out, and a stream of notifications may be silent for days.
 _TIMEOUT = httpx2.Timeout(10, read=None, pool=None)
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+# `guard_body` bounds each line, so only an event of many lines can reach this.
+_MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES
 # Loading the trusted certificates takes 30 ms and a megabyte, so all connections share them.
 _tls = cache(httpx2.create_ssl_context)
 
@@ -29,7 +32,7 @@ async def http_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIte
         streamable_http_client(
             entry.url or "",
             http_client=http,
-            max_sse_event_size=MAX_MESSAGE_BYTES,
+            max_sse_event_size=_MAX_EVENT_BYTES,
             keep_open_on_network_error=True,
         ) as streams,
     ):
@@ -41,11 +44,11 @@ async def sse_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIter
     url, login = entry.url or "", await stored_login(entry)
 
     def make_client(*_: object, **__: object) -> httpx2.AsyncClient:
-        return _http_client(entry, login, state)
+        return _http_client(entry, login, state, sse_url=url)
 
     sender, messages = anyio.create_memory_object_stream[Any]()
     async with (
-        sse_client(url, httpx_client_factory=make_client, max_sse_event_size=MAX_MESSAGE_BYTES) as (
+        sse_client(url, httpx_client_factory=make_client, max_sse_event_size=_MAX_EVENT_BYTES) as (
             read,
             write,
         ),
@@ -64,7 +67,12 @@ async def sse_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIter
         tasks.cancel_scope.cancel()
 
 
-def _http_client(entry: ServerEntry, login: httpx2.Auth | None, state: ConnectionState) -> httpx2.AsyncClient:
+def _http_client(
+    entry: ServerEntry, login: httpx2.Auth | None, state: ConnectionState, sse_url: str | None = None
+) -> httpx2.AsyncClient:
+    async def guard(response: httpx2.Response) -> None:
+        guard_body(response, state, sse_url)
+
     async def note_status(response: httpx2.Response) -> None:
         status, request = response.status_code, response.request
         if status == 401 and entry.can_log_in and not login:
@@ -80,7 +88,7 @@ def _http_client(entry: ServerEntry, login: httpx2.Auth | None, state: Connectio
                 # Many servers answer a forgotten session so, not with the 404 that MCP prescribes.
                 state.lose()
 
-    hooks = {"response": [note_status]}
+    hooks = {"response": [note_status, guard]}
     return httpx2.AsyncClient(
         headers=entry.headers, auth=login, verify=_tls(), timeout=_TIMEOUT, limits=_LIMITS, event_hooks=hooks
     )

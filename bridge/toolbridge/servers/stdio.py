@@ -5,14 +5,13 @@ The SDK's own transport hides the process, and so leaves its children behind whe
 
 import asyncio
 import logging
-import math
 import os
-import re
 import secrets
 import shutil
 import signal
 import subprocess
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
@@ -20,15 +19,16 @@ from typing import Any, cast
 
 import anyio
 import psutil
-from anyio.abc import ObjectSendStream
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
+from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
 from toolbridge.config import ServerEntry
-from toolbridge.core.json import loads
+from toolbridge.core.json import loads, mended
 from toolbridge.servers.cycles import CONFIGS_ABOVE
-from toolbridge.servers.protocol import MAX_MESSAGE_BYTES
+from toolbridge.servers.framing import Line, LineSplitter, error_in_place_of
+from toolbridge.servers.protocol import MAX_MESSAGE_BYTES, NOT_READING
 from toolbridge.servers.transport import ConnectionState
 
 log = logging.getLogger(__name__)
@@ -36,10 +36,8 @@ log = logging.getLogger(__name__)
 _NOISE_LINES_LOGGED = 5
 # After the process exits, its last output is still on its way; a child of its own may hold the pipe for ever.
 _LAST_OUTPUT_S = 0.1
-# The id of a message that cannot be parsed comes before or after all that is nested in it.
-_ID_FIRST = re.compile(rb'\s*\{[^{[]*?"id"\s*:\s*(\d{1,18})\b')
-_ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\b[^{}[\]]*\}\s*$')
-_IS_REQUEST = re.compile(rb'\s*\{[^{[]*?"method"')
+# Past this much that is yet to be handled, a server's output is left in its pipe, which makes the server wait.
+_MAX_BACKLOG_BYTES = 2**16
 
 # What `npx` and `uvx` need in order to work behind a proxy or a mirror, and a browser or Docker to find
 # the user's session. Names are listed one by one, since the families also hold publishing tokens.
@@ -71,8 +69,8 @@ for path in $(grep -lzxF "$1" /proc/[0-9]*/environ); do path=${path#/proc/}; kil
 @asynccontextmanager
 async def stdio_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIterator[tuple[Any, Any]]:
     environment = _child_environment(entry.env) | {_TREE_MARK: secrets.token_hex(8)}
-    process, output = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Output(state),
+    process, pipes = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Pipes(state),
         _find_command(entry, environment.get("PATH")),
         *entry.args,
         env=environment,
@@ -80,15 +78,14 @@ async def stdio_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIt
         start_new_session=True,
     )
     stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
-    with closing(process), closing(output.messages):
+    with closing(process), closing(pipes):
         async with _watchdog(process.get_pid(), environment[_TREE_MARK]):
             try:
-                yield output.messages, _Input(stdin)
+                yield pipes, _Input(stdin, pipes.has_room, state)
             finally:
-                has_left = output.has_hung_up
+                has_left = pipes.has_hung_up
                 with anyio.CancelScope(shield=True):
-                    await _end_process_tree(process.get_pid(), stdin, output.exited)
-                output.close()
+                    await _end_process_tree(process.get_pid(), stdin, pipes.exited)
                 if has_left and (code := process.get_returncode()) is not None:
                     state.report(state.problem or f"it exited with code {code}")
 
@@ -107,11 +104,19 @@ def _find_command(entry: ServerEntry, search_path: str | None) -> str:
 
 
 class _Input(ObjectSendStream[SessionMessage]):
-    def __init__(self, pipe: asyncio.WriteTransport) -> None:
+    def __init__(self, pipe: asyncio.WriteTransport, has_room: asyncio.Event, state: ConnectionState) -> None:
         self._pipe = pipe
+        self._has_room = has_room
+        self._state = state
 
     async def send(self, item: SessionMessage) -> None:
+        # A request waits with its caller, and so is never sent if that gives up. Nobody waits for the rest.
+        while isinstance(item.message, JSONRPCRequest) and not self._has_room.is_set():
+            await self._has_room.wait()
         if self._pipe.is_closing():
+            raise anyio.BrokenResourceError
+        if self._pipe.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+            self._state.lose(NOT_READING)
             raise anyio.BrokenResourceError
         self._pipe.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
@@ -119,66 +124,112 @@ class _Input(ObjectSendStream[SessionMessage]):
         """The pipe is closed when the process is ended, once its descendants are known."""
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _Pipes(asyncio.SubprocessProtocol, ObjectReceiveStream[SessionMessage]):
+    """What happens on a process's pipes, and the stream of its messages."""
+
+    _process: asyncio.SubprocessTransport
+
     def __init__(self, state: ConnectionState) -> None:
-        self._state = state
-        self._line = bytearray()
-        self._noise_lines = 0
-        self._sender, self.messages = anyio.create_memory_object_stream[SessionMessage](math.inf)
         self.exited = asyncio.Event()
         self.has_hung_up = False
+        self.has_room = asyncio.Event()
+        """Whether the process keeps up with its input."""
+        self.has_room.set()
+        self._state = state
+        self._splitter = LineSplitter()
+        self._lines = deque[Line]()
+        self._backlog_bytes = 0
+        self._arrived = asyncio.Event()
+        self._is_closed = False
+        self._is_paused = False
+        self._noise_lines = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+
+    def pause_writing(self) -> None:
+        self.has_room.clear()
+
+    def resume_writing(self) -> None:
+        self.has_room.set()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
             self._state.on_stderr(data)
-            return
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            self._line += end
-            line, self._line = self._line, bytearray()
-            self._deliver(line)
-        self._line += rest
-        if len(self._line) > MAX_MESSAGE_BYTES:
-            self._line.clear()
-            self._state.report(f"it sent a message of over {MAX_MESSAGE_BYTES // 2**20} MB")
-            self._hang_up()
+        elif not self._is_closed:
+            for line in self._splitter.feed(data):
+                self._lines.append(line)
+                self._backlog_bytes += len(line.text) + 1
+                self._arrived.set()
+            if self._backlog_bytes > _MAX_BACKLOG_BYTES and not self.exited.is_set():
+                self._set_paused(True)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:
+        if fd == 0:
+            self.has_room.set()
+        elif fd == 1:
             self._hang_up()
 
     def process_exited(self) -> None:
         self.exited.set()
+        self._set_paused(False)
         asyncio.get_running_loop().call_later(_LAST_OUTPUT_S, self._hang_up)
 
+    async def receive(self) -> SessionMessage:
+        while True:
+            if self._lines:
+                # Everybody else gets a turn between two lines of a flood.
+                await asyncio.sleep(0)
+            while not self._lines:
+                if self._is_closed:
+                    raise anyio.EndOfStream
+                self._set_paused(False)
+                self._arrived.clear()
+                await self._arrived.wait()
+            line = self._lines.popleft()
+            self._backlog_bytes -= len(line.text) + 1
+            if message := _parse(line):
+                return SessionMessage(message)
+            self._skip(line.text)
+
+    async def aclose(self) -> None:
+        self.close()
+
     def close(self) -> None:
-        self._sender.close()
+        self._is_closed = True
+        self._arrived.set()
+        self.has_room.set()
+        self._set_paused(False)
 
     def _hang_up(self) -> None:
         self.has_hung_up = True
         self.close()
         self._state.lose()
 
-    def _deliver(self, line: bytearray) -> None:
-        try:
-            # A `print` with no line end leaves its text in front of the next message.
-            parsed = loads(line[max(line.find(b"{"), 0) :].decode(errors="replace").encode())
-            message = jsonrpc_message_adapter.validate_python(parsed, by_name=False)
-        except ValueError:
-            reply = _ID_FIRST.match(line) or _ID_LAST.search(line[-80:])
-            if not reply or b'"jsonrpc"' not in line or _IS_REQUEST.match(line):
-                self._skip(line)
-                return
-            # Its caller would otherwise wait for the whole time-out.
-            error = ErrorData(code=PARSE_ERROR, message="the reply was not valid MCP")
-            message = JSONRPCError(jsonrpc="2.0", id=int(reply[1]), error=error)
-        with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
-            self._sender.send_nowait(SessionMessage(message))
+    def _set_paused(self, paused: bool) -> None:
+        if paused != self._is_paused:
+            self._is_paused = paused
+            stdout = cast(asyncio.ReadTransport, self._process.get_pipe_transport(1))
+            if not stdout.is_closing():
+                stdout.pause_reading() if paused else stdout.resume_reading()
 
-    def _skip(self, line: bytearray) -> None:
+    def _skip(self, line: bytes) -> None:
         if line.strip() and self._noise_lines < _NOISE_LINES_LOGGED:
             self._noise_lines += 1
-            log.warning("server %s printed a line that is not MCP: %r", self._state.server, bytes(line[:80]))
+            log.warning("server %s printed a line that is not MCP: %r", self._state.server, line[:80])
+
+
+def _parse(line: Line) -> JSONRPCMessage | None:
+    if not line.is_too_large:
+        with suppress(ValueError):
+            # A `print` with no line end leaves its text in front of the next message.
+            parsed = loads(mended(line.text[max(line.text.find(b"{"), 0) :]))
+            if isinstance(parsed, dict) and "error" in parsed:
+                # MCP lets an error leave out an id that could not be read.
+                parsed.setdefault("id", None)
+            return jsonrpc_message_adapter.validate_python(parsed, by_name=False)
+    error = error_in_place_of(line)
+    return jsonrpc_message_adapter.validate_python(error) if error else None
 
 
 def _child_environment(own: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import SessionNotFoundError
 
 from toolbridge.config import ServerEntry
+from toolbridge.servers.framing import TOO_LARGE
 from toolbridge.servers.oauth import explain_refusal, needs_login
 from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError, SessionForgotten
 
@@ -23,34 +24,34 @@ class ConnectionState:
 
     server: str
     on_stderr: Callable[[bytes], None]
-    lost: bool = False
     problem: str | None = None
     """What went wrong, where the transport knows better than the SDK."""
     needs_login: bool = False
     """The server wants a login, and there is none."""
-    _wake_up: asyncio.Event = field(default_factory=asyncio.Event)
+    is_conclusive: bool = False
+    """No other way of connecting could get past the problem."""
+    _is_lost: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def lost(self) -> bool:
+        return self._is_lost.is_set()
 
     def report(self, problem: str | None) -> None:
         self.problem = problem
 
+    def report_conclusive(self, problem: str) -> None:
+        self.problem, self.is_conclusive = problem, True
+
     def report_missing_login(self) -> None:
-        self.problem, self.needs_login = needs_login(self.server), True
+        self.report_conclusive(needs_login(self.server))
+        self.needs_login = True
 
     def lose(self, problem: str | None = None) -> None:
-        self.lost, self.problem = True, problem or self.problem
-        self._wake_up.set()
+        self.problem = problem or self.problem
+        self._is_lost.set()
 
-    def mark_tools_stale(self) -> None:
-        self._wake_up.set()
-
-    @property
-    def needs_attention(self) -> bool:
-        """Whether the connection is lost or its list of tools is stale."""
-        return self._wake_up.is_set()
-
-    async def wait_for_attention(self) -> None:
-        await self._wake_up.wait()
-        self._wake_up.clear()
+    async def wait_lost(self) -> None:
+        await self._is_lost.wait()
 
 
 def request_failure(error: MCPError | OAuthError, state: ConnectionState) -> Exception:
@@ -63,6 +64,8 @@ def request_failure(error: MCPError | OAuthError, state: ConnectionState) -> Exc
         if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
             return NotDelivered("it cannot be reached")
         return OutcomeUnknown(state.problem or "it crashed or lost its connection")
+    if error.message == TOO_LARGE:
+        return OutcomeUnknown(TOO_LARGE)
     if state.problem and (state.needs_login or error.message == "Server returned an error response"):
         return RpcError(error.code, state.problem)
     if _NO_BACK_CHANNEL in error.message:

@@ -48,6 +48,7 @@ class ClientRequest(RequestContext):
     def __init__(self, session: Session, caller: Caller, message: Json, send: Send) -> None:
         self.session = self.client = session
         self.caller = caller
+        self.owner = caller.scope
         self.send = send
         self.id = message["id"]
         self.method: str = message["method"]
