@@ -302,7 +302,7 @@ class Server:
                 if isinstance(cause, CycleDetected):
                     self.inventory.clear()
                     return problems[-1]
-                if self._connection or state.needs_login:
+                if self._connection or state.is_conclusive:
                     return problems[-1]
                 if isinstance(cause, OSError):
                     break
