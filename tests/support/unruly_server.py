@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 NAMES = "stats hold finish ask log hang flood pings huge orphan".split()
 MODE = sys.argv[1] if sys.argv[1:] else "plain"
@@ -71,6 +72,8 @@ def call(request_id, name, arguments):
             for _ in range(arguments["times"]):
                 send(method=arguments["method"], params={"level": "error", "data": "x" * arguments["size"]})
             reply(request_id, "flooded")
+            if "then_touch" in arguments:
+                Path(arguments["then_touch"]).touch()
         case "pings":
             for number in range(arguments["times"]):
                 send(id=f"p{number}", method="ping")

@@ -1,5 +1,6 @@
 """One caller's view of the tools and servers. It runs nothing: that is the executor's job."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 
 from toolbridge.config import Config, ServerEntry
@@ -12,6 +13,8 @@ from toolbridge.servers.pool import ServerPool
 from toolbridge.servers.server import Server
 
 _MAX_OUTAGES_NAMED = 10
+# Any other fault of an entry may quote it, and so a secret.
+_SAFE_TO_TELL = re.compile(r"the variable \w+ is not set|\$\{\w+\} needs an open folder")
 
 
 class Toolbox:
@@ -69,7 +72,10 @@ class Toolbox:
     def has_absent_server(self, name: str) -> bool:
         """Whether a name that is not among `tools` has the prefix of a server that is not up."""
         servers = self._pool.may_yet_list(name, self.caller)
-        return any(server.entry.prefix for server in servers) and self.access.could_permit(name)
+        is_left_out = any(name.startswith(f"{server}__") for server in self._left_out())
+        return (is_left_out or any(server.entry.prefix for server in servers)) and self.access.could_permit(
+            name
+        )
 
     @property
     def servers(self) -> list[Server]:
@@ -90,8 +96,19 @@ class Toolbox:
 
     def outages(self) -> list[str]:
         """What a model is looking for may be in a server that never came up, and its user can mend that."""
-        down = [server for server in self.unlisted_servers if server.problem][:_MAX_OUTAGES_NAMED]
-        return [f"The server {server.name} is unavailable: {server.problem}." for server in down]
+        down = {server.name: server.problem for server in self.unlisted_servers if server.problem}
+        named = [*(down | self._left_out()).items()][:_MAX_OUTAGES_NAMED]
+        return [f"The server {name} is unavailable: {problem}." for name, problem in named]
+
+    def _left_out(self) -> dict[str, str]:
+        """Why each server that the caller may know of has no usable entry in the config."""
+        return {
+            name: told[0]
+            if (told := _SAFE_TO_TELL.search(problem))
+            else "its entry in the config is not valid"
+            for name, problem in self.config.broken_servers.items()
+            if name not in self._pool.servers and self.access.permits(f"{name}__*")
+        }
 
     def server(self, name: str) -> Server:
         """The one that serves this caller's prompts and resources."""

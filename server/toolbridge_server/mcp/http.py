@@ -24,6 +24,7 @@ from toolbridge.servers.protocol import (
     PARSE_ERROR,
     RpcError,
 )
+from toolbridge_server.mcp.backlog import has_room
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
@@ -34,7 +35,6 @@ from toolbridge_server.web.responses import KEEP_ALIVE, EventStream, json_respon
 _SESSION_HEADER = "mcp-session-id"
 _MAX_SESSIONS = 10_000
 _KEEP_ALIVE_S = 25
-_MAX_BACKLOG = 1000
 _STATUS_OF_ERROR = {METHOD_NOT_FOUND: 404, MISSING_CAPABILITY: 400}
 _STREAM_HEADERS = {"cache-control": "no-cache, no-transform"}
 
@@ -55,22 +55,27 @@ class _Outbox:
 
     def __init__(self, *, can_stream: bool) -> None:
         self.can_stream = can_stream
-        self._messages = asyncio.Queue[Json | None]()
+        self._messages = asyncio.Queue[tuple[Json | None, int]]()
+        self._waiting_bytes = 0
 
     def put(self, message: Json) -> None:
-        # Only a notification can be spared when a client reads too slowly.
-        has_room = "id" in message or self._messages.qsize() < _MAX_BACKLOG
-        if "method" not in message or (self.can_stream and has_room):
-            self._messages.put_nowait(message)
+        if "method" not in message:
+            self._messages.put_nowait((message, 0))
+        elif self.can_stream and has_room(message, self._waiting_bytes):
+            size = len(dumps(message))
+            self._waiting_bytes += size
+            self._messages.put_nowait((message, size))
 
     def close(self, *_: object) -> None:
-        self._messages.put_nowait(None)
+        self._messages.put_nowait((None, 0))
 
     async def next(self) -> Json | None:
         """The next message, an empty one after a long silence, or `None` at the end."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_KEEP_ALIVE_S if self.can_stream else None):
-                return await self._messages.get()
+                message, size = await self._messages.get()
+                self._waiting_bytes -= size
+                return message
         return {}
 
     async def stream(self, send: Send, message: Json | None) -> None:

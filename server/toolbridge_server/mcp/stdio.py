@@ -30,6 +30,7 @@ from toolbridge.servers.protocol import (
     UNSUPPORTED_REVISION,
     RpcError,
 )
+from toolbridge_server.mcp.backlog import has_room
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.revisions import relayed_capabilities
@@ -197,6 +198,8 @@ class _Pipes:
         self._loop = asyncio.get_running_loop()
         self._lines = asyncio.Queue[bytes | None]()
         self._outgoing = queue.SimpleQueue[bytes | None]()
+        # Each is changed by one thread only.
+        self._queued_bytes = self._written_bytes = 0
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
         threading.Thread(target=self._read, daemon=True).start()
@@ -208,7 +211,10 @@ class _Pipes:
                 yield line
 
     def send(self, message: Json) -> None:
-        self._outgoing.put(dumps(message) + b"\n")
+        if has_room(message, self._queued_bytes - self._written_bytes):
+            line = dumps(message) + b"\n"
+            self._queued_bytes += len(line)
+            self._outgoing.put(line)
 
     def close(self) -> None:
         self._outgoing.put(None)
@@ -231,6 +237,7 @@ class _Pipes:
                 while line := self._outgoing.get():
                     self._output.write(line)
                     self._output.flush()
+                    self._written_bytes += len(line)
         except OSError:
             self._deliver(b"")
 
