@@ -1,8 +1,8 @@
 """The tools that the bridge answers itself. To add one, write its class here and list it in `BUILTIN_TOOLS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -31,6 +31,8 @@ class BuiltinContext:
     long_results: LongResults
     offered: Collection[str]
     """The tools that the model has been told of already."""
+    outages: Sequence[str]
+    """A sentence about each server whose tools are missing."""
 
 
 class BuiltinTool:
@@ -122,7 +124,8 @@ class SearchTools(AnsweringTool):
         return {"query": query}
 
     async def run(self, arguments: Json, context: BuiltinContext) -> Result:
-        return await search(context.selector, context.tools, arguments["query"], context.offered)
+        found = await search(context.selector, context.tools, arguments["query"], context.offered)
+        return replace(found, text="\n".join([found.text, *context.outages]))
 
 
 async def search(selector: Selector, tools: Catalogue, query: str, offered: Collection[str]) -> Result:

@@ -283,7 +283,11 @@ class Executor:
                 outcome = Outcome(failure(planned.problem))
             case BuiltinCall():
                 context = BuiltinContext(
-                    self._toolbox.tools, self._selector, self._long_results, batch.offered
+                    self._toolbox.tools,
+                    self._selector,
+                    self._long_results,
+                    batch.offered,
+                    self._toolbox.outages(),
                 )
                 outcome = Outcome(await planned.tool.run(planned.arguments, context))
             case ValidatedCall():

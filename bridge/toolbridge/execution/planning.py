@@ -90,7 +90,7 @@ def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
         return InvalidCall(
             call, f"{name} was not run: {fault}. Correct the arguments and call it again.{definition}"
         )
-    return InvalidCall(call, _why_unknown(name, toolbox))
+    return InvalidCall(call, "\n".join([_why_unknown(name, toolbox), *toolbox.outages()]))
 
 
 def target_of(call: Call) -> str:

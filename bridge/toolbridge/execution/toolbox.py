@@ -13,6 +13,7 @@ from toolbridge.servers.pool import ServerPool
 from toolbridge.servers.server import Server
 
 _MAX_OUTAGES_NAMED = 10
+_MAX_PROBLEM_LENGTH = 500
 # Any other fault of an entry may quote it, and so a secret.
 _SAFE_TO_TELL = re.compile(r"the variable \w+ is not set|\$\{\w+\} needs an open folder")
 
@@ -98,7 +99,9 @@ class Toolbox:
         """What a model is looking for may be in a server that never came up, and its user can mend that."""
         down = {server.name: server.problem for server in self.unlisted_servers if server.problem}
         named = [*(down | self._left_out()).items()][:_MAX_OUTAGES_NAMED]
-        return [f"The server {name} is unavailable: {problem}." for name, problem in named]
+        return [
+            f"The server {name} is unavailable: {problem[:_MAX_PROBLEM_LENGTH]}." for name, problem in named
+        ]
 
     def _left_out(self) -> dict[str, str]:
         """Why each server that the caller may know of has no usable entry in the config."""

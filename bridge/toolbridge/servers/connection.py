@@ -296,7 +296,7 @@ class Connection:
                 with anyio.fail_after(self._entry.start_timeout_s):
                     on_tools(await self._list_tools())
             except (RpcError, NotDelivered, OutcomeUnknown, TimeoutError) as error:
-                log.warning("server %s did not list its tools again: %r", self._state.server, error)
+                log.warning("server %s did not list its tools again: %.500r", self._state.server, error)
 
         async with anyio.create_task_group() as following:
             for feature, follower in self._changes.items():

@@ -87,6 +87,9 @@ def _http_client(
             if status == 400 and MCP_SESSION_ID in request.headers:
                 # Many servers answer a forgotten session so, not with the 404 that MCP prescribes.
                 state.lose()
+            elif status >= 400 and sse_url:
+                # After one such answer the SDK sends nothing more, for any caller.
+                state.lose()
 
     hooks = {"response": [note_status, guard]}
     return httpx2.AsyncClient(

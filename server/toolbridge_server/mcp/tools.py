@@ -58,7 +58,7 @@ def instructions(toolbox: Toolbox, selector: Selector, to_come: Sequence[str] = 
     unlisted = [*to_come, *(server.name for server in toolbox.unlisted_servers)]
     names = sorted({*with_tools, *unlisted})
     if not names:
-        return "toolbridge has no servers for this client."
+        return "\n".join(["toolbridge has no servers for this client.", *toolbox.outages()])
     more = f" and {len(names) - _MAX_SERVERS_NAMED} more" if len(names) > _MAX_SERVERS_NAMED else ""
     lines = [
         f"toolbridge gives you the tools of these servers: {', '.join(names[:_MAX_SERVERS_NAMED])}{more}."
@@ -99,7 +99,7 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
         return {"content": [text_block(_how_to_approve(target, toolbox.config))], "isError": True}
     outcome = execution.outcomes[call.id]
     if outcome.response is None:
-        text = "\n".join([outcome.result.text, *_notes(toolbox, target, outcome.result)])
+        text = "\n".join([outcome.result.text, *_notes(toolbox, outcome.result)])
         return {"content": [text_block(text)], "isError": outcome.result.is_error}
     if error := outcome.response.get("error"):
         raise RpcError(error["code"], error["message"], error.get("data"))
@@ -145,9 +145,9 @@ def _how_to_approve(name: str, config: Config) -> str:
     )
 
 
-def _notes(toolbox: Toolbox, target: str, result: Result) -> list[str]:
+def _notes(toolbox: Toolbox, result: Result) -> list[str]:
     """What an IDE's model should know beside an answer of the bridge's own."""
     tools, notes = toolbox.tools, []
     if reads := [name for name in result.described if name in tools and tools[name].effect is Effect.READ]:
         notes.append(f"These only read, so use {CALL_READ_TOOL} for them instead: {', '.join(reads)}.")
-    return notes if target in tools else notes + toolbox.outages()
+    return notes

@@ -44,6 +44,8 @@ class OddServer(BaseHTTPRequestHandler):
             self.begin(405)
         elif "id" not in message:
             self.begin(202)
+        elif way == "messages" and "refuse" in message.get("params", {}).get("arguments", {}):
+            self.begin(413)
         elif way == "messages":
             self.server.replies.put(reply_to(message, False))
             self.begin(202)
@@ -61,11 +63,15 @@ class OddServer(BaseHTTPRequestHandler):
         self.begin(200, "text/event-stream")
         # The same server under another name, which is another origin.
         origin = "" if self.path == "/sse" else f"http://localhost:{self.server.server_port}"
+        replies = queue.SimpleQueue()
+        if not origin:
+            self.server.replies.put(None)
+            self.server.replies = replies
         self.write(f": hello\n\nevent: endpoint\ndata: {origin}/messages\n\n".encode())
         if origin:
             self.rfile.read(1)
             return
-        while reply := self.server.replies.get():
+        while reply := replies.get():
             self.write(b"event: message\ndata: %b\n\n" % reply)
 
     def begin(self, status, content_type=None, encoding=None):
@@ -119,3 +125,8 @@ def test_an_endpoint_at_another_origin_is_refused_with_that_reason(bridge):
 def test_a_tool_with_an_invalid_header_annotation_is_left_out_where_headers_are_sent(bridge):
     assert {"json__say", "json__invalid", "events__invalid"} - set(bridge.tool_names()) == {"json__invalid"}
     assert "tool 'invalid' of server json is left out" in bridge.log
+
+
+def test_a_refused_message_does_not_leave_an_sse_server_mute(bridge):
+    assert "HTTP 413" in bridge.run(call("sse__say", {"refuse": True}))[0]
+    assert "cut" in bridge.run(call("sse__say"))[0]

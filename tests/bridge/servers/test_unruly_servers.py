@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from support.mcp_clients import HttpClient
 from support.model import call
 from support.sidecar import Sidecar, eventually
 from support.unruly import stats, unruly
@@ -87,3 +88,18 @@ def test_a_list_that_is_always_said_to_have_changed_is_fetched_ever_more_slowly(
     began = time.monotonic()
     time.sleep(1)
     assert stats(bridge)["tools/list"] < 12 + (time.monotonic() - began)
+
+
+def test_the_model_is_told_why_a_server_was_left_out(start):
+    servers = {
+        "wild": unruly(),
+        "crm": unruly(env={"TOKEN": "${CRM_TOKEN_THAT_IS_UNSET}"}),
+        "odd": unruly(env={"PASSWORD": "a${hunter 2}"}),
+        "hidden": unruly(env={"TOKEN": "${HIDDEN_TOKEN_THAT_IS_UNSET}"}),
+    }
+    bridge = start(servers, policy={"deny": ["hidden__*"]})
+    called, searched = bridge.run(call("crm__find"), call("search_tools", {"query": "find a customer"}))
+    assert "its server is not up" in called
+    for told in (called, searched, HttpClient(bridge).greet()["instructions"]):
+        assert told.count("crm is unavailable: the variable CRM_TOKEN_THAT_IS_UNSET is not set") == 1
+        assert ("odd is unavailable" in told, "hunter" in told, "hidden" in told) == (True, False, False)
