@@ -113,7 +113,7 @@ _MOST_REPLAYED = 2000
 # Text that is copied from a web page may have no-break and zero-width spaces.
 _GAP = r" \t\xa0\u200b\ufeff"
 _MARKS = rf"{_GAP}`*_\"'\u2018\u2019\u201c\u201d"
-_WORDS = rf"[{_MARKS}]*approve[{_GAP}]+[{_MARKS}]*({_CODE})(?:[{_MARKS}]+(always))?[{_MARKS}.!\r]*"
+_WORDS = rf"[{_MARKS}]*approve[{_GAP}][{_MARKS}]*({_CODE})(?:[{_MARKS}]+(always))?[{_MARKS}.!\r]*"
 _LINE = re.compile(rf"^{_WORDS}$", re.IGNORECASE | re.MULTILINE)
 _FENCE = r"[ \t]*(?:`{3,9}|~{3,9})"
 # The line as it stands in a client's message: perhaps in its code block, and in the client's element.

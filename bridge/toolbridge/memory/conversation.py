@@ -30,7 +30,7 @@ class Conversation:
         self._reply_id = request.reply_id
         self._is_named = caller.options.conversation is not None
         self._new_stubs: dict[str, str] = {}
-        self._holds: dict[str, tuple[Round, str]] = {}
+        self._holds: dict[str, tuple[Round, list[str]]] = {}
         self.history = History(request.items, request.dialect, caller, request.earlier_ids)
         self.transcript = Transcript(translation, upstream)
         self._parent: str | None = None
@@ -53,7 +53,7 @@ class Conversation:
                 self.grants.restore(match.record.granted)
                 pause = self.transcript.pause
                 if pause and pause.hold and (held := self.transcript.last_round):
-                    self._holds[pause.hold.code] = held, pause.hold.call_id
+                    self._holds[pause.hold.code] = held, pause.hold.call_ids
         if splice and self.latest.block:
             self.block = await self._archive.recall_block(self.latest.block)
         for earlier in self.transcript.rounds:
@@ -62,10 +62,11 @@ class Conversation:
                     self.described.update(result.described)
 
     def spent_outcome(self) -> Result | None:
-        """How a call went, if the user has just sent its code once more."""
+        """How a hold's calls went, if the user has just sent its code once more."""
         texts = self.history.current.own_texts if self._holds else []
         hold = self._holds.get(code_given(texts[-1]) or "") if texts else None
-        return hold[0].results.get(hold[1]) if hold else None
+        results = [*filter(None, map(hold[0].results.get, hold[1]))] if hold else []
+        return Result("\n".join(result.text for result in results)) if results else None
 
     @property
     def called_tools(self) -> list[str]:

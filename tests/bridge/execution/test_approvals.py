@@ -5,11 +5,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
+import openai
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.chat import Chat, function
 from support.model import call, calls
 from support.rig import Rig
+from toolbridge.execution.approvals import code_given, without_approvals
 
 PICK = function("pick_color")
 
@@ -169,14 +173,14 @@ def test_an_approval_sent_many_times_runs_once(chat, model, rig, sidecar):
 
 
 def test_a_code_sent_again_as_a_new_message_replays_its_outcome(chat, model, rig):
-    held(model, chat)
+    held(model, chat, delete(), delete("b"))
     approval = f"approve {chat.code} always"
     chat.say(approval)
     model.script(calls(delete()))
-    assert chat.say(approval).content.endswith("The outcome was:\n\n    deleted k")
-    assert (model.requests, rig.ran()) == ([], ["delete"])
+    assert chat.say(approval).content.endswith("The outcome was:\n\n    deleted k\n    deleted b")
+    assert (model.requests, rig.ran()) == ([], ["delete", "delete"])
     model.script("Welcome.")
-    assert (chat.say("Thanks.").content, model.results()) == ("Welcome.", ["deleted k"])
+    assert (chat.say("Thanks.").content, model.results()) == ("Welcome.", ["deleted k", "deleted b"])
 
 
 def test_approval_works_for_a_client_that_reworks_its_history(chat, model, rig):
@@ -214,6 +218,27 @@ def test_under_a_response_format_a_hold_is_a_refusal(chat, model):
     message = chat.say("Delete it.", response_format={"type": "json_object"})
     assert (message.content or None, "needs your approval" in message.refusal) == (None, True)
     assert chat.say(f"approve {chat.code}").content == "deleted k"
+
+
+def test_the_error_of_a_forced_call_can_be_sent_back_and_approved(chat, model, rig):
+    chat.options |= {"tools": [PICK], "tool_choice": "required"}
+    with pytest.raises(openai.APIError) as failed:
+        held(model, chat)
+    chat.messages.append({"role": "assistant", "content": failed.value.body["message"]})
+    model.script(calls(call("pick_color")))
+    assert (chat.say(f"approve {chat.code}").tool_calls[0].function.name, rig.ran()) == (
+        "pick_color",
+        ["delete"],
+    )
+
+
+@pytest.mark.pure
+@given(st.text(" \n`*<>/aprove"), st.sampled_from(["{}", "```\n{}\n```"]))
+def test_only_the_last_line_approves_whatever_comes_before(before, form):
+    line = form.format("approve tb222222222222")
+    assert code_given(f"{before}\n{line}") == "tb222222222222"
+    assert code_given(f"{line}\n{before}No.") is None
+    assert "tb2" not in without_approvals(f"{before}\n{line}")
 
 
 def test_the_call_route_holds_what_approve_does_not_list(sidecar, rig):
