@@ -19,6 +19,7 @@ _STALL_S = 1.5
 _CHECK_EVERY_S = 0.5
 _CHECK_WAIT_S = 0.8
 
+UNLIMITED = 2**31
 # The field that names a key's owner. Readers never see it.
 OWNER_FIELD = "\towner"
 
@@ -33,7 +34,7 @@ class Entry(NamedTuple):
     key: str
     field: str
     value: bytes
-    most_fields: int = 2**31
+    most_fields: int = UNLIMITED
     """The entry is not added to a key that has this many fields."""
     owner: str | None = None
     """The user whom `Store.forget` deletes the key with. All the entries of a key have the same one."""

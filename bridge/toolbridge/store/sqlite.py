@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from toolbridge.core.json import to_text
 from toolbridge.store import sqlite_space
-from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, Entry, Store
+from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, UNLIMITED, Entry, Store
 
 T = TypeVar("T")
 
@@ -43,9 +43,9 @@ where keys.key in (select value from json_each(?)) and expires > ?
 """
 # A key that has expired but has not been swept yet starts afresh.
 _CLEAR_EXPIRED = "delete from fields where key = (select key from keys where key = ? and expires <= ?)"
-_ADD = """
+_ADD = f"""
 insert or ignore into fields select :key, :field, :value
-where (select count(*) from fields where key = :key) < :most_fields
+where :most_fields >= {UNLIMITED} or (select count(*) from fields where key = :key) < :most_fields
 """
 _RENEW = """
 update keys set expires = ? where key in (select value from json_each(?)) and +expires between ? and ?
@@ -132,7 +132,7 @@ class SqliteStore(Store):
                 return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
 
         def make_room_and_insert(db: sqlite3.Connection) -> list[bool]:
-            if self._room < 0:
+            if self._room <= 0:
                 self._room = sqlite_space.make_room(db, self._path, logged) - logged
             return insert(db)
 
@@ -172,7 +172,11 @@ class SqliteStore(Store):
 
     async def _in_thread(self, work: Callable[[sqlite3.Connection], T], wait_s: float) -> T:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, self._run_blocking, work, time.monotonic() + wait_s)
+        deadline = time.monotonic() + wait_s
+        try:
+            return await loop.run_in_executor(self._thread, self._run_blocking, work, deadline)
+        except sqlite_space.Emptied:
+            return await loop.run_in_executor(self._thread, self._run_blocking, work, deadline)
 
     def _run_blocking(self, work: Callable[[sqlite3.Connection], T], deadline: float) -> T:
         # Time in the queue counts, or each request would wait out a held lock after all those before it.
@@ -182,7 +186,7 @@ class SqliteStore(Store):
             try:
                 db.execute(f"pragma busy_timeout = {round(wait_s * 1000)}")
                 return work(db)
-            except sqlite3.Error:
+            except (sqlite3.Error, OSError):
                 # A file that was opened while read-only stays so until it is opened again.
                 self._disconnect()
                 raise

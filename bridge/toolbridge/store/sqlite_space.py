@@ -6,11 +6,13 @@ is added unless some space will be left, and what has expired is deleted in step
 """
 
 import errno
+import os
 import shutil
 import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 # About this much of the log is filled between checkpoints.
 LOG_BYTES = 8 * 2**20
@@ -30,6 +32,10 @@ _INCREMENTAL = 2
 _OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 
 
+class Emptied(sqlite3.Error):
+    """The file has been emptied, and must be opened again."""
+
+
 def make_room(db: sqlite3.Connection, path: Path, size: int) -> int:
     """Empty the log, and say how many bytes may be added before this is called again. Raises if `size` may not."""
     deadline = time.monotonic() + _SWEEP_FOR_S
@@ -44,6 +50,7 @@ def sweep(db: sqlite3.Connection, path: Path) -> bool:
     for keys in _STEP_KEYS:
         with suppress(_NoSpace):
             return _sweep(db, path, keys)
+    _empty_if_all_expired(db, path)
     return False
 
 
@@ -69,11 +76,28 @@ class _NoSpace(Exception):
 
 
 def _sweep(db: sqlite3.Connection, path: Path, keys: int) -> bool:
-    _checkpoint(db, "restart")
+    if _checkpoint(db, "restart") == "in use":
+        return False
     try:
         return _delete_expired(db, keys) or _shrink(db, path, keys * _PAGES_PER_KEY)
     except sqlite3.OperationalError as error:
         raise _NoSpace if error.sqlite_errorcode in _OUT_OF_SPACE else error from None
+
+
+def _empty_if_all_expired(db: sqlite3.Connection, path: Path) -> None:
+    """The way out when the disk has no room to delete even one key, as when another program has filled it."""
+    live = "select 1 from keys where expires > ? limit 1"
+    if db.execute(live, (time.time(),)).fetchall():
+        return
+    # This lock is granted only if no other process has the file open.
+    db.execute("pragma locking_mode = exclusive")
+    db.execute("begin exclusive")
+    if db.execute(live, (time.time(),)).fetchall():
+        raise sqlite3.OperationalError("the store was written to while it was being emptied")
+    # In this order a crash does no harm: SQLite discards the log of an empty file.
+    os.truncate(path, 0)
+    os.truncate(_log(path), 0)
+    raise Emptied
 
 
 def _delete_expired(db: sqlite3.Connection, most: int) -> bool:
@@ -109,32 +133,39 @@ def _shrink(db: sqlite3.Connection, path: Path, pages: int) -> bool:
 
 
 def _room(db: sqlite3.Connection, path: Path) -> int:
-    if not _checkpoint(db, "restart"):
+    outcome = _checkpoint(db, "restart")
+    if outcome == "no space":
         return 0
     # What is added takes space twice: in the log and in the file. Each first uses what it has already.
     disk = shutil.disk_usage(path).free - _RESERVE_BYTES
     log, pages = _log_size(path), _bytes(db, "freelist_count")
+    if outcome == "in use":
+        # The log can only grow until its reader is done, and then all of it has to fit in the file.
+        return (disk - log) // 2
     return min(disk + log, max(disk, 0) + pages, (disk + log + pages) // 2)
 
 
-def _checkpoint(db: sqlite3.Connection, mode: str) -> bool:
-    """Says whether the file had room. Never passive: that does not catch up with a second process."""
+def _checkpoint(db: sqlite3.Connection, mode: str) -> Literal["done", "in use", "no space"]:
+    """Copy the log into the file. Never passive: that does not catch up with a second process."""
     wait_ms = _pragma(db, "busy_timeout")
     db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
     try:
-        db.execute(f"pragma wal_checkpoint({mode})").fetchall()
+        ((is_busy, _, _),) = db.execute(f"pragma wal_checkpoint({mode})")
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode not in _OUT_OF_SPACE:
             raise
-        return False
+        return "no space"
     finally:
         db.execute(f"pragma busy_timeout = {wait_ms}")
-    return True
+    return "in use" if is_busy else "done"
+
+
+def _log(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
 
 
 def _log_size(path: Path) -> int:
-    log = Path(f"{path.resolve()}-wal")
-    return log.stat().st_size if log.exists() else 0
+    return _log(path).stat().st_size if _log(path).exists() else 0
 
 
 def _bytes(db: sqlite3.Connection, count: str) -> int:

@@ -2,6 +2,7 @@
 
 import resource
 import secrets
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -72,6 +73,25 @@ def test_a_full_store_recovers_when_its_content_expires(start, path, request, li
     eventually(lambda: not is_stored(bridge, "x" * MB))
     eventually(lambda: size(path) < 3 * MB)
     assert is_stored(bridge, "x" * MB)
+
+
+def test_a_store_with_no_room_even_to_delete_recovers(start, path, small_disk):
+    stored.restore_sqlite(stored.load(stored.RELEASES[0], "sqlite")["store"], path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("pragma wal_autocheckpoint = 0")
+        db.execute("update keys set expires = 1")
+        db.execute("update fields set value = zeroblob(6000000) where rowid = 1")
+        for file in files(path):
+            shutil.copy(file, small_disk)
+    with pytest.raises(OSError, match="No space"):
+        (small_disk / "another program's").write_bytes(bytes(12 * MB))
+    assert is_stored(start({}, store=str(small_disk / path.name)), "x" * MB)
+
+
+def test_the_log_stays_small_under_ten_times_its_size_in_writes(start, path):
+    bridge = start({}, store=str(path))
+    assert all(is_stored(bridge, "x" * 2 * MB) for _ in range(40))
+    assert path.with_name("store.db-wal").stat().st_size <= 16 * MB
 
 
 def test_a_released_store_shrinks_without_traffic(start, path):
