@@ -10,6 +10,7 @@ import anyio
 from toolbridge.config import Config
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call
+from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import CALL_TOOL, Catalogue
 from toolbridge.dialects.base import Request
@@ -39,6 +40,9 @@ from toolbridge.upstreams import Router, Upstream
 log = logging.getLogger(__name__)
 
 _INDEX_DELAY_S = 1.0
+# As long as the longest names that providers give models, which are Amazon's.
+_LONGEST_NAME = 2048
+_TOOL_NAME_CHARACTERS = 250_000
 
 
 class Engine:
@@ -158,6 +162,7 @@ class Engine:
         grants: Grants | None = None,
     ) -> Turn:
         """The turn that answers a chat request, ready to `run`. Its `upstream` is by default the config's."""
+        _check_names(request)
         responses = self.stored_responses(caller, request.user) if request.dialect is RESPONSES else None
         if responses:
             request = await responses.resolve(request)
@@ -242,6 +247,17 @@ class Engine:
             self._indexing.cancel()
             self._indexing = None
         self.selector.prepare(self.toolbox(Caller()).tools.whole)
+
+
+def _check_names(request: Request) -> None:
+    """Names outlive their request, as the keys of caches and in the console."""
+    tools = request.client_tools | request.hosted_tools
+    longest = {"model": request.model, "user": request.user or "", "tools": max(tools, key=len, default="")}
+    for field, name in longest.items():
+        if len(name) > _LONGEST_NAME:
+            raise RequestError(field, f"has a name of over {_LONGEST_NAME:,} characters")
+    if sum(map(len, tools)) > _TOOL_NAME_CHARACTERS:
+        raise RequestError("tools", f"must have at most {_TOOL_NAME_CHARACTERS:,} characters of names in all")
 
 
 def _is_background(request: Request) -> bool:

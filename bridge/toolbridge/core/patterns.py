@@ -8,7 +8,7 @@ from functools import lru_cache
 Patterns = tuple[str, ...]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def matcher(patterns: Patterns) -> Callable[[str], object]:
     """A test of whether a name matches any of `patterns`."""
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match

@@ -8,6 +8,9 @@ from toolbridge.config.model import PolicySettings
 from toolbridge.core.patterns import Patterns, matcher
 from toolbridge.core.tools import CALL_READ_TOOL, Catalogue, Effect, Tool
 
+# Twice what any provider takes. Splitting a name at each of its gaps takes quadratic space.
+_LONGEST_NAME = 256
+
 
 def _names(tool: Tool) -> tuple[str, str]:
     # A rule written for `Team Wiki__pages.drop` must hold although the public name had to be cleaned.
@@ -87,6 +90,8 @@ def _already_with_client(client_tools: frozenset[str]) -> set[str]:
     endpoints = {name.removesuffix(CALL_READ_TOOL) for name in client_tools if name.endswith(CALL_READ_TOOL)}
     taken = set(client_tools)
     for name in client_tools:
+        if len(name) > _LONGEST_NAME:
+            continue
         for gap in re.finditer("_+", name):
             prefix, rest = name[: gap.end()], name[gap.end() :]
             is_ours = prefix in endpoints or prefix.lower().rstrip("_").endswith("toolbridge")

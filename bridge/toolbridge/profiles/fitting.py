@@ -3,6 +3,7 @@
 Only the provider's copy of a schema is rewritten. Arguments are still checked against the original.
 """
 
+import hashlib
 import logging
 import re
 import warnings
@@ -10,7 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from threading import Lock
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from toolbridge.core import schemas
 from toolbridge.core.json import Json, digest, dumps, loads, to_text
@@ -22,7 +26,12 @@ def fit_definition(definition: Json, profile: Profile) -> Json:
     return _fit_definition(dumps(definition), profile)
 
 
-@lru_cache(maxsize=4096)
+def _fitting_key(written: bytes, profile: Profile) -> tuple[bytes, Profile]:
+    return hashlib.sha256(written).digest(), profile
+
+
+# Limited in bytes, since a client may send tools of any size.
+@cached(LRUCache(16 * 2**20, getsizeof=lambda fitted: len(dumps(fitted))), key=_fitting_key, lock=Lock())
 def _fit_definition(written: bytes, profile: Profile) -> Json:
     definition: Json = loads(written)
     details = definition.get("function")

@@ -31,6 +31,9 @@ _PROVIDER_HEADERS = (
     "openai-project",
     VIA_HEADER,
 )
+# Their values outlive the request, as the keys of caches and in the console.
+_OWN_HEADERS = ("x-toolbridge-tools", "x-toolbridge-user", "x-toolbridge-conversation")
+_LONGEST_HEADER = 16_384
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
@@ -97,6 +100,9 @@ class Guard:
         ):
             message = f"The Origin {origin[:200]!r} is not allowed; add it to http.allowed_origins."
             raise BridgeError(message, status=403, code="origin_not_allowed")
+        for name in _OWN_HEADERS:
+            if len(headers.get(name, "")) > _LONGEST_HEADER:
+                raise BridgeError(f"The header {name} has over {_LONGEST_HEADER:,} characters.", status=431)
         if self._instance in headers.get(VIA_HEADER, ""):
             raise RequestError(
                 None, "The bridge's upstream is the bridge itself. Point it at a model provider."
