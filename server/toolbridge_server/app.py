@@ -17,6 +17,7 @@ from toolbridge_server.api.tools import tool_routes
 from toolbridge_server.console import Console
 from toolbridge_server.mcp.http import McpOverHttp
 from toolbridge_server.web.auth import Guard
+from toolbridge_server.web.azure_paths import AzurePaths
 from toolbridge_server.web.middleware import Observing
 from toolbridge_server.web.responses import dialect_of, error_response
 
@@ -37,6 +38,7 @@ def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlet
             *console.routes(),
         ],
         middleware=[
+            Middleware(AzurePaths),
             Middleware(Observing, engine.telemetry),
             Middleware(Guard, engine, engine.upstreams.instance, is_exposed=is_exposed),
         ],

@@ -8,6 +8,7 @@
     writer      writes the client's one reply from all the rounds of a turn
     converter   converts requests and replies to and from chat completions
 
-`translation` joins two converters when the client and the upstream speak different APIs. `prompted` gives tools to
-a model that has none. `common` and `streamed_arguments` hold what the APIs share.
+`translation` joins two converters when the client and the upstream speak different APIs. `settings` and `ordering`
+fit a request's settings and the order of its roles to a model. `prompted` gives tools to a model that has none.
+`common` and `streamed_arguments` hold what the APIs share.
 """

@@ -10,6 +10,7 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, digest, dumps, loads
 from toolbridge.dialects.base import Request
 from toolbridge.dialects.responses.items import INSTRUCTIONS, kind_of
+from toolbridge.dialects.responses.requests import with_tools
 from toolbridge.dialects.responses.writer import new_response_id
 from toolbridge.memory.resent_inputs import ResentInputs
 from toolbridge.store import Entry, Store, StoreError
@@ -46,7 +47,7 @@ class StoredResponses:
                 self._needed += (self._key(response_id), *(key for key, _ in self._keyed_output(stored)))
                 ends[len(items) - 1] = response_id
         reply_id = None if request.body.get("store") is False else new_response_id()
-        return replace(request, items=items + self._inputs, reply_id=reply_id, earlier_ids=ends)
+        return with_tools(replace(request, items=items + self._inputs, reply_id=reply_id, earlier_ids=ends))
 
     async def save(self, response: Json) -> None:
         key = self._key(response["id"])

@@ -124,8 +124,9 @@ class ModelDoor:
         events = EventStream(send)
         stream, turn = _StreamedOutput(dialect, events), None
         try:
+            body = await read_json(Request(scope, receive), engine.config.http.max_body_mb)
             request = dialect.read_request(
-                await read_json(Request(scope, receive), engine.config.http.max_body_mb)
+                body | {"model": scope["deployment"]} if "deployment" in scope else body
             )
             output = stream if request.stream else Output()
             with cancel_on_disconnect(receive):

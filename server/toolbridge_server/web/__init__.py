@@ -2,5 +2,5 @@
 
 A request arrives on one of the `connections`, and passes through `middleware` and then `auth`. Its handler reads and
 answers it with `responses`, which leaves a compressed body to `compression`.
-`views` gives tools their JSON form.
+`azure_paths` first rewrites the paths of Azure's clients. `views` gives tools their JSON form.
 """

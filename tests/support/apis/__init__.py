@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from support.apis import chat, messages, responses
+from support.apis import chat, messages, models, responses
 from support.apis.rules import Refused
 from support.model import Model, Raw, Says, answers
 
@@ -99,9 +99,10 @@ class Provider(Model):
         api, body = APIS[request.path], await self._note(request, request.path)
         try:
             api.check(body, request.headers)
+            models.check(api.__name__.rpartition(".")[2], body)
         except Refused as refusal:
             self.refusals.append(str(refusal))
-            return web.json_response(api.error(400, str(refusal)), status=400)
+            return web.json_response(api.error(refusal.status, str(refusal)), status=refusal.status)
         reply = self._replies.pop(0) if self._replies else self._then
         reply = reply(body) if callable(reply) else reply
         reply = await reply if inspect.isawaitable(reply) else reply

@@ -33,7 +33,7 @@ _ERRORS = {
 
 def check(body, headers):
     need("anthropic-version" in headers, "anthropic-version: header is required")
-    rules.only_known(body, MessageCreateParamsBase, extra=["stream"])
+    rules.only_known(body, MessageCreateParamsBase, extra=["stream", "temperature", "top_p", "top_k"])
     need("max_tokens" in body, "max_tokens: Field required")
     need(len(markers(body)) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
     tools, choice = body.get("tools", []), body.get("tool_choice", {"type": "auto"})
@@ -82,7 +82,10 @@ def check_tool(tool):
 
 
 def _check_history(body):
+    takes_system = re.search(r"opus-(4-8|5)|fable|mythos", body["model"])
     for position, message in enumerate(body["messages"]):
+        if takes_system and position and message["role"] == "system":
+            continue
         need(
             message["role"] in ("user", "assistant") and len(message) == 2,
             f"messages.{position}: Unexpected role or field",

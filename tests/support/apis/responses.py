@@ -90,7 +90,7 @@ def _steps(body):
             yield "assistant", ("thought", text_of(item["summary"])), None
         elif kind in ("function_call", "custom_tool_call"):
             yield "call", ("call", item["name"]), item["call_id"]
-        elif kind.endswith("_output"):
+        elif kind.endswith("_call_output"):
             yield "result", ("result", text_of(item["output"])), item["call_id"]
         elif kind == "message":
             yield role, ("system" if role == "developer" else role, text_of(item["content"])), None

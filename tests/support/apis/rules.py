@@ -8,7 +8,9 @@ import jsonschema_rs
 
 
 class Refused(Exception):
-    pass
+    def __init__(self, message, status=400):
+        super().__init__(message)
+        self.status = status
 
 
 def need(condition, message):

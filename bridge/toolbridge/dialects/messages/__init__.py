@@ -248,6 +248,9 @@ def with_markers(body: Json) -> Json:
     # The end; what other conversations share; where the request before ended, as a marker looks back only
     # 20 blocks; and the tools alone, for when the system text changes.
     places = [len(runs) - 1, 1, *(index - 1 for index in replies[-1:]), 0]
+    # A message that will be cleared takes no marker, so the one before it does.
+    passing = {i for i, message in enumerate(messages, 2) if message.get("clear_at") not in (None, "never")}
+    places = [next(i for i in range(place, -1, -1) if i not in passing) for place in places]
     room = _MAX_MARKERS - len(found)
     for index in dict.fromkeys(places[1:] if automatic else places):
         if room > 0 and index > earliest and (run := marked(runs[index])):

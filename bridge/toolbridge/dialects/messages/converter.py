@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from toolbridge.core.json import Json, to_text
+from toolbridge.core.json import Json, dig, to_text
 from toolbridge.dialects.base import Converter, FieldRules, Reply, Request, Untranslatable, leave_out
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, discarded_for
@@ -50,7 +50,12 @@ _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 class MessagesConverter(Converter):
     """Converts between Messages and chat completions."""
 
-    own_names: ClassVar[Mapping[str, str]] = {"stop": "stop_sequences"}
+    own_names: ClassVar[Mapping[str, str]] = {
+        "stop": "stop_sequences",
+        "user": "metadata.user_id",
+        "reasoning_effort": "output_config.effort",
+        "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
+    }
 
     def fields_to_chat(self, fields: Json, ignored: set[str]) -> Json:
         fields = _TO_CHAT.apply(fields, ignored)
@@ -295,6 +300,13 @@ def _part_to_chat(block: Json) -> Json:
     match block["type"], block.get("source"):
         case "text", _:
             return text_part(block["text"])
+        case "tool_reference", _:
+            return text_part(f"The tool {as_text(block.get('tool_name'))} can now be called.")
+        case "tool_addition" | "tool_removal" as change, _:
+            name = as_text(dig(block, "tool", "name") or dig(block, "tool", "definition", "name"))
+            return text_part(
+                f"The tool {name} can {'now' if change == 'tool_addition' else 'no longer'} be called."
+            )
         case "image", {"type": "base64", "media_type": str(media_type), "data": str(data)}:
             return chat.image_part(f"data:{media_type};base64,{data}")
         case "image", {"type": "url", "url": str(url)}:

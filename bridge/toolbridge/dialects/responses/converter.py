@@ -23,13 +23,17 @@ from toolbridge.dialects.common import (
 )
 from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
+    DECLARATIONS,
     NAMED_CALLS,
+    TOOL_SEARCH,
     annotations_from_chat,
     flat_name,
     functions_in,
+    is_own_search,
     kind_of,
     message_item,
     name_of,
+    names_in,
     output_text,
     reasoning_in,
     texts_in,
@@ -105,6 +109,9 @@ class ResponsesConverter(Converter):
         return without(fields, "verbosity") | ({"text": text} if text else {})
 
     def tool_to_chat(self, tool: Json) -> list[Json] | None:
+        if is_own_search(tool):
+            details = picked(tool, "description", "parameters") | {"name": TOOL_SEARCH}
+            return [{"type": "function", "function": details}]
         if tool["type"] not in (*CLIENT_KINDS, "namespace"):
             return None
         definitions = []
@@ -225,7 +232,7 @@ def usage_from(counts: Counts) -> Json:
 def to_chat(items: Sequence[Json]) -> list[Json]:
     messages: list[Json] = []
     attached: list[Json] = []
-    for item in items:
+    for item in filter(None, map(_as_function_item, items)):
         kind, role = kind_of(item), item.get("role")
         last: Json = messages[-1] if messages else {"role": None}
         if role == "user" and is_plain(item):
@@ -260,6 +267,25 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
         end = max(index for index, message in enumerate(messages) if message["role"] == "tool") + 1
         messages.insert(end, {"role": "user", "content": attached})
     return messages
+
+
+def _as_function_item(item: Json) -> Json | None:
+    """A client's tool search as an ordinary call and result. The tools that an item declares go in `tools`."""
+    kind = item.get("type")
+    if kind not in (*DECLARATIONS, "tool_search_call"):
+        return item
+    if item.get("execution") == "server" or not item.get("call_id"):
+        return None
+    if kind == "tool_search_call":
+        call = {
+            "call_id": item["call_id"],
+            "name": TOOL_SEARCH,
+            "arguments": to_text(item.get("arguments") or {}),
+        }
+        return {"type": "function_call"} | call
+    found = ", ".join(names_in(item["tools"]))
+    output = f"These tools can now be called: {found}." if found else "No tool was found."
+    return {"type": "function_call_output", "call_id": item["call_id"], "output": output}
 
 
 def from_chat(message: Json) -> list[Json]:
