@@ -2,19 +2,24 @@
 
 `checkup` starts a bridge and checks its config and servers, `upstreams` tries a tool call on each upstream,
 and `catalogue` reviews the tools' descriptions and schemas, with `likeness` to find duplicates.
+`live` runs whole turns instead, with the tools of `live_server`.
 """
 
 import json
 import logging
+import sys
 from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
+from toolbridge.config import load_config
 from toolbridge_server.cli.doctor.checkup import Report, check_up
 from toolbridge_server.cli.doctor.findings import Finding, counted
+from toolbridge_server.cli.doctor.live import check_live, cost_of
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
 
@@ -23,7 +28,12 @@ _MOST_OF_A_KIND = 10
 
 
 def command(
-    *, config: ConfigOption = None, model: str | None = None, skip_upstreams: bool = False, json: bool = False
+    *,
+    config: ConfigOption = None,
+    model: str | None = None,
+    skip_upstreams: bool = False,
+    live: bool = False,
+    json: bool = False,
 ) -> int:
     """
     Parameters
@@ -32,18 +42,43 @@ def command(
         The model to try a tool call on. Default: one that the config names, or a small one from each upstream's list.
     skip_upstreams
         Send nothing to the upstreams.
+    live
+        Instead, try a tool round, the cache, a stream and an image on each upstream, for a few cents each.
     json
         Print JSON, with every finding in full.
     """
+    if live and skip_upstreams:
+        print(
+            "toolbridge: --live asks the upstreams, so it cannot go with --skip-upstreams.", file=sys.stderr
+        )
+        return 2
+    if live:
+        return run_command(_live(config, model, as_json=json), logging.CRITICAL)
     return run_command(
         _doctor(config, model, with_upstreams=not skip_upstreams, as_json=json), logging.CRITICAL
     )
 
 
+async def _live(path: Path | None, model: str | None, *, as_json: bool) -> int:
+    config = load_config(path)
+    print(cost_of(config), file=sys.stderr if as_json else sys.stdout, end="\n\n", flush=True)
+    with _progress("Asking the upstreams"):
+        findings = await check_live(config, model)
+    return _show({"live": findings}, as_json=as_json)
+
+
 async def _doctor(path: Path | None, model: str | None, *, with_upstreams: bool, as_json: bool) -> int:
-    progress = Console(stderr=True, quiet=not Console(stderr=True).is_interactive)
-    with progress.status("Starting the servers and checking"):
+    with _progress("Starting the servers and checking"):
         report = await check_up(path, model, with_upstreams=with_upstreams)
+    return _show(report, as_json=as_json)
+
+
+def _progress(doing: str) -> Status:
+    return Console(stderr=True, quiet=not Console(stderr=True).is_interactive).status(doing)
+
+
+def _show(report: Report, *, as_json: bool) -> int:
+    """Print the report, and give the exit code."""
     findings = [{"section": section} | asdict(each) for section in report for each in report[section]]
     levels = Counter(finding["level"] for finding in findings)
     if as_json:

@@ -1,12 +1,17 @@
 """Whether each upstream answers and calls tools. Only asking shows that, so each gets one small request."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from urllib.parse import urljoin
+
+import httpx2
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 from toolbridge.core.masking import without_secrets
 from toolbridge.core.tools import function_definition
+from toolbridge.dialects.common import count, objects_in
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
 from toolbridge.profiles.providers import Profile
@@ -34,13 +39,19 @@ _FOR_TOOLS = (
     "--enable-auto-tool-choice and --tool-call-parser."
 )
 
+# The tools' definitions, one long result and a few messages.
+_LEAST_CONTEXT = 16_000
+
+FurtherChecks = Callable[["UpstreamCheck", str], Awaitable[list[Finding]]]
+"""Given an upstream that has answered, and the model that did."""
+
 
 async def check_upstreams(
-    engine: Engine, model: str | None, *, may_ask: bool
+    engine: Engine, model: str | None, *, may_ask: bool, then: FurtherChecks | None = None
 ) -> tuple[list[Finding], dict[str, Profile]]:
     """The findings, and what each upstream accepts."""
     config = engine.config
-    checks = [_Check(engine, name, model) for name in config.upstreams]
+    checks = [UpstreamCheck(engine, name, model) for name in config.upstreams]
     findings: list[Finding] = []
     if may_ask and not is_set_up(config):
         message = (
@@ -49,14 +60,15 @@ async def check_upstreams(
         fix = 'Set OPENAI_API_KEY, ANTHROPIC_API_KEY or OPENAI_BASE_URL, or add "upstreams" to the config.'
         findings.append(Finding("note", "no_upstream", message, fix))
     elif may_ask:
-        findings += await asyncio.gather(*(check.run() for check in checks))
+        for found in await asyncio.gather(*(check.run(then) for check in checks)):
+            findings += found
     if model and not route(model, config):
         fix = 'Add it to "models" of an upstream.'
         findings.append(Finding("failure", "upstream", f"No upstream serves the model {model}.", fix))
     return findings, {check.name: check.profile for check in checks}
 
 
-class _Check:
+class UpstreamCheck:
     """Tries a tool call on one upstream."""
 
     def __init__(self, engine: Engine, name: str, model: str | None) -> None:
@@ -72,8 +84,39 @@ class _Check:
         )
         self.profile = known.profile
         """From the config, until the upstream has been asked."""
+        self._answered: str | None = None
 
-    async def run(self) -> Finding:
+    async def run(self, then: FurtherChecks | None) -> list[Finding]:
+        findings = [await self._check_tools()]
+        if self._answered:
+            findings += await self._check_context(self._answered)
+            findings += await then(self, self._answered) if then else []
+        return findings
+
+    async def _check_context(self, model: str) -> list[Finding]:
+        """Ollama cuts a prompt that is too long without a word. Only its own API tells how long that is."""
+        base_url = self._entry.base_url
+        if not (base_url.startswith("http:") or ":11434" in base_url or "ollama" in self._entry.like):
+            return []
+        upstream = await self._engine.upstreams.for_model(model, self._engine.config, Caller())
+        try:
+            async with httpx2.AsyncClient(headers=dict(upstream.headers), timeout=5) as http:
+                answer = await http.get(urljoin(base_url.rstrip("/"), "api/ps"))
+            loaded = objects_in(dig(answer.json(), "models"))
+        except (httpx2.HTTPError, ValueError):
+            return []
+        sizes = (
+            count(each, "context_length") for each in loaded if each.get("name") in (model, f"{model}:latest")
+        )
+        if not 0 < (size := next(sizes, 0)) < _LEAST_CONTEXT:
+            return []
+        problem = (
+            f"runs {model} with a context of {size:,} tokens, so one result can push the user's question out"
+        )
+        fix = "Start Ollama with OLLAMA_CONTEXT_LENGTH=64000, or raise the context length in its app's settings."
+        return [self.finding("warning", problem, fix, check="context_length")]
+
+    async def _check_tools(self) -> Finding:
         try:
             async with asyncio.timeout(_PATIENCE_S):
                 return await self._try(
@@ -83,7 +126,7 @@ class _Check:
             return self._refusal(error, None)
         except TimeoutError:
             fix = 'Check its "base_url". If it was loading a model, try again.'
-            return self._finding("failure", f"did not answer within {_PATIENCE_S} s", fix)
+            return self.finding("failure", f"did not answer within {_PATIENCE_S} s", fix)
 
     def _own(self, models: list[str]) -> list[str]:
         return [model for model in models if route(model, self._engine.config) == self.name]
@@ -91,7 +134,7 @@ class _Check:
     async def _try(self, models: list[str]) -> Finding:
         if not models:
             fix = 'Name a model with --model, and check "models": the first upstream that matches wins.'
-            return self._finding(
+            return self.finding(
                 "warning", "lists no chat model that is routed to it, so tools were not tried", fix
             )
         refusals = []
@@ -108,22 +151,22 @@ class _Check:
         caller = Caller().with_options(tools="none")
         reply = (await ask(self._engine, _PROBE | {"model": model}, caller, Output()))["message"]
         upstream = await self._engine.upstreams.for_model(model, self._engine.config, caller)
-        self.profile = upstream.capabilities.profile
+        self.profile, self._answered = upstream.capabilities.profile, model
         if not reply.get("tool_calls"):
             problem = f"answers, but {model} did not call the tool that it was asked to"
-            return self._finding("failure", problem, _FOR_TOOLS, str(reply.get("content") or ""))
+            return self.finding("failure", problem, _FOR_TOOLS, str(reply.get("content") or ""))
         if not self.profile.native_tools and "native_tools" not in self._entry.profile:
             problem = (
                 f"takes no tools for {model}, so they go in the prompt. That worked, but is less reliable"
             )
-            return self._finding("warning", problem, _FOR_TOOLS)
-        return self._finding("ok", f"answers on the {upstream.dialect.name} API, and {model} called a tool")
+            return self.finding("warning", problem, _FOR_TOOLS)
+        return self.finding("ok", f"answers on the {upstream.dialect.name} API, and {model} called a tool")
 
     def _refusal(self, error: BridgeError, model: str | None) -> Finding:
         entry, config = self._entry, self._engine.config
 
         def failure(problem: str, fix: str) -> Finding:
-            return self._finding("failure", problem, fix, error.message)
+            return self.finding("failure", problem, fix, error.message)
 
         takes_clients_keys = (
             not (entry.api_key or entry.headers or config.keys) and len(config.upstreams) == 1
@@ -131,9 +174,7 @@ class _Check:
         match error.status:
             case 401 | 403 if takes_clients_keys:
                 problem = "needs a key and has none, so each client must send its own. Tools were not tried"
-                return self._finding(
-                    "warning", problem, 'Give it an "api_key", unless that is what you want.'
-                )
+                return self.finding("warning", problem, 'Give it an "api_key", unless that is what you want.')
             case 401 | 403:
                 return failure(
                     "has no key that it accepts", 'Check its "api_key", and what that key may use.'
@@ -152,8 +193,11 @@ class _Check:
         fix = 'Check that it is running, and that "base_url" is right and ends in /v1.'
         return failure("gives no usable answer", fix)
 
-    def _finding(self, level: Level, what: str, fix: str | None = None, said: str = "") -> Finding:
+    def finding(
+        self, level: Level, what: str, fix: str | None = None, said: str = "", check: str = "upstream"
+    ) -> Finding:
+        """`what` follows the upstream's name, and `said` quotes it."""
         # Providers quote a key that they refuse, and people paste this report into bug trackers.
         key = self._entry.api_key.get_secret_value() if self._entry.api_key else ""
         said = without_secrets(said, (key, *self._entry.headers.values()), [self._entry.base_url])
-        return Finding(level, "upstream", f"{self.name} {what}.", fix, detail=said[:_QUOTED_LENGTH] or None)
+        return Finding(level, check, f"{self.name} {what}.", fix, detail=said[:_QUOTED_LENGTH] or None)
