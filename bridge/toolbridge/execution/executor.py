@@ -24,6 +24,7 @@ from toolbridge.core.json import digest, to_text
 from toolbridge.execution.approvals import HELD, Approver, Grants, Verdict
 from toolbridge.execution.builtin_tools import BuiltinContext
 from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.images import with_fitted_images
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import (
     BuiltinCall,
@@ -313,7 +314,9 @@ class Executor:
         except RpcError as error:
             result = failure(f"{error.message} (MCP error {error.code})", ran=True)
             return Outcome(result, {"error": error.to_json()})
-        return Outcome(render(raw), {"result": raw})
+        # Where results go whole, no model of the bridge's is shown their images.
+        shown = raw if self._whole_results else await with_fitted_images(raw)
+        return Outcome(render(shown), {"result": raw})
 
 
 def _span(planned: PlannedCall) -> CallSpan:

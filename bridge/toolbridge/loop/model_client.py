@@ -14,6 +14,7 @@ from toolbridge.dialects.translation import Translation
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.mending import Mender
+from toolbridge.loop.refused_images import drop_latest_images, refuses_an_image
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, AnswerWatch, Output, StreamRelay
 from toolbridge.memory.conversation import Conversation
@@ -115,6 +116,8 @@ class ModelClient:
                     if has_made_room or not await self._conversation.make_room(self._long_results):
                         raise self._in_clients_terms(error) from None
                     has_made_room = True
+                elif refuses_an_image(error) and drop_latest_images(self._conversation.transcript.rounds):
+                    continue
                 elif not self._mender.mend(error, built, build) and not self._drop_reasoning_for(error):
                     wait = errors.wait_before_retry(error, retries)
                     if wait is None or retries >= self._upstream.transport.max_retries:

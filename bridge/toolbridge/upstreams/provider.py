@@ -123,6 +123,9 @@ VIA_HEADER = "x-toolbridge-via"
 """Lists the bridges that a request has passed, so that each can tell when it is its own upstream."""
 
 _ANTHROPIC_VERSION = "2023-06-01"
+_BEARER = "authorization"
+# How a JWT, such as Entra ID's, and an OAuth token of Anthropic's start.
+_TOKENS = ("eyJ", "sk-ant-oat")
 _KEY_VARIABLES = {"api.openai.com": "OPENAI", "api.anthropic.com": "ANTHROPIC"}
 _OPENAI_ACCOUNTS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 # How the keys of each of these start.
@@ -178,16 +181,19 @@ class Provider:
         vendor = "anthropic-" if api == "messages" else "openai-"
         wanted = vendor if is_clients else (f"{vendor}beta", f"{vendor}version")
         headers |= {name: value for name, value in theirs.items() if name.startswith(wanted)}
-        # Anthropic reads a key in either header, and each server that imitates it in only one.
-        is_as_it_came = api == "messages" and is_clients and "anthropic-version" in theirs
-        if key and api == "messages" and not (is_as_it_came and caller.credentials.is_bearer):
-            headers["x-api-key"] = key
-        # Azure takes a key in a header of its own, and a token of Entra ID, which is a JWT, as a bearer.
-        if key and self._key_header and api != "messages" and not key.startswith("eyJ"):
-            headers[self._key_header] = key
-        elif key and not (is_as_it_came and not caller.credentials.is_bearer):
-            headers["authorization"] = f"Bearer {key}"
+        if key:
+            is_as_it_came = is_clients and "anthropic-version" in theirs
+            name = self._header_for(key, api, is_bearer=is_as_it_came and caller.credentials.is_bearer)
+            headers[name] = f"Bearer {key}" if name == _BEARER else key
         return headers | self._configured_headers
+
+    def _header_for(self, key: str, api: str, *, is_bearer: bool) -> str:
+        """A key goes in one header. Given two, Anthropic may take the key for a token and refuse it."""
+        if is_bearer or key.startswith(_TOKENS):
+            return _BEARER
+        if api == "messages":
+            return _BEARER if self._key_header == _BEARER else "x-api-key"
+        return self._key_header or _BEARER
 
     def _pick_api(self, model: str, door: str) -> str:
         facts = {"host": self._host, "model": model, "door": door}

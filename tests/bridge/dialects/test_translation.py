@@ -10,6 +10,7 @@ from support.apis import Fails
 from support.chat import Chat
 from support.doors import DOORS
 from support.model import Raw, Says, answers, call, calls, sse
+from support.pictures import picture
 
 USER = {"role": "user", "content": "Hello."}
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
@@ -231,7 +232,7 @@ def test_a_tool_is_forced_without_its_name_where_the_choice_is_a_string(connect,
 
 
 def test_a_model_that_takes_only_text_gets_no_image_from_a_tool(bridge, provider):
-    result = {"content": [{"type": "image", "mimeType": "image/png", "data": "eHg="}]}
+    result = {"content": [{"type": "image", "mimeType": "image/png", "data": picture()}]}
     provider.script(calls(call("rig__reply", {"result": result})))
     assert "left out" in Chat(bridge.client, model="deepseek-chat").say("Look.").content
 

@@ -90,7 +90,7 @@ def test_anthropics_headers_are_forwarded_to_anthropic_alone(clients, provider):
         DOORS["messages"](clients, model, stream=False).say("Hello.", extra_headers=theirs)
     anthropic, openai = provider.headers
     assert {name: anthropic[name] for name in theirs} == theirs
-    assert (anthropic["x-api-key"], anthropic.get("authorization")) == ("provider-key", "Bearer provider-key")
+    assert (anthropic["x-api-key"], anthropic.get("authorization")) == ("provider-key", None)
     assert (openai["authorization"], openai.get("x-api-key"), openai.get("anthropic-beta")) == (
         "Bearer provider-key",
         None,

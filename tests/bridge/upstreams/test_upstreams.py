@@ -142,7 +142,7 @@ def test_a_clients_own_credential_goes_on_as_it_came(start, provider):
         client.messages.create(**body)
     Chat(bridge.client).say("Hello.")
     sent = [(headers.get("x-api-key"), headers.get("authorization")) for headers in provider.headers]
-    assert sent == [("a-key", None), (None, "Bearer a-token"), ("client-key", "Bearer client-key")]
+    assert sent == [("a-key", None), (None, "Bearer a-token"), ("client-key", None)]
 
 
 @pytest.mark.parametrize(
