@@ -15,6 +15,15 @@ class Identity:
     key: str | None = None
     """The name of the bridge key that was presented."""
     user: str | None = None
+    issuer: str | None = None
+    """Who has verified `user`. The user that a key's holder merely names is somebody else."""
+    is_from_body: bool = False
+    """No header named `user`. Clients put all sorts of things in that field, so it does not make a caller."""
+
+    @property
+    def is_person(self) -> bool:
+        """Whether this says who is asking, whichever credentials they bring."""
+        return self.user is not None and not self.is_from_body
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,22 +58,39 @@ class Caller:
     identity: Identity = field(default_factory=Identity)
     credentials: Credentials = field(default_factory=Credentials)
     options: RequestOptions = field(default_factory=RequestOptions)
+    body_user: str | None = None
+    """The user that the body names as well, by which store format 1 told callers apart."""
 
     @cached_property
     def scope(self) -> str:
-        """Everything that is stored belongs to one scope, and no other can read it."""
-        identity, credentials = self.identity, self.credentials
+        """Everything that is stored belongs to one scope, and no other can read it.
+
+        A person's follows from their identity alone, so it can be worked out without a request of theirs.
+        """
+        identity = self.identity
+        if identity.issuer is not None:
+            return digest(identity.issuer, identity.user)
+        credentials = Credentials() if identity.is_person else self.credentials
         return digest(identity.key, credentials.provider_key, dict(credentials.forwarded), identity.user)
 
+    @cached_property
+    def former(self) -> Self | None:
+        """The caller under which store format 1 filed this one's things, if that is another. It is only read."""
+        user = self.identity.user
+        if not self.identity.is_person or self.identity.issuer is not None:
+            return None
+        former = self.as_user(user if self.body_user is None else f"{user}\n{self.body_user}")
+        return None if former.scope == self.scope else former
+
     def named(self, user: str | None) -> Self:
-        """This caller, also told apart by the user that the request's body names."""
-        own = self.identity.user
-        if user is None or user == own:
+        """This caller, given the user that the request's body names."""
+        if user is None or user == self.identity.user:
             return self
-        return self.as_user(user if own is None else f"{own}\n{user}")
+        return replace(self, body_user=user) if self.identity.is_person else self.as_user(user)
 
     def as_user(self, user: str | None) -> Self:
-        return replace(self, identity=replace(self.identity, user=user))
+        """The caller with this key and these credentials whose body, and no header, names `user`."""
+        return replace(self, identity=Identity(self.identity.key, user, is_from_body=True), body_user=None)
 
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=replace(self.options, **changes))

@@ -22,9 +22,10 @@ import asyncio
 import itertools
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Literal
 
 import anyio
 from cachetools import TTLCache
@@ -41,7 +42,10 @@ from toolbridge.store import Entry, Store, StoreError
 RETRY_WINDOW_S = 15 * 60
 
 # Attempts that wrote while the store was down, which only this process can know of.
-_unstored_attempts: TTLCache[str, str] = TTLCache(maxsize=4096, ttl=RETRY_WINDOW_S)
+_unstored_attempts: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl=RETRY_WINDOW_S)
+
+# An attempt is listed when it is about to write, and again when it ends.
+_State = Literal[b"", b"failed", b"overtaken", b"answered", b"answered after a write"]
 
 
 class RetryMatcher:
@@ -61,23 +65,41 @@ class RetryMatcher:
     def _overtaking_key(self) -> str:
         return f"{self._key}:overtaking"
 
-    def entry(self, journal: str, *, failed: bool = False) -> Entry:
-        """Lists this attempt. Of several equal requests, a retry is most likely for the one that failed last."""
-        return Entry(self._key, f"{time.time() if failed else self._began} {journal}", b"")
+    def entry(self, journal: str, state: _State = b"") -> Entry:
+        return Entry(
+            self._key,
+            f"{time.time() if state else self._began} {journal}",
+            state,
+            owner=self._caller.identity.user,
+        )
 
-    def list_here(self, journal: str) -> None:
-        _unstored_attempts[self._key] = self.entry(journal).field
+    def list_here(self, journal: str, state: _State = b"") -> None:
+        entry = self.entry(journal, state)
+        _unstored_attempts[self._key] = _unstored_attempts.get(self._key, {}) | {entry.field: entry.value}
 
     async def retried(self) -> str | None:
-        """The journal that this retry goes on with, if an attempt has left one."""
-        if journal := await self._latest():
-            return journal
-        # Behind a proxy that hides a client's leaving, the first attempt may still be on its way to a write.
-        # Each of the two leaves its entry before it looks for the other's, so at least one of them sees.
+        """The journal of the attempt that failed or was cut off, if this retry can tell of one.
+
+        Raises `BridgeError` if all that is known is a whole answer that wrote. That may have been another sender's,
+        so it is not replayed, and it may have been lost on its way to this one, so it is not done again.
+        """
+        states = await self._states()
+        if not _unanswered(states):
+            # Behind a proxy that hides a client's leaving, the first attempt may still be on its way to a write.
+            # Each of the two leaves its entry before it looks for the other's, so at least one of them sees.
+            if b"answered after a write" in states.values():
+                raise _cannot_tell()
+            with suppress(StoreError):
+                await self._store.add([Entry(self._overtaking_key, str(time.time()), b"")])
+                states = await self._states()
+        journals = _unanswered(states)
         with suppress(StoreError):
-            await self._store.add([Entry(self._overtaking_key, str(time.time()), b"")])
-            return await self._latest()
-        return None
+            # Each sender of equal requests goes on with an attempt of its own.
+            for journal in journals:
+                turn = Entry(f"{self._key}:taken", f"{journal} {self._caller.options.retry_count}", b"")
+                if all(await self._store.add([turn])):
+                    return journal
+        return next(iter(journals), None)
 
     async def is_overtaken(self) -> bool:
         """Whether a retry of this first attempt has started afresh."""
@@ -86,12 +108,37 @@ class RetryMatcher:
         (retries,) = await self._store.read([self._overtaking_key])
         return any(float(at) > self._began for at in retries)
 
-    async def _latest(self) -> str | None:
-        listed = [here] if (here := _unstored_attempts.get(self._key)) else []
+    async def _states(self) -> dict[str, bytes]:
+        """How each recent attempt stands, by its journal, in the order in which they were last heard of."""
+        listed = dict(_unstored_attempts.get(self._key, {}))
         with suppress(StoreError):
-            listed += (await self._store.read([self._key]))[0]
-        at, journal = max(((float(at), name) for at, name in map(str.split, listed)), default=(0, None))
-        return journal if time.time() - at < RETRY_WINDOW_S else None
+            listed |= (await self._store.read([self._key]))[0]
+        states: dict[str, bytes] = {}
+        for at, journal in sorted(map(str.split, listed), key=lambda parts: float(parts[0])):
+            state = listed[f"{at} {journal}"]
+            # The retry that overtook an attempt may have gone on with its journal, and then has the last word.
+            if time.time() - float(at) < RETRY_WINDOW_S and not (
+                state == b"overtaken" and states.get(journal)
+            ):
+                states.pop(journal, None)
+                states[journal] = state
+        return states
+
+
+def _unanswered(states: dict[str, bytes]) -> list[str]:
+    """The likeliest first: those known to have failed, and then those that fell silent or are still running."""
+    likeliest = [b"failed", b""]
+    if b"answered after a write" not in states.values():
+        likeliest.append(b"overtaken")
+    return [name for wanted in likeliest for name in reversed(states) if states[name] == wanted]
+
+
+def _cannot_tell() -> BridgeError:
+    message = (
+        "An equal request has been answered, and it ran a write. This retry may or may not be a copy of it, "
+        "so nothing ran now. Send an Idempotency-Key header with each request to have its retries answered."
+    )
+    return BridgeError(message, status=409, code="ambiguous_retry", headers={"x-should-retry": "false"})
 
 
 _RESULT = TypeAdapter(Result)
@@ -134,6 +181,9 @@ class Journal:
         self._is_listed = name is not None
         self._stored: dict[str, bytes] = {}
         self._unsaved: dict[str, bytes] = {}
+        self._preamble: Callable[[], Sequence[Entry]] | None = None
+        self._has_written = False
+        self._owner: str | None = None
 
     @classmethod
     async def resume(
@@ -148,12 +198,20 @@ class Journal:
     @classmethod
     async def for_request(cls, store: Store, caller: Caller, body: object) -> "Journal":
         """A new journal, or the first attempt's if the request is marked as a retry."""
-        if caller.options.idempotency_key:
-            return await cls.resume(store, digest(caller.scope, caller.options.idempotency_key, body))
+        if key := caller.options.idempotency_key:
+            return await cls._for_key(store, caller, key, body)
         attempts = RetryMatcher(store, caller, body)
         if caller.options.retry_count and (name := await attempts.retried()):
-            return await cls.resume(store, name, attempts)
-        return cls(store, attempts=attempts, is_repeat=bool(caller.options.retry_count))
+            return (await cls.resume(store, name, attempts)).owned_by(caller)
+        return cls(store, attempts=attempts, is_repeat=bool(caller.options.retry_count)).owned_by(caller)
+
+    @classmethod
+    async def _for_key(cls, store: Store, caller: Caller, *work: object, **options: bool) -> "Journal":
+        journal = await cls.resume(store, digest(caller.scope, *work), None, **options)
+        if not journal._stored and caller.former:
+            former = await cls.resume(store, digest(caller.former.scope, *work), None, **options)
+            journal = former if former._stored else journal
+        return journal.owned_by(caller)
 
     @classmethod
     async def for_call(cls, store: Store, caller: Caller, call: Call, step: object) -> "Journal":
@@ -164,9 +222,22 @@ class Journal:
             arguments: object = parse_arguments(call.arguments)
         except BadArguments:
             arguments = call.arguments
-        return await cls.resume(
-            store, digest(caller.scope, key, call.name, arguments, step), keeps_responses=True
-        )
+        return await cls._for_key(store, caller, key, call.name, arguments, step, keeps_responses=True)
+
+    def owned_by(self, caller: Caller) -> "Journal":
+        """Have the journal deleted along with the rest of this caller's user."""
+        self._owner = caller.identity.user
+        return self
+
+    def before_writing(self, entries: Callable[[], Sequence[Entry]]) -> None:
+        """Have `entries` stored ahead of the first write, with the notes that led up to it."""
+        self._preamble = entries
+
+    async def results(self) -> dict[str, Result]:
+        """The result of each call that was begun, by slot. It waits for any that is still running."""
+        fields = (name.partition(" ") for name in self._stored)
+        slots = dict.fromkeys(slot for kind, _, slot in fields if kind in ("claim", "result"))
+        return {slot: (self._outcome(slot) or await self._await_result(slot)).result for slot in slots}
 
     def recall(self, field: str) -> bytes | None:
         return self._stored.get(field) or _unstored.get(self.name, {}).get(field)
@@ -178,12 +249,23 @@ class Journal:
     def note(self, field: str, value: bytes) -> None:
         self._unsaved[field] = value
 
-    async def supersede(self) -> None:
-        """Mark a failed request as the latest of its kind, or its retry would resume an older twin's work."""
+    async def mark_failed(self) -> None:
+        """Let the request's retry find this attempt, and not the work of an equal request."""
         if self._attempts is not None:
             with suppress(StoreError), anyio.CancelScope(shield=True):
-                if not await self._attempts.is_overtaken():
-                    await self._store.add([self._attempts.entry(self.name, failed=True)])
+                state: _State = b"overtaken" if await self._attempts.is_overtaken() else b"failed"
+                if state == b"failed" or self._is_listed:
+                    await self._store.add([self._attempts.entry(self.name, state)])
+
+    async def mark_answered(self) -> None:
+        """The request has its whole answer, so no retry may go on from this attempt."""
+        if self._attempts is None or not (self._is_listed or self._has_written):
+            return
+        state: _State = b"answered after a write" if self._has_written else b"answered"
+        try:
+            await self._store.add([self._attempts.entry(self.name, state)])
+        except StoreError:
+            self._attempts.list_here(self.name, state)
 
     async def keep(self) -> None:
         """Store the notes of work that may be repeated, so that a repeat holds the same call and not a second."""
@@ -203,11 +285,12 @@ class Journal:
 
     async def once(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """Run a call unless some copy of this work, on any replica, has; then give that copy's result."""
+        self._has_written = True
         if stored := self._outcome(slot):
             return stored
         try:
             await self._save_notes()
-            (is_ours,) = await self._store.add([Entry(self._key, f"claim {slot}", b"")])
+            (is_ours,) = await self._store.add([Entry(self._key, f"claim {slot}", b"", owner=self._owner)])
         except StoreError:
             return _STORE_DOWN if self._is_repeat else await self._run_unclaimed(slot, run)
         if not is_ours:
@@ -248,12 +331,14 @@ class Journal:
     async def _save_notes(self) -> None:
         """Store what led up to a write. Raises `BridgeError` if another copy of the request has taken over."""
         notes = dict(self._unsaved)
-        entries = [Entry(self._key, field, value) for field, value in notes.items()]
+        entries = [Entry(self._key, field, value, owner=self._owner) for field, value in notes.items()]
         unlisted = None if self._is_listed else self._attempts
         if unlisted:
             entries.append(unlisted.entry(self.name))
+        if self._preamble:
+            entries += self._preamble()
         added = await self._store.add(entries) if entries else []
-        self._unsaved, self._is_listed = {}, True
+        self._unsaved, self._is_listed, self._preamble = {}, True, None
         # The other copy got a reply of its own from the model, and is acting on that one.
         has_rival = any(
             field.startswith("round") and not new for field, new in zip(notes, added, strict=False)

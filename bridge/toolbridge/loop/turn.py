@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pydantic import TypeAdapter
+import anyio
 
-from toolbridge.core.calls import Call, Result
+from toolbridge.core.calls import Result
 from toolbridge.core.errors import BridgeError, RequestError
 from toolbridge.core.json import Json, digest
 from toolbridge.dialects.base import Reply, Request
@@ -28,14 +28,15 @@ from toolbridge.memory.archive import Archive
 from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.records import Record, Round, SuspendedRound
 from toolbridge.memory.responses import StoredResponses
+from toolbridge.memory.unfinished import REPLY, call_slot, round_field
 from toolbridge.policy.access import is_switched_off
 from toolbridge.selection import Selector
-from toolbridge.store import Store
+from toolbridge.store import Entry, Store
 from toolbridge.telemetry import SelectionSpan, Telemetry
 from toolbridge.upstreams import Upstream
 from toolbridge.upstreams.upstream import count_input
 
-_REPLY = TypeAdapter(Reply)
+_MEMORY_HEADER = "x-toolbridge-memory"
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Turn:
         self._journal = Journal(self._store)
         self._rounds: list[Round] = []
         self._resumed: dict[str, Result] | None = None
+        self._resumed_journal: str | None = None
 
     async def run(self) -> list[Json]:
         """Answer the request, and give a stream's last events. The turn is on record before the client has those."""
@@ -107,13 +109,26 @@ class Turn:
         except BaseException as error:
             if isinstance(error, BridgeError):
                 error.after_writes(self.writes)
-            if self._caller.options.retry_count is not None and not isinstance(error, RequestError):
-                await self._journal.supersede()
+            if not isinstance(error, RequestError) or self._conversation.has_written:
+                with anyio.CancelScope(shield=True):
+                    await self._record_failure()
             raise
+        await self._journal.mark_answered()
         last_events = self._writer.last_events() if self._request.stream else []
         if self._responses and self._request.reply_id:
             await self._responses.save(self.body())
         return last_events
+
+    async def _record_failure(self) -> None:
+        """Writes are on record before they run. This only helps a later request to find the right ones."""
+        has_written = self._conversation.has_written
+        if has_written or self._caller.options.retry_count is not None:
+            await self._journal.mark_failed()
+        if not has_written:
+            await self._conversation.record_idle(self._journal.name)
+        elif self._responses and self._request.reply_id:
+            # A stream's first event gave the client this id to go on from.
+            await self._responses.save(self.body() | {"status": "incomplete"})
 
     def body(self) -> Json:
         """The whole reply, once the turn has run."""
@@ -158,6 +173,7 @@ class Turn:
         await conversation.recall(splice=has_tools)
         current = conversation.history.current
         if has_tools:
+            await conversation.keep_within_bounds(self._long_results)
             await toolbox.wait_for(self._choice.names)
             with SelectionSpan() as span:
                 await offered.select(conversation, narrowing)
@@ -168,6 +184,7 @@ class Turn:
                     toolbox.tools, offered.block, offered.added.listed_names, offered.names, current.own_texts
                 )
             self._journal = await Journal.for_request(self._store, self._caller, self._request.body)
+            self._journal.before_writing(self._before_write)
         else:
             offered.admit(self._choice)
         if self._request.several_replies and offered.sendable():
@@ -175,8 +192,10 @@ class Turn:
                 "n",
                 "above 1 needs the tools off: send X-Toolbridge-Tools: none, or end the model's name with :notools",
             )
-        self._transcript.add_inputs(current.inputs, offered.tail if current.inputs else "")
+        self._transcript.add_inputs(conversation.inputs, offered.tail if current.inputs else "")
         self._output.headers[SELECTION_HEADER] = offered.summary()
+        if has_tools and conversation.missing:
+            self._output.headers[_MEMORY_HEADER] = f"missing={conversation.missing}"
 
     async def _run_rounds(self) -> None:
         max_rounds = self._toolbox.config.loop.max_rounds
@@ -193,7 +212,7 @@ class Turn:
                 await self._record()
                 return
             self._output.accepted()
-            batch = replace(self._batch(current, self._journal), slot=partial(_slot, number))
+            batch = replace(self._batch(current, self._journal), slot=partial(call_slot, number))
             suspended = SuspendedRound(digest(self._journal.name, number))
             if not await self._after_calls(current, await self._executor.run(batch), suspended):
                 return
@@ -208,14 +227,14 @@ class Turn:
         await self._record()
 
     async def _reply(self, number: int) -> Reply:
-        field = f"round {number}"
+        field = round_field(number)
         if stored := self._journal.recall(field):
-            await self._model.repeat(reply := _REPLY.validate_json(stored))
+            await self._model.repeat(reply := REPLY.validate_json(stored))
             return reply
         reply = await self._model.ask(self._offered.sendable(), self._choice)
         if reply.calls:
             self._journal.note("api", self._upstream.dialect.name.encode())
-            self._journal.note(field, _REPLY.dump_json(reply))
+            self._journal.note(field, REPLY.dump_json(reply))
         return reply
 
     async def _resume(self, suspended: SuspendedRound) -> bool:
@@ -233,6 +252,8 @@ class Turn:
         self._output.accepted()
         # However often the client sends this answer, and to whichever replica, these calls run once.
         journal = await Journal.resume(self._store, suspended.journal, covers_reads=True)
+        journal.owned_by(self._caller).before_writing(self._before_write)
+        self._resumed_journal = journal.name
         batch = replace(self._batch(current, journal), done={*current.results, *suspended.with_client})
         self._resumed = current.results
         if hold is None:
@@ -250,6 +271,7 @@ class Turn:
         # The rounds that follow an approval are repeated from a journal too, if the approval is sent again.
         prompt = self._conversation.history.current.prompt
         self._journal = await Journal.resume(self._store, digest(batch.journal.name, prompt))
+        self._journal.owned_by(self._caller).before_writing(self._before_write)
         return await self._executor.run(batch)
 
     def _batch(self, current: Round, journal: Journal) -> Batch:
@@ -305,19 +327,24 @@ class Turn:
         has_hidden_part = (
             suspended or self._resumed is not None or any(map(self._says_more_than_its_copy, self._rounds))
         )
-        turn = Record(
-            narrowing=self._caller.options.tools,
-            described=self._offered.added.listed_names if self._conversation.history.current.inputs else (),
+        turn = replace(
+            self._selection(),
             resumed=self._resumed,
             rounds=self._rounds if has_hidden_part else [],
             pause=suspended,
         )
-        return await self._conversation.record(seen or self._writer.seen(), turn, self._offered.block)
+        return await self._conversation.record(
+            seen or self._writer.seen(), turn, self._offered.block, self._journal.name
+        )
+
+    def _before_write(self) -> list[Entry]:
+        return self._conversation.before_write(
+            self._journal.name, self._resumed_journal, self._selection(), self._offered.block
+        )
+
+    def _selection(self) -> Record:
+        described = self._offered.added.listed_names if self._conversation.history.current.inputs else ()
+        return Record(narrowing=self._caller.options.tools, described=described)
 
     def _says_more_than_its_copy(self, done: Round) -> bool:
         return bool(done.results) or self._upstream.dialect.is_signed(done.items)
-
-
-def _slot(round_number: int, call: Call) -> str:
-    # Some models use the same call ids in every round.
-    return f"{round_number} {call.id}"

@@ -1,26 +1,30 @@
 """Reads and writes records and blocks. When the store is down there are simply none."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
 from cachetools import TTLCache
 from pydantic import TypeAdapter, ValidationError
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, dumps, loads
-from toolbridge.memory.history import Exchange
+from toolbridge.memory.history import Exchange, History
 from toolbridge.memory.records import MatchedRecord, Record, match_records
+from toolbridge.memory.unfinished import UnfinishedTurns
 from toolbridge.store import Entry, Store, StoreError
 
 _RECORD = TypeAdapter(Record)
 
 # Each turn reads the records of all the turns before it, and most hold little but the names of others.
-_SHORT = 400
+_SHORT = 550
 _read_short = lru_cache(maxsize=4096)(_RECORD.validate_json)
 
 # Only the first record under a key can ever be anyone's parent, and a second is enough to show that it has twins.
 _MAX_TWINS = 2
+# Aliases are tried for this many of the latest replies. Each record that is found leads to those before it.
+_MOST_ALIASES = 3
 # A block in use is stored again this often, which keeps it from expiring and mends a store that was emptied.
 _BLOCK_RENEWAL_S = 60
 
@@ -32,16 +36,63 @@ class Archive:
         self._store = store
         self._stored_blocks: TTLCache[str, Sequence[Json]] = TTLCache(maxsize=256, ttl=_BLOCK_RENEWAL_S)
 
-    async def recall(self, exchanges: Sequence[Exchange]) -> list[MatchedRecord | None]:
-        keys = list({exchange.key: None for exchange in exchanges})
-        try:
-            found = await self._store.read(keys) if keys else []
-        except StoreError:
-            found = []
-        if not any(found):
+    def unfinished_turns(self, caller: Caller) -> UnfinishedTurns:
+        return UnfinishedTurns(self._store, caller)
+
+    async def recall(
+        self, history: History, former: Callable[[], History] | None = None
+    ) -> list[MatchedRecord | None]:
+        """The record of each earlier exchange. `former` gives the same history as store format 1 keyed it."""
+        exchanges = history.earlier
+        keys = [exchange.key for exchange in exchanges]
+        found: dict[str, dict[str, Record]] = {}
+        with suppress(StoreError):
+            await self._read(keys, found)
+            if former and not all(found[key] for key in keys):
+                old = [exchange.key for exchange in former().earlier]
+                await self._read([each for each, key in zip(old, keys, strict=True) if not found[key]], found)
+                keys = [key if found[key] else each for each, key in zip(old, keys, strict=True)]
+            if not all(found[key] for key in keys):
+                await self._follow_aliases(history, keys, found)
+                await self._follow_parents(exchanges, keys, found)
+        if not any(found.values()):
             return [None] * len(exchanges)
-        by_key = {key: _decode(fields) for key, fields in zip(keys, found, strict=True)}
-        return match_records(exchanges, [by_key[exchange.key] for exchange in exchanges])
+        matches = match_records(exchanges, [found.get(key, {}) for key in keys])
+        for position, (match, key) in enumerate(zip(matches, keys, strict=True)):
+            if match and key != exchanges[position].key:
+                matches[position] = match._replace(key=key)
+        return matches
+
+    async def _read(self, keys: Sequence[str], found: dict[str, dict[str, Record]]) -> None:
+        if wanted := [key for key in dict.fromkeys(keys) if key not in found]:
+            for key, fields in zip(wanted, await self._store.read(wanted), strict=True):
+                found[key] = _decode(fields) if fields else {}
+
+    async def _follow_aliases(
+        self, history: History, keys: list[str], found: dict[str, dict[str, Record]]
+    ) -> None:
+        """Put in `keys` where the records of the latest replies are, if they have been missed."""
+        missed = [position for position in range(len(keys))[-_MOST_ALIASES:] if not found[keys[position]]]
+        aliases = [history.alias_of(history.earlier[position]) for position in missed]
+        for position, fields in zip(missed, await self._store.read(aliases) if aliases else (), strict=True):
+            # With two, either may be another conversation's.
+            if len(fields) == 1:
+                await self._read([*fields], found)
+                (keys[position],) = fields
+
+    async def _follow_parents(
+        self, exchanges: Sequence[Exchange], keys: list[str], found: dict[str, dict[str, Record]]
+    ) -> None:
+        """Put in `keys` where the record of each missed reply is, if the record after it says so."""
+        later: dict[str, Record] = {}
+        for position in reversed(range(len(keys))):
+            if later and not found[keys[position]]:
+                for child in later.values():
+                    await self._read([child.parent_key] if child.parent_key else [], found)
+                    parent = found.get(child.parent_key, {}).get(child.parent or "")
+                    if parent and parent.gist == exchanges[position].gist:
+                        keys[position] = child.parent_key
+            later = found[keys[position]] or later
 
     async def recall_block(self, name: str) -> Sequence[Json] | None:
         if name in self._stored_blocks:
@@ -52,24 +103,39 @@ class Archive:
         return None
 
     async def save(
-        self, keys: Sequence[str], record: Record, block: Sequence[Json] | None, *, named: bool
-    ) -> bool:
-        """Store `record` under each key, and the block that it names. Says whether that worked."""
+        self,
+        keys: Sequence[str],
+        record: Record,
+        block: Sequence[Json] | None = None,
+        *,
+        named: bool,
+        owner: str | None,
+        alias: str | None = None,
+        along: Sequence[Entry] = (),
+    ) -> str | None:
+        """Store `record` under each key, with the block that it names. Gives its id, unless the store is down."""
         value = _RECORD.dump_json(record, exclude_defaults=True)
         # Named after its content, so that two turns that differ in nothing are not twins.
-        entries = [Entry(key, name_of(value), value) for key in keys]
+        name = name_of(value)
+        entries = [Entry(key, name, value, owner=owner) for key in keys]
         if not named:
             entries = [entry._replace(most_fields=_MAX_TWINS) for entry in entries]
-        new_block = record.block if block is not None and record.block not in self._stored_blocks else None
-        if new_block:
-            entries.append(Entry(f"block:{new_block}", "definitions", dumps(block)))
+        if alias:
+            entries.append(Entry(alias, keys[0], b"", _MAX_TWINS, owner))
+        new_block = self.entries_for(record.block, block)
         try:
-            await self._store.add(entries)
+            await self._store.add([*entries, *new_block, *along])
         except StoreError:
-            return False
-        if new_block and block is not None:
-            self._stored_blocks[new_block] = block
-        return True
+            return None
+        if new_block and record.block and block is not None:
+            self._stored_blocks[record.block] = block
+        return name
+
+    def entries_for(self, name: str | None, block: Sequence[Json] | None) -> list[Entry]:
+        """What stores a block, unless that has been done lately."""
+        if not name or block is None or name in self._stored_blocks:
+            return []
+        return [Entry(f"block:{name}", "definitions", dumps(block))]
 
 
 def name_of(content: bytes) -> str:

@@ -1,7 +1,9 @@
 """One request's place in its conversation: what is remembered of earlier turns, and the record of this one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
@@ -11,12 +13,15 @@ from toolbridge.execution.approvals import Grants, code_given
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import target_of
 from toolbridge.memory.archive import Archive, name_of
-from toolbridge.memory.history import History
-from toolbridge.memory.records import Record, Round
-from toolbridge.memory.transcript import Transcript, stub_key
+from toolbridge.memory.history import Cut, Exchange, History, system_count
+from toolbridge.memory.records import MatchedRecord, Record, Round, UnfinishedTurn
+from toolbridge.memory.stubs import is_too_large, new_stubs
+from toolbridge.memory.transcript import Transcript
+from toolbridge.memory.unfinished import Attempt
+from toolbridge.store import Entry, StoreError
 
-# A stub would save nothing on a shorter result.
-_SHORTEST_STUBBED = 500
+# This many of the latest replies, if they have no record, may be what is left of an unfinished turn.
+_MOST_UNFINISHED = 2
 
 
 class Conversation:
@@ -27,13 +32,24 @@ class Conversation:
     ) -> None:
         request = translation.request
         self._archive = archive
+        self._attempts = archive.unfinished_turns(caller)
+        self._listed_under: list[str] = []
+        self._unfinished: list[UnfinishedTurn] = []
+        self._owner = caller.identity.user
         self._reply_id = request.reply_id
         self._is_named = caller.options.conversation is not None
         self._new_stubs: dict[str, str] = {}
         self._holds: dict[str, tuple[Round, list[str]]] = {}
-        self.history = History(request.items, request.dialect, caller, request.earlier_ids)
+        history_of = partial(History, request.items, request.dialect, reply_ids=request.earlier_ids)
+        self._former_history = partial(history_of, caller.former) if caller.former else None
+        self.history = history_of(caller)
+        self.inputs = self.history.current.inputs
+        """What is new in this turn."""
+        self.missing = 0
+        """How many earlier replies have no record that is known to be theirs."""
         self.transcript = Transcript(translation, upstream)
         self._parent: str | None = None
+        self._parent_key = ""
         self.latest = Record()
         """The last record that holds a selection."""
         self.block: Sequence[Json] | None = None
@@ -41,25 +57,77 @@ class Conversation:
         self.grants = grants
 
     async def recall(self, *, splice: bool) -> None:
-        matches = await self._archive.recall(self.history.earlier)
-        for exchange, match in zip(self.history.earlier, matches, strict=True):
-            self.transcript.replay(
-                exchange, match and (match.record if splice else match.record.without_tools())
-            )
+        earlier = self.history.earlier
+        matches = await self._archive.recall(self.history, self._former_history)
+        known = max((position + 1 for position, match in enumerate(matches) if match), default=0)
+        first_suspect = max(known, len(earlier) - _MOST_UNFINISHED) if splice else len(earlier)
+        for position, (exchange, stored) in enumerate(zip(earlier, matches, strict=True)):
+            match = stored if position < first_suspect else await self._adopt(exchange)
+            record = match and (match.record if splice else match.record.without_tools())
+            self.transcript.replay(exchange.inputs, exchange.reply, record)
+            if match and match.id:
+                self._parent, self._parent_key = match.id, match.key or exchange.key
+            else:
+                self.missing += 1
             if match:
-                self._parent = match.id or self._parent
-                self.latest = match.record if match.record.block else self.latest
-                self.described.update(match.record.described)
-                self.grants.restore(match.record.granted)
-                pause = self.transcript.pause
-                if pause and pause.hold and (held := self.transcript.last_round):
-                    self._holds[pause.hold.code] = held, pause.hold.call_ids
+                self._take_over(match.record)
+        if splice:
+            with suppress(StoreError):
+                self._unfinished, _ = await self._unfinished_in(self.history.current)
+            self.inputs = self.transcript.replay_unfinished(self.inputs, self._unfinished)
+            for turn in self._unfinished:
+                self._take_over(turn.record)
         if splice and self.latest.block:
             self.block = await self._archive.recall_block(self.latest.block)
-        for earlier in self.transcript.rounds:
-            for call_id, result in earlier.results.items():
-                if result.described and stub_key(call_id, result) not in self.transcript.stubs:
-                    self.described.update(result.described)
+        for done in self.transcript.shown_rounds():
+            for result in done.results.values():
+                self.described.update(result.described)
+
+    def _take_over(self, record: Record) -> None:
+        for turn in record.unfinished:
+            self._take_over(turn.record)
+        self.latest = record if record.block else self.latest
+        self.described.update(record.described)
+        self.grants.restore(record.granted)
+        pause = self.transcript.pause
+        if pause and pause.hold and (held := self.transcript.last_round):
+            self._holds[pause.hold.code] = held, pause.hold.call_ids
+
+    async def _adopt(self, exchange: Exchange) -> MatchedRecord | None:
+        """If a reply is what the client kept of an unfinished turn, store that turn's record under it."""
+        try:
+            unfinished, own = await self._unfinished_in(exchange)
+        except StoreError:
+            return None
+        if not (unfinished or own):
+            return None
+        record = self._placed(replace(own or Record(), unfinished=unfinished), exchange)
+        return MatchedRecord(
+            await self._archive.save([exchange.key], record, named=self._is_named, owner=self._owner), record
+        )
+
+    async def _unfinished_in(self, exchange: Exchange) -> tuple[list[UnfinishedTurn], Record | None]:
+        """The unfinished turns among an exchange's inputs, and the one that its reply is a part of."""
+        history, parent = self.history, self._parent
+        cuts, is_anchored = history.cuts_in(exchange), history.is_anchored(exchange)
+        if not (cuts or is_anchored or exchange.reply):
+            return [], None
+        whole = history.question_of(exchange, parent)
+        questions = {history.question_of(exchange, parent, cut): cut for cut in cuts}
+        questions.pop(whole, None)
+        place = history.place_of(exchange, parent)
+        keys = [*questions, *[whole] * bool(exchange.reply), *[place] * is_anchored]
+        listed = dict(zip(keys, await self._attempts.listed(keys) if keys else (), strict=True))
+        start = Cut(len(exchange.inputs) - system_count(exchange))
+        dropped = await self._attempts.dropped(listed.get(place, ()), {whole, *questions})
+        turns = [UnfinishedTurn(start, record, inputs) for inputs, record in dropped]
+        for key, cut in questions.items():
+            if record := await self._attempts.answer_to(listed[key], "", is_certain=is_anchored):
+                turns.append(UnfinishedTurn(cut, record))
+        # Calls for the client come only at the end of a reply.
+        if not exchange.reply or exchange.calls:
+            return turns, None
+        return turns, await self._attempts.answer_to(listed[whole], exchange.text, is_certain=is_anchored)
 
     def spent_outcome(self) -> Result | None:
         """How a hold's calls went, if the user has just sent its code once more."""
@@ -74,36 +142,70 @@ class Conversation:
         rounds = self.transcript.rounds
         return [target_of(call) for each in rounds for call in each.calls if call.id in each.results]
 
-    async def make_room(self, long_results: LongResults) -> bool:
-        """Replace old results with stubs, and say whether there were any."""
-        stubs = self.transcript.stubs
-        *older, newest = [
-            {
-                key: result.text
-                for call_id, result in earlier.results.items()
-                if (len(result.text) > _SHORTEST_STUBBED or result.images)
-                and (key := stub_key(call_id, result)) not in stubs
-            }
-            for earlier in self.transcript.rounds
-        ] or [{}]
-        texts = {key: text for results in older for key, text in results.items()}
-        # The model has not read the results that it has just asked for, so they go only if they are the bulk.
-        is_unread = bool((last := self.transcript.last_round) and last.calls)
-        if not is_unread or sum(map(len, newest.values())) > sum(map(len, texts.values())):
-            texts |= newest
-        for key, text in texts.items():
-            self._new_stubs[key] = await long_results.stub(text)
-            self.transcript.add_stub(key, self._new_stubs[key])
-        return bool(texts)
+    async def keep_within_bounds(self, long_results: LongResults) -> None:
+        if is_too_large(self.transcript.shown_rounds()):
+            await self.make_room(long_results)
 
-    async def record(self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None) -> bool:
+    async def make_room(self, long_results: LongResults) -> bool:
+        """Replace old parts of the hidden history with stubs, and say whether there were any."""
+        rounds, last = [each for each in self.transcript.rounds if each.calls], self.transcript.last_round
+        made = await new_stubs(
+            rounds, self.transcript.stubs, long_results, is_last_unread=bool(last and last.calls)
+        )
+        self._new_stubs |= made
+        self.transcript.add_stubs(made)
+        return bool(made)
+
+    def before_write(
+        self, journal: str, resumed_journal: str | None, turn: Record, block: Sequence[Json] | None
+    ) -> list[Entry]:
+        """What lets a later request find this turn's writes, should its reply never arrive."""
+        history, current = self.history, self.history.current
+        question = history.question_of(current, self._parent)
+        record = replace(self._completed(turn, block), dialect=self.transcript.dialect.name)
+        attempt = Attempt(journal, question, record, resumed_journal)
+        self._listed_under = [question]
+        if history.is_anchored(current):
+            self._listed_under.append(history.place_of(current, self._parent))
+            attempt = replace(attempt, inputs=self.inputs[0 if self._unfinished else system_count(current) :])
+        return self._attempts.began(self._listed_under, attempt) + self._archive.entries_for(
+            record.block, block
+        )
+
+    @property
+    def has_written(self) -> bool:
+        """Whether this turn has come as far as `before_write`."""
+        return bool(self._listed_under)
+
+    async def record_idle(self, journal: str) -> None:
+        """Note that this turn has failed before any write."""
+        await self._attempts.failed_idle(
+            self.history.question_of(self.history.current, self._parent), journal
+        )
+
+    async def record(
+        self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None, journal: str
+    ) -> bool:
         """Store what this turn did, to be found when the client sends `seen` back. Says whether that worked."""
         exchange = self.history.concluded(seen)
-        record = replace(
+        record = self._placed(replace(self._completed(turn, block), unfinished=self._unfinished), exchange)
+        keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
+        needs_alias = turn.rounds or turn.resumed is not None or exchange.calls
+        return bool(
+            await self._archive.save(
+                keys,
+                record,
+                block,
+                named=self._is_named,
+                owner=self._owner,
+                alias=self.history.alias_of(exchange) if needs_alias else None,
+                along=self._attempts.answered(self._listed_under, journal, exchange.text),
+            )
+        )
+
+    def _completed(self, turn: Record, block: Sequence[Json] | None) -> Record:
+        return replace(
             turn,
-            parent=self._parent,
-            prompt=exchange.prompt if self._is_named else "",
-            history=exchange.history if self._is_named else "",
             dialect=self.transcript.dialect.name if turn.rounds else "",
             upstream=self.transcript.upstream,
             dropped_reasoning=self.transcript.has_dropped_reasoning,
@@ -112,5 +214,14 @@ class Conversation:
             granted=self.grants.to_store(),
             stubs=self._new_stubs,
         )
-        keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
-        return await self._archive.save(keys, record, block, named=self._is_named)
+
+    def _placed(self, record: Record, exchange: Exchange) -> Record:
+        """`record`, with what ties it to its exchange and to the record before it."""
+        return replace(
+            record,
+            parent=self._parent,
+            parent_key=self._parent_key,
+            gist=exchange.gist,
+            prompt=exchange.prompt if self._is_named else "",
+            history=exchange.history if self._is_named else "",
+        )

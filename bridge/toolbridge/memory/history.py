@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest, dumps
@@ -13,6 +15,33 @@ from toolbridge.profiles.clients import own_text, without_reasoning
 
 # Runs over the first letters of the roles, where only "assistant" has an a.
 _REPLIES = re.compile("a+")
+
+_MOST_CUTS = 16
+
+
+def squeezed(text: str) -> str:
+    """`text` without its white space, which clients add and drop where they join the parts of a reply."""
+    return "".join(text.split())
+
+
+class Cut(NamedTuple):
+    """A place among an exchange's inputs. It counts from their end, since system messages come and go."""
+
+    items: int
+    parts: int = 0
+    """Some clients join messages that follow each other. Then this many parts of one more item come after it."""
+
+    def split(self, inputs: Sequence[Json]) -> tuple[list[Json], list[Json]]:
+        end = max(len(inputs) - self.items, 0)
+        before, after = list(inputs[:end]), list(inputs[end:])
+        if self.parts and before and len(parts := _parts_of(joined := before[-1])) > self.parts:
+            before[-1] = joined | {"content": parts[: -self.parts]}
+            after.insert(0, joined | {"content": parts[-self.parts :]})
+        return before, after
+
+
+def _parts_of(item: Json) -> list[Json]:
+    return content if isinstance(content := item.get("content"), list) else []
 
 
 @dataclass(slots=True)
@@ -26,6 +55,9 @@ class Exchange:
     key: str = ""
     history: str = ""
     """A digest of the exchanges up to here."""
+    previous: "Exchange | None" = None
+    is_unique: bool = False
+    """The reply has a code or an id, so no other conversation has it."""
     _own_texts: list[str] | None = None
 
     @property
@@ -37,6 +69,20 @@ class Exchange:
     @property
     def prompt(self) -> str:
         return digest(self.own_texts, [said.other for said in self.asked if said.role == "tool"])
+
+    @property
+    def text(self) -> str:
+        """That of the reply."""
+        return without_reasoning("".join(said.text for said in self.answered).lstrip())
+
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        return [call for said in self.answered for call in said.calls]
+
+    @property
+    def gist(self) -> str:
+        """A digest of this exchange alone, whatever the system text and the reply's white space."""
+        return digest(self.prompt, squeezed(self.text), self.calls)
 
 
 class History:
@@ -67,9 +113,14 @@ class History:
                 self._hash = self._key(exchange, self._hash)
                 if reply_ids and end - 1 in reply_ids:
                     exchange.key = self.key_of(reply_ids[end - 1])
+                    exchange.is_unique = True
                 self.earlier.append(exchange)
                 start = middle = end
-        self.current = Exchange(items[start:], said[start:], [], [])
+        self.current = Exchange(items[start:], said[start:], [], [], previous=self._last)
+
+    @property
+    def _last(self) -> Exchange | None:
+        return self.earlier[-1] if self.earlier else None
 
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
@@ -82,9 +133,48 @@ class History:
     def key_of(self, reply_id: str) -> str:
         return f"turn:{digest(self._caller.scope, reply_id)}"
 
+    def alias_of(self, exchange: Exchange) -> str:
+        """A second key, for a reply whose white space has changed, or whose calls follow a new system text."""
+        is_distinct = exchange.calls or exchange.is_unique or self._caller.options.conversation
+        return self._loose_key("reply", exchange.gist, None if is_distinct else _lead_up_to(exchange))
+
+    def is_anchored(self, exchange: Exchange) -> bool:
+        """Whether only one conversation can have come to this exchange."""
+        return bool(self._caller.options.conversation or (exchange.previous and exchange.previous.is_unique))
+
+    def place_of(self, exchange: Exchange, parent: str | None) -> str:
+        """The key of an anchored exchange, whatever is asked in it. `parent` is the record that it goes on from."""
+        return self._loose_key("place", exchange.previous and exchange.previous.key, parent)
+
+    def question_of(self, exchange: Exchange, parent: str | None, cut: Cut | None = None) -> str:
+        """The key of what was asked in an exchange, or of as much as comes before `cut`."""
+        if cut:
+            inputs, _ = cut.split(exchange.inputs)
+            asked = [*exchange.asked[: len(inputs) - 1], self._dialect.summarize(inputs[-1])]
+            exchange = Exchange(inputs, asked, [], [], previous=exchange.previous)
+        where = self.place_of(exchange, parent) if self.is_anchored(exchange) else _lead_up_to(exchange)
+        return self._loose_key("question", where, exchange.prompt)
+
+    def cuts_in(self, exchange: Exchange) -> list[Cut]:
+        """Where a reply may be missing: wherever the user goes on after something that wanted one."""
+        cuts, has_asked = [], False
+        for position, (item, said) in enumerate(zip(exchange.inputs, exchange.asked, strict=True), 1):
+            later = len(exchange.inputs) - position
+            if said.role == "user":
+                cuts += [Cut(later + 1)] if has_asked else []
+                cuts += [
+                    Cut(later, parts) for parts in range(min(len(_parts_of(item)) - 1, _MOST_CUTS), 0, -1)
+                ]
+            has_asked = has_asked or said.role != "system"
+        return cuts[-_MOST_CUTS:]
+
+    def _loose_key(self, kind: str, *parts: object) -> str:
+        return f"{kind}:{self._caller.scope}:{digest(self._caller.options.conversation, *parts)}"
+
     def _key(self, exchange: Exchange, so_far: hashlib.blake2b) -> hashlib.blake2b:
         """Key `exchange`, and give the hash that the next one goes on from."""
         conversation, asked, text = self._caller.options.conversation, exchange.asked, ""
+        exchange.previous = self._last
         calls: list[object] = []
         for said in exchange.answered:
             # Clients trim the white space around a reply.
@@ -97,6 +187,7 @@ class History:
             # trims its history, has the time in its system text, or stores line ends its own way.
             so_far = hashlib.blake2b(digest(self._caller.scope, exchange.prompt).encode(), digest_size=16)
             text, asked = " ".join(text.split()), []
+            exchange.is_unique = True
         elif conversation:
             # A named conversation may change its system text from one request to the next.
             asked = [said for said in asked if said.role != "system"]
@@ -106,3 +197,14 @@ class History:
             digest(self._caller.scope, conversation, text, calls) if conversation else name
         )
         return so_far
+
+
+def system_count(exchange: Exchange) -> int:
+    """How many system messages the exchange opens with."""
+    return len([*takewhile(lambda said: said.role == "system", exchange.asked)])
+
+
+def _lead_up_to(exchange: Exchange) -> object:
+    if exchange.previous:
+        return exchange.previous.history
+    return [said.text for said in exchange.asked[: system_count(exchange)]]

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.json import Json
 from toolbridge.execution.approvals import Hold
-from toolbridge.memory.history import Exchange
+from toolbridge.memory.history import Cut, Exchange
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +42,25 @@ class SuspendedRound:
 
 
 @dataclass(frozen=True, slots=True)
+class UnfinishedTurn:
+    """An earlier turn of which the client kept no reply, so that it belongs among a later turn's inputs."""
+
+    cut: Cut
+    record: "Record"
+    inputs: list[Json] = field(default_factory=list)
+    """Its question, if the client dropped that too."""
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """What one turn did that its client did not see."""
 
     parent: str | None = None
     """The latest earlier record whose rounds this turn was given."""
+    parent_key: str = ""
+    """Where that one is stored, which finds it when the history no longer leads there."""
+    gist: str = ""
+    """Shows which exchange a record is for, when it has been found in that way."""
     prompt: str = ""
     """A digest of what the reply answered, to tell apart equal replies in a named conversation."""
     history: str = ""
@@ -65,6 +79,7 @@ class Record:
     """The signatures that follow the user's message."""
     described: tuple[str, ...] = ()
 
+    unfinished: list[UnfinishedTurn] = field(default_factory=list)
     resumed: dict[str, Result] | None = None
     """Results for the round that an earlier record left paused."""
     rounds: list[Round] = field(default_factory=list)
@@ -73,12 +88,14 @@ class Record:
     granted: tuple[str, ...] = ()
     """Tools approved for the rest of the conversation."""
     stubs: dict[str, str] = field(default_factory=dict)
-    """What replaces each result that overflowed the context, by `stub_key`."""
+    """What replaces each part of the history that took too much room. See `stubs`."""
 
     @property
     def is_bare(self) -> bool:
         """Whether the model saw just what the client did."""
-        return not (self.tail or self.rounds or self.pause or self.stubs or self.dropped_reasoning)
+        return not (
+            self.tail or self.rounds or self.unfinished or self.pause or self.stubs or self.dropped_reasoning
+        )
 
     def without_rounds(self) -> "Record":
         """The selection alone, which follows from the visible history and so is safe to give to a twin."""
@@ -110,6 +127,8 @@ class MatchedRecord(NamedTuple):
     id: str | None
     """None if the reply's own record could not be told from a twin. `record` then holds the selection alone."""
     record: Record
+    key: str = ""
+    """Where it is stored, if that is not the exchange's own key."""
 
 
 def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -> list[MatchedRecord | None]:

@@ -1,20 +1,16 @@
 """The history as the model saw it: the client's items, with signatures and hidden rounds in their places."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from toolbridge.core.calls import Result
-from toolbridge.core.json import Json, digest
+from toolbridge.core.json import Json
 from toolbridge.dialects.translation import DIALECTS, Translation
 from toolbridge.execution.approvals import without_approvals
-from toolbridge.memory.history import Exchange
-from toolbridge.memory.records import Record, Round, SuspendedRound
+from toolbridge.memory.records import Record, Round, SuspendedRound, UnfinishedTurn
+from toolbridge.memory.stubs import with_stubs
 from toolbridge.profiles.providers import Images
-
-
-def stub_key(call_id: str, result: Result) -> str:
-    # The text alone would also match the `read_result` call that fetches it back. Some servers reuse ids.
-    return digest(call_id, result.text)
 
 
 @dataclass(slots=True)
@@ -48,15 +44,13 @@ class Transcript:
     def last_round(self) -> Round | None:
         return self._stretches[-1].round
 
-    def replay(self, exchange: Exchange, record: Record | None) -> None:
+    def replay(self, inputs: list[Json], reply: list[Json], record: Record | None) -> None:
         """Add an earlier exchange, as its record says that it went."""
         if self.pause is None and (record is None or (record.is_bare and record.upstream == self.upstream)):
-            self._stretches[-1].then += self._translation.items(
-                exchange.inputs + exchange.reply, self._translation.door
-            )
+            self._stretches[-1].then += self._translation.items(inputs + reply, self._translation.door)
             return
         record = record or Record(upstream=self.upstream)
-        self.add_inputs(exchange.inputs, record.tail)
+        self.add_inputs(self.replay_unfinished(inputs, record.unfinished), record.tail)
         paused, self.pause = self.last_round if self.pause else None, record.pause
         self.stubs |= record.stubs
         if record.dropped_reasoning:
@@ -67,15 +61,22 @@ class Transcript:
         if not record.rounds and not (paused and record.resumed is not None):
             door = self._translation.door
             # Translation leaves reasoning out by itself, and refuses what it cannot carry.
-            copy = exchange.reply if is_own or self._translation.is_needed else door.portable(exchange.reply)
+            copy = reply if is_own or self._translation.is_needed else door.portable(reply)
             self._stretches[-1].then += self._translation.items(copy, door)
         for stored in record.rounds:
             source, items = DIALECTS[record.dialect], list(stored.items)
             if not is_own or source is not self.dialect:
                 items = list(self._translation.items(source.portable(items), source))
             if stored is record.rounds[-1] and not self._translation.is_needed:
-                items = self.dialect.in_place_of(items, exchange.reply)
+                items = self.dialect.in_place_of(items, reply)
             self.add_round(Round(items, stored.calls, dict(stored.results)))
+
+    def replay_unfinished(self, inputs: list[Json], turns: Sequence[UnfinishedTurn]) -> list[Json]:
+        """Add the turns that lie among `inputs`, and give the inputs that come after them."""
+        for turn in turns:
+            asked, inputs = turn.cut.split(inputs)
+            self.replay(asked + turn.inputs, [], turn.record)
+        return inputs
 
     def add_inputs(self, inputs: Sequence[Json], tail: str) -> None:
         if self.pause and self.pause.hold:
@@ -97,8 +98,18 @@ class Transcript:
         assert self.last_round
         self.last_round.results.update(results)
 
-    def add_stub(self, key: str, stub: str) -> None:
-        self.stubs[key] = stub
+    def add_stubs(self, stubs: Mapping[str, str]) -> None:
+        self.stubs |= stubs
+
+    def shown_rounds(self) -> list[Round]:
+        """The rounds as the model is shown them, with their stubs."""
+        if not self.stubs:
+            return [*self.rounds]
+        positions = itertools.count()
+        return [
+            with_stubs(next(positions), each, self.stubs, self.dialect) if each.calls else each
+            for each in self.rounds
+        ]
 
     def drop_reasoning(self) -> bool:
         """Leave out all the reasoning so far, now and in later turns. Says whether there was any."""
@@ -111,18 +122,15 @@ class Transcript:
         self._stretches.append(_Stretch(added))
 
     def items(self, images: Images = "after") -> list[Json]:
-        items: list[Json] = []
-        for stretch in self._stretches:
-            if stretch.round is None or not stretch.round.calls:
-                items += (*stretch.round.items, *stretch.then) if stretch.round else stretch.then
+        items = list(self._stretches[0].then)
+        for stretch, shown in zip(self._stretches[1:], self.shown_rounds(), strict=True):
+            items += shown.items
+            if not shown.calls:
+                items += stretch.then
                 continue
-            results = stretch.round.results
-            if self.stubs:
-                results = {call_id: self._stubbed(call_id, result) for call_id, result in results.items()}
             # Answers belong to the nearest reply before them, and a later one may use the same ids.
             own = next((i for i, item in enumerate(stretch.then) if self._is_reply(item)), len(stretch.then))
-            items += stretch.round.items
-            items += self.dialect.answer(stretch.round.calls, results, stretch.then[:own], images)
+            items += self.dialect.answer(shown.calls, shown.results, stretch.then[:own], images)
             items += stretch.then[own:]
         return items
 
@@ -134,7 +142,3 @@ class Transcript:
 
     def _is_reply(self, item: Json) -> bool:
         return self.dialect.summarize(item).role == "assistant"
-
-    def _stubbed(self, call_id: str, result: Result) -> Result:
-        stub = self.stubs.get(stub_key(call_id, result))
-        return result if stub is None else replace(result, text=stub, images=())

@@ -23,7 +23,8 @@ _LONGEST_WAIT_S = 60
 
 _OVERFLOW = re.compile(
     r"context.{0,3}(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
-    r"|maximum (prompt length|number of tokens)|reduce the length",
+    r"|maximum (prompt length|number of tokens)|reduce the length"
+    r"|too many images|too much media|(at most|maximum( of)?) \d+ image|(number of|max) images",
     re.IGNORECASE,
 )
 _OUT_OF_MONEY = re.compile(r"insufficient_quota|spend_limit|billing_|PerDay|credit balance")

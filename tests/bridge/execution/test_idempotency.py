@@ -80,7 +80,7 @@ def test_a_first_attempt_that_its_retry_has_overtaken_writes_nothing(sidecar, mo
         assert "stored k" in attempt(sidecar, "Overtaken.", 1).text
         go_on.set()
         assert first.result().status_code == 409
-    assert "stored k" in attempt(sidecar, "Overtaken.", 2).text
+    assert attempt(sidecar, "Overtaken.", 2).status_code == 409
     assert rig.ran("put") == [{"key": "k", "value": "v"}]
     assert attempt(sidecar, "Overtaken.", 0).status_code == 200
     assert rig.ran() == ["put", "put"]
@@ -99,12 +99,42 @@ def test_a_retry_resumes_the_attempt_that_failed_and_not_its_twin(sidecar, model
     assert rig.ran() == ["put", "put"]
 
 
+def test_a_retry_is_not_given_the_result_of_an_equal_request_that_came_between(sidecar, model, rig):
+    model.script(fails(429, "Slow down."), calls(put(key="theirs")), repeats_results, calls(put(key="mine")))
+    assert attempt(sidecar, "Between.", 0).status_code == 429
+    assert "stored theirs" in attempt(sidecar, "Between.", 0).text
+    assert "stored mine" in attempt(sidecar, "Between.", 1).text
+    assert rig.ran() == ["put", "put"]
+
+
+def test_two_retries_of_equal_requests_do_not_share_an_attempt(sidecar, model, rig):
+    model.script(fails(429, "Slow down."), fails(429, "Slow down."))
+    assert [attempt(sidecar, "Both.", 0).status_code for _ in range(2)] == [429, 429]
+    go_on = threading.Event()
+    model.script(calls(put(key="one")), once_set(go_on, "Stored one."), calls(put(key="two")))
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(attempt, sidecar, "Both.", 1)
+        eventually(lambda: len(model.requests) == 2)
+        second = attempt(sidecar, "Both.", 1)
+        go_on.set()
+        assert "Stored one." in first.result().text and "stored two" in second.text
+
+
+def test_a_retry_of_a_write_that_was_answered_in_full_is_asked_for_a_key(sidecar, model, rig):
+    model.script(then=writes_then_answers)
+    assert "stored k" in attempt(sidecar, "Answered.", 0).text
+    retry = attempt(sidecar, "Answered.", 1)
+    assert (retry.status_code, retry.headers["x-should-retry"]) == (409, "false")
+    assert "Idempotency-Key" in retry.text and "stored k" not in retry.text
+    assert rig.ran() == ["put"]
+
+
 def test_a_write_made_while_the_store_was_down_is_not_repeated_once_it_is_back(start, model, tmp_path):
     rig, obstacle = Rig(tmp_path), tmp_path / "place"
     obstacle.touch()
     bridge = start({"rig": rig.entry}, store=str(obstacle / "store.db"))
-    model.script(then=writes_then_answers)
-    assert "stored k" in attempt(bridge, "Store it.", 0).text
+    model.script(calls(put()), fails(503, "Busy."), then=writes_then_answers)
+    assert attempt(bridge, "Store it.", 0).status_code == 503
     obstacle.unlink()
     assert "stored k" in attempt(bridge, "Store it.", 1).text
     assert rig.ran() == ["put"]

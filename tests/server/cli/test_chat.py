@@ -237,8 +237,8 @@ def test_text_streams_and_ctrl_c_stops_the_turn_but_not_the_conversation(termina
     model.script(calls(call("rig__now")))
     screen.enter("And now?")
     screen.see("noon")
-    _, story, _, account, _ = texts(model.requests[0])
-    assert story.startswith("Once upon") and "rig__put" in account and "may have taken effect" in account
+    _, story, question, _, result, _, _ = texts(model.requests[0])
+    assert (story, question) == ("Once upon", "Store it.") and "may or may not have taken effect" in result
     assert screen.leave() == 0
 
 

@@ -16,7 +16,6 @@ from toolbridge.engine import Engine
 from toolbridge.execution.approvals import ONCE, REFUSED, Grants, Verdict
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.policy.access import is_asked_for
-from toolbridge.telemetry import CallSpan
 from toolbridge_server.cli.asking import ask
 from toolbridge_server.cli.chat.screen import Screen
 
@@ -80,8 +79,9 @@ class Conversation:
         except BridgeError as error:
             self._screen.note(f"toolbridge: {error}", "red")
             self._status = FAILED
-        if account := self._account_of_unfinished_turn():
-            self._messages = [*asked, {"role": "assistant", "content": account}]
+        # The engine puts back whatever the turn wrote, as it does for any client that keeps a part of a reply.
+        said = "".join(self._screen.text)
+        self._messages = [*asked, {"role": "assistant", "content": said}] if said else self._messages
         return self._status
 
     async def _approve(self, asked: ValidatedCall) -> Verdict:
@@ -104,20 +104,6 @@ class Conversation:
             await anyio.sleep_forever()
         assert verdict
         return verdict
-
-    def _account_of_unfinished_turn(self) -> str:
-        """Such a turn leaves no record, and a model that is not told what ran would run it again."""
-        if self._screen.request is None:
-            return ""
-        calls = [
-            f"{part.tool} {part.arguments}: {part.result or 'no answer yet; it may have taken effect'}"
-            for part in self._screen.request.parts
-            if isinstance(part, CallSpan) and part.server and part.outcome != "refused"
-        ]
-        said = "".join(self._screen.text)
-        if not calls:
-            return said and f"{said}\n[This reply was cut short.]"
-        return "\n".join([said, "[This reply was cut short. These calls had been made:]", *calls]).lstrip()
 
 
 @contextmanager
