@@ -113,7 +113,7 @@ class ClientRequest(RequestContext):
                 if not self.is_new:
                     return await self.session.ask(self.send, question_for_old_client(question, key), answer)
                 # From here on the client answers the bridge's `input_required`, so a server's cannot be passed to it.
-                self.handles_input_required = False
+                self.keep_as_one_call()
                 self._asked.set()
                 result: Json = await answer
                 return result
@@ -127,6 +127,10 @@ class ClientRequest(RequestContext):
             # This revision has no way to say that they have changed, so each call asks.
             return await roots_in(self.ask("roots/list", {}))
         return await self.session.ask_roots(self.send)
+
+    def keep_as_one_call(self) -> None:
+        """A server's questions suspend this request. Passed on as they are, they would end it and start another."""
+        self.handles_input_required = False
 
     def withhold_capabilities(self) -> None:
         """For a client that cannot be sent questions."""

@@ -119,6 +119,8 @@ async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, ask
     if not toolbox.is_asked_for(asked.tool) and not (asked.call.name == CALL_TOOL and can_ask):
         return ONCE
     if not can_ask:
+        # An approval is spent on one request, which has to last until the call is over.
+        request.keep_as_one_call()
         return await engine.held_calls.ask([asked], request.caller, toolbox.config.policy.approval_timeout_s)
     question = {
         "message": f"Run this call?\n\n{show_call(asked)}",

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pexpect
 import pytest
+from mcp import types
 
 from support.console import console_api
-from support.mcp_clients import HttpClient, text_of
+from support.mcp_clients import NEW, HttpClient, full_server, sdk_client, text_of
 from support.rig import Rig
 from support.sidecar import COMMAND, Sidecar, eventually, isolated_environment, toolbridge
 
@@ -70,6 +71,19 @@ def test_the_model_is_told_that_it_was_an_operator_who_denied(asking):
     put(bridge, "denied")
     decide(bridge, "denied", "denied")
     assert "an operator" in put(bridge, "denied")
+
+
+async def test_an_approval_lasts_through_the_servers_own_questions(start):
+    async def sample(context, params):
+        return types.CreateMessageResult(
+            role="assistant", model="m", content={"type": "text", "text": "Oslo."}
+        )
+
+    bridge, name = start({"full": full_server(NEW)}, policy={"ask": ["full__*"]}), "full__test_sampling"
+    async with sdk_client(f"{bridge.url}/mcp", NEW, sampling_callback=sample) as client:
+        assert "is held" in text_of(await client.call_tool(name))
+        decide(bridge, "{}", "approved")
+        assert "Oslo." in text_of(await client.call_tool(name))
 
 
 def test_an_approval_expires_with_its_hold(start, tmp_path):
