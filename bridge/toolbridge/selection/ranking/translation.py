@@ -54,8 +54,11 @@ def is_foreign(text: str, english: Encoder) -> bool:
     if other_script:
         return other_script > for_english and 2 * other_script >= len(latin)
     against = {word for word in latin if word in _FOREIGN_STOP_WORDS or not word.isascii()} - STOP_WORDS
-    if len(against) <= 2 * for_english or len(latin) < 2 or against <= _JARGON:
+    if len(against) <= 2 * for_english or len(latin) < 2:
         return False
+    if against <= _JARGON:
+        others = [word for word in latin if word not in _JARGON]
+        return len(others) > 1 and all(len(word) > 5 and len(english.tokenize(word)) > 1 for word in others)
     # Being wrong downloads a large model, so weak evidence needs words that the English one does not know.
     latin = [word for word in latin if word in against or word not in _JARGON]
     strange = sum(word in against or len(english.tokenize(word)) > 1 for word in latin)
