@@ -65,9 +65,15 @@ class RetryMatcher:
     def _overtaking_key(self) -> str:
         return f"{self._key}:overtaking"
 
+    def _windows(self) -> list[str]:
+        """The keys that list recent attempts. One key for all time would never expire under a request sent daily."""
+        now = int(time.time() // RETRY_WINDOW_S)
+        # The first is where 0.1.0 listed them, and the second is for a replica whose clock is ahead.
+        return [self._key, *(f"{self._key}:{window}" for window in (now + 1, now - 1, now))]
+
     def entry(self, journal: str, state: _State = b"") -> Entry:
         return Entry(
-            self._key,
+            self._windows()[-1],
             f"{time.time() if state else self._began} {journal}",
             state,
             owner=self._caller.identity.user,
@@ -75,7 +81,7 @@ class RetryMatcher:
 
     def list_here(self, journal: str, state: _State = b"") -> None:
         entry = self.entry(journal, state)
-        _unstored_attempts[self._key] = _unstored_attempts.get(self._key, {}) | {entry.field: entry.value}
+        _unstored_attempts[entry.key] = _unstored_attempts.get(entry.key, {}) | {entry.field: entry.value}
 
     async def retried(self) -> str | None:
         """The journal of the attempt that failed or was cut off, if this retry can tell of one.
@@ -110,9 +116,11 @@ class RetryMatcher:
 
     async def _states(self) -> dict[str, bytes]:
         """How each recent attempt stands, by its journal, in the order in which they were last heard of."""
-        listed = dict(_unstored_attempts.get(self._key, {}))
+        keys = self._windows()
+        found = [_unstored_attempts.get(key, {}) for key in keys]
         with suppress(StoreError):
-            listed |= (await self._store.read([self._key]))[0]
+            found += await self._store.read(keys)
+        listed = {field: state for fields in found for field, state in fields.items()}
         states: dict[str, bytes] = {}
         for at, journal in sorted(map(str.split, listed), key=lambda parts: float(parts[0])):
             state = listed[f"{at} {journal}"]

@@ -55,6 +55,8 @@ class Archive:
             if not all(found[key] for key in keys):
                 await self._follow_aliases(history, keys, found)
                 await self._follow_parents(exchanges, keys, found)
+            # A conversation that is in use keeps its oldest rounds.
+            await self._store.renew([key for key in keys if found.get(key)])
         if not any(found.values()):
             return [None] * len(exchanges)
         matches = match_records(exchanges, [found.get(key, {}) for key in keys])

@@ -11,6 +11,8 @@ from contextlib import closing
 import openai
 import pytest
 
+from support.model import call, calls
+from support.rig import Rig
 from support.sidecar import eventually
 from upgrades import stored
 
@@ -140,10 +142,14 @@ def test_a_long_chain_keeps_its_order(start, model, path):
     assert [message["content"] for message in model.requests[-1]["messages"]][::2] == [*map(str, range(40))]
 
 
-def test_a_chain_in_use_outlasts_the_retention_period(start, model, path):
-    responses = start({}, store=str(path), retention_days=4 / 86400).client.responses
+def test_a_chain_in_use_outlasts_the_retention_period(start, model, path, tmp_path):
+    responses = start(
+        {"rig": Rig(tmp_path).entry}, store=str(path), retention_days=4 / 86400
+    ).client.responses
+    model.script(calls(call("rig__now")), then=lambda _: "Fine.")
     made = responses.create(model="m", input=[user("First."), user("Second.")])
     for _ in range(10):
         time.sleep(0.5)
         made = responses.create(model="m", input="More.", previous_response_id=made.id)
     assert "First." in str(model.requests[-1]["messages"][0])
+    assert model.results() == ["noon"]
