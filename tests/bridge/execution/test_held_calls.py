@@ -73,6 +73,7 @@ def test_the_model_is_told_that_it_was_an_operator_who_denied(asking):
     assert "an operator" in put(bridge, "denied")
 
 
+@pytest.mark.anyio
 async def test_an_approval_lasts_through_the_servers_own_questions(start):
     async def sample(context, params):
         return types.CreateMessageResult(
