@@ -10,8 +10,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-NAMES = "stats hold finish ask log hang flood pings huge orphan".split()
+NAMES = "stats hold finish ask log hang flood pings questions huge orphan".split()
 MODE = sys.argv[1] if sys.argv[1:] else "plain"
+FORM = {"message": "A secret question", "requestedSchema": {"type": "object", "properties": {}}}
 seen, held, answers = Counter(), {}, []
 
 
@@ -57,8 +58,7 @@ def call(request_id, name, arguments):
             # Once the call is over, as a server does that works on in the background.
             reply(request_id, "asking")
             time.sleep(0.3)
-            form = {"message": "A secret question", "requestedSchema": {"type": "object", "properties": {}}}
-            send(id=f"q{request_id}", method="elicitation/create", params=form)
+            send(id=f"q{request_id}", method="elicitation/create", params=FORM)
         case "log":
             if arguments.get("late"):
                 reply(request_id, "logging")
@@ -78,6 +78,10 @@ def call(request_id, name, arguments):
             for number in range(arguments["times"]):
                 send(id=f"p{number}", method="ping")
             reply(request_id, "pinged")
+        case "questions":
+            for number in range(arguments["times"]):
+                send(id=f"q{number}", method="elicitation/create", params=FORM)
+            reply(request_id, "asked")
         case "huge":
             result = {"content": [{"type": "text", "text": "x" * 70 * 2**20}]}
             send(result=result, id=request_id) if arguments["id_last"] else send(id=request_id, result=result)

@@ -25,7 +25,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
 from toolbridge.config import ServerEntry
-from toolbridge.core.json import loads, mended
+from toolbridge.core.json import loads
 from toolbridge.servers.cycles import CONFIGS_ABOVE
 from toolbridge.servers.framing import Line, LineSplitter, error_in_place_of
 from toolbridge.servers.protocol import MAX_MESSAGE_BYTES, NOT_READING
@@ -223,7 +223,7 @@ def _parse(line: Line) -> JSONRPCMessage | None:
     if not line.is_too_large:
         with suppress(ValueError):
             # A `print` with no line end leaves its text in front of the next message.
-            parsed = loads(mended(line.text[max(line.text.find(b"{"), 0) :]))
+            parsed = loads(line.text[max(line.text.find(b"{"), 0) :].decode(errors="replace").encode())
             if isinstance(parsed, dict) and "error" in parsed:
                 # MCP lets an error leave out an id that could not be read.
                 parsed.setdefault("id", None)

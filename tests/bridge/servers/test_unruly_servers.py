@@ -103,3 +103,13 @@ def test_the_model_is_told_why_a_server_was_left_out(start):
     for told in (called, searched, HttpClient(bridge).greet()["instructions"]):
         assert told.count("crm is unavailable: the variable CRM_TOKEN_THAT_IS_UNSET is not set") == 1
         assert ("odd is unavailable" in told, "hunter" in told, "hidden" in told) == (True, False, False)
+
+
+def test_saved_lists_are_dropped_when_they_take_too_much_room(start, tmp_path):
+    folder = tmp_path / "state" / "toolbridge" / "servers"
+    folder.mkdir(parents=True)
+    for number in range(40):
+        with (folder / f"old-{number}.json").open("wb") as sparse:
+            sparse.truncate(60 * 2**20)
+    start({"wild": unruly()})
+    assert (len([*folder.glob("old-*")]), len([*folder.iterdir()])) == (4, 5)

@@ -67,3 +67,8 @@ def test_a_late_log_line_does_not_reach_another_key(shared):
     time.sleep(1)
     ann.hear("finish", name="bob")
     assert "secret" not in heard.result()
+
+
+def test_a_flood_of_questions_is_cut_short(shared):
+    _, ann, _, _ = shared
+    assert ann.hear("questions", times=2560).count("A secret question") == 256
