@@ -10,5 +10,5 @@
 
 `translation` joins two converters when the client and the upstream speak different APIs. `settings` and `ordering`
 fit a request's settings and the order of its roles to a model. `prompted` gives tools to a model that has none.
-`common` and `streamed_arguments` hold what the APIs share.
+`common`, `cache_markers` and `streamed_arguments` hold what the APIs share.
 """

@@ -66,6 +66,7 @@ def add_usage(earlier: Any, later: Any) -> Any:
     return earlier if later is None else later
 
 
+SYSTEM_ROLES = ("system", "developer")
 BETWEEN_ROUNDS = "\n\n"
 _NO_ANSWER = failure("no result was recorded for this call.")
 
@@ -94,6 +95,11 @@ def as_text(value: Any) -> str:
 
 def text_part(text: str, kind: str = "text") -> Json:
     return {"type": kind, "text": text}
+
+
+def as_reminder(text: str) -> str:
+    """A system message's text, for a place where only the user may speak."""
+    return f"<system-reminder>\n{text}\n</system-reminder>"
 
 
 def parts_of(content: Any, kind: str = "text") -> list[Json]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect
+from toolbridge.dialects.common import SYSTEM_ROLES, as_reminder
 from toolbridge.profiles.providers import Profile
 
-_SYSTEM_ROLES = ("system", "developer")
 _BETWEEN = "I have the results."
 
 
@@ -31,10 +31,10 @@ def _with_one_system(items: Sequence[Json], dialect: Dialect) -> list[Json]:
     for item in items:
         said = dialect.summarize(item)
         is_opening = is_opening and said.role == "system"
-        if item.get("role") not in _SYSTEM_ROLES or not said.text:
+        if item.get("role") not in SYSTEM_ROLES or not said.text:
             fitted.append(item)
         elif not is_opening:
-            fitted.append(dialect.user_item(f"<system-reminder>\n{said.text}\n</system-reminder>"))
+            fitted.append(dialect.user_item(as_reminder(said.text)))
         elif fitted and "content" in fitted[-1]:
             fitted[-1] = fitted[-1] | {"content": f"{dialect.summarize(fitted[-1]).text}\n\n{said.text}"}
         else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from toolbridge.core.errors import RequestError, UpstreamError
 from toolbridge.core.json import Json, dig
 from toolbridge.dialects.base import Dialect, Reply, Request, Untranslatable
+from toolbridge.dialects.cache_markers import BREAKPOINT, CONTROL, MARKERS, respelled
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.common import picked, without
 from toolbridge.dialects.messages import MESSAGES
@@ -59,6 +60,30 @@ class Translation:
             raise self.request_error(problem, self._as_written(problem.field)) from None
         self.check(fields)
         return fields, set(map(self._as_written, refused))
+
+    def markers(self, items: list[Json], profile: Profile) -> list[Json]:
+        """A history in the upstream's API, with the client's cache markers as that upstream spells them."""
+        if not profile.native_tools:
+            # The history is about to be rewritten, and the places that they mark will be gone.
+            spelling = {}
+        elif not self.is_needed:
+            return items
+        elif self._takes_controls(profile):
+            spelling = dict.fromkeys(MARKERS, CONTROL)
+        elif profile.cache_breakpoints is None:
+            spelling = {BREAKPOINT: BREAKPOINT}
+        else:
+            spelling = dict.fromkeys(MARKERS, BREAKPOINT) if profile.cache_breakpoints else {}
+        return respelled(items, spelling, self.upstream.text_kind)
+
+    def tool(self, definition: Json, profile: Profile) -> Json:
+        """A chat definition in the upstream's API. Raises `Untranslatable`."""
+        if CONTROL in definition and not self._takes_controls(profile):
+            definition = without(definition, CONTROL)
+        return self.upstream.converter.tool_from_chat(definition)
+
+    def _takes_controls(self, profile: Profile) -> bool:
+        return self.upstream is MESSAGES or (self.upstream is CHAT and profile.cache_markers)
 
     def check(self, fields: Json) -> None:
         """A field or a tool that only the upstream's API defines has not been checked by the door."""

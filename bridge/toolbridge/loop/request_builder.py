@@ -81,14 +81,14 @@ class RequestBuilder:
         if lacks_format:
             fields = dialect.without_format(fields)
         renamed = {own: given for given, own in own_names.items() if own != given}
-        items = self._history(profile, renamed)
+        items = self._translation.markers(self._history(profile, renamed), profile)
         if not profile.native_tools:
             items, definitions = self._as_text_only(items, definitions), []
         elif choice.named and not profile.named_choice:
             wanted = renamed.get(choice.named, choice.named)
             untouched = [tool for tool in untouched if details_of(tool).get("name", wanted) == wanted]
             definitions = [each for each in definitions if details_of(each)["name"] == wanted]
-        if tools := untouched + self._from_chat(definitions):
+        if tools := untouched + self._from_chat(definitions, profile):
             fields = self._with_choice(fields | {"tools": tools}, _sendable(choice, profile, renamed))
             if not profile.reasoning_with_tools and dialect is CHAT:
                 fields, left_out = fields | {"reasoning_effort": "none"}, {*left_out, "reasoning_effort"}
@@ -116,9 +116,9 @@ class RequestBuilder:
             named = without(named, *request.deferred_tools)
         return hosted, [*named.values()]
 
-    def _from_chat(self, definitions: list[Json]) -> list[Json]:
+    def _from_chat(self, definitions: list[Json], profile: Profile) -> list[Json]:
         try:
-            return [*map(self._dialect.converter.tool_from_chat, definitions)]
+            return [self._translation.tool(definition, profile) for definition in definitions]
         except Untranslatable as problem:
             raise self._translation.request_error(problem, "tools") from None
 

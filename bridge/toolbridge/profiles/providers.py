@@ -108,6 +108,8 @@ class Profile(BaseModel):
 
     cache_markers: bool = False
     """The bridge adds `cache_control`."""
+    cache_breakpoints: bool | None = None
+    """If true, the bridge adds `prompt_cache_breakpoint`. If false, a translated request loses the client's too."""
     cache_key: bool = True
     """A translated request keeps its `prompt_cache_key`."""
     stream_usage: bool = True

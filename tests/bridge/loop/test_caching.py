@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from support.apis.messages import markers, unmarked
+from support.apis.messages import unmarked
+from support.apis.rules import markers
 from support.chat import Chat
 from support.doors import DOORS
 from support.model import call, calls
@@ -81,7 +82,7 @@ def test_no_short_marker_goes_ahead_of_a_long_one(clients, provider):
     long = text("Hello.", cache_control={"type": "ephemeral", "ttl": "1h"})
     provider.script(calls(call("rig__now")))
     DOORS["messages"](clients, "messages-model", stream=False).say([long])
-    assert markers(provider.requests[1]) == [("messages", 0, "content", 0), ("messages", 2, "content", 0)]
+    assert [*markers(provider.requests[1])] == [("messages", 0, "content", 0), ("messages", 2, "content", 0)]
 
 
 def test_anthropics_headers_are_forwarded_to_anthropic_alone(clients, provider):

@@ -8,6 +8,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 
 from support.apis.rules import (
     check_answered,
+    check_markers,
     check_names,
     check_schema,
     need,
@@ -43,8 +44,9 @@ _MESSAGE_FIELDS = {
 
 
 def check(body, headers):
-    only_known(body, CompletionCreateParamsBase, extra=["stream"])
+    only_known(body, CompletionCreateParamsBase, extra=["stream", "cache_control"])
     model, tools = body["model"], body.get("tools", [])
+    check_markers(body, takes_controls="claude" in model)
     need(
         tools or not body.keys() & {"tools", "tool_choice", "parallel_tool_calls"},
         "tool settings without tools",
@@ -103,7 +105,7 @@ def _check_message(message, model):
     need(message.keys() <= known, f"property {sorted(message.keys() - known)} is unsupported")
     parts = message["content"] if isinstance(message.get("content"), list) else []
     kinds = ("text", "image_url", "file") if message["role"] == "user" else ("text",)
-    need(all(part["type"] in kinds and "cache_control" not in part for part in parts), "Invalid content part")
+    need(all(part["type"] in kinds for part in parts), "Invalid content part")
     for detail in message.get("reasoning_details", ()):
         need(
             detail["signature"] == signed(model[:4], detail["text"]), "Invalid signature in reasoning_details"

@@ -35,7 +35,7 @@ def check(body, headers):
     need("anthropic-version" in headers, "anthropic-version: header is required")
     rules.only_known(body, MessageCreateParamsBase, extra=["stream", "temperature", "top_p", "top_k"])
     need("max_tokens" in body, "max_tokens: Field required")
-    need(len(markers(body)) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+    rules.check_markers(body, takes_controls=True, takes_breakpoints=False)
     tools, choice = body.get("tools", []), body.get("tool_choice", {"type": "auto"})
     need(tools or "tool_choice" not in body, "tool_choice may only be specified while providing tools")
     need(choice["type"] in ("auto", "any", "tool", "none"), "tool_choice: unknown type")
@@ -122,18 +122,6 @@ def _check_history(body):
     used = [call_id for kind, _, call_id in steps if kind == "call"]
     need(len(set(used)) == len(used), "`tool_use` ids must be unique")
     rules.check_answered([kind for kind, _, _ in steps], [call_id for _, _, call_id in steps])
-
-
-def markers(value, place=()):
-    """The place of each `cache_control`."""
-    children = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    return [
-        found
-        for key, child in children
-        for found in ([place] if key == "cache_control" else markers(child, (*place, key)))
-    ]
 
 
 def unmarked(value):

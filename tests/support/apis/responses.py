@@ -18,6 +18,7 @@ _after_reasoning = {}
 
 def check(body, headers):
     rules.only_known(body, ResponseCreateParamsBase, extra=["stream"])
+    rules.check_markers(body, takes_controls=False)
     need("previous_response_id" not in body, "Previous response not found.")
     tools = body.get("tools", [])
     for index, tool in enumerate(tools):

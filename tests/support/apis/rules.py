@@ -104,3 +104,37 @@ def text_of(content):
 
 def named_event(event):
     return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+
+
+def markers(value, name="cache_control", place=()):
+    """Each cache marker of this name, by its place."""
+    children = (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    )
+    found = {}
+    for key, child in children:
+        found |= {place: child} if key == name else markers(child, name, (*place, key))
+    return found
+
+
+def check_markers(body, *, takes_controls, takes_breakpoints=None):
+    controls, breakpoints = markers(body), markers(body, "prompt_cache_breakpoint")
+    if takes_breakpoints is None:
+        takes_breakpoints = re.search(r"gpt-(5\.[6-9]|[6-9])", body["model"])
+    need(takes_controls or not controls, "Unknown parameter: 'cache_control'.")
+    need(takes_breakpoints or not breakpoints, "Unknown parameter: 'prompt_cache_breakpoint'.")
+    need(len(controls) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+    need(
+        all(each["type"] == "ephemeral" for each in controls.values()),
+        "cache_control.type: should be 'ephemeral'",
+    )
+    in_order = sorted(
+        controls, key=lambda place: {"tools": 0, "system": 1, "messages": 2}.get(place and place[0], 3)
+    )
+    lives = [controls[place].get("ttl", "5m") for place in in_order]
+    need(lives == sorted(lives), "a ttl='1h' cache_control block must not come after a ttl='5m' one")
+    for (field, index, *within), marker in breakpoints.items():
+        need(
+            within and body[field][index].get("role") != "assistant" and marker["mode"] == "explicit",
+            f"Invalid breakpoint at '{field}[{index}]'.",
+        )

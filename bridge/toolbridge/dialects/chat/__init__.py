@@ -16,6 +16,7 @@ from toolbridge.dialects.base import (
     ToolChoice,
     Writer,
 )
+from toolbridge.dialects.cache_markers import wants_breakpoint, with_breakpoint, with_controls_in_chat
 from toolbridge.dialects.chat import replies, requests
 from toolbridge.dialects.chat.converter import ChatConverter, image_part
 from toolbridge.dialects.chat.replies import ChatAssembler, read_calls
@@ -44,13 +45,12 @@ class ChatDialect(Dialect):
     def write_request(self, fields: Json, items: list[Json], profile: Profile) -> Json:
         if profile.unsigned_call or profile.unsigned_message:
             items = [_with_stand_ins(item, profile) if item.get("tool_calls") else item for item in items]
+        if wants_breakpoint(fields, profile):
+            items = with_breakpoint(items, self.text_kind)
         body = fields | {"messages": items}
         if fields.get("stream") and profile.stream_usage:
             body["stream_options"] = (fields.get("stream_options") or {}) | {"include_usage": True}
-        if profile.cache_markers and b'"cache_control"' not in dumps(body):
-            # The router puts this on the last block that can be cached.
-            body["cache_control"] = {"type": "ephemeral"}
-        return body
+        return with_controls_in_chat(body) if profile.cache_markers else body
 
     def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
         kinds = {replies.details_of(tool).get("name"): requests.kind_of(tool) for tool in fields["tools"]}

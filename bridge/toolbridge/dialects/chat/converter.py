@@ -7,6 +7,7 @@ from typing import Any
 
 from toolbridge.core.json import Json, digest
 from toolbridge.dialects.base import Converter, Reply, Request, Untranslatable
+from toolbridge.dialects.cache_markers import CONTROL, joined_between_markers
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
 from toolbridge.dialects.common import Counts, as_object, as_text, parts_of, picked, text_part
@@ -43,6 +44,8 @@ class ChatConverter(Converter):
         fields = {profile.max_tokens_field if name == "max_tokens" else name: v for name, v in fields.items()}
         if not profile.cache_key and fields.pop("prompt_cache_key", None):
             ignored.add("prompt_cache_key")
+        if not profile.cache_markers and fields.pop(CONTROL, None):
+            ignored.add(CONTROL)
         return fields
 
     def tool_to_chat(self, tool: Json) -> list[Json] | None:
@@ -90,7 +93,7 @@ def split_data_url(url: str) -> tuple[str, str] | None:
 def simplest_content(parts: Sequence[Json]) -> str | list[Json]:
     """A string wherever one will do, as many servers take nothing else."""
     if all(part["type"] == "text" for part in parts):
-        return "\n\n".join(part["text"] for part in parts)
+        return joined_between_markers(parts)
     return list(parts)
 
 

@@ -4,7 +4,7 @@ An item is a message. The `system` field is the first item, under a role of its 
 both results and other blocks is two items. `write_request` undoes both.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 from toolbridge.core.calls import Call, Image, Result
@@ -22,7 +22,8 @@ from toolbridge.dialects.base import (
     ToolChoice,
     Writer,
 )
-from toolbridge.dialects.common import as_object, objects_in, parts_of, picked, without
+from toolbridge.dialects.cache_markers import marked, markers_in, with_controls
+from toolbridge.dialects.common import as_object, as_reminder, objects_in, parts_of, picked, without
 from toolbridge.dialects.messages import replies, requests
 from toolbridge.dialects.messages.converter import FOREIGN, MessagesConverter
 from toolbridge.dialects.messages.requests import INSTRUCTIONS
@@ -71,6 +72,11 @@ class MessagesDialect(Dialect):
         for item in items:
             # Always blocks: a string would turn into one when it took a marker, and back when the marker moved on.
             blocks = _sendable_blocks(item["content"])
+            if item["role"] == INSTRUCTIONS and messages:
+                # Most models have only the one system text. Added to that, this would void all that is cached.
+                item, blocks = {"role": "user"}, _as_users_words(blocks)
+                if not blocks:
+                    continue
             if item["role"] == INSTRUCTIONS:
                 system += blocks
             elif messages and messages[-1]["role"] == item["role"] != "system":
@@ -225,25 +231,14 @@ def _image_block(image: Image) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
 
 
-_MAX_MARKERS = 4
+def _as_users_words(blocks: list[Json]) -> list[Json]:
+    return [b | {"text": as_reminder(b["text"])} if b["type"] == "text" else b for b in blocks]
 
 
 def with_markers(body: Json) -> Json:
     """`body`, whose content is all in blocks, with a marker at each of the best places that there is room for."""
     messages = body["messages"]
-    # In the order of the provider's prefix.
     runs = [body.get("tools") or [], body.get("system") or [], *(message["content"] for message in messages)]
-    found = [
-        (index, marker)
-        for index, run in enumerate(runs)
-        for block in run
-        if "cache_control" in block or "content" in block
-        for marker in markers_in([block])
-    ]
-    if automatic := body.get("cache_control"):
-        found.append((len(runs) - 1, as_object(automatic)))
-    # A short-lived marker may not come before a long-lived one.
-    earliest = max((index for index, marker in found if marker.get("ttl") == "1h"), default=-1)
     replies = [index for index, message in enumerate(messages, 2) if message["role"] == "assistant"]
     # The end; what other conversations share; where the request before ended, as a marker looks back only
     # 20 blocks; and the tools alone, for when the system text changes.
@@ -251,11 +246,7 @@ def with_markers(body: Json) -> Json:
     # A message that will be cleared takes no marker, so the one before it does.
     passing = {i for i, message in enumerate(messages, 2) if message.get("clear_at") not in (None, "never")}
     places = [next(i for i in range(place, -1, -1) if i not in passing) for place in places]
-    room = _MAX_MARKERS - len(found)
-    for index in dict.fromkeys(places[1:] if automatic else places):
-        if room > 0 and index > earliest and (run := marked(runs[index])):
-            runs[index], room = run, room - 1
-    tools, system, *contents = runs
+    tools, system, *contents = with_controls(runs, places, body.get("cache_control"))
     changed = [
         m if m["content"] is new else m | {"content": new} for m, new in zip(messages, contents, strict=True)
     ]
@@ -264,29 +255,6 @@ def with_markers(body: Json) -> Json:
         | {"messages": changed}
         | {name: run for name, run in (("tools", tools), ("system", system)) if run}
     )
-
-
-def markers_in(blocks: Sequence[Json]) -> Iterator[Json]:
-    for block in blocks:
-        if block.get("cache_control"):
-            yield as_object(block["cache_control"])
-        if isinstance(block.get("content"), list):
-            yield from markers_in(objects_in(block["content"]))
-
-
-def marked(blocks: Sequence[Json], marker: Json | None = None) -> list[Json] | None:
-    """`blocks` with a marker on the last that can hold one, or None if there is none or it has one."""
-    for index in reversed(range(len(blocks))):
-        block = blocks[index]
-        if block.get("cache_control"):
-            break
-        if block.get("type") not in replies.THINKING and not block.get("defer_loading"):
-            return [
-                *blocks[:index],
-                block | {"cache_control": marker or {"type": "ephemeral"}},
-                *blocks[index + 1 :],
-            ]
-    return None
 
 
 MESSAGES = MessagesDialect()

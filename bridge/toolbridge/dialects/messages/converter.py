@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from toolbridge.core.json import Json, dig, to_text
 from toolbridge.dialects.base import Converter, FieldRules, Reply, Request, Untranslatable, leave_out
+from toolbridge.dialects.cache_markers import lifted, marker_of
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, discarded_for
 from toolbridge.dialects.common import (
@@ -31,7 +32,7 @@ FOREIGN = "toolbridge"
 
 _TO_CHAT = FieldRules(
     renamed={"stop_sequences": "stop"},
-    hints=("cache_control", "context_management", "diagnostics", "service_tier"),
+    hints=("context_management", "diagnostics", "service_tier"),
     refused={"container": (), "mcp_servers": ([],), "inference_geo": ("global",), "speed": ("standard",)},
 )
 _FROM_CHAT = FieldRules(
@@ -115,7 +116,7 @@ class MessagesConverter(Converter):
             details["description"] = (
                 f"{details.get('description', '')}\nExamples: {to_text(examples)}".strip()
             )
-        return [{"type": "function", "function": details}]
+        return [{"type": "function", "function": details} | picked(tool, "cache_control")]
 
     def tool_from_chat(self, definition: Json) -> Json:
         if "function" not in definition:
@@ -237,11 +238,8 @@ def to_chat(item: Json) -> list[Json]:
         if odd := [block["type"] for block in blocks if block["type"] not in ("text", "tool_use", *THINKING)]:
             raise Untranslatable(f"a block of type {odd[0]!r}")
         text, calls = text_in(blocks), calls_to_chat(blocks)
-        return [
-            {"role": role, "content": text or None, "tool_calls": calls}
-            if calls
-            else {"role": role, "content": text}
-        ]
+        said = {"content": text or None, "tool_calls": calls} if calls else {"content": text}
+        return [{"role": role} | said | marker_of(*blocks)]
     if role == INSTRUCTIONS:
         # Claude Code's first block is for Anthropic's billing. It changes each time, which would void any other cache.
         blocks = [
@@ -252,32 +250,33 @@ def to_chat(item: Json) -> list[Json]:
     answers, rest = [], []
     for block in blocks:
         if block["type"] != "tool_result":
-            rest.append(_part_to_chat(block))
+            rest.append(_part_to_chat(block) | marker_of(block))
             continue
         parts = [_part_to_chat(inner) for inner in parts_of(block.get("content"))]
         text = ("Error: " if block.get("is_error") else "") + text_in(parts, "\n")
-        answers.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": text})
+        marker = marker_of(*objects_in(block.get("content")), block)
+        answers.append({"role": "tool", "tool_call_id": block["tool_use_id"], "content": text} | marker)
         if attached := [part for part in parts if part["type"] != "text"]:
             rest += [images_heading(block["tool_use_id"]), *attached]
     message = {"role": "system" if role == INSTRUCTIONS else role, "content": chat.simplest_content(rest)}
-    return [*answers, message] if rest or (role == "user" and not answers) else answers
+    return [*answers, lifted(message)] if rest or (role == "user" and not answers) else answers
 
 
 def from_chat(message: Json) -> Json:
     if is_plain(message):
         return message
     role = message["role"]
-    blocks = [_part_from_chat(part) | picked(part, "cache_control") for part in chat.content_parts(message)]
-    blocks = [block for block in blocks if not is_blank(block)]
+    parts = [part for part in chat.content_parts(message) if not is_blank(part)]
     if role == "tool":
-        content = message["content"] if isinstance(message["content"], str) else blocks
+        content = (
+            message["content"] if isinstance(message["content"], str) else [*map(_part_from_chat, parts)]
+        )
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
-        return {"role": "user", "content": [result]}
-    # Most models have only the one system text, ahead of all the messages.
-    return {
-        "role": role if role in ("user", "assistant") else INSTRUCTIONS,
-        "content": blocks + calls_from_chat(message),
-    }
+        return {"role": "user", "content": [result | marker_of(*parts, message)]}
+    blocks = [_part_from_chat(part) | marker_of(part) for part in parts] + calls_from_chat(message)
+    if blocks:
+        blocks[-1] |= marker_of(*objects_in(message.get("tool_calls")), message)
+    return {"role": role if role in ("user", "assistant") else INSTRUCTIONS, "content": blocks}
 
 
 def calls_to_chat(blocks: list[Json]) -> list[Json]:

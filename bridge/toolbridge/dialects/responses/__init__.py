@@ -21,6 +21,7 @@ from toolbridge.dialects.base import (
     ToolChoice,
     Writer,
 )
+from toolbridge.dialects.cache_markers import opening_length, wants_breakpoint, with_breakpoint
 from toolbridge.dialects.common import as_text, parts_of, picked, without
 from toolbridge.dialects.responses import replies, requests
 from toolbridge.dialects.responses.converter import ResponsesConverter
@@ -74,6 +75,8 @@ class ResponsesDialect(Dialect):
         if not is_stored and profile.encrypted_reasoning and _ENCRYPTED not in include:
             include.append(_ENCRYPTED)
         custom_calls = {item["call_id"] for item in items if item.get("type") == "custom_tool_call"}
+        if wants_breakpoint(fields, profile):
+            items = _with_breakpoint(items)
         for item in items:
             kind = item.get("type")
             if item.get("role") == INSTRUCTIONS:
@@ -171,6 +174,16 @@ class ResponsesDialect(Dialect):
 
     def encode_events(self, events: Sequence[Json], *, last: bool = False) -> bytes:
         return common.named_events(events)
+
+
+def _with_breakpoint(items: list[Json]) -> list[Json]:
+    if not items or items[0].get("role") != INSTRUCTIONS:
+        return with_breakpoint(items, "input_text")
+    instructions, *rest = items
+    if any(item.get("content") for item in rest[: opening_length(rest)]):
+        return [instructions, *with_breakpoint(rest, "input_text")]
+    # `instructions` is a string, which cannot hold one. A developer's message means the same.
+    return with_breakpoint([instructions | {"role": "developer"}, *rest], "input_text")
 
 
 def _answers_a_call(item: Json) -> bool:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.base import Converter, FieldRules, Reply, Request, Untranslatable, leave_out
+from toolbridge.dialects.cache_markers import lifted, marker_of
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
 from toolbridge.dialects.common import (
@@ -48,7 +49,7 @@ _TO_CHAT = FieldRules(
 )
 _FROM_CHAT = FieldRules(
     renamed={"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"},
-    hints=("prediction",),
+    hints=("prediction", "cache_control"),
     refused=chat.CHAT_ONLY | {"stop": ([],)},
 )
 # The bridge itself stores the response, with its metadata.
@@ -241,6 +242,7 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
             parts = [_part_to_chat(part) for part in parts_of(item["output"], "input_text")]
             messages.append(
                 {"role": "tool", "tool_call_id": item["call_id"], "content": "\n".join(texts_in(parts))}
+                | marker_of(*objects_in(item["output"]))
             )
             if others := [part for part in parts if part["type"] != "text"]:
                 attached += [images_heading(item["call_id"]), *others]
@@ -254,11 +256,11 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
                 last.setdefault("tool_calls", []).append(call_to_chat(item))
         elif kind == "message":
             converted = chat.simplest_content(
-                [_part_to_chat(part) for part in parts_of(item["content"], "input_text")]
+                [_part_to_chat(part) | marker_of(part) for part in parts_of(item["content"], "input_text")]
             )
-            if role != "user" and last["role"] == "system" and isinstance(converted, str):
+            if role != "user" and last["role"] == "system" and converted:
                 # Many chat templates know no developer role, and take only one system message.
-                last["content"] = chat.simplest_content([*parts_of(last["content"]), text_part(converted)])
+                last["content"] = chat.simplest_content([*parts_of(last["content"]), *parts_of(converted)])
             else:
                 messages.append({"role": "user" if role == "user" else "system", "content": converted})
         elif kind != "reasoning":
@@ -266,7 +268,7 @@ def to_chat(items: Sequence[Json]) -> list[Json]:
     if attached:
         end = max(index for index, message in enumerate(messages) if message["role"] == "tool") + 1
         messages.insert(end, {"role": "user", "content": attached})
-    return messages
+    return [*map(lifted, messages)]
 
 
 def _as_function_item(item: Json) -> Json | None:
@@ -297,10 +299,13 @@ def from_chat(message: Json) -> list[Json]:
         calls = [call_from_chat(entry) for entry in message.get("tool_calls") or ()]
         return [{"role": role, "content": text}, *calls] if text else calls
     is_text = isinstance(message["content"], str) and len(parts) <= 1
-    converted = message["content"] if is_text else [_part_from_chat(part) for part in parts]
+    converted = message["content"] if is_text else [_part_from_chat(part) | marker_of(part) for part in parts]
     if role == "tool":
-        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": converted}]
-    return [{"role": role, "content": converted}]
+        return [
+            {"type": "function_call_output", "call_id": message["tool_call_id"], "output": converted}
+            | marker_of(message)
+        ]
+    return [{"role": role, "content": converted} | marker_of(message)]
 
 
 def call_to_chat(item: Json, keep_custom: bool = False) -> Json:
