@@ -6,21 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.checking import check, refuse_misspellings
+from toolbridge.config.checking import check
 from toolbridge.config.client_formats import (
     OURS,
     SECTION,
-    SECTIONS,
     entries_in,
     format_of,
     is_comment,
     is_flat,
     project_of,
-    stray_servers,
 )
 from toolbridge.config.documents import find_config, is_toml, parse_document, read_text, repeated_keys
 from toolbridge.config.model import Config, PolicySettings
 from toolbridge.config.servers import ServerList, bundled_servers, policy_patterns
+from toolbridge.config.strays import refuse_strays
 from toolbridge.config.variables import Scope, expand
 from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
@@ -39,7 +38,6 @@ PINNED_TOOLS = "TOOLBRIDGE_PINNED"
 """Tools to pin for this IDE alone. It has approved them by name, which holds only while they are listed."""
 PROJECTS = "projects"
 _SECTIONS = [name for name in Config.model_fields if name not in ("servers", "path", "broken_servers")]
-_TOP_LEVEL = [*(keys[0] for keys in SECTIONS), PROJECTS, *_SECTIONS]
 
 
 def load_config(
@@ -58,9 +56,8 @@ def load_config(
         return source
     if isinstance(source, Mapping):
         return config_from(dict(source), None, tools_only=tools_only, workspace=workspace)
-    path = (
-        find_config(working_folder=working_folder) if source is None else Path(source).expanduser().absolute()
-    )
+    named = None if source is None else Path(os.path.expanduser(source)).absolute()  # noqa: PTH111
+    path = named or find_config(working_folder=working_folder)
     if path is None:
         return config_from({}, None, tools_only=tools_only).model_copy(update={"servers": bundled_servers()})
     text = read_text(path)
@@ -83,10 +80,8 @@ def config_from(
     own_project = project_of(path, file_format) if path else None
     scope = Scope(folder, own_project or workspace or current_workspace())
     try:
-        if file_format is OURS:
-            refuse_misspellings(document, _TOP_LEVEL)
-        if file_format is OURS or all(isinstance(value, dict) for value in document.values()):
-            _refuse_strays(settings)
+        if not is_flat(document, file_format):
+            refuse_strays(document, path, file_format, _SECTIONS, PROJECTS)
         servers = ServerList(document, file_format, list(file_format.rules(document)))
         projects = _projects_around(scope.workspace, document)
         for project in projects:
@@ -105,7 +100,9 @@ def config_from(
         raise ConfigError(f"{origin}: {error}") from None
     store = config.store
     if store and "://" not in store:
-        store = str(folder / Path(store).expanduser())
+        if (expanded := os.path.expanduser(store)).startswith("~"):  # noqa: PTH111
+            raise ConfigError(f"{origin}: store: {store} starts in an unknown home folder; write a full path")
+        store = str(folder / expanded)
     skipped = _listed_in(SKIPPED_SERVERS)
     entries = {name: entry for name, entry in servers.entries.items() if name not in skipped}
     broken = {name: f"{origin}: {problem}" for name, problem in servers.broken.items() if name not in skipped}
@@ -117,12 +114,6 @@ def config_from(
 
 def without_sidecar(document: Json) -> Json:
     return {name: section for name, section in document.items() if name not in ("upstreams", "keys", "http")}
-
-
-def _refuse_strays(document: Json) -> None:
-    for name in stray_servers(document):
-        if name not in _TOP_LEVEL:
-            raise ConfigError(f'{name}: looks like a server; put it inside "{SECTION}"')
 
 
 def _listed_in(variable: str) -> list[str]:

@@ -61,14 +61,14 @@ async def subscribe(toolbox: Toolbox, uri: str, on_update: Callable[[], None]) -
     sources = await find_sources(toolbox, uri)
     if not sources:
         return None
-    server = sources[0].server
+    source = sources[0]
 
     def if_still_permitted() -> None:
         # A reload may have narrowed the key since.
-        if any(each.name == server.name for each in toolbox.servers):
+        if _is_permitted(toolbox, source):
             on_update()
 
-    return await server.subscribe(sources[0].uri, if_still_permitted)
+    return await source.server.subscribe(source.uri, if_still_permitted)
 
 
 def not_found(uri: str, request: ClientRequest) -> RpcError:

@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from support.mcp_clients import OLD, HttpClient
+from support.mcp_clients import OLD, HttpClient, full_server
 
 ADMIN = {"admin": {"key": "client-key", "admin": True}}
 
@@ -30,10 +30,29 @@ def test_with_the_last_key_gone_every_request_is_refused(start):
 def test_an_open_stream_ends_with_its_key(start, before, after):
     bridge = start({}, keys=before)
     client = HttpClient(bridge)
-    client.ask("initialize", protocolVersion=OLD, capabilities={}, clientInfo={"name": "t", "version": "1"})
+    client.greet()
     with bridge.http.stream("GET", "/mcp", headers=client.headers, timeout=20) as stream:
         bridge.reconfigure(bridge.config | {"keys": after})
         assert stream.read() == b": keep-alive\n\n"
+
+
+def test_a_narrowed_key_hears_no_more_of_what_it_subscribed_to(start):
+    bridge = start({"full": full_server(OLD)}, keys=ADMIN | {"app": {"key": "app-key"}})
+    uri, admin, app = (
+        "test://watched-resource",
+        HttpClient(bridge),
+        HttpClient(bridge, authorization="Bearer app-key"),
+    )
+    app.greet()
+    app.result("resources/subscribe", uri=uri)
+    with bridge.http.stream("GET", "/mcp", headers=app.headers) as stream:
+        lines = stream.iter_lines()
+        admin.call("full__touch", uri=uri)
+        assert any("resources/updated" in line for line in lines)
+        bridge.reconfigure(bridge.config | {"keys": ADMIN | {"app": {"key": "app-key", "tools": []}}})
+        admin.call("full__touch", uri=uri)
+        bridge.reconfigure(bridge.config | {"keys": ADMIN})
+        assert not any("resources/updated" in line for line in lines)
 
 
 def test_no_config_ends_reloading(start):
