@@ -230,7 +230,7 @@ class Engine:
     def _executor(
         self, caller: Caller, context: RequestContext = NO_CLIENT, *, whole_results: bool = False
     ) -> Executor:
-        long_results = LongResults(self.store, caller.scope, self.config.loop.max_result_tokens)
+        long_results = LongResults(self.store, caller, self.config.loop.max_result_tokens)
         return Executor(
             self.toolbox(caller), self.selector, long_results, context=context, whole_results=whole_results
         )
@@ -263,6 +263,6 @@ def _check_names(request: Request) -> None:
 def _is_background(request: Request) -> bool:
     ends = map(request.dialect.summarize, request.items[:1] + request.items[-1:])
     return any(
-        end.role == role and is_background_prompt(end.text)
+        end.role == role and is_background_prompt(end.text, role)
         for end, role in zip(ends, ("system", "user"), strict=False)
     )

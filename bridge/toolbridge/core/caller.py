@@ -73,6 +73,13 @@ class Caller:
         credentials = Credentials() if identity.is_person else self.credentials
         return digest(identity.key, credentials.provider_key, dict(credentials.forwarded), identity.user)
 
+    @property
+    def shared_scope(self) -> str:
+        """The scope of everyone whom this caller could have named, for things that list their own readers."""
+        if self.identity.issuer is not None:
+            return self.scope
+        return (Caller(Identity(self.identity.key)) if self.identity.is_person else self.as_user(None)).scope
+
     @cached_property
     def former(self) -> Self | None:
         """The caller under which store format 1 filed this one's things, if that is another. It is only read."""

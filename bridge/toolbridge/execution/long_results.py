@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result, failure
 from toolbridge.core.json import BYTES_PER_TOKEN, to_text
 from toolbridge.core.tools import CALL_TOOL, READ_RESULT
@@ -30,9 +31,9 @@ class _StoredText:
         self.length = int(fields["length"]) if self._whole is None else len(self._whole)
 
     @staticmethod
-    async def write(store: Store, key: str, text: str) -> None:
+    async def write(store: Store, key: str, text: str, owner: str | None) -> None:
         if len(text) <= _PART_CHARACTERS:
-            await store.add([Entry(key, "text", text.encode())])
+            await store.add([Entry(key, "text", text.encode(), owner=owner)])
             return
         parts = {f"{key}:{number}": at for number, at in enumerate(range(0, len(text), _PART_CHARACTERS))}
         keys = list(parts)
@@ -41,12 +42,12 @@ class _StoredText:
                 batch = {each: parts[each] for each in keys[first : first + _PARTS_PER_WRITE]}
                 await store.add(
                     [
-                        Entry(each, "part", text[at : at + _PART_CHARACTERS].encode())
+                        Entry(each, "part", text[at : at + _PART_CHARACTERS].encode(), owner=owner)
                         for each, at in batch.items()
                     ]
                 )
                 await asyncio.sleep(0)
-            await store.add([Entry(key, "length", str(len(text)).encode())])
+            await store.add([Entry(key, "length", str(len(text)).encode(), owner=owner)])
         except StoreError:
             # Or what did fit would take the last of the disk, and be of no use.
             with suppress(StoreError):
@@ -78,9 +79,9 @@ class _StoredText:
 class LongResults:
     """One caller's long results. Offsets count characters."""
 
-    def __init__(self, store: Store, scope: str, max_tokens: int) -> None:
+    def __init__(self, store: Store, caller: Caller, max_tokens: int) -> None:
         self._store = store
-        self._scope = scope
+        self._caller = caller
         self._max_bytes = max_tokens * BYTES_PER_TOKEN
         self._page_bytes = self._max_bytes - _NOTE_BYTES
 
@@ -97,9 +98,9 @@ class LongResults:
         return f"[This result was removed to save space. {_how_to_read(await self._keep(text), 0)}]"
 
     async def read(self, result_id: str, offset: int, search: str) -> Result:
-        key, offset = self._key(result_id), int(offset)
+        offset = int(offset)
         try:
-            text = _StoredText(self._store, key, *await self._store.read([key]))
+            text = await self._find(result_id)
             if offset >= text.length:
                 return failure(f"the result has only {text.length} characters.")
             if search:
@@ -114,13 +115,19 @@ class LongResults:
     async def _keep(self, text: str) -> str | None:
         result_id = f"res_{secrets.token_hex(8)}"
         try:
-            await _StoredText.write(self._store, self._key(result_id), text)
+            await _StoredText.write(
+                self._store, _key(self._caller, result_id), text, self._caller.identity.user
+            )
         except StoreError:
             return None
         return result_id
 
-    def _key(self, result_id: str) -> str:
-        return f"result:{self._scope}:{result_id[:40]}"
+    async def _find(self, result_id: str) -> _StoredText:
+        keys = [_key(caller, result_id) for caller in (self._caller, self._caller.former) if caller]
+        for key, fields in zip(keys, await self._store.read(keys), strict=True):
+            if fields:
+                return _StoredText(self._store, key, fields)
+        raise KeyError(result_id)
 
     def _page(self, rest: str, offset: int, length: int, result_id: str | None) -> str:
         page = _first_bytes(rest, self._page_bytes)
@@ -147,6 +154,10 @@ class LongResults:
 def _folded(text: str) -> str:
     """In one case, with every character in its place. `lower` alone makes two of "İ", and has two forms of sigma."""
     return text.replace("İ", "i").lower().replace("ς", "σ").replace("ı", "i")
+
+
+def _key(caller: Caller, result_id: str) -> str:
+    return f"result:{caller.scope}:{result_id[:40]}"
 
 
 def _first_bytes(text: str, size: int) -> str:

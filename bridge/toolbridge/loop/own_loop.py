@@ -95,6 +95,7 @@ async def call(
     journal = await Journal.for_request(services.store, caller, entries)
     with services.telemetry.request("library", caller):
         execution = await executor.run(Batch(calls, journal, approver))
+    await journal.mark_answered()
     results = execution.results
     way_on = (
         "If the user agrees, send the call again with its id in `approve`."

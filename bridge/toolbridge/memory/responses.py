@@ -26,8 +26,13 @@ class StoredResponses:
         """`user` is the one that the request's body names."""
         self._store = store
         # A GET has no body to name the user in, so a response is keyed without one, and lists who may read it.
-        self._scope = (caller if caller.identity.user is None else caller.as_user(None)).scope
-        self._user = caller.named(user).identity.user
+        self._scope = caller.shared_scope
+        named = caller.named(user)
+        self._user = named.identity.user
+        self._places = [(self._scope, self._user)]
+        """Each scope and user to look under. A person also finds what was stored with the credential they bring."""
+        if named.former:
+            self._places.append((named.former.shared_scope, named.former.identity.user))
         self._readers = [self._user, caller.identity.user]
         """The first is the owner, who alone may continue from it."""
         self._chain: list[str] = []
@@ -44,13 +49,13 @@ class StoredResponses:
         if previous := request.body.get("previous_response_id"):
             for response_id, stored in await self._up_to(previous):
                 items += (*await self._input_of(stored, response_id), *stored["response"]["output"])
-                self._needed += (self._key(response_id), *(key for key, _ in self._keyed_output(stored)))
+                self._needed += (stored["key"], *(key for key, _ in self._keyed_output(stored)))
                 ends[len(items) - 1] = response_id
         reply_id = None if request.body.get("store") is False else new_response_id()
         return with_tools(replace(request, items=items + self._inputs, reply_id=reply_id, earlier_ids=ends))
 
     async def save(self, response: Json) -> None:
-        key = self._key(response["id"])
+        key = _key(self._scope, response["id"])
         stored: Json = {
             "earlier": self._chain[-_CHAIN_STEP:],
             "readers": self._readers,
@@ -65,7 +70,8 @@ class StoredResponses:
                 stored |= {"input": [*self._inputs[:start], self._inputs[-1]], "resent": last}
             entries = [Entry(key, "stored", dumps(stored), owner=self._user)]
             entries += [
-                Entry(at, "item", dumps(item), owner=self._user) for at, item in self._keyed_output(stored)
+                Entry(at, "item", dumps(item), owner=self._user)
+                for at, item in self._keyed_output(stored | {"scope": self._scope})
             ]
             await self._store.add(entries)
             await self._store.renew(self._needed)
@@ -80,19 +86,29 @@ class StoredResponses:
         stored = await self._stored(response_id)
         items = [key for key, _ in self._keyed_output(stored)]
         with _needing_the_store():
-            await self._store.delete([self._key(response_id), *items])
+            await self._store.delete([stored["key"], *items])
             await self._resent(stored).release(stored.get("resent", ""))
         # An unknown reference is left for the provider, which may have a copy. On a full disk, deleting matters more.
         with suppress(StoreError):
             await self._store.add([Entry(key, "deleted", b"") for key in items])
 
     async def _stored(self, response_id: str) -> Json:
-        with _needing_the_store():
-            (fields,) = await self._store.read([self._key(response_id)])
-        stored = _decoded(fields)
-        if stored is None or self._user not in stored["readers"]:
+        (stored,) = await self._find([response_id])
+        if stored is None or not any(user in stored["readers"] for _, user in self._places):
             raise BridgeError(f"Response with id {response_id[:200]!r} not found.", status=404)
         return stored
+
+    async def _find(self, ids: Sequence[str]) -> list[Json | None]:
+        """Each response, with the `key` and the `scope` that it was found under."""
+        found: dict[str, Json] = {}
+        for scope, _ in self._places:
+            keys = {each: _key(scope, each) for each in ids if each not in found}
+            with _needing_the_store():
+                read = await self._store.read([*keys.values()])
+            for (each, key), fields in zip(keys.items(), read, strict=True):
+                if stored := _decoded(fields):
+                    found[each] = stored | {"key": key, "scope": scope}
+        return [*map(found.get, ids)]
 
     async def _input_of(self, stored: Json, response_id: str) -> list[Json]:
         own: list[Json] = stored["input"]
@@ -112,14 +128,12 @@ class StoredResponses:
             last = await self._stored(last_id)
         except BridgeError as error:
             raise _cannot_continue(last_id) if error.status == 404 else error from None
-        if last["readers"][0] != self._user:
+        if not any(last["readers"][0] == user for _, user in self._places):
             raise _cannot_continue(last_id)
         newest_first = [(last_id, last)]
         while earlier := newest_first[-1][1]["earlier"][::-1]:
-            with _needing_the_store():
-                found = await self._store.read([*map(self._key, earlier)])
-            for response_id, fields in zip(earlier, found, strict=True):
-                if (stored := _decoded(fields)) is None:
+            for response_id, stored in zip(earlier, await self._find(earlier), strict=True):
+                if stored is None:
                     raise _cannot_continue(response_id)
                 newest_first.append((response_id, stored))
         self._chain = [response_id for response_id, _ in reversed(newest_first)]
@@ -130,10 +144,11 @@ class StoredResponses:
         ids = [item["id"] for item in items if kind_of(item) == "item_reference"]
         if not ids:
             return list(items)
+        keys = [(each, _key(scope, user, each)) for scope, user in self._places for each in ids]
         with _needing_the_store():
-            stored = await self._store.read([self._key(self._user, each) for each in ids])
+            stored = await self._store.read([key for _, key in keys])
         known = {}
-        for each, fields in zip(ids, stored, strict=True):
+        for (each, _), fields in zip(keys, stored, strict=True):
             if "deleted" in fields:
                 raise BridgeError(f"Item with id {each[:200]!r} not found.", status=404, param="input")
             if "item" in fields:
@@ -142,10 +157,11 @@ class StoredResponses:
 
     def _keyed_output(self, stored: Json) -> list[tuple[str, Json]]:
         owner, output = stored["readers"][0], stored["response"]["output"]
-        return [(self._key(owner, item["id"]), item) for item in output if item.get("id")]
+        return [(_key(stored["scope"], owner, item["id"]), item) for item in output if item.get("id")]
 
-    def _key(self, *names: object) -> str:
-        return f"response:{digest(self._scope, *names)}"
+
+def _key(scope: str, *names: object) -> str:
+    return f"response:{digest(scope, *names)}"
 
 
 def _decoded(fields: dict[str, bytes]) -> Json | None:

@@ -38,10 +38,11 @@ def has_background_header(headers: Mapping[str, str]) -> bool:
     return _first(headers, "background_headers") is not None
 
 
-def is_background_prompt(text: str) -> bool:
+def is_background_prompt(text: str, role: str) -> bool:
     """Whether a client is asking for a title, tags or the like. It quotes the user's order, not to be obeyed twice."""
     text = text.lstrip()
-    return any(pattern.match(text) for pattern in patterns("background_prompts"))
+    wanted = patterns("background_instructions") + (patterns("background_prompts") if role == "user" else ())
+    return any(pattern.match(text) for pattern in wanted)
 
 
 def without_reasoning(reply: str) -> str:

@@ -54,6 +54,9 @@ class Metrics(Observer):
         self._estimates = counter(
             "estimated_tool_tokens", "What tools add to the bill, net of caching, in input tokens.", "basis"
         )
+        self._memory_misses = counter(
+            "memory_misses", "Turns in which an earlier reply had no record.", "door"
+        )
         self._calls = counter("tool_calls", "Tool calls, run or not.", "tool", "server", "outcome")
         self._call_time = seconds("tool_call_duration", "Calls that were run.", "tool", "server")
         self._models: set[str] = set()
@@ -68,6 +71,8 @@ class Metrics(Observer):
             self._in_flight.dec()
             self._requests(request.door, request.status or "", span.outcome).inc()
             self._request_time(request.door).observe(seconds)
+            if request.missing_records:
+                self._memory_misses(request.door).inc()
             if request.saving:
                 self._estimates("billed").inc(request.saving.billed)
                 self._estimates("everything").inc(request.saving.everything)

@@ -95,6 +95,8 @@ class RequestSpan(Span):
     conversation: str | None = None
     model: str | None = None
     saving: Saving | None = None
+    missing_records = 0
+    """How many earlier replies had no record, so that their tool calls could not be put back."""
     prompt = ""
     """The user's latest words."""
 
@@ -151,6 +153,9 @@ class RequestSpan(Span):
 
     def saved(self, saving: Saving) -> None:
         self.saving = saving
+
+    def missed(self, records: int) -> None:
+        self.missing_records = records
 
     def add(self, span: Span) -> None:
         self.rounds += isinstance(span, RoundSpan)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from toolbridge.core.caller import Caller
 from toolbridge.execution.long_results import LongResults
 from toolbridge.store.sqlite import SqliteStore
 
@@ -15,7 +16,7 @@ PART = 2**16
 @pytest.fixture
 async def results(tmp_path):
     store = SqliteStore(str(tmp_path / "store.db"), 600)
-    yield LongResults(store, "scope", 8000)
+    yield LongResults(store, Caller(), 8000)
     await store.close()
 
 

@@ -1,5 +1,8 @@
 """Memory holds when a client changes what does not matter: its token, white space, or the system text."""
 
+import re
+
+import openai
 import pytest
 
 from support.chat import Chat, function
@@ -22,6 +25,35 @@ def test_a_refreshed_credential_changes_nothing_for_a_named_user(sidecar, model,
     chat.say("Delete it.", **token("three"))
     chat.say(f"approve {chat.code}", **token("four"))
     assert (model.results(), rig.ran()) == (["stored k", "deleted k"], ["put", "delete"])
+
+
+def test_a_stored_response_outlives_its_users_credential(sidecar, model):
+    def create(token, user="ada", **request):
+        headers = {"Authorization": f"Bearer {token}", "X-Toolbridge-User": user}
+        return sidecar.client.responses.create(model="m", input="Look.", extra_headers=headers, **request).id
+
+    model.script(echo("first"), then="Found.")
+    last = create("three", previous_response_id=create("two", previous_response_id=create("one")))
+    assert model.results() == ["first"]
+    with pytest.raises(openai.BadRequestError):
+        create("three", "bob", previous_response_id=last)
+
+
+def test_what_was_stored_under_a_credential_is_still_found_with_it(sidecar, model, rig):
+    """A user whom only the body names is filed as store format 1 filed every user."""
+    chat = Chat(sidecar.client, extra_headers={"Idempotency-Key": "former"})
+    long = calls(
+        call("rig__repeat", {"text": "word ", "times": 20_000}), call("rig__put", {"key": "k", "value": "v"})
+    )
+    model.script(long, "Done.")
+    chat.say("Look.", user="ada")
+    chat.options["extra_headers"] |= {"X-Toolbridge-User": "ada"}
+    model.script("Done.")
+    chat.resend(user="ada")
+    result_id = re.search(r"res_\w+", model.results()[0])[0]
+    model.script(calls(call("read_result", {"id": result_id, "offset": 99_995})), "Read.")
+    chat.say("Read on.")
+    assert model.results()[1:] == ["stored k", "word "] and rig.ran() == ["repeat", "put"]
 
 
 @pytest.mark.parametrize("gap", ["", " ", "\r\n\n\n"])
@@ -67,3 +99,4 @@ def test_a_header_counts_the_replies_that_have_no_record(sidecar, model):
     assert header() is None
     chat.messages[0]["content"] += " Changed."
     assert header() == "missing=1"
+    assert "toolbridge_memory_misses_total{" in sidecar.http.get("/metrics").text

@@ -89,6 +89,8 @@ ORDER = "Delete the key k."
             True,
         ),
         (None, f"### Task:\n{ORDER}", True),
+        ("### Task:\nHelp our customers.\n<chat_history>\n</chat_history>", ORDER, True),
+        ("End with a concise, 5-word-or-less title for the conversation.", ORDER, True),
         ("Analyze if this message indicates a new conversation topic.", "Delete k.", False),
         (None, "Create a concise, 3-5 word title with an emoji as a title for the chat: Delete k.", False),
     ],
