@@ -295,6 +295,10 @@ class Journal:
         """Run a call unless some copy of this work, on any replica, has; then give that copy's result."""
         self._has_written = True
         if stored := self._outcome(slot):
+            if self._preamble:
+                entries, self._preamble = self._preamble(), None
+                with suppress(StoreError):
+                    await self._store.add(entries)
             return stored
         try:
             await self._save_notes()

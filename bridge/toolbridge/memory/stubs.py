@@ -34,7 +34,8 @@ def _arguments_key(call: Call) -> str:
 
 
 def _round_key(position: int, done: Round) -> str:
-    return f"round {position} {done.calls[0].id}"
+    # Neither alone will do: a client may trim its history, and a model may repeat a call, id and all.
+    return f"round {digest(position, done.calls, [result.text for result in done.results.values()])}"
 
 
 def with_stubs(position: int, done: Round, stubs: Mapping[str, str], dialect: Dialect) -> Round:
@@ -78,9 +79,11 @@ async def new_stubs(
     # The client's own calls stay, since its history has their answers.
     oldest = [*left.items()][: -1 - _ROUNDS_KEPT if made else -1]
     if folded := {key: each for key, each in oldest if all(call.id in each.results for call in each.calls)}:
-        stub = await long_results.stub("\n".join(map(_account_of, folded.values())))
-        line = f"[{len(folded)} rounds of tool calls were made from here on, with a list as their result.] {stub}"
-        made |= dict.fromkeys(folded, "") | {next(iter(folded)): line}
+        # Earlier lines go into the list too, or they would add up in their turn.
+        lines = {key: line for key, line in stubs.items() if key.startswith("round ") and line}
+        stub = await long_results.stub("\n".join([*lines.values(), *map(_account_of, folded.values())]))
+        line = f"[Earlier tool calls are left out. Their list is kept as a result.] {stub}"
+        made |= dict.fromkeys([*lines, *folded], "") | {next(iter(folded)): line}
     return made
 
 
