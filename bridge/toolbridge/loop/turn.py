@@ -74,7 +74,7 @@ class Turn:
         self._responses = responses
         self._grants = grants
         self._writer = request.dialect.writer(request)
-        self._long_results = LongResults(store, caller.scope, toolbox.config.loop.max_result_tokens)
+        self._long_results = LongResults(store, caller, toolbox.config.loop.max_result_tokens)
         self._executor = Executor(toolbox, services.selector, self._long_results, grants=grants)
         self._rerouter = Rerouter(request, upstream)
         self._begin(upstream)
@@ -105,6 +105,7 @@ class Turn:
                 while not await self._answer():
                     self._begin(self._rerouter.upstream)
                 self._rerouter.accepted()
+                span.missed(self._conversation.missing)
                 span.saved(self._offered.saving(self._rounds, self._transcript.items))
         except BaseException as error:
             if isinstance(error, BridgeError):
@@ -194,7 +195,7 @@ class Turn:
             )
         self._transcript.add_inputs(conversation.inputs, offered.tail if current.inputs else "")
         self._output.headers[SELECTION_HEADER] = offered.summary()
-        if has_tools and conversation.missing:
+        if conversation.missing:
             self._output.headers[_MEMORY_HEADER] = f"missing={conversation.missing}"
 
     async def _run_rounds(self) -> None:

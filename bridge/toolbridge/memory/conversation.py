@@ -67,7 +67,7 @@ class Conversation:
             self.transcript.replay(exchange.inputs, exchange.reply, record)
             if match and match.id:
                 self._parent, self._parent_key = match.id, match.key or exchange.key
-            else:
+            elif splice:
                 self.missing += 1
             if match:
                 self._take_over(match.record)
