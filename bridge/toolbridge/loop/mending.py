@@ -53,14 +53,15 @@ class Mender:
             built = build(self.profile)
         self._before_last = None
         for mend in self._mends_for(error, built):
+            changes = mend.applied_to(self.profile)
             try:
-                profile = self.profile.changed(mend.changes)
+                profile = self.profile.changed(changes)
             except ValidationError:
                 # A limit that the refusal states may be one that no request can keep to.
                 continue
-            if mend.changes not in self._tried and build(profile).body != built.body:
+            if changes not in self._tried and build(profile).body != built.body:
                 is_lasting = mend.lasting and not self._may_be_its_content(mend, error, built)
-                self._tried.append(mend.changes)
+                self._tried.append(changes)
                 self._unproven.append(mend._replace(lasting=is_lasting))
                 self._before_last, self.profile = (error.wording, self.profile), profile
                 return True
@@ -68,14 +69,9 @@ class Mender:
 
     def accepted(self) -> None:
         """The upstream has taken the mended request, so keep what its refusals have shown of the model."""
-        learnt = {name: value for m in self._unproven if m.lasting for name, value in m.changes.items()}
-        for name, value in learnt.items():
-            if isinstance(value, list):
-                # A list also holds what earlier mends added for this request alone.
-                passing = (m.changes.get(name, ()) for m in self._unproven if not m.lasting)
-                known = getattr(self._upstream.capabilities.profile, name) or ()
-                unsure = {each for values in passing for each in values}.difference(known)
-                learnt[name] = [each for each in value if each not in unsure]
+        learnt: Json = {}
+        for mend in (each for each in self._unproven if each.lasting):
+            learnt |= mend.applied_to(self._upstream.capabilities.profile.changed(learnt))
         self._unproven, self._before_last = [], None
         if learnt:
             log.info("the upstream's errors show that %r needs %s", self._request.model[:200], learnt)
@@ -104,25 +100,26 @@ class Mender:
             if "schemas_in_words" not in mend.changes:
                 yield mend
             elif ours := [own for given, own in built.own_names.items() if given in named]:
-                patterns = sorted({*self.profile.schemas_in_words, *ours})
                 # Another client may have another tool of the same name.
-                yield Mend({"schemas_in_words": patterns}, request.client_tools.isdisjoint(ours))
+                yield Mend({}, request.client_tools.isdisjoint(ours), additions={"schemas_in_words": ours})
             elif request.client_tools.isdisjoint(named):
                 yield mend._replace(lasting=False)
         if self._translation.is_needed and not errors.refuses_reasoning(error):
             yield from self._mends_of_settings(refusal, effort_in(built.body))
 
     def _mends_of_settings(self, refusal: str, effort: str | None) -> Iterator[Mend]:
-        profile, names = self.profile, refusals.settings_named(refusal)
+        names = refusals.settings_named(refusal)
         is_always = not refusals.says("only_here", refusal)
-        if effort and "reasoning_effort" in names and re.search(rf"\W{re.escape(effort)}\W", refusal):
-            yield Mend({"refused_efforts": [*profile.refused_efforts, effort]}, is_always)
+        # OpenAI may name the level, and not the setting.
+        quote = r"\W" if "reasoning_effort" in names else r"value: \W"
+        if effort and (level := re.search(rf"{quote}{re.escape(effort)}\W", refusal)):
+            yield Mend({}, is_always, level[0], additions={"refused_efforts": [effort]})
         lasting = is_always and refusals.says("no_such_setting", refusal)
-        if effort not in (None, "none") and names and SAMPLING.issuperset(names):
-            yield Mend({"refused_while_reasoning": [*profile.refused_while_reasoning, *names]}, lasting)
         # One by one, since a refusal may name a setting only to say why it refuses another.
-        for name in names:
-            yield Mend({"refused_settings": [*profile.refused_settings, name]}, lasting)
+        for name, evidence in names.items():
+            is_for_reasoning = name in SAMPLING and effort not in (None, "none")
+            field = "refused_while_reasoning" if is_for_reasoning else "refused_settings"
+            yield Mend({}, lasting, evidence, additions={field: [name]})
 
     def _may_be_its_content(self, mend: Mend, error: UpstreamError, built: BuiltRequest) -> bool:
         """Whether this request's messages, and not the model, may be why the refusal says what it does."""

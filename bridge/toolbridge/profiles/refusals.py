@@ -1,12 +1,13 @@
 """Reads a provider's refusal with the rows of refusals.toml, and says what it suggests. No I/O."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from toolbridge.core.json import Json
 from toolbridge.profiles import read_table
+from toolbridge.profiles.providers import Profile
 
 
 class Mend(NamedTuple):
@@ -19,6 +20,14 @@ class Mend(NamedTuple):
     """The words of the refusal that call for them."""
     needs_plain_history: bool = False
     """An unusual message can cause the same refusal."""
+    additions: Mapping[str, Sequence[str]] = {}
+    """Entries for the profile's lists."""
+
+    def applied_to(self, profile: Profile) -> Json:
+        """The new value of each field that it changes."""
+        return self.changes | {
+            name: [*getattr(profile, name), *more] for name, more in self.additions.items()
+        }
 
 
 @cache
@@ -46,6 +55,7 @@ def mends_for(refusal: str) -> Iterator[Mend]:
             yield Mend(row.get("set", {}) | stated, lasting, found[0], row.get("needs_plain_history", False))
 
 
-def settings_named(refusal: str) -> list[str]:
-    """The settings that a request can do without and that `refusal` names, by their names in chat completions."""
-    return [name for name, pattern in _table()["settings"].items() if _search(pattern, refusal)]
+def settings_named(refusal: str) -> dict[str, str]:
+    """The settings that a request can do without and that `refusal` names, each with the words that name it."""
+    rows = _table()["settings"].items()
+    return {name: found[0] for name, pattern in rows if (found := _search(pattern, refusal))}

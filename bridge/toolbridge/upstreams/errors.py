@@ -10,6 +10,7 @@ from contextlib import suppress
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import loads
 from toolbridge.core.masking import without_secrets
+from toolbridge.profiles import refusals
 from toolbridge.upstreams.transports import Answer
 
 # What a client's SDK uses to pace itself, and what a provider's support asks for.
@@ -66,7 +67,8 @@ async def read_error(answer: Answer, sent: Mapping[str, str]) -> UpstreamError:
 
 
 def is_overflow(error: UpstreamError) -> bool:
-    return error.status == 413 or (error.status != 429 and bool(_OVERFLOW.search(error.wording)))
+    says_so = _OVERFLOW.search(error.wording) and not refusals.says("output_limit", error.wording)
+    return error.status == 413 or (error.status != 429 and bool(says_so))
 
 
 def is_about_the_request(error: UpstreamError) -> bool:

@@ -1,7 +1,9 @@
 """A request that works without the bridge works with it, and one request's content teaches it nothing."""
 
+import asyncio
 import re
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -19,6 +21,8 @@ from support.rig_server import READ, tool
 from support.sidecar import Sidecar
 from toolbridge import Bridge
 from toolbridge.profiles.providers import profile_for, profile_names, settings_for
+from toolbridge.upstreams.provider import ProviderModels
+from toolbridge.upstreams.transports import Answer
 
 USER = {"role": "user", "content": "Hello."}
 PATHS = {"chat": "/v1/chat/completions", "messages": "/v1/messages", "responses": "/v1/responses"}
@@ -289,13 +293,53 @@ def test_any_translated_request_is_answered_and_changes_no_other(
     assert plain[0] == plain[-1]
 
 
-def test_first_requests_for_an_unlisted_model_can_come_together(bridge, provider):
-    with ThreadPoolExecutor(10) as pool:
-        for _ in range(3):
-            models = [fresh("unlisted") for _ in range(5)] * 6
-            assert {r.status_code for r in pool.map(lambda model: post(bridge, "chat", model), models)} == {
-                200
-            }
+@pytest.mark.anyio
+async def test_first_requests_for_unlisted_models_can_come_together():
+    class Empty:
+        @asynccontextmanager
+        async def request(self, *_):
+            yield Answer(200, {}, partial(asyncio.sleep, 0, b'{"data": []}'), None)
+
+    models, asking = ProviderModels("http://127.0.0.1/v1"), []
+    for number in range(10):
+        # Each comes a step later, so that some arrive just as a list has come.
+        asking.append(asyncio.create_task(models.upstream(f"m{number}", "chat", lambda _: Empty(), {})))
+        await asyncio.sleep(0)
+    assert all(upstream.capabilities.was_looked_up for upstream in await asyncio.gather(*asking))
+
+
+@pytest.mark.parametrize(
+    ("api", "refusal", "expected"),
+    [
+        (
+            "chat",
+            "Unsupported value: 'xhigh' is not supported with this model.",
+            {"reasoning_effort": "high"},
+        ),
+        ("chat", 'Invalid JSON payload received. Unknown name "user": Cannot find field.', {"user": None}),
+        (
+            "chat",
+            "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+            {"max_tokens": 8192},
+        ),
+        (
+            "chat",
+            "`max_tokens` must be less than or equal to `8192`, the maximum value for `max_tokens` is less "
+            "than the `context_window` for this model",
+            {"max_tokens": 8192},
+        ),
+        (
+            "messages",
+            '"thinking.type.enabled" is not supported for this model.',
+            {"thinking": {"type": "adaptive"}},
+        ),
+    ],
+)
+def test_a_refusal_that_is_true_of_the_model_comes_once(bridge, provider, api, refusal, expected):
+    model, fields = fresh(api), {"reasoning": {"effort": "xhigh"}, "user": "u", "max_output_tokens": 32000}
+    provider.script(Fails(400, refusal))
+    assert [post(bridge, "responses", model, **fields).status_code for _ in range(2)] == [200, 200]
+    assert [{name: sent.get(name) for name in expected} for sent in provider.requests[1:]] == [expected] * 2
 
 
 def test_gemini_is_listed_by_the_names_that_reach_it(start, provider):
