@@ -6,5 +6,5 @@
 - `approvals`: asking the user, and holding a call until they answer.
 - `held_calls`: holds as the console and `toolbridge approve` see and decide them.
 - `idempotency`: the journal, which keeps a write from running twice.
-- `results` and `long_results`: what the model is shown of a server's answer.
+- `results`, `images` and `long_results`: what the model is shown of a server's answer.
 """

@@ -113,7 +113,7 @@ class Profile(BaseModel):
     cache_key: bool = True
     """A translated request keeps its `prompt_cache_key`."""
     stream_usage: bool = True
-    """A translated stream asks for usage with `stream_options`."""
+    """A stream asks for usage with `stream_options`."""
     max_tokens: PositiveInt = 8192
     """For an API that needs a limit, when the client gave none."""
     most_max_tokens: PositiveInt | None = None
