@@ -5,17 +5,17 @@ import subprocess
 
 from support.mcp_clients import request, stdio_arguments
 from support.sidecar import COMMAND, eventually, isolated_environment
-from support.unruly import stats, unruly
+from support.unruly import unruly
 
 LINES = 400
-FLOOD = {"method": "notifications/message", "times": LINES, "size": 250_000}
+FLOOD = {"method": "notifications/message", "times": LINES, "size": 250_000, "then_touch": "flooded"}
 CALL = request("tools/call", 2, name="wild__flood", arguments=FLOOD)
 
 
-def test_logs_for_an_http_client_that_does_not_read_are_dropped(start):
-    bridge = start({"wild": unruly()})
+def test_logs_for_an_http_client_that_does_not_read_are_dropped(start, tmp_path):
+    bridge = start({"wild": unruly(cwd=str(tmp_path))})
     with bridge.http.stream("POST", "/mcp", json=CALL) as response:
-        assert stats(bridge)
+        eventually((tmp_path / "flooded").exists)
         events = [line for line in response.iter_lines() if line.startswith("data:")]
     assert (len(events) < LINES / 2, "flooded" in events[-1]) == (True, True)
 
@@ -24,9 +24,8 @@ def test_logs_for_a_stdio_client_that_does_not_read_are_dropped(tmp_path):
     command = [COMMAND, *stdio_arguments(tmp_path, {"mcpServers": {"wild": unruly(cwd=str(tmp_path))}})]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     greeting = request("initialize", protocolVersion="2025-11-25", capabilities={})
-    flood = request("tools/call", 2, name="wild__flood", arguments=FLOOD | {"then_touch": "flooded"})
     with subprocess.Popen(command, env=isolated_environment(tmp_path), **pipes) as bridge:
-        for message in (greeting, flood):
+        for message in (greeting, CALL):
             bridge.stdin.write(json.dumps(message).encode() + b"\n")
         bridge.stdin.flush()
 
