@@ -117,7 +117,7 @@ class Turn:
         await self._journal.mark_answered()
         last_events = self._writer.last_events() if self._request.stream else []
         if self._responses and self._request.reply_id:
-            await self._responses.save(self.body())
+            await self._responses.save(self.body(), self._conversation.keys_with_rounds)
         return last_events
 
     async def _record_failure(self) -> None:

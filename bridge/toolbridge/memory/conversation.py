@@ -37,6 +37,8 @@ class Conversation:
         self._unfinished: list[UnfinishedTurn] = []
         self._owner = caller.identity.user
         self._reply_id = request.reply_id
+        self.keys_with_rounds: Sequence[str] = ()
+        """Where this turn's record is, if it holds any of the reply."""
         self._is_named = caller.options.conversation is not None
         self._new_stubs: dict[str, str] = {}
         self._holds: dict[str, tuple[Round, list[str]]] = {}
@@ -190,6 +192,7 @@ class Conversation:
         exchange = self.history.concluded(seen)
         record = self._placed(replace(self._completed(turn, block), unfinished=self._unfinished), exchange)
         keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
+        self.keys_with_rounds = keys if turn.rounds else []
         needs_alias = turn.rounds or turn.resumed is not None or exchange.calls
         return bool(
             await self._archive.save(

@@ -54,13 +54,15 @@ class StoredResponses:
         reply_id = None if request.body.get("store") is False else new_response_id()
         return with_tools(replace(request, items=items + self._inputs, reply_id=reply_id, earlier_ids=ends))
 
-    async def save(self, response: Json) -> None:
+    async def save(self, response: Json, records: Sequence[str] = ()) -> None:
+        """`records` are the keys of the turn's hidden rounds, which go when the response is deleted."""
         key = _key(self._scope, response["id"])
         stored: Json = {
             "earlier": self._chain[-_CHAIN_STEP:],
             "readers": self._readers,
             "input": self._inputs,
             "response": response,
+            "records": records,
         }
         resent = self._resent(stored)
         # Clients vary the instructions at the start, and add to the last message, so those are never shared.
@@ -85,8 +87,12 @@ class StoredResponses:
     async def delete(self, response_id: str) -> None:
         stored = await self._stored(response_id)
         items = [key for key, _ in self._keyed_output(stored)]
+        records = stored.get("records", [])
         with _needing_the_store():
-            await self._store.delete([stored["key"], *items])
+            # A key with several records also serves other conversations that had the same words.
+            found = await self._store.read(records)
+            own = [key for key, fields in zip(records, found, strict=True) if len(fields) == 1]
+            await self._store.delete([stored["key"], *items, *own])
             await self._resent(stored).release(stored.get("resent", ""))
         # An unknown reference is left for the provider, which may have a copy. On a full disk, deleting matters more.
         with suppress(StoreError):

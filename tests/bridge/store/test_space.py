@@ -126,6 +126,15 @@ def test_a_resent_history_is_stored_once_and_goes_with_its_last_response(start, 
     assert not is_on_disk(picture[:40], path) and not is_on_disk("Turn 7", path)
 
 
+def test_a_deleted_response_takes_its_hidden_rounds_with_it(start, model, path, tmp_path):
+    responses = start({"rig": Rig(tmp_path).entry}, store=str(path)).client.responses
+    model.script(calls(call("rig__echo", {"note": "a private call"})), "A private answer.")
+    made = responses.create(model="m", input="A private question.")
+    assert is_on_disk("a private call", path)
+    responses.delete(made.id)
+    assert not is_on_disk("private", path)
+
+
 def test_many_conversations_may_open_alike(start, path):
     responses = start({}, store=str(path)).client.responses
     opening = [user("Example."), {"role": "assistant", "content": "Answer."}]
