@@ -178,8 +178,12 @@ def _with_environment(sections: Json) -> Json:
 def _upstreams_from_environment() -> Json:
     """What a config with no `upstreams` gets."""
     openai, anthropic = _upstream_of("OPENAI"), _upstream_of("ANTHROPIC")
+    if token := os.environ.get("ANTHROPIC_AUTH_TOKEN"):
+        anthropic |= {"api_key": token, "like": ["bearer"]}
     if not anthropic:
         return {"openai": openai}
+    lines = (line.partition(":") for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines())
+    anthropic["headers"] = {name.strip(): value.strip() for name, colon, value in lines if colon}
     # Anthropic's SDK takes its base URL without the version.
     root = anthropic.get("base_url", "https://api.anthropic.com").strip().rstrip("/").removesuffix("/v1")
     anthropic |= {"base_url": f"{root}/v1", "api": "messages"}
