@@ -10,6 +10,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import tomlkit
+from aiohttp import web
+
+from support.model import Model, Says
+
+_QUIET = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
 
 
 class Agent:
@@ -92,6 +101,58 @@ class Codex(Agent):
         return self.run(self._program, "exec", "--skip-git-repo-check", *options, prompt)
 
 
+class Gemini(Agent):
+    """It speaks Gemini's own API. With nobody to ask, it offers the model only the tools that it trusts."""
+
+    name, prefix = "gemini", "mcp_{}_"
+
+    def __init__(self, npm_package, folder, model_url, servers, **settings):
+        api = {"GEMINI_API_KEY": "x", "GOOGLE_GEMINI_BASE_URL": model_url.removesuffix("/v1")}
+        super().__init__(folder, ".gemini/settings.json", GEMINI_CLI_TRUST_WORKSPACE="true", **api)
+        self._program = npm_package("@google/gemini-cli@0.72.0") / ".bin/gemini"
+        own = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "mcpServers": servers}
+        self.config.write_text(json.dumps(_QUIET | own | settings, indent=2))
+
+    def say(self, prompt):
+        return self.run(self._program, "--model", "gemini-2.5-flash", "--prompt", prompt)
+
+
+class Qwen(Agent):
+    """It speaks chat completions. With nobody to ask, it runs only the tools that it trusts."""
+
+    name, prefix = "qwen", "mcp__{}__"
+
+    def __init__(self, npm_package, folder, model_url, servers, **settings):
+        api = {"OPENAI_API_KEY": "x", "OPENAI_BASE_URL": model_url, "OPENAI_MODEL": "m"}
+        super().__init__(folder, ".qwen/settings.json", **api)
+        self._program = npm_package("@qwen-code/qwen-code@0.35.1", node=22) / ".bin/qwen"
+        own = {"security": {"auth": {"selectedType": "openai"}}, "mcpServers": servers}
+        self.config.write_text(json.dumps(_QUIET | own | settings, indent=2))
+
+    def say(self, prompt):
+        return self.run(self._program, "--approval-mode", "default", "--prompt", prompt)
+
+
+class Cline(Agent):
+    """It speaks chat completions. Given a prompt, it runs every tool unasked."""
+
+    name, prefix = "cline", "{}__"
+
+    def __init__(self, npm_package, folder, model_url, servers):
+        switches = {"CLINE_NO_AUTO_UPDATE": "1", "CLINE_TELEMETRY_DISABLED": "1"}
+        # Otherwise it leaves a daemon running.
+        switches["CLINE_SESSION_BACKEND_MODE"] = "local"
+        super().__init__(folder, ".cline/data/settings/cline_mcp_settings.json", **switches)
+        machine = "x64" if platform.machine() == "x86_64" else "arm64"
+        self._program = npm_package("cline@3.0.76") / f"@cline/cli-{sys.platform}-{machine}/bin/cline"
+        self.config.write_text(json.dumps({"mcpServers": servers}, indent=2))
+        provider = ["--provider", "openai-compatible", "--apikey", "x", "--modelid", "m"]
+        self.run(self._program, "auth", *provider, "--baseurl", model_url)
+
+    def say(self, prompt):
+        return self.run(self._program, "--act", prompt)
+
+
 def after_the_title(*replies):
     """For `Model.script(then=...)`: the replies of opencode's turn, whenever its request for a title comes."""
     replies = list(replies)
@@ -101,6 +162,31 @@ def after_the_title(*replies):
         return upcoming(body) if callable(upcoming) else upcoming
 
     return reply
+
+
+class GeminiModel(Model):
+    """The scripted model, also behind Gemini's API. Its replies see such a request as a chat's tools and results."""
+
+    def _routes(self):
+        return [*super()._routes(), web.post("/v1beta/models/{model}:streamGenerateContent", self._generate)]
+
+    async def _generate(self, request):
+        sent = await request.json()
+        declared = [each for tool in sent.get("tools", ()) for each in tool.get("functionDeclarations", ())]
+        parts = [part for content in sent["contents"] for part in content["parts"]]
+        results = [json.dumps(part["functionResponse"]) for part in parts if "functionResponse" in part]
+        body = {
+            "tools": [{"function": each} for each in declared],
+            "messages": [{"role": "tool", "content": text} for text in results],
+        }
+        self.requests.append(body)
+        reply = self._then(body)
+        reply = Says(reply) if isinstance(reply, str) else reply
+        functions = [entry["function"] for entry in reply.tool_calls]
+        parts = [{"functionCall": {"name": f["name"], "args": json.loads(f["arguments"])}} for f in functions]
+        content = {"role": "model", "parts": parts or [{"text": reply.content}]}
+        event = json.dumps({"candidates": [{"content": content, "finishReason": "STOP"}]})
+        return web.Response(text=f"data: {event}\n\n", content_type="text/event-stream")
 
 
 def codex_call(server, tool, /, **arguments):

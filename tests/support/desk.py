@@ -25,11 +25,14 @@ FILES = {
     "windsurf": ".codeium/windsurf/mcp_config.json",
     "cline": f"{APPS}/Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
     "gemini": ".gemini/settings.json",
+    "qwen": ".qwen/settings.json",
     "codex": ".codex/config.toml",
     "opencode": ".config/opencode/opencode.json",
 }
 SECTIONS = {"vscode": "servers", "codex": "mcp_servers", "opencode": "mcp"}
-MOVED_HOMES = ("CLAUDE_CONFIG_DIR", "CLINE_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
+MOVED_HOMES = """
+    CLAUDE_CONFIG_DIR CLINE_DATA_DIR CLINE_DIR CLINE_MCP_SETTINGS_PATH CODEX_HOME COPILOT_HOME GEMINI_CLI_HOME QWEN_HOME
+""".split()
 
 
 def section(client):
@@ -84,6 +87,9 @@ class Desk:
         ran = toolbridge(*arguments, folder=folder or self.project, **self.variables | variables)
         return _printed(ran, code)
 
+    def undo(self, client, **variables):
+        return self.connect(client, "--undo", **variables)
+
     def connect(self, client, *arguments, code=0, folder=None, **variables):
         folder = folder or self.project
         environment = isolated_environment(folder, **self.variables | variables)
@@ -123,6 +129,9 @@ class Bridge:
 
     async def call(self, name, **arguments):
         return (await self._session.call_tool(name, arguments)).content[0].text
+
+    async def call_through(self, carrier, name, arguments):
+        return await self._session.call_tool(carrier, {"name": name, "arguments": arguments})
 
     async def process(self, server):
         return json.loads(await self.call(f"{server}__process"))

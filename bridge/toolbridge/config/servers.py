@@ -40,7 +40,7 @@ SYNONYMS = {
     "start_timeout_s": ("start_timeout_s", "startup_timeout_sec"),
     "call_timeout_s": ("call_timeout_s", "tool_timeout_sec"),
 }
-_OAUTH_SYNONYMS = {
+OAUTH_SYNONYMS = {
     "client_id": ("oauth.client_id", "oauth.clientId", "oauthClient.clientId", "auth.CLIENT_ID"),
     "client_secret": (
         "oauth.client_secret",
@@ -72,7 +72,7 @@ _OTHER_KEYS = """
     oauth oauthClient oauth_resource required scopes startup_timeout_ms timeout tools trust version
 """.split()
 _KNOWN_KEYS = {*OWN_KEYS, *_UNSUPPORTED, *_OTHER_KEYS, *(key for keys in SYNONYMS.values() for key in keys)}
-_KNOWN_OAUTH_KEYS = {key.removeprefix("oauth.") for keys in _OAUTH_SYNONYMS.values() for key in keys}
+_KNOWN_OAUTH_KEYS = {key.removeprefix("oauth.") for keys in OAUTH_SYNONYMS.values() for key in keys}
 _KNOWN_OAUTH_KEYS |= {"callbackPort", "callback_port"}
 # What every client reads. Whatever else an IDE's file holds may be meant for another program.
 _BASIC_KEYS = ("command", "args", "env", "cwd", "url", "type", "headers", "oauth")
@@ -165,7 +165,7 @@ def _respell_transport(entry: Json, written: Json) -> None:
 def _oauth(written: Json, key: str, source: Format) -> Json | bool | None:
     if written.get("oauth") is False or dig(written, "oauth", "enabled") is False:
         return False
-    oauth = _pick(written, _OAUTH_SYNONYMS)
+    oauth = _pick(written, OAUTH_SYNONYMS)
     if isinstance(oauth.get("scopes"), str):
         oauth["scopes"] = oauth["scopes"].split()
     for name in ("callbackPort", "callback_port"):

@@ -5,9 +5,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from toolbridge.config.loading import MASTER_KEY, TRUSTED_SERVERS
 from toolbridge.config.servers import BRIDGE
+from toolbridge.core.errors import ConfigError
+from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.clients import Client, client_named
 from toolbridge_server.cli.ides.connect_plan import ConnectPlan
+from toolbridge_server.cli.ides.shared_plan import SharedPlan
 from toolbridge_server.cli.ides.undo import UndoLog
 from toolbridge_server.cli.running import run_command
 from toolbridge_server.cli.terminal import print_lines
@@ -21,12 +25,13 @@ def command(
     undo: bool = False,
     project: bool = False,
     config: Path | None = None,
+    url: str | None = None,
 ) -> int:
     """
     Parameters
     ----------
     client
-        claude-desktop, claude-code, cursor, vscode, windsurf, cline, gemini, codex or opencode.
+        claude-desktop, claude-code, cursor, vscode, windsurf, cline, gemini, qwen, codex or opencode.
     yes
         Make the change without asking.
     undo
@@ -35,7 +40,11 @@ def command(
         Also move the servers of the project in this folder. This edits the project's file.
     config
         The config that gets the servers. Default: the one in your config folder.
+    url
+        Point the client at the shared bridge at this address, and move no server. Its key is read from TOOLBRIDGE_KEY.
     """
+    if url is not None and not undo:
+        return run_command(_connect_to(client, url, yes=yes, has_local_options=project or bool(config)))
     return run_command(_undo(client) if undo else _connect(client, config, yes=yes, with_project=project))
 
 
@@ -48,6 +57,33 @@ async def _connect(name: str, config: Path | None, *, yes: bool, with_project: b
         print_lines(f"{client.title} is connected already. Nothing to change.")
         return 0
     print_lines(*_cautions(plan, client))
+    return _finish(plan, client, yes=yes)
+
+
+async def _connect_to(name: str, url: str, *, yes: bool, has_local_options: bool) -> int:
+    if has_local_options:
+        raise ConfigError("--url moves no server, so it goes with neither --project nor --config")
+    client = client_named(name)
+    plan = SharedPlan(client, url)
+    if not plan.entries:
+        print_lines(f"{client.title} is connected already. Nothing to change.")
+        return 0
+    for file, entry in plan.entries.items():
+        print_lines(f"{file.path}:", *_describe_entry(entry))
+    if problem := await plan.problem():
+        print_lines(f"Warning: {plan.url} gives no tools from here: {problem}")
+    if plan.key is None:
+        print_lines(f"If that bridge wants a key, set {MASTER_KEY} and run this again.")
+    elif client.fills_in_headers:
+        print_lines(f"{client.title} needs {MASTER_KEY} in its own environment too.")
+    else:
+        print_lines(
+            f"{client.title} cannot read a header from the environment, so your key is written into its file."
+        )
+    return _finish(plan, client, yes=yes)
+
+
+def _finish(plan: ConnectPlan | SharedPlan, client: Client, *, yes: bool) -> int:
     if not yes and not _confirmed():
         print("Nothing was changed. Add --yes to make the change without being asked.", file=sys.stderr)
         return 1
@@ -78,11 +114,11 @@ def _describe(plan: ConnectPlan) -> Iterator[str]:
                 renamed = f' as "{move.name}"' if move.name != move.server.name else ""
                 count = f"{len(move.tools)} tool{'s' * (len(move.tools) != 1)}"
                 yield f"  - {move.server.name} moves behind the bridge{renamed} ({count})"
-        if not plan.is_in_project(file):
-            yield f"  + {BRIDGE}"
-            for key, value in plan.new_entry.items():
-                yield f"      {key}: {json.dumps(value, ensure_ascii=False)}"
-        else:
+        for keys, lines in plan.approved.get(file, ()):
+            yield f"  + {'.'.join(keys)}: {', '.join(lines)}"
+        if file in plan.new_entries:
+            yield from _describe_entry(plan.new_entries[file])
+        elif any(move.server.file is file for move in plan.moves):
             yield "  If this file is committed, others who use it will lose these servers."
     if config.is_changed:
         yield f"{config.path}:"
@@ -91,15 +127,22 @@ def _describe(plan: ConnectPlan) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in plan.warnings)
 
 
+def _describe_entry(entry: Json) -> Iterator[str]:
+    yield f"  + {BRIDGE}"
+    yield from (f"      {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in entry.items())
+
+
 def _cautions(plan: ConnectPlan, client: Client) -> Iterator[str]:
     if plan.moves and client.hides_tool_switches:
         yield f"Tools that you switched off in {client.title}'s window are not in its files; list them in policy.deny."
-    if plan.moves:
-        yield f"The tools get new names, so {client.title} may ask again about those that you had approved."
+    if plan.moves and client.hides_tool_switches:
+        yield f"The tools get new names, so {client.title} may ask again about those that you approved in its window."
+    if plan.becomes_trusted:
+        yield f"The bridge is trusted as these servers were. A server that is not in {TRUSTED_SERVERS} needs approval."
     if plan.moves and client.inherits:
         yield 'Behind the bridge a server gets only the variables in its "env", not your whole environment.'
     if not client.can_ask and any(each.startswith("policy.ask") for each in plan.config.additions):
-        yield f"{client.title} cannot show a question from the bridge, so tools under policy.ask will be refused."
+        yield f"{client.title} cannot show a question, so a call under policy.ask waits for `toolbridge approve`."
     if plan.config.additions and (others := [each.title for each in plan.other_clients.clients]):
         yield f"What is added for all clients also holds in {', '.join(others)}."
 

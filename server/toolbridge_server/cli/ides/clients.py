@@ -7,45 +7,16 @@ import glob
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from toolbridge.config import client_formats, client_rules
 from toolbridge.config.client_rules import Rule
-from toolbridge.config.documents import texts_at
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, dig, object_at
-
-
-@dataclass(frozen=True)
-class Approvals:
-    """How a client notes, in a server's entry, the tools that its user approved in advance.
-
-    These must stay approved behind the bridge: unattended, Codex refuses any other tool that is not read-only.
-    """
-
-    has: Callable[[Any, str], bool]
-    """Whether an entry approves the tool of this name."""
-    add: Callable[[Json, list[str]], Json]
-    """The keys that make an entry approve these tools as well."""
-
-
-def _codex_has(entry: Any, tool: str) -> bool:
-    mode = dig(entry, "tools", tool, "approval_mode") or dig(entry, "default_tools_approval_mode")
-    return str(mode) == "approve"
-
-
-_CODEX_APPROVALS = Approvals(
-    _codex_has,
-    lambda entry, tools: {
-        "tools": {tool: {"approval_mode": "approve"} for tool in tools} | object_at(entry, "tools")
-    },
-)
-_CLINE_APPROVALS = Approvals(
-    lambda entry, tool: tool in texts_at(entry, "autoApprove"),
-    lambda entry, tools: {"autoApprove": list(dict.fromkeys(texts_at(entry, "autoApprove") + tools))},
-)
+from toolbridge.core.json import Json
+from toolbridge_server.cli.ides import approvals
+from toolbridge_server.cli.ides.approvals import EntryApprovals, SettingApprovals
 
 
 @dataclass(frozen=True)
@@ -57,6 +28,12 @@ class Client:
     format: client_formats.Format
     files: tuple[str, ...]
     """Its user-wide lists of servers, in the order that it reads them."""
+    old_files: tuple[str, ...] = ()
+    """Where its earlier versions kept them. It has copied these once, and no longer reads them."""
+    file_variable: str | None = None
+    """A variable that names its one list, in place of all those."""
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By a file's name, the fields of this row that are different for that file."""
     new_file: str | None = None
     """The one to make if there is none. Default: the first."""
     settings: tuple[str, ...] = ()
@@ -76,20 +53,36 @@ class Client:
 
     entry: Json = field(default_factory=dict)
     """What the bridge's entry starts with."""
+    remote: Json | None = field(default_factory=dict)
+    """The same for a shared bridge, or None if its file cannot hold a URL."""
+    url_key: str = "url"
+    headers_key: str = "headers"
+    fills_in_headers: bool = True
+    """Whether a placeholder in a header works in all its editions."""
     has_command_list: bool = False
     env_key: str = "env"
-    passes_variables: Literal["all", "none", "by name", "${{env:{}}}", "${{{}}}"] = "${{env:{}}}"
-    """How a variable of the client's own environment reaches a server."""
+    placeholder: str | None = "${{env:{}}}"
+    """How its file names a variable."""
+    passes_variables: Literal["all", "none", "by name", "by placeholder", "by either"] = "by placeholder"
+    """How a variable of the client's own environment reaches a server.
+
+    `by either`: one edition passes all and fills in no placeholder, and another needs the placeholder.
+    """
     inherits: bool = False
     """Whether a server also gets variables that its entry does not list."""
     workspace: str | None = None
     """Its placeholder for the open folder, if it neither starts servers there nor names it as a root."""
     can_ask: bool = True
     """Whether it can show a server's question to its user, as `policy.ask` needs."""
-    approved: Approvals | None = None
+    shows_apps: bool = True
+    """Whether it may show the pages of MCP Apps."""
+    approvals: tuple[EntryApprovals | SettingApprovals, ...] = ()
     timeout_keys: tuple[str, ...] = ()
     call_timeout_s: float | None = None
     """What a call gets through the bridge, where the client by default waits longer than the bridge does."""
+
+    def for_file(self, path: Path) -> "Client":
+        return replace(self, **self.variants[path.name]) if path.name in self.variants else self
 
 
 _CLINE_FILE = "User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"
@@ -104,6 +97,8 @@ _ROWS = (
             "local_apps/Packages/Claude_*/LocalCache/Roaming/Claude/claude_desktop_config.json",
         ),
         hides_tool_switches=True,
+        remote=None,
+        placeholder=None,
         passes_variables="none",
     ),
     Client(
@@ -123,8 +118,11 @@ _ROWS = (
         agents=("claude/agents/**/*.md", "project/.claude/agents/**/*.md"),
         tool_prefix="mcp__{}__",
         entry={"type": "stdio"},
+        remote={"type": "http"},
+        placeholder="${{{}}}",
         passes_variables="all",
         inherits=True,
+        approvals=(approvals.permissions("permissions.allow"),),
         call_timeout_s=600,
     ),
     Client(
@@ -134,28 +132,41 @@ _ROWS = (
         files=("home/.cursor/mcp.json",),
         settings=(
             "home/.cursor/cli-config.json",
+            "home/.cursor/permissions.json",
             "home/.cursor/hooks.json",
             "cursor_admin/hooks.json",
             "project/.cursor/cli.json",
+            "project/.cursor/permissions.json",
             "project/.cursor/hooks.json",
         ),
         hides_tool_switches=True,
         inherits=True,
         workspace="${workspaceFolder}",
+        approvals=approvals.CURSOR,
     ),
     Client(
         "vscode",
         "VS Code",
         client_formats.VSCODE,
-        files=("apps/Code/User/mcp.json", "apps/Code - Insiders/User/mcp.json"),
+        files=("apps/Code/User/mcp.json", "apps/Code - Insiders/User/mcp.json", "copilot/mcp-config.json"),
+        variants={
+            "mcp-config.json": {
+                "format": client_formats.COPILOT,
+                "entry": {"type": "stdio", "tools": ["*"]},
+                "remote": {"type": "http", "tools": ["*"]},
+                "placeholder": "${{{}}}",
+                "passes_variables": "by placeholder",
+            }
+        },
         settings=(
             "apps/Code/User/settings.json",
             "apps/Code - Insiders/User/settings.json",
-            "home/.copilot/hooks/*.json",
+            "copilot/hooks/*.json",
             "project/.github/hooks/*.json",
         ),
         hides_tool_switches=True,
         entry={"type": "stdio"},
+        remote={"type": "http"},
         passes_variables="all",
         inherits=True,
         # No `workspace`: in a user-wide entry that placeholder stops the server wherever it cannot be filled in.
@@ -175,23 +186,27 @@ _ROWS = (
             "windsurf_admin/hooks.json",
             "project/.windsurf/hooks.json",
         ),
+        url_key="serverUrl",
     ),
     Client(
         "cline",
         "Cline",
         client_formats.CLINE,
-        files=(
-            f"apps/Code/{_CLINE_FILE}",
-            f"apps/*/{_CLINE_FILE}",
-            "cline/data/settings/cline_mcp_settings.json",
-        ),
+        files=("cline_data/settings/cline_mcp_settings.json",),
+        old_files=(f"apps/Code/{_CLINE_FILE}", f"apps/*/{_CLINE_FILE}"),
+        file_variable="CLINE_MCP_SETTINGS_PATH",
         scripts=(
             "home/Documents/Cline/Hooks/*ToolUse*",
             "cline/hooks/*ToolUse*",
             "project/.clinerules/hooks/*ToolUse*",
             "project/.cline/hooks/*ToolUse*",
         ),
-        approved=_CLINE_APPROVALS,
+        remote={"type": "streamableHttp"},
+        fills_in_headers=False,
+        passes_variables="by either",
+        inherits=True,
+        can_ask=False,
+        approvals=(approvals.AUTO_APPROVE,),
         timeout_keys=("timeout",),
     ),
     Client(
@@ -207,9 +222,31 @@ _ROWS = (
         rule_paths=("policyPaths", "adminPolicyPaths"),
         agents=("gemini/agents/*.md", "project/.gemini/agents/*.md"),
         tool_prefix="mcp_{}_",
-        passes_variables="${{{}}}",
+        url_key="httpUrl",
+        placeholder="${{{}}}",
         inherits=True,
         can_ask=False,
+        shows_apps=False,
+        approvals=approvals.GEMINI,
+        timeout_keys=("timeout",),
+        call_timeout_s=600,
+    ),
+    Client(
+        "qwen",
+        "Qwen Code",
+        client_formats.QWEN,
+        files=("qwen/settings.json",),
+        settings=("qwen_admin/system-defaults.json", "qwen_admin/settings.json"),
+        agents=("qwen/agents/*.md", "project/.qwen/agents/*.md"),
+        tool_prefix="mcp__{}__",
+        # Otherwise it hides the bridge's search behind a search of its own.
+        entry={"alwaysLoadTools": True},
+        remote={"alwaysLoadTools": True},
+        url_key="httpUrl",
+        placeholder="${{{}}}",
+        inherits=True,
+        can_ask=False,
+        approvals=(approvals.TRUST, *map(approvals.permissions, ("permissions.allow", "tools.allowed"))),
         timeout_keys=("timeout",),
         call_timeout_s=600,
     ),
@@ -223,8 +260,10 @@ _ROWS = (
         tool_prefix="mcp__{}__",
         # Codex waits one second for any other server, and then starts the turn without its tools.
         entry={"required": True},
+        headers_key="http_headers",
+        placeholder=None,
         passes_variables="by name",
-        approved=_CODEX_APPROVALS,
+        approvals=(approvals.APPROVAL_MODE,),
         timeout_keys=("startup_timeout_sec", "tool_timeout_sec"),
     ),
     Client(
@@ -239,8 +278,12 @@ _ROWS = (
         tool_prefix="{}_",
         entry={"type": "local"},
         has_command_list=True,
+        remote={"type": "remote"},
         env_key="environment",
+        placeholder="{{env:{}}}",
         can_ask=False,
+        shows_apps=False,
+        approvals=approvals.OPENCODE,
         passes_variables="all",
         inherits=True,
         timeout_keys=("timeout",),
@@ -267,9 +310,10 @@ def named_folders(platform: str = sys.platform) -> dict[str, Path]:
     home = Path.home()
 
     def variable(name: str, default: Path) -> Path:
-        return Path(os.environ.get(name) or default).absolute()
+        return Path(os.environ.get(name, "").strip() or default).expanduser().absolute()
 
     xdg = variable("XDG_CONFIG_HOME", home / ".config")
+    cline = variable("CLINE_DIR", home / ".cline")
     roaming = variable("APPDATA", home / "AppData/Roaming")
     program_data = variable("PROGRAMDATA", Path("C:/ProgramData"))
     library = Path("/Library/Application Support")
@@ -279,6 +323,7 @@ def named_folders(platform: str = sys.platform) -> dict[str, Path]:
             "claude_admin": library / "ClaudeCode",
             "cursor_admin": library / "Cursor",
             "gemini_admin": library / "GeminiCli",
+            "qwen_admin": library / "QwenCode",
             "windsurf_admin": library / "Windsurf",
         },
         "win32": {
@@ -288,6 +333,7 @@ def named_folders(platform: str = sys.platform) -> dict[str, Path]:
             "codex_admin": program_data / "OpenAI/Codex",
             "cursor_admin": program_data / "Cursor",
             "gemini_admin": program_data / "gemini-cli",
+            "qwen_admin": program_data / "qwen-code",
             "windsurf_admin": program_data / "Windsurf",
         },
     }
@@ -297,17 +343,33 @@ def named_folders(platform: str = sys.platform) -> dict[str, Path]:
         "local_apps": variable("LOCALAPPDATA", home / "AppData/Local"),
         "claude": variable("CLAUDE_CONFIG_DIR", home / ".claude"),
         "claude_state": variable("CLAUDE_CONFIG_DIR", home),
-        "cline": variable("CLINE_DIR", home / ".cline"),
+        "cline": cline,
+        "cline_data": variable("CLINE_DATA_DIR", cline / "data"),
+        "copilot": variable("COPILOT_HOME", home / ".copilot"),
         "codex": variable("CODEX_HOME", home / ".codex"),
         "devin": xdg / "devin",
         "gemini": variable("GEMINI_CLI_HOME", home) / ".gemini",
         "opencode": xdg / "opencode",
+        "qwen": variable("QWEN_HOME", home / ".qwen"),
         "claude_admin": Path("/etc/claude-code"),
         "codex_admin": Path("/etc/codex"),
         "cursor_admin": Path("/etc/cursor"),
         "gemini_admin": Path("/etc/gemini-cli"),
+        "qwen_admin": Path("/etc/qwen-code"),
         "windsurf_admin": Path("/etc/windsurf"),
     } | by_system.get(platform, {})
+
+
+def server_files(client: Client) -> list[Path]:
+    """The user-wide lists of servers that the client reads now, or else the one to make."""
+    if named := os.environ.get(client.file_variable or "", "").strip():
+        return [Path(named).expanduser().absolute()]
+    folders = named_folders()
+    return (
+        existing_files(client.files, folders)
+        or existing_files(client.old_files, folders)
+        or [locate(client.new_file or client.files[0], folders)]
+    )
 
 
 def locate(place: str, folders: dict[str, Path]) -> Path:

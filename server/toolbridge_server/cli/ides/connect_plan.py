@@ -1,56 +1,39 @@
-"""Decides which of an IDE's servers can move behind the bridge, and prepares the edits that move them.
+"""Decides which of an IDE's servers can move behind the bridge, and prepares the edits that move them."""
 
-In their place goes the entry that starts the bridge, in that client's spelling.
-"""
-
-import math
-import os
 import re
 import shlex
-import shutil
-import sys
-import sysconfig
 from collections import defaultdict
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import texts_at
-from toolbridge.config.loading import PROJECTS, SKIPPED_SERVERS, config_from, without_sidecar
+from toolbridge.config.loading import SKIPPED_SERVERS, config_from
 from toolbridge.config.servers import (
     BRIDGE,
-    CLIENT,
     build_entry,
     bundled_servers,
-    command_line,
     is_switched_off,
-    is_the_bridge,
     start_in_workspace,
 )
-from toolbridge.config.variables import Scope, variables_in
-from toolbridge.config.workspace import WORKSPACE
+from toolbridge.config.variables import Scope
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, dig, object_at
-from toolbridge.core.tools import public_names
-from toolbridge_server.cli.ides.clients import Approvals, Client
+from toolbridge.core.json import Json
+from toolbridge_server.cli.ides.bridge_entry import config_of, local_entry, local_entry_in, merge_entry
+from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
+from toolbridge_server.cli.ides.probing import has_app, list_tools
 from toolbridge_server.cli.ides.rule_migration import (
     OtherClients,
     has_rules_for,
     limits_by_project,
     reason_to_stay_direct,
-    rule_against_bridge,
+    refuse_if_ruled_out,
 )
 from toolbridge_server.cli.ides.survey import ListedServer, Survey
+from toolbridge_server.cli.ides.trust import TrustPlan
 from toolbridge_server.cli.ides.undo import MovedServer, UndoLog
 from toolbridge_server.cli.ides.user_config import UserConfig
-
-# Logins, the store and the ranking model must be found where the terminal's `toolbridge` put them.
-_FOLDER_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
-# The bridge's own time-out should come first, since its message says what happened.
-_MARGIN_S = 10
 
 
 @dataclass
@@ -61,17 +44,6 @@ class Move:
     name: str
     """Its name in the user's config."""
     tools: list[str]
-
-    @property
-    def record(self) -> MovedServer:
-        return MovedServer(
-            name=self.name, known_as=self.server.name, project=self.server.project, tools=self.tools
-        )
-
-    def approved_tools(self, approvals: Approvals) -> list[str]:
-        """The public names of those that the client ran without asking."""
-        names = public_names([(self.name, tool) for tool in self.tools], unprefixed=())
-        return [name for (_, tool), name in names.items() if approvals.has(self.server.written, tool)]
 
 
 class ConnectPlan:
@@ -85,44 +57,56 @@ class ConnectPlan:
         self._project = survey.project if with_project else None
         if self._project in survey.unreadable:
             raise ConfigError(survey.unreadable[self._project])
-        if rule := rule_against_bridge(survey):
-            raise ConfigError(
-                f'{client.title} would not use the bridge, because of {rule}; allow "{BRIDGE}" there first'
-            )
-        in_use = [file for file in survey.files if object_at(file.data, *client.format.section)]
-        self._entry_files = in_use or survey.files[:1]
-        """The files that get the bridge's entry."""
-        earlier = next(filter(None, (_config_of(self._old_entry(file)) for file in self._entry_files)), None)
+        refuse_if_ruled_out(survey)
+        self._old_entries = {file: local_entry_in(file, client) for file in survey.entry_files}
+        earlier = next(filter(None, map(config_of, self._old_entries.values())), None)
         self.config = UserConfig(config_path or earlier)
         self.moves: list[Move] = []
         self.direct: dict[ListedServer, str] = {}
         """The servers that stay in the client, each with the reason."""
         self.warnings = list(survey.unreadable.values())
-        self.new_entry: Json = {}
+        if not survey.servers and not any(self._old_entries.values()):
+            self.warnings.append(f"found no servers in {', '.join(str(file.path) for file in survey.files)}")
+        self.new_entries: dict[EditedFile, Json] = {}
+        """The files that get the bridge's entry, each with the keys that are set in it."""
+        self.approved: dict[EditedFile, list[tuple[Keys, list[str]]]] = defaultdict(list)
+        """What is added to the allow-lists of each file."""
+        self.becomes_trusted = False
 
     @property
     def changed_files(self) -> list[EditedFile]:
-        files = dict.fromkeys([*self._entry_files, *(move.server.file for move in self.moves)])
+        files = dict.fromkeys(
+            [*self._old_entries, *(move.server.file for move in self.moves), *self.approved]
+        )
         return [file for file in files if file.is_changed]
 
     def is_in_project(self, file: EditedFile) -> bool:
-        return file not in self._survey.files
+        return any(each.file is file and each.project for each in self._survey.settings)
 
     async def prepare(self) -> None:
         candidates = self._candidates()
-        probed = await _list_tools({label: entry for label, (_, _, entry) in candidates.items()})
+        probed = await list_tools({label: entry for label, (_, _, entry) in candidates.items()})
+        tools: dict[ListedServer, list[str]] = {}
         for label, (server, spelled, _) in candidates.items():
-            if isinstance(tools := probed[label], str):
+            if isinstance(listed := probed[label], str):
                 self.direct[server] = (
-                    f"it does not list its tools through the bridge: {_advice(server, tools)}"
+                    f"it does not list its tools through the bridge: {_advice(server, listed)}"
                 )
+            elif reason := self._obstacle(server, spelled, listed):
+                self.direct[server] = reason
             else:
-                self._move(server, spelled, tools)
+                tools[server] = _names(listed)
+        trust = TrustPlan(
+            self._survey, next(filter(None, self._old_entries.values()), {}), tools, self._project
+        )
+        for server, spelled, _ in candidates.values():
+            if server in tools:
+                self._move(server, spelled, tools[server], trust)
         if self.config.file.original is None and not self.moves:
             # The bridge with no config offers these, and the new file should not take them away.
             for name in bundled_servers():
                 self.config.add_server(name, {"command": "toolbridge-tools", "args": [name]}, None)
-        self._point_at_bridge(self._skipped())
+        self._point_at_bridge(self._skipped(), trust)
 
     def save(self) -> list[Path]:
         """Write the config before the client's files, so that a failure loses no server. Returns the backups."""
@@ -130,26 +114,23 @@ class ConnectPlan:
         for file in files:
             refuse_read_only(file.path)
         self.config.save()
-        self._undo_log.add_servers([move.record for move in self.moves])
+        self._undo_log.add_servers(list(map(self._record_of, self.moves)), self.config)
         backups = [
             self._undo_log.save(
                 file,
                 [move.server.keys for move in self.moves if move.server.file is file],
+                self.approved.get(file, ()),
                 is_in_project=self.is_in_project(file),
             )
             for file in files
         ]
         return list(filter(None, backups))
 
-    def _old_entry(self, file: EditedFile) -> Json:
-        entry = dig(file.data, *self.client.format.section, BRIDGE)
-        if entry is not None and not (is_the_bridge(BRIDGE, entry) and "stdio" in command_line(entry)):
-            raise ConfigError(
-                f'{file.path}: has a server named "{BRIDGE}" of its own; rename or remove it first'
-            )
-        if is_switched_off(entry):
-            raise ConfigError(f'{file.path}: "{BRIDGE}" is switched off; switch it on first')
-        return object_at(entry)
+    def _record_of(self, move: Move) -> MovedServer:
+        server, entry = move.server, self.config.servers(move.server.project)[move.name]
+        return MovedServer(
+            name=move.name, known_as=server.name, project=server.project, tools=move.tools, entry=entry
+        )
 
     def _candidates(self) -> dict[str, tuple[ListedServer, Json, ServerEntry]]:
         """The servers that are worth starting, each under a label of its own."""
@@ -182,13 +163,23 @@ class ConnectPlan:
             spelled.setdefault("call_timeout_s", self.client.call_timeout_s)
         return spelled
 
-    def _move(self, server: ListedServer, spelled: Json, tools: list[str]) -> None:
+    def _obstacle(self, server: ListedServer, spelled: Json, listed: list[Json]) -> str | None:
+        """Why a server that works through the bridge must stay direct all the same."""
+        if self.client.shows_apps and any(map(has_app, listed)):
+            return "it is an MCP App, whose pages call its tools by names that the bridge does not offer"
+        _, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
+        if is_switched_off(present):
+            return f"it is switched off in {self.config.path}"
+        limits = limits_by_project(self._survey, server.name, server.project, _names(listed))
+        return reason_to_stay_direct(self._survey, server.name, _names(listed), limits.values())
+
+    def _move(self, server: ListedServer, spelled: Json, tools: list[str], trust: TrustPlan) -> None:
         limits = limits_by_project(self._survey, server.name, server.project, tools)
         name, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
-        reason = reason_to_stay_direct(self._survey, server.name, tools, limits.values())
-        if reason or is_switched_off(present):
-            self.direct[server] = reason or f"it is switched off in {self.config.path}"
+        if reason := trust.obstacle(server, name):
+            self.direct[server] = reason
             return
+        trust.carry(server, name)
         if present is None:
             self.config.add_server(
                 name, spelled, server.project, self.other_clients.audience(server.name, name, tools)
@@ -201,7 +192,7 @@ class ConnectPlan:
 
     def _skipped(self) -> set[str]:
         """The servers of the shared config that the bridge must not load for this client."""
-        now = [move.record for move in self.moves]
+        now = list(map(self._record_of, self.moves))
         ever = self._undo_log.moved_servers + now
         # A server that was added to the client again, with other settings, replaces the one before.
         latest = {(each.project, each.known_as): each for each in ever}.values()
@@ -235,19 +226,7 @@ class ConnectPlan:
             self.config.add_rules(server.name, own, project)
         return True
 
-    def _approvals(self, old: Json) -> Json:
-        if (approvals := self.client.approved) is None:
-            return {}
-        # The bridge's entry is user-wide, and what one project approved must not hold in another.
-        tools = [
-            tool
-            for move in self.moves
-            if move.server.project is None
-            for tool in move.approved_tools(approvals)
-        ]
-        return approvals.add(old, tools) if tools else {}
-
-    def _point_at_bridge(self, skipped: set[str]) -> None:
+    def _point_at_bridge(self, skipped: set[str], trust: TrustPlan) -> None:
         leaving: dict[tuple[EditedFile, Keys], dict[str, None]] = defaultdict(dict)
         for move in self.moves:
             leaving[move.server.file, move.server.keys[:-1]][move.server.name] = None
@@ -256,86 +235,23 @@ class ConnectPlan:
         # Loading it now also shows whether the bridge will start on this config at all.
         servers = config_from(self.config.file.data, self.config.path, tools_only=True).servers.values()
         wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
-        for file in self._entry_files:
-            old = self._old_entry(file)
-            self.new_entry = _bridge_entry(self.client, self.config, skipped, wait_s, old)
-            self.new_entry |= self._approvals(old)
-            file.update(self.client.format.section, {BRIDGE: _merge_entry(old, self.new_entry, self.client)})
+        for file, old in self._old_entries.items():
+            client = self.client.for_file(file.path)
+            told = ({SKIPPED_SERVERS: ",".join(sorted(skipped))} if skipped else {}) | trust.variables(old)
+            new = self.new_entries[file] = local_entry(
+                client, self.config.file, told, wait_s, old
+            ) | trust.entry_keys(old)
+            file.update(client.format.section, {BRIDGE: merge_entry(old, new, client)})
+        for file, keys, lines in trust.added_lines():
+            self.approved[file].append((keys, file.extend(keys, lines)))
+        self.becomes_trusted = trust.becomes_trusted
+
+
+def _names(tools: list[Json]) -> list[str]:
+    return [str(tool.get("name")) for tool in tools]
 
 
 def _advice(server: ListedServer, problem: str) -> str:
     """The server is not in the user's config yet, so its login has to name the client's own file."""
     login = shlex.join(["toolbridge", "login", server.name, "--config", str(server.file.path)])
     return re.sub("`toolbridge login [^`]*`", lambda _: f"`{login}`, then connect again", problem)
-
-
-async def _list_tools(entries: Mapping[str, ServerEntry]) -> dict[str, list[str] | str]:
-    """Start the servers as the bridge would. Returns the names of each one's tools, or why it gave none."""
-    if not entries:
-        return {}
-    # The MCP SDK takes a second to import, which a run with nothing to move need not pay.
-    from toolbridge.servers.pool import ServerPool
-
-    pool = ServerPool(on_change=lambda: None)
-    try:
-        pool.apply({name: entry.model_copy(update={"lazy": False}) for name, entry in entries.items()})
-        await pool.wait_settled()
-        return {
-            name: [str(tool.get("name")) for tool in server.tools or ()]
-            or server.problem
-            or "its list is empty"
-            for name, server in pool.servers.items()
-        }
-    finally:
-        await pool.close()
-
-
-def _bridge_entry(
-    client: Client, config: UserConfig, skipped: Collection[str], wait_s: float, old: Json
-) -> Json:
-    """The keys that `connect` sets. `old` is the entry of an earlier run, whose PATH and variables are kept."""
-    words = [*_bridge_command(), "stdio", "--config", str(config.path)]
-    entry = {key: old.get(key, value) for key, value in client.entry.items()} | (
-        {"command": words} if client.has_command_list else {"command": words[0], "args": words[1:]}
-    )
-    # A desktop app's PATH lacks what the shell's profile adds, which is where `npx` and `uvx` live.
-    known = os.pathsep.join(texts_at(old, client.env_key, "PATH")).split(os.pathsep)
-    folders = known + os.get_exec_path()
-    env = {"PATH": os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders))), CLIENT: client.name}
-    env |= {name: os.environ[name] for name in _FOLDER_VARIABLES if os.environ.get(name)}
-    if skipped:
-        env[SKIPPED_SERVERS] = ",".join(sorted(skipped))
-
-    variables = variables_in(without_sidecar(config.file.data))
-    if client.workspace and (WORKSPACE in variables or PROJECTS in config.file.data):
-        env[WORKSPACE] = client.workspace
-    passed = sorted(variables - {WORKSPACE, *env, *object_at(old, client.env_key)})
-    if client.passes_variables == "by name" and passed:
-        entry["env_vars"] = sorted({*texts_at(old, "env_vars"), *passed})
-    elif "{}" in client.passes_variables:
-        env |= {name: client.passes_variables.format(name) for name in passed}
-
-    for key in client.timeout_keys:
-        needed = math.ceil((wait_s + _MARGIN_S) / (client.format.timeout_unit_s or 1))
-        if not isinstance(old.get(key), int | float) or old[key] < needed:
-            entry[key] = needed
-    return entry | {client.env_key: env}
-
-
-def _merge_entry(old: Json, new: Json, client: Client) -> Json:
-    """The entry to write: `new`, with whatever the user has added to the one before."""
-    kept = {name: value for name, value in object_at(old, client.env_key).items() if name != SKIPPED_SERVERS}
-    return old | new | {client.env_key: kept | new[client.env_key]}
-
-
-def _config_of(entry: Json) -> Path | None:
-    """The config that an existing entry gives the bridge."""
-    words = [
-        part for word in command_line(entry) for part in (word.split("=", 1) if word[:2] == "--" else [word])
-    ]
-    return Path(words[words.index("--config") + 1]) if "--config" in words[:-1] else None
-
-
-def _bridge_command() -> list[str]:
-    script = shutil.which("toolbridge", path=sysconfig.get_path("scripts"))
-    return [str(Path(script).absolute())] if script else [sys.executable, "-P", "-m", "toolbridge_server"]

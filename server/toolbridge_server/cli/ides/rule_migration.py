@@ -49,7 +49,14 @@ def reason_to_stay_direct(
     return rule and f"policy cannot express {rule}"
 
 
-def rule_against_bridge(survey: Survey) -> str | None:
+def refuse_if_ruled_out(survey: Survey) -> None:
+    if rule := _rule_against_bridge(survey):
+        raise ConfigError(
+            f'{survey.client.title} would not use the bridge, because of {rule}; allow "{BRIDGE}" there first'
+        )
+
+
+def _rule_against_bridge(survey: Survey) -> str | None:
     """A user-wide rule that would keep the client from starting the bridge, or from calling any tool through it."""
     rules = [rule for rule in survey.rules[None] if _applies(rule, BRIDGE, [CALL_TOOL])]
     limits = limits_for(BRIDGE, rules)

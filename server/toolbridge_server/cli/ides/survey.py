@@ -14,12 +14,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.client_formats import Keys, entries_in
+from toolbridge.config.client_formats import OURS, Format, Keys, entries_in
 from toolbridge.config.client_rules import Rule, limits_for, name_forms
 from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.loading import PROJECTS
 from toolbridge.config.servers import (
     BRIDGE,
+    in_plugin,
     is_switched_off,
     is_the_bridge,
     map_text,
@@ -30,7 +31,7 @@ from toolbridge.config.variables import PLACEHOLDER, expressions_in
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge.core.tools import CALL_TOOL
-from toolbridge_server.cli.ides.clients import Client, existing_files, locate, named_folders
+from toolbridge_server.cli.ides.clients import Client, existing_files, named_folders, server_files
 from toolbridge_server.cli.ides.editing import EditedFile
 
 _TOOL_EVENT = re.compile("tool|mcp|permission", re.IGNORECASE)
@@ -157,6 +158,16 @@ class ListedServer:
         return self.keys[-1]
 
 
+@dataclass(frozen=True)
+class SettingsFile:
+    """A file that may hold a client's rules."""
+
+    file: EditedFile
+    project: Path | None
+    is_managed: bool
+    """Whether it is an administrator's."""
+
+
 class Survey:
     """The servers, rules and hooks of one client, read from its user-wide files and its projects' files.
 
@@ -169,11 +180,16 @@ class Survey:
         self.rules: dict[Path | None, list[Rule]] = defaultdict(list)
         """By project, with the user-wide ones under None."""
         self.hooks: list[Hook] = []
+        self.settings: list[SettingsFile] = []
         self.unreadable: dict[Path, str] = {}
         """What is wrong, by project."""
         folders = named_folders()
-        paths = existing_files(client.files, folders) or [locate(client.new_file or client.files[0], folders)]
-        self.files = [EditedFile.open(path) for path in paths]
+        self.files = [EditedFile.open(path) for path in server_files(client)]
+        in_use = [
+            file for file in self.files if object_at(file.data, *client.for_file(file.path).format.section)
+        ]
+        self.entry_files = in_use or self.files[:1]
+        """The files that get the bridge's entry."""
         self._read(self.files, folders, None)
         self.project = self._current_project()
         projects = [self.project] if self.project else []
@@ -196,14 +212,15 @@ class Survey:
             raise ConfigError("it is switched off")
         if rule := limits_for(server.name, self.rules_in(server.project)).switched_off_by:
             raise ConfigError(f"it is switched off by {rule}")
-        entry = respell(server.written, ".".join(server.keys), self.client.format)
+        path = server.file.path
+        entry = portable_entry(
+            server.written, ".".join(server.keys), self.client.for_file(path).format, path.parent
+        )
         if "command" not in entry and "url" not in entry:
             raise ConfigError('it has no "command" and no "url"')
         for expression in expressions_in(entry):
             if expression.startswith(("input:", "command:", "config:")):
                 raise ConfigError(f"only {self.client.title} can fill in ${{{expression}}}")
-        entry = map_text(entry, lambda text: _made_portable(text, server.file.path.parent))
-        entry = start_in_workspace(entry, always=False)
         if self.client.inherits:
             entry = _with_inherited(server.name, entry)
         return {key: value for key, value in entry.items() if _says_something(key, value)}
@@ -236,8 +253,12 @@ class Survey:
         for file in files:
             self._take_servers(file, project)
         files = files + [EditedFile.open(path) for path in existing_files(client.settings, folders)]
+        managed = existing_files(
+            client.settings, {name: path for name, path in folders.items() if "_admin" in name}
+        )
         named = [name for file in files for key in client.rule_paths for name in texts_at(file.data, key)]
         for file in files + [EditedFile.open(path) for name in named for path in _rule_files(name)]:
+            self.settings.append(SettingsFile(file, project, file.path in managed))
             self.rules[project] += client.format.rules(file.data)
             self.hooks += _hooks_in(file.data, file.path, project)
         for place, read in client.switches.items():
@@ -247,21 +268,28 @@ class Survey:
         self.hooks += map(_agent_hook, existing_files(client.agents, folders))
 
     def _take_servers(self, file: EditedFile, project: Path | None, within: Keys = ()) -> None:
-        section = (*within, *self.client.format.section)
+        known = self.client.for_file(file.path).format
+        section = (*within, *known.section)
         try:
-            entries = list(entries_in(file.data, within))
+            entries = list(entries_in(file.data, within, known if project else OURS))
         except ConfigError as error:
             raise ConfigError(f"{file.path}: {error}") from None
         self.servers += [
             ListedServer(file, keys, written, project)
             for keys, written in entries
-            if keys[: len(section)] == section and not is_the_bridge(keys[-1], written)
+            if (keys[: len(section)] == section or len(keys) == 1) and not is_the_bridge(keys[-1], written)
         ]
 
 
 def _rule_files(name: str) -> list[Path]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111
     return sorted(path.glob("*.toml")) if path.is_dir() else [path]
+
+
+def portable_entry(written: Any, key: str, known: Format, folder: Path) -> Json:
+    """A client's entry in our spelling, such that it means the same in another folder's file."""
+    entry = in_plugin(respell(written, key, known), folder)
+    return start_in_workspace(map_text(entry, lambda text: _made_portable(text, folder)), always=False)
 
 
 def _made_portable(text: str, folder: Path) -> str:

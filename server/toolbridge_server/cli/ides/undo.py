@@ -1,20 +1,27 @@
 """Saves a change to an IDE's file with a backup and a record, and takes such changes back."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import read_text
-from toolbridge.config.servers import BRIDGE, is_the_bridge
+from toolbridge.config.client_formats import OURS, Keys
+from toolbridge.config.documents import list_at, read_text
+from toolbridge.config.servers import BRIDGE, is_for, is_switched_off, is_the_bridge, respell
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import dig, digest
-from toolbridge_server.cli.ides.clients import CLIENTS, Client
+from toolbridge.core.json import Json, dig, digest, object_at
+from toolbridge.core.tools import public_names
+from toolbridge_server.cli.ides.approvals import EntryApprovals
+from toolbridge_server.cli.ides.bridge_entry import config_of, entry_in
+from toolbridge_server.cli.ides.clients import CLIENTS, Client, existing_files, named_folders, server_files
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
+from toolbridge_server.cli.ides.restoring import bring_up_to_date
+from toolbridge_server.cli.ides.survey import portable_entry
+from toolbridge_server.cli.ides.user_config import UserConfig
 
 
 class SavedEdit(BaseModel):
@@ -24,6 +31,10 @@ class SavedEdit(BaseModel):
     before: str | None
     digest_after: str
     moved: list[Keys]
+    bridge: Json | None = None
+    """The bridge's entry as it was saved."""
+    approved: list[tuple[Keys, list[str]]] = []
+    """What was added to each allow-list."""
 
 
 class MovedServer(BaseModel):
@@ -35,6 +46,8 @@ class MovedServer(BaseModel):
     """Its name in the client, and so in the client's rules."""
     project: Path | None
     tools: list[str]
+    entry: Json | None = None
+    """Its entry in the user's config just after the move."""
 
 
 class UndoRecord(BaseModel):
@@ -43,6 +56,9 @@ class UndoRecord(BaseModel):
     steps: list[SavedEdit] = []
     servers: list[MovedServer] = []
     """Oldest first."""
+    config: Path | None = None
+    known: list[str] | None = None
+    """The servers and rules of the config that the user has not added since."""
 
 
 class UndoLog:
@@ -68,18 +84,38 @@ class UndoLog:
     def moved_servers(self) -> list[MovedServer]:
         return list(self._record.servers)
 
-    def add_servers(self, servers: list[MovedServer]) -> None:
-        """They are stored with the next `save`."""
-        self._record.servers += servers
+    def has_written(self, path: Path, entry: Json) -> bool:
+        """Whether this entry of the bridge's name came from `connect`."""
+        steps = (step for step in self._record.steps if step.path == path)
+        return any(_is_ours(entry, step, self._client) for step in steps)
 
-    def save(self, file: EditedFile, moved: list[Keys], *, is_in_project: bool) -> Path | None:
+    def add_servers(self, servers: list[MovedServer], config: UserConfig) -> None:
+        """They are stored with the next `save`."""
+        record = self._record
+        record.servers += servers
+        by_user = set() if record.known is None else set(config.contents_at_start) - set(record.known)
+        record.config, record.known = config.path, [each for each in config.contents() if each not in by_user]
+
+    def save(
+        self,
+        file: EditedFile,
+        moved: Iterable[Keys] = (),
+        approved: Iterable[tuple[Keys, list[str]]] = (),
+        *,
+        is_in_project: bool = False,
+    ) -> Path | None:
         """Write `file`, and return its backup."""
-        file, backup = file.rebased(), None
-        if file.original is not None:
-            # A copy inside a project could be committed, tokens and all.
-            backup = _backup_path(self._path.parent if is_in_project else file.path.parent, file.path.name)
-            write_privately(backup, file.original)
-        step = SavedEdit(path=file.path, before=file.original, digest_after=digest(file.content), moved=moved)
+        file = file.rebased()
+        # A copy inside a project could be committed, tokens and all.
+        backup = _back_up(file, self._path.parent if is_in_project else file.path.parent)
+        step = SavedEdit(
+            path=file.path,
+            before=file.original,
+            digest_after=digest(file.content),
+            moved=list(moved),
+            bridge=entry_in(file, self._client) or None,
+            approved=list(approved),
+        )
         self._record.steps.append(step)
         self._write_record()
         write_privately(file.path, file.content, keep_mode=True)
@@ -87,42 +123,164 @@ class UndoLog:
 
     def undo(self) -> Iterator[str]:
         """Take back every step, newest first, and say what each did."""
+        reversal = _Reversal(self._client, self._record)
+        yield from reversal.first_words()
         while self._record.steps:
-            yield from self._undo(self._record.steps[-1])
+            yield from reversal.take_back(self._record.steps[-1])
             self._record.steps.pop()
             self._write_record()
         self._path.unlink(missing_ok=True)
-
-    def _undo(self, step: SavedEdit) -> Iterator[str]:
-        now, before = EditedFile.open(step.path), EditedFile(step.path, step.before)
-        if now.original is None and not step.moved:
-            return
-        lines = []
-        for section in dict.fromkeys(keys[:-1] for keys in step.moved):
-            written, restored = before.members(section), {}
-            for name in (keys[-1] for keys in step.moved if keys[:-1] == section):
-                if dig(now.data, *section, name) is None:
-                    restored[name] = written[name]
-                    lines.append(f"{name} is back in {step.path}")
-                else:
-                    lines.append(f"{name} is in {step.path} already, and is left as it is")
-            now.update(section, restored)
-        section = self._client.format.section
-        if is_the_bridge(BRIDGE, dig(now.data, *section, BRIDGE)):
-            earlier = before.members(section).get(BRIDGE)
-            now.update(section, {BRIDGE: earlier})
-            lines += [] if earlier else [f"{BRIDGE} is removed from {step.path}"]
-        if digest(now.original) != step.digest_after:
-            write_privately(step.path, now.rebased().content, keep_mode=True)
-        elif step.before is None:
-            step.path.unlink()
-        else:
-            # Nothing has changed since, so the entries can also have their old order and layout.
-            write_privately(step.path, step.before, keep_mode=True)
-        yield from lines
+        yield from reversal.last_words()
 
     def _write_record(self) -> None:
         write_privately(self._path, self._record.model_dump_json())
+
+
+class _Reversal:
+    """One run of `--undo`. Each server goes back as it now is behind the bridge, not as it was when it moved."""
+
+    def __init__(self, client: Client, record: UndoRecord) -> None:
+        self._client, self._record = client, record
+        edited = dict.fromkeys(step.path for step in record.steps)
+        self._files = {path: EditedFile.open(path) for path in edited}
+        """As they were before this run."""
+        self._heirs = []
+        """Files to which the client has since copied the entries, as Cline does from its old file."""
+        if edited.keys() & set(existing_files(client.old_files, named_folders())):
+            heirs = (EditedFile.open(path) for path in server_files(client) if path not in edited)
+            self._heirs = [file.path for file in heirs if is_the_bridge(BRIDGE, entry_in(file, client))]
+        entries = (entry_in(file, client) for file in self._files.values())
+        self._config_path = next(filter(None, map(config_of, entries)), record.config)
+        self._config = _readable_config(self._config_path)
+        self._done: set[tuple[Path, Keys]] = set()
+
+    def first_words(self) -> Iterator[str]:
+        if self._record.servers and self._config is None:
+            yield "Your toolbridge config cannot be read, so the servers go back as they were when they moved."
+        for path, saved in {step.path: step.bridge for step in self._record.steps}.items():
+            if saved and entry_in(self._files[path], self._client) not in ({}, saved):
+                backup = _back_up(self._files[path], _record_path(self._client).parent)
+                yield f"You had changed the entry of {BRIDGE}. It is kept in {backup}"
+
+    def last_words(self) -> Iterator[str]:
+        if self._config and self._record.known is not None:
+            for added in (each for each in self._config.contents() if each not in self._record.known):
+                yield f"{added} was added to {self._config.path} since, and {self._client.title} no longer has it"
+
+    def take_back(self, step: SavedEdit) -> Iterator[str]:
+        for path in (step.path, *self._heirs):
+            now = EditedFile.open(path)
+            if now.original is not None or step.moved:
+                yield from self._take_back(step, now)
+
+    def _take_back(self, step: SavedEdit, now: EditedFile) -> list[str]:
+        path, before = now.path, EditedFile(step.path, step.before)
+        section = self._client.for_file(path).format.section
+        present = [keys for keys in step.moved if dig(now.data, *keys) is not None]
+        lines = [f"{keys[-1]} is in {path} already, and is left as it is" for keys in present]
+        returning = [keys for keys in step.moved if keys not in present and (path, keys) not in self._done]
+        self._done.update((path, keys) for keys in returning)
+        is_ours = _is_ours(entry_in(now, self._client), step, self._client)
+        # If nothing has changed since, the entries can also have their old order and layout.
+        is_untouched = digest(now.original) == step.digest_after
+        file = before if is_untouched else now
+        if is_untouched:
+            for keys in set(step.moved) - set(returning):
+                file.update(keys[:-1], {keys[-1]: None})
+        else:
+            for within in dict.fromkeys(keys[:-1] for keys in returning):
+                written = before.members(within)
+                file.update(
+                    within, {keys[-1]: written[keys[-1]] for keys in returning if keys[:-1] == within}
+                )
+            if is_ours:
+                file.update(section, {BRIDGE: before.members(section).get(BRIDGE)})
+            for keys, added in step.approved:
+                if listed := list_at(file.data, *keys):
+                    file.update(keys[:-1], {keys[-1]: [line for line in listed if line not in added]})
+        for keys in returning:
+            lines += self._bring_up_to_date(file, keys, step)
+        if is_ours and not entry_in(file, self._client):
+            lines.append(f"{BRIDGE} is removed from {path}")
+        if not is_untouched:
+            write_privately(path, file.rebased().content, keep_mode=True)
+        elif step.before is None:
+            path.unlink()
+        else:
+            write_privately(path, file.content if file.is_changed else step.before, keep_mode=True)
+        return lines
+
+    def _bring_up_to_date(self, file: EditedFile, keys: Keys, step: SavedEdit) -> list[str]:
+        name, client, written = keys[-1], self._client.for_file(file.path), object_at(file.data, *keys)
+        moved, back = self._moved_from(step.path, keys), f"{name} is back in {file.path}"
+        if moved is None or self._config is None:
+            return [back]
+        current = self._config.servers(moved.project).get(moved.name)
+        if current is None or is_switched_off(current) or not is_for(client.name, current):
+            file.update(keys[:-1], {name: None})
+            change = "switched off in" if current else "removed from"
+            return [f"{name} is not put back, since it was {change} {self._config.path}"]
+        try:
+            now = respell(current, name, OURS)
+            then = (
+                respell(moved.entry, name, OURS)
+                if moved.entry
+                else portable_entry(written, name, client.format, step.path.parent)
+                | {"call_timeout_s": now.get("call_timeout_s")}
+            )
+        except ConfigError as error:
+            return [f"{back} as it was when it moved, since its entry in your config cannot be used: {error}"]
+        entry, carried, left = bring_up_to_date(written, then, now, client)
+        _set_members(file, keys, self._with_approvals(entry, moved, step))
+        lines = [f"{back}, with your changes to {', '.join(carried)}" if carried else back]
+        if left:
+            lines.append(
+                f"Warning: {client.title} cannot take your changes to {', '.join(left)} as they are written in "
+                f"{self._config.path}, so {name} has the earlier values; set them by hand"
+            )
+        return lines
+
+    def _with_approvals(self, entry: Json, moved: MovedServer, step: SavedEdit) -> Json:
+        """`entry`, with the approvals that have since been given or withdrawn in the bridge's entry."""
+        bridge = entry_in(self._files[step.path], self._client)
+        names = public_names([(moved.name, tool) for tool in moved.tools], unprefixed=())
+        for way in self._client.approvals:
+            if isinstance(way, EntryApprovals) and bridge and step.bridge:
+                for (_, tool), name in names.items():
+                    if (is_approved := way.has(bridge, name)) != way.has(step.bridge, name):
+                        entry = entry | way.change(entry, [tool], is_approved)
+        return entry
+
+    def _moved_from(self, path: Path, keys: Keys) -> MovedServer | None:
+        namesakes = [each for each in reversed(self._record.servers) if each.known_as == keys[-1]]
+        of_project = (
+            each
+            for each in namesakes
+            if each.project and (str(each.project) in keys or path.is_relative_to(each.project))
+        )
+        return next(of_project, None) or next((each for each in namesakes if each.project is None), None)
+
+
+def _readable_config(path: Path | None) -> UserConfig | None:
+    with suppress(ConfigError):
+        return UserConfig(path) if path and path.is_file() else None
+    return None
+
+
+def _is_ours(entry: Json, step: SavedEdit, client: Client) -> bool:
+    is_shared = client.url_key in entry and entry[client.url_key] == dig(step.bridge, client.url_key)
+    return is_shared or is_the_bridge(BRIDGE, entry)
+
+
+def _set_members(file: EditedFile, keys: Keys, wanted: Json) -> None:
+    """Make the object at `keys` equal to `wanted`, with as few edits as will do, so that its comments stay."""
+    present = object_at(file.data, *keys)
+    for name in present | wanted:
+        old, new = present.get(name), wanted.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            _set_members(file, (*keys, name), new)
+        else:
+            file.update(keys, {name: new})
 
 
 def connected_clients(but: Client) -> list[Client]:
@@ -133,7 +291,11 @@ def _record_path(client: Client) -> Path:
     return platformdirs.user_state_path("toolbridge", appauthor=False) / "connections" / f"{client.name}.json"
 
 
-def _backup_path(folder: Path, name: str) -> Path:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
+def _back_up(file: EditedFile, folder: Path) -> Path | None:
+    if file.original is None:
+        return None
+    name, stamp = file.path.name, time.strftime("%Y%m%d-%H%M%S")
     paths = (folder / f"{name}.toolbridge-{stamp}{f'-{number}' if number else ''}.bak" for number in count())
-    return next(path for path in paths if not path.exists())
+    backup = next(path for path in paths if not path.exists())
+    write_privately(backup, file.original)
+    return backup

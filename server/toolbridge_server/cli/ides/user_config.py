@@ -9,7 +9,7 @@ from typing import Any
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import OURS, SECTION, Keys, entries_in, format_of
 from toolbridge.config.client_rules import Limits
-from toolbridge.config.documents import CONFIG_NAMES, find_config, user_config_folder
+from toolbridge.config.documents import CONFIG_NAMES, find_config, texts_at, user_config_folder
 from toolbridge.config.loading import PROJECTS
 from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns, respell
 from toolbridge.core.errors import ConfigError
@@ -35,6 +35,7 @@ class UserConfig:
             )
         self.additions: list[str] = []
         """What has been added, in words that hold no secret."""
+        self.contents_at_start = self.contents()
 
     @property
     def is_changed(self) -> bool:
@@ -45,6 +46,12 @@ class UserConfig:
             return {keys[-1]: written for keys, written in entries_in(self.file.data, _within(project))}
         except ConfigError as error:
             raise ConfigError(f"{self.path}: {error}") from None
+
+    def contents(self) -> list[str]:
+        """Its user-wide servers and its limiting rules, by name."""
+        policy = object_at(self.file.data, "policy")
+        rules = [f"policy.{action} {each}" for action in ("deny", "ask") for each in texts_at(policy, action)]
+        return [f"server {name}" for name in self.servers()] + rules
 
     def place_for(self, name: str, entry: Json, project: Path | None, client: str) -> tuple[str, Any]:
         """The name that a server has or would get here, and its entry if it is here already."""
