@@ -17,7 +17,7 @@ from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.common import Counts
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
-from toolbridge_server.cli.doctor.findings import Finding, Level, counted
+from toolbridge_server.cli.doctor.findings import Finding, Level, counted, listed
 from toolbridge_server.cli.doctor.upstreams import UpstreamCheck, check_upstreams
 
 _PATIENCE_S = 180
@@ -33,9 +33,10 @@ _REPORT_IT = "If the model can do this without the bridge, paste this report int
 
 def cost_of(config: Config) -> str:
     return (
-        f"The live check sends about 8 requests to each of {counted(len(config.upstreams), 'upstream')}: about 20,000 "
-        f"input tokens in all, and at most {_MAX_OUTPUT_TOKENS:,} output tokens for each reply. At $1 a million input "
-        "tokens that is about 2 cents an upstream, plus the output. None of your own tools or data is sent."
+        f"The live check sends about 8 requests to each upstream ({listed(config.upstreams)}), with about 20,000 "
+        f"input tokens among them and at most {_MAX_OUTPUT_TOKENS:,} output tokens for each reply. At $1 a "
+        "million input tokens that is about 2 cents an upstream, plus the output. "
+        "None of your own tools or data is sent."
     )
 
 
