@@ -24,7 +24,7 @@ _read_short = lru_cache(maxsize=4096)(_RECORD.validate_json)
 # Only the first record under a key can ever be anyone's parent, and a second is enough to show that it has twins.
 _MAX_TWINS = 2
 # Aliases are tried for this many of the latest replies. Each record that is found leads to those before it.
-_MOST_ALIASES = 3
+_MOST_ALIASES = 2
 # A block in use is stored again this often, which keeps it from expiring and mends a store that was emptied.
 _BLOCK_RENEWAL_S = 60
 

@@ -62,7 +62,9 @@ class Conversation:
         earlier = self.history.earlier
         matches = await self._archive.recall(self.history, self._former_history)
         known = max((position + 1 for position, match in enumerate(matches) if match), default=0)
-        first_suspect = max(known, len(earlier) - _MOST_UNFINISHED) if splice else len(earlier)
+        # An unfinished turn gets its record in the very next turn, so a history with none has at most one.
+        suspects = _MOST_UNFINISHED if known else 1
+        first_suspect = max(known, len(earlier) - suspects) if splice else len(earlier)
         for position, (exchange, stored) in enumerate(zip(earlier, matches, strict=True)):
             match = stored if position < first_suspect else await self._adopt(exchange)
             record = match and (match.record if splice else match.record.without_tools())
@@ -164,7 +166,7 @@ class Conversation:
         """What lets a later request find this turn's writes, should its reply never arrive."""
         history, current = self.history, self.history.current
         question = history.question_of(current, self._parent)
-        record = replace(self._completed(turn, block), dialect=self.transcript.dialect.name)
+        record = replace(self._completed(turn, block, []), dialect=self.transcript.dialect.name)
         attempt = Attempt(journal, question, record, resumed_journal)
         self._listed_under = [question]
         if history.is_anchored(current):
@@ -190,10 +192,13 @@ class Conversation:
     ) -> bool:
         """Store what this turn did, to be found when the client sends `seen` back. Says whether that worked."""
         exchange = self.history.concluded(seen)
-        record = self._placed(replace(self._completed(turn, block), unfinished=self._unfinished), exchange)
+        record = self._placed(self._completed(turn, block, self._unfinished), exchange)
         keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
         self.keys_with_rounds = keys if turn.rounds else []
-        needs_alias = turn.rounds or turn.resumed is not None or exchange.calls
+        # Clients differ in how they join a reply that was made of several texts.
+        said = [self.transcript.dialect.summarize(item) for each in turn.rounds for item in each.items]
+        is_joined = turn.pause or turn.resumed is not None or sum(bool(each.text) for each in said) > 1
+        needs_alias = is_joined or exchange.calls
         return bool(
             await self._archive.save(
                 keys,
@@ -206,9 +211,12 @@ class Conversation:
             )
         )
 
-    def _completed(self, turn: Record, block: Sequence[Json] | None) -> Record:
+    def _completed(
+        self, turn: Record, block: Sequence[Json] | None, unfinished: list[UnfinishedTurn]
+    ) -> Record:
         return replace(
             turn,
+            unfinished=unfinished,
             dialect=self.transcript.dialect.name if turn.rounds else "",
             upstream=self.transcript.upstream,
             dropped_reasoning=self.transcript.has_dropped_reasoning,

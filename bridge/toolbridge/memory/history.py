@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest, dumps
 from toolbridge.dialects.base import Dialect, MessageSummary
 from toolbridge.execution.approvals import is_holding
-from toolbridge.profiles.clients import own_text, without_reasoning
+from toolbridge.profiles.clients import own_text, without_any_reasoning, without_reasoning
 
 # Runs over the first letters of the roles, where only "assistant" has an a.
 _REPLIES = re.compile("a+")
@@ -73,7 +73,7 @@ class Exchange:
     @property
     def text(self) -> str:
         """That of the reply."""
-        return without_reasoning("".join(said.text for said in self.answered).lstrip())
+        return without_any_reasoning("".join(said.text for said in self.answered)).strip()
 
     @property
     def calls(self) -> list[tuple[str, str]]:
@@ -124,9 +124,7 @@ class History:
 
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
-        exchange = Exchange(
-            self.current.inputs, self.current.asked, list(reply), [*map(self._dialect.summarize, reply)]
-        )
+        exchange = replace(self.current, reply=list(reply), answered=[*map(self._dialect.summarize, reply)])
         self._key(exchange, self._hash.copy())
         return exchange
 

@@ -53,6 +53,13 @@ def without_reasoning(reply: str) -> str:
     return reply
 
 
+def without_any_reasoning(reply: str) -> str:
+    """The same for reasoning anywhere, since a reply of several rounds has some before each."""
+    for pattern in patterns("reasoning_markup") if "</" in reply else ():
+        reply = pattern.sub("", reply)
+    return reply
+
+
 def own_text(text: str) -> str:
     """The user's own words in a message, without what clients and the bridge put around them.
 

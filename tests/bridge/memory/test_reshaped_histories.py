@@ -56,7 +56,7 @@ def test_what_was_stored_under_a_credential_is_still_found_with_it(sidecar, mode
     assert model.results()[1:] == ["stored k", "word "] and rig.ran() == ["repeat", "put"]
 
 
-@pytest.mark.parametrize("gap", ["", " ", "\r\n\n\n"])
+@pytest.mark.parametrize("gap", ["", "\r\n\n\n", "\n\n<think>\nHm.\n</think>\n\n"])
 def test_white_space_between_rounds_does_not_matter(talk, provider, rig, gap):
     def say(text):
         before = len(talk.history) + 1

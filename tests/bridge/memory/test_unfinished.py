@@ -1,7 +1,9 @@
 """However a turn ends, the next one knows what it wrote."""
 
 import asyncio
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import openai
 import pytest
@@ -13,6 +15,7 @@ from support.model import call, calls, fails
 from support.rig import Rig
 from support.sidecar import eventually
 from toolbridge import Bridge
+from toolbridge.store.sqlite import SqliteStore
 
 BUSY = fails(503, "Busy.")
 
@@ -139,6 +142,28 @@ def test_equal_unfinished_turns_do_not_get_each_others_results(sidecar, model, s
     assert remembered(model, second) == []
     sent = str(model.requests[0]["messages"])
     assert "private" not in sent and "may have called rig__put" in sent
+
+
+@pytest.mark.anyio
+async def test_all_that_turns_store_of_a_user_goes_when_they_are_forgotten(start, model, tmp_path):
+    path = tmp_path / "store.db"
+    bridge = start({"rig": Rig(tmp_path).entry}, store=str(path))
+    chat = Chat(bridge.client, extra_headers={"X-Toolbridge-User": "ada", "X-Toolbridge-Conversation": "c"})
+    fails_after(model, chat, calls(call("rig__repeat", {"text": "private", "times": 20_000}), put("private")))
+    model.script(calls(call("rig__delete", {"key": "private"})))
+    chat.say("Delete the private one.")
+    chat.say(f"approve {chat.code}")
+    bridge.stop()
+
+    def private_keys():
+        with closing(sqlite3.connect(path)) as db:
+            return {key for key, value in db.execute("select key, value from fields") if b"private" in value}
+
+    assert private_keys()
+    store = SqliteStore(str(path), 60)
+    await store.forget("ada")
+    await store.close()
+    assert private_keys() == set()
 
 
 @pytest.mark.anyio
