@@ -60,7 +60,9 @@ class HeldCalls:
         waiting = [{"tool": call.name, "arguments": call.arguments} for call in behind]
         card = _card(digest(hold.code), held, caller, hold.expires)
         with suppress(StoreError):
-            await self._store.add(_entries(card | {"behind": waiting, "prompt": prompt, "place": place}))
+            await self._store.add(
+                _entries(card | {"behind": waiting, "prompt": prompt, "place": place}, caller)
+            )
 
     async def settle(self, hold: Hold, said: Verdict) -> Verdict:
         """The verdict on a chat's hold, now that its user has `said` something. An operator's denial comes first."""
@@ -86,7 +88,7 @@ class HeldCalls:
             name = secrets.token_hex(16)
             if all(await self._store.add([Entry(key, str(len(earlier)), name.encode())])):
                 card = _card(name, calls, caller, time.time() + timeout_s)
-                await self._store.add(_entries(card | {"can_approve": True}))
+                await self._store.add(_entries(card | {"can_approve": True}, caller))
         except StoreError:
             return _STORE_DOWN
         return HELD
@@ -160,10 +162,10 @@ def _card(name: str, calls: Sequence[ValidatedCall], caller: Caller, expires: fl
     return first | whose | {"id": name, "others": others, "at": time.time(), "expires": expires}
 
 
-def _entries(card: Json) -> list[Entry]:
+def _entries(card: Json, caller: Caller) -> list[Entry]:
     name, expires = card["id"], card["expires"]
     return [
-        Entry(_key(name), "call", dumps(card)),
+        Entry(_key(name), "call", dumps(card), owner=caller.identity.user),
         Entry(f"holds:{int(expires // _HOUR_S)}", name, str(expires).encode(), _MOST_PER_HOUR),
     ]
 
