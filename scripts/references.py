@@ -33,9 +33,13 @@ def default_of(field):
     return "" if default in (None, (), {}) else f"`{to_json(default).decode()}`"
 
 
-def tables(model, place=""):
-    """One for `model`, and one for each section inside it."""
-    about = {each.arg_name: each.description for each in parse_from_object(model).params}
+def tables(model, shown, place=""):
+    """One for `model`, and one for each section inside it that is not among those `shown` so far."""
+    if model in shown:
+        return []
+    shown.add(model)
+    bases = [base for base in reversed(model.__mro__) if base.__module__ == model.__module__]
+    about = {each.arg_name: each.description for base in bases for each in parse_from_object(base).params}
     rows, inner = [], []
     for name, field in model.model_fields.items():
         if model is Config and name in _NOT_IN_FILES:
@@ -44,7 +48,7 @@ def tables(model, place=""):
         if section:
             key = "mcpServers" if (model, name) == (Config, "servers") else name
             key += ".NAME" if get_origin(field.annotation) is dict else ""
-            inner += tables(section, f"{place}.{key}".lstrip("."))
+            inner += tables(section, shown, f"{place}.{key}".lstrip("."))
         if section and not about.get(name):
             continue
         assert about.get(name), f"{model.__name__}.{name} needs a docstring"
@@ -65,7 +69,10 @@ def manual(commands):
 
 def pages():
     """What each page should hold."""
-    generated = {"config.md": tables(Config), "cli.md": [manual(command_line()), manual(tool_commands)]}
+    generated = {
+        "config.md": tables(Config, set()),
+        "cli.md": [manual(command_line()), manual(tool_commands)],
+    }
     return {
         DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(parts) + "\n"
         for name, parts in generated.items()

@@ -113,7 +113,8 @@ def config_from(
 
 
 def without_sidecar(document: Json) -> Json:
-    return {name: section for name, section in document.items() if name not in ("upstreams", "keys", "http")}
+    sidecars = ("upstreams", "keys", "auth", "groups", "http")
+    return {name: section for name, section in document.items() if name not in sidecars}
 
 
 def _listed_in(variable: str) -> list[str]:

@@ -1,7 +1,10 @@
 """What a config holds, with the defaults."""
 
+import ipaddress
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -30,6 +33,21 @@ def _check_url(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("write a URL that starts with http:// or https://")
     return url.strip()
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
+
+def check_secure_url(url: str) -> str:
+    """For an issuer's URLs. Whoever could change its keys on the way could sign in as anyone."""
+    parts = urlsplit(url := _check_url(url))
+    if parts.scheme != "https" and not is_loopback(parts.hostname or ""):
+        raise ValueError("write a URL that starts with https://; http:// is only for loopback")
+    return url
 
 
 def _check_header(value: str) -> str:
@@ -214,22 +232,72 @@ class PolicySettings(Section):
     """How long an approval code is good for."""
 
 
-class KeyEntry(Section):
+class Limits(Section):
+    """How much may be used. What is left out has no limit."""
+
+    requests_per_minute: PositiveInt | None = None
+    """Requests through any door."""
+    calls_per_minute: PositiveInt | None = None
+    """Calls of servers' tools, those of scripts included."""
+    tokens_per_day: PositiveInt | None = None
+    """The model's input and output tokens, over all rounds, in one day of UTC."""
+
+
+Door = Literal["chat", "mcp", "tools"]
+
+
+class GroupEntry(Section):
+    """What the members of a group may do. A key has the same fields."""
+
+    tools: Patterns = ()
+    """The tools that members may see and call."""
+    models: Patterns = ("*",)
+    """The models that may be listed and asked."""
+    doors: tuple[Door, ...] = get_args(Door)
+    """The ways in: `mcp` is `/mcp`, `tools` is `/v1/tools`, and `chat` is the rest of `/v1`."""
+    admin: bool = False
+    """Whether it opens the console. It includes `relay`."""
+    relay: bool = False
+    """Whether it opens the relayed routes that reach what the provider stores, such as files and batches."""
+    limits: Limits = Limits()
+    """The limits for all its users together."""
+    user_limits: Limits = Limits()
+    """The same fields, for each of its users."""
+
+
+class KeyEntry(GroupEntry):
     """An API key of the bridge, and what it opens."""
 
     key: Annotated[Secret, Field(min_length=1)]
     """The secret that a client sends as its API key."""
     tools: Patterns = ("*",)
     """The tools that the key may see and call."""
-    admin: bool = False
-    """Whether the key also opens the console. It includes `relay`."""
-    relay: bool = False
-    """Whether the key may use the relayed routes that reach what the provider stores, such as files and batches."""
+
+
+class AuthSettings(Section):
+    """The OpenID Connect provider whose tokens the bridge accepts."""
+
+    issuer: Annotated[str, AfterValidator(check_secure_url)]
+    """Its issuer URL, as in a token's `iss`."""
+    audience: Annotated[tuple[Text, ...], BeforeValidator(_as_list), Field(min_length=1)]
+    """What a token's `aud` must hold: one name, or any of a list."""
+    user_claim: str = "sub"
+    """The claim that names the user. It must be one that users cannot choose for themselves."""
+    groups_claim: str = "groups"
+    """The claim that lists the user's groups. Dots lead into objects, as in `realm_access.roles`."""
+    scopes: tuple[str, ...] = ()
+    """The scopes that IDEs and the console ask for when they sign a user in."""
+    client_id: Text | None = None
+    """A client that you registered at the issuer, with which the console signs people in."""
+    client_secret: Secret | None = None
+    """Its secret, if it has one."""
 
 
 class HttpSettings(Section):
     """Whom the HTTP server accepts, and how much from them."""
 
+    public_url: Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))] | None = None
+    """Where users reach the bridge, for the links that it gives out. Default: the address in their request."""
     allowed_hosts: Patterns = ()
     """`Host` names to accept beside loopback. Beyond loopback, an empty list accepts any."""
     allowed_origins: Patterns = ()
@@ -253,6 +321,8 @@ class Config(Section):
     loop: LoopSettings = LoopSettings()
     policy: PolicySettings = PolicySettings()
     keys: dict[str, KeyEntry] = Field(default_factory=dict)
+    auth: AuthSettings | None = None
+    groups: dict[str, GroupEntry] = Field(default_factory=dict)
     http: HttpSettings = HttpSettings()
     store: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
     """A SQLite file, or a `redis://` or `rediss://` URL. Default: `store.db` in the user's state folder."""
@@ -263,3 +333,8 @@ class Config(Section):
     """The file that this came from."""
     broken_servers: dict[str, str] = Field(default_factory=dict)
     """Why each unusable entry of `mcpServers` was left out."""
+
+    @property
+    def needs_key(self) -> bool:
+        """Whether callers must bring a key or a token. Groups with no issuer must not leave the bridge open."""
+        return bool(self.keys or self.auth or self.groups)

@@ -29,6 +29,8 @@ _ONLY_OURS = ("upstreams", "selection", "loop", "policy", "keys")
 _MEANT = {
     **dict.fromkeys(("permissions", "permission", "rules", "denylist", "blocklist", "blocked"), "policy"),
     **dict.fromkeys(("apikeys", "apikey", "key", "tokens", "masterkey"), "keys"),
+    **dict.fromkeys(("oidc", "sso", "jwt", "issuer", "authentication"), "auth"),
+    **dict.fromkeys(("teams", "roles"), "groups"),
     **dict.fromkeys(("providers", "provider", "baseurl"), "upstreams"),
 }
 

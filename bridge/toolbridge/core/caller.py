@@ -19,6 +19,15 @@ class Identity:
     """Who has verified `user`. The user that a key's holder merely names is somebody else."""
     is_from_body: bool = False
     """No header named `user`. Clients put all sorts of things in that field, so it does not make a caller."""
+    groups: frozenset[str] = field(default=frozenset(), compare=False)
+    """The groups that the issuer's token names. Like `expires`, they may differ in the same user's next token."""
+    expires: float | None = field(default=None, compare=False)
+    """When the token runs out, in seconds since the epoch."""
+
+    @property
+    def account(self) -> tuple[str | None, ...]:
+        """Whom the credential proves the caller to be: a key's holder, whoever they name, or an issuer's user."""
+        return (self.key,) if self.issuer is None else (self.issuer, self.user)
 
     @property
     def is_person(self) -> bool:
@@ -28,7 +37,7 @@ class Identity:
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
-    """What a request carries for the providers and servers behind the bridge. It never holds a bridge key."""
+    """What a request carries for the providers and servers behind the bridge. It never holds a bridge key or token."""
 
     provider_key: str | None = field(default=None, repr=False)
     is_bearer: bool = False

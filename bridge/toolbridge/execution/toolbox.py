@@ -8,6 +8,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.core.tools import BUILTIN_NAMES, Catalogue, Tool
 from toolbridge.policy.access import Access, is_asked_for, needs_approval
+from toolbridge.policy.rights import Rights, rights_of
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.pool import ServerPool
 from toolbridge.servers.server import Server
@@ -43,10 +44,13 @@ class Toolbox:
         return self._current_config()
 
     @property
+    def rights(self) -> Rights:
+        return rights_of(self.caller.identity, self.config)
+
+    @property
     def access(self) -> Access:
-        config, key = self.config, self.caller.identity.key
-        key_tools = ("*",) if key is None else config.keys[key].tools if key in config.keys else ()
-        return Access(config.policy.deny, key_tools, self.caller.options.tools, self.client_tools)
+        deny = self.config.policy.deny
+        return Access(deny, self.rights.tools, self.caller.options.tools, self.client_tools)
 
     @property
     def tools(self) -> Catalogue:

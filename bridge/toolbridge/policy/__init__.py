@@ -1,1 +1,1 @@
-"""The rules that decide who may use which tool."""
+"""The rules that decide who may use what: `rights` of keys and groups, and `access` to each tool."""

@@ -1,0 +1,99 @@
+"""What an identity may do: the one place where `keys` and `groups` are read."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from toolbridge.config.model import Config, Door, GroupEntry
+from toolbridge.core.caller import Identity
+from toolbridge.core.errors import BridgeError
+from toolbridge.core.patterns import Patterns, matcher
+
+EVERYONE = "*"
+"""The group that every user of the issuer is in."""
+
+Measure = Literal["requests_per_minute", "calls_per_minute", "tokens_per_day"]
+
+
+class Limit(NamedTuple):
+    """How much of one measure may be used, and by whom together."""
+
+    measure: Measure
+    most: int
+    setting: str
+    """Where the config says so."""
+    is_per_user: bool
+
+
+@dataclass(frozen=True)
+class Rights:
+    """The rights of a key, or the union of those of a user's groups."""
+
+    _entries: Mapping[str, GroupEntry]
+    """By their place in the config, such as `groups.finance`."""
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def tools(self) -> Patterns:
+        return tuple(pattern for entry in self._entries.values() for pattern in entry.tools)
+
+    @property
+    def is_admin(self) -> bool:
+        return any(entry.admin for entry in self._entries.values())
+
+    @property
+    def may_relay(self) -> bool:
+        return any(entry.relay or entry.admin for entry in self._entries.values())
+
+    @property
+    def has_every_model(self) -> bool:
+        return any("*" in entry.models for entry in self._entries.values())
+
+    def has_model(self, model: str) -> bool:
+        return any(matcher(entry.models)(model) for entry in self._entries.values())
+
+    def has_door(self, door: Door) -> bool:
+        return any(door in entry.doors for entry in self._entries.values())
+
+    def require_model(self, model: str) -> None:
+        if not self.has_model(model):
+            message = f"The model {model[:200]!r} is not among the {self.settings('models')}."
+            raise BridgeError(message, status=403, code="model_not_allowed", param="model")
+
+    def require_door(self, door: Door) -> None:
+        if not self.has_door(door):
+            message = f"The door {door!r} is not among the {self.settings('doors')}."
+            raise BridgeError(message, status=403, code="door_not_allowed")
+
+    def settings(self, field: str) -> str:
+        """Names the settings that decide one right, for an error."""
+        return f"`{field}` of {' or '.join(self._entries) or 'any key or group'}"
+
+    def limits(self, *measures: Measure) -> Iterator[Limit]:
+        """For each measure, the highest stated limit for one user, and the highest for a whole key or group."""
+        for measure in measures or get_args(Measure):
+            for field in ("user_limits", "limits"):
+                stated = [
+                    Limit(measure, most, f"{place}.{field}.{measure}", field == "user_limits")
+                    for place, entry in self._entries.items()
+                    if (most := getattr(getattr(entry, field), measure)) is not None
+                ]
+                if stated:
+                    yield max(stated, key=lambda limit: limit.most)
+
+
+_OWNERS = Rights({"the bridge's own user": GroupEntry(tools=("*",), admin=True)})
+
+
+def rights_of(identity: Identity, config: Config) -> Rights:
+    """They follow the config, so a reload changes them at once. A key or an issuer that is gone has none."""
+    if identity.issuer is not None:
+        is_trusted = config.auth is not None and config.auth.issuer == identity.issuer
+        groups = config.groups.items() if is_trusted else ()
+        return Rights({f"groups.{n}": entry for n, entry in groups if n == EVERYONE or n in identity.groups})
+    if identity.key is not None:
+        entry = config.keys.get(identity.key)
+        return Rights({f"keys.{identity.key}": entry} if entry else {})
+    return _OWNERS
