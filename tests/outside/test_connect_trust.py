@@ -69,7 +69,7 @@ def test_the_same_calls_run(npm_package, tmp_path, model, program, git, db, sett
     loaded = {"alwaysLoadTools": True} if program is Qwen else {}
     servers = {name: rig.entry | loaded for name, rig in rigs.items()}
     agent = program(npm_package, tmp_path, model.url, servers, **settings)
-    agent.environment["GIT_AUTHOR_NAME"] = "from-the-shell"
+    agent.environment["GIT_REMOTE_NAME"] = "from-the-shell"
     own = agent.home / "toolbridge.json"
     # So small a budget leaves the tools to be reached through `call_tool`, as with many servers.
     own.write_text('{"selection": {"model": false, "budget_tokens": 200}}')

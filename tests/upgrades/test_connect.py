@@ -50,3 +50,11 @@ def test_undo_keeps_what_the_user_has_changed_since(desk, connection, client):
     servers = desk.servers(client)
     assert servers["git"] == {"command": str(desk.folder / "git-server"), "args": ["--quiet"]}
     assert "toolbridge" not in servers and file.read_text("utf-8").startswith(comment)
+
+
+def test_undo_has_a_token_that_was_set_behind_the_bridge_since(desk, client):
+    config = desk.read(desk.config)
+    config["mcpServers"]["git"]["env"] = {"TOKEN": "new"}
+    desk.write(desk.config, config)
+    desk.run("connect", client, "--undo")
+    assert desk.servers(client)["git"]["env"] == {"TOKEN": "new"}

@@ -11,6 +11,7 @@ from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.clients import Client, client_named
 from toolbridge_server.cli.ides.connect_plan import ConnectPlan
+from toolbridge_server.cli.ides.rule_migration import rules_left_behind
 from toolbridge_server.cli.ides.shared_plan import SharedPlan
 from toolbridge_server.cli.ides.undo import UndoLog
 from toolbridge_server.cli.running import run_command
@@ -100,6 +101,10 @@ async def _undo(name: str) -> int:
         return 0
     for line in undo_log.undo():
         print_lines(line)
+    for rule in rules_left_behind(client):
+        print_lines(
+            f"Warning: {rule} names the bridge's tools, and no longer holds; write it for the server itself"
+        )
     print_lines(f"Done. Restart {client.title}. Your toolbridge config keeps its copies of the servers.")
     return 0
 
@@ -137,6 +142,8 @@ def _cautions(plan: ConnectPlan, client: Client) -> Iterator[str]:
         yield f"Tools that you switched off in {client.title}'s window are not in its files; list them in policy.deny."
     if plan.moves and client.hides_tool_switches:
         yield f"The tools get new names, so {client.title} may ask again about those that you approved in its window."
+    if plan.gained:
+        yield f"{client.title} also gets these servers of your config: {', '.join(plan.gained)}."
     if plan.becomes_trusted:
         yield f"The bridge is trusted as these servers were. A server that is not in {TRUSTED_SERVERS} needs approval."
     if plan.moves and client.inherits:

@@ -70,6 +70,8 @@ class Client:
     """
     inherits: bool = False
     """Whether a server also gets variables that its entry does not list."""
+    withholds: tuple[str, ...] = ()
+    """Variables that have one of these in their names are not inherited."""
     workspace: str | None = None
     """Its placeholder for the open folder, if it neither starts servers there nor names it as a root."""
     can_ask: bool = True
@@ -225,6 +227,18 @@ _ROWS = (
         url_key="httpUrl",
         placeholder="${{{}}}",
         inherits=True,
+        withholds=(
+            "TOKEN",
+            "SECRET",
+            "PASSWORD",
+            "PASSWD",
+            "KEY",
+            "AUTH",
+            "CREDENTIAL",
+            "CREDS",
+            "PRIVATE",
+            "CERT",
+        ),
         can_ask=False,
         shows_apps=False,
         approvals=approvals.GEMINI,

@@ -13,6 +13,7 @@ from toolbridge.config.servers import (
     BRIDGE,
     build_entry,
     bundled_servers,
+    is_for,
     is_switched_off,
     start_in_workspace,
 )
@@ -72,6 +73,8 @@ class ConnectPlan:
         self.approved: dict[EditedFile, list[tuple[Keys, list[str]]]] = defaultdict(list)
         """What is added to the allow-lists of each file."""
         self.becomes_trusted = False
+        self.gained: list[str] = []
+        """The servers of the config that the client has not had."""
 
     @property
     def changed_files(self) -> list[EditedFile]:
@@ -235,6 +238,13 @@ class ConnectPlan:
         # Loading it now also shows whether the bridge will start on this config at all.
         servers = config_from(self.config.file.data, self.config.path, tools_only=True).servers.values()
         wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
+        own = skipped | {each.name for each in (*self._undo_log.moved_servers, *self.moves)}
+        shared = self.config.servers().items()
+        self.gained = [
+            name
+            for name, entry in shared
+            if name not in own and is_for(self.client.name, entry) and not is_switched_off(entry)
+        ]
         for file, old in self._old_entries.items():
             client = self.client.for_file(file.path)
             told = ({SKIPPED_SERVERS: ",".join(sorted(skipped))} if skipped else {}) | trust.variables(old)

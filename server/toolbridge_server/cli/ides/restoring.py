@@ -62,6 +62,9 @@ def _changes(then: Json, now: Json) -> Iterator[Keys]:
 
 
 def _carry(entry: Json, keys: Keys, then: Json, now: Json, client: Client) -> None:
+    if ("url" in then) != ("url" in now):
+        # Half of a change from a command to a URL would leave an entry that is neither.
+        raise _NoSpelling
     value = dig(now, *keys)
     if keys[0] in ("command", "args"):
         _carry_command(entry, then, now, client)

@@ -67,6 +67,18 @@ def _rule_against_bridge(survey: Survey) -> str | None:
     return limits.switched_off_by
 
 
+def rules_left_behind(client: Client) -> list[str]:
+    """The client's limits on tools under their names behind the bridge, which without it hold for nothing."""
+    try:
+        rules = [rule for own in Survey(client).rules.values() for rule in own]
+    except ConfigError:
+        return []
+    limiting = (
+        rule for rule in rules if rule.decision in ("deny", "ask", "other") and BRIDGE in rule.pattern
+    )
+    return list(dict.fromkeys(rule.origin for rule in limiting))
+
+
 def _limits(rules: list[Rule], server: str, tools: list[str] | None) -> Limits:
     limits = limits_for(server, [_once_bridged(rule) for rule in rules if _applies(rule, server, tools)])
     for patterns in (limits.deny, limits.ask):

@@ -222,7 +222,7 @@ class Survey:
             if expression.startswith(("input:", "command:", "config:")):
                 raise ConfigError(f"only {self.client.title} can fill in ${{{expression}}}")
         if self.client.inherits:
-            entry = _with_inherited(server.name, entry)
+            entry = _with_inherited(server.name, entry, self.client.withholds)
         return {key: value for key, value in entry.items() if _says_something(key, value)}
 
     def _current_project(self) -> Path | None:
@@ -309,7 +309,7 @@ def _says_something(key: str, value: Any) -> bool:
     return key == "include_tools" or (value not in ([], {}) and (key, value) != ("type", "stdio"))
 
 
-def _with_inherited(name: str, entry: Json) -> Json:
+def _with_inherited(name: str, entry: Json, withheld: tuple[str, ...]) -> Json:
     """`entry`, with an `env` that passes on the variables that the server probably inherited from its IDE.
 
     Behind the bridge it gets only its `env`. The guess: those that its arguments name, and those named after it.
@@ -323,6 +323,7 @@ def _with_inherited(name: str, entry: Json) -> Json:
     products = _products(name, [*texts_at(entry, "command"), *arguments])
     starts = tuple(start for each in products for start in (f"{each}_", *_OF_PRODUCTS.get(each, ())))
     wanted |= {each for each in os.environ if each.startswith(starts) or each in in_scripts}
+    wanted = {each for each in wanted if not any(word in each.upper() for word in withheld)}
     passed = {each: _passing_on(each) for each in sorted(wanted) if _NAME.fullmatch(each)}
     return entry | {"env": passed | object_at(entry, "env")} if passed else entry
 

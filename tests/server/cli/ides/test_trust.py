@@ -187,3 +187,9 @@ def test_undo_keeps_approvals_that_were_given_or_withdrawn_since(desk, client, a
     desk.write(client, {section(client): {"toolbridge": desk.servers(client)["toolbridge"] | change}})
     assert "You had changed the entry of toolbridge" in desk.undo(client)
     assert restored.items() <= desk.servers(client)["git"].items()
+
+
+def test_a_server_gets_no_secret_that_gemini_kept_from_it(desk):
+    desk.install("gemini", {"git": desk.server()})
+    desk.connect("gemini", GIT_TOKEN="t", GIT_REMOTE="r")
+    assert list(desk.read(desk.config)["mcpServers"]["git"]["env"]) == ["GIT_REMOTE"]

@@ -69,3 +69,18 @@ def test_without_the_config_the_servers_go_back_as_they_were(desk):
     desk.config.unlink()
     assert "go back as they were" in desk.undo("cursor")
     assert path.read_bytes() == before
+
+
+def test_a_rule_that_was_written_for_the_bridges_name_of_a_tool_is_named(desk):
+    desk.install("claude-code", {"git": desk.server()})
+    desk.connect("claude-code")
+    desk.write(".claude/settings.json", {"permissions": {"deny": ["mcp__toolbridge__git__delete"]}})
+    assert 'Warning: the deny rule "mcp__toolbridge__git__delete" names' in desk.undo("claude-code")
+
+
+def test_a_server_that_the_client_has_since_dropped_does_not_return_in_silence(desk):
+    desk.install("cursor", {"git": desk.server(), "db": desk.server("db")})
+    desk.connect("cursor")
+    desk.undo("cursor")
+    desk.install("cursor", {"git": desk.server()})
+    assert "also gets these servers of your config: db." in desk.connect("cursor")
