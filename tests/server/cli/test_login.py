@@ -87,6 +87,12 @@ def test_a_client_that_was_registered_by_hand(crm, log_in, call_after_restart):
     assert (call_after_restart(oauth=oauth), crm.scopes_asked) == ("swordfish", ["crm.read"])
 
 
+def test_a_published_entrys_callback_port_is_used(crm, log_in):
+    port = free_port()
+    crm.clients["theirs"] = [f"http://localhost:{port}/callback"]
+    assert log_in(oauth={"clientId": "theirs", "callbackPort": port}).returncode == 0
+
+
 def test_a_failed_login_says_why(crm, log_in):
     crm.user_agrees = False
     for settings, cause in [
