@@ -238,7 +238,11 @@ class ConnectPlan:
         # Loading it now also shows whether the bridge will start on this config at all.
         servers = config_from(self.config.file.data, self.config.path, tools_only=True).servers.values()
         wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
-        own = skipped | {each.name for each in (*self._undo_log.moved_servers, *self.moves)}
+        own = (
+            skipped
+            | {each.name for each in self._undo_log.moved_servers}
+            | {move.name for move in self.moves}
+        )
         shared = self.config.servers().items()
         self.gained = [
             name
