@@ -14,6 +14,7 @@ from data_sets import print_heading, print_row, read_listings, read_set
 from harness import Backends, sidecar
 
 from toolbridge.config.model import SelectionSettings
+from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Selector
 from toolbridge_server.cli.eval.cases import Case, conversations
 from toolbridge_server.cli.eval.simulation import SYSTEM_MESSAGE, Bill, SearchOnly, SendEverything, simulate
@@ -49,8 +50,8 @@ async def main(folder: Path, selection: dict) -> None:
     columns = []
     for whole in (short, long):
         ours, calls_run = await through_sidecar(read_listings(folder / "tools.json"), whole, selection)
-        everything = await simulate(SendEverything, selector, tools, whole)
-        search = await simulate(SearchOnly, selector, tools, whole)
+        everything = await simulate(SendEverything, selector, tools, whole, Profile())
+        search = await simulate(SearchOnly, selector, tools, whole, Profile())
         columns.append(
             {
                 "billed a turn: toolbridge": f"{ours.per_turn:,.0f}",
@@ -72,6 +73,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--set", default="bfcl-multiturn")
-    parser.add_argument("--max-likely", type=int, default=SelectionSettings().max_likely)
+    parser.add_argument("--max-likely", type=int)
     arguments = parser.parse_args()
     asyncio.run(main(arguments.data / arguments.set, {"max_likely": arguments.max_likely}))

@@ -15,6 +15,7 @@ import aiohttp
 import psutil
 from aiohttp import web
 
+from toolbridge.profiles.providers import Profile
 from toolbridge_server.cli.eval.simulation import TOOL_RESULT, ScriptedModel
 
 START_TIMEOUT_S = 1800
@@ -26,7 +27,7 @@ class Backends:
     def __init__(self, listings: dict[str, list[dict]]) -> None:
         self.names = list(listings)
         self.listings = list(listings.values())
-        self.model = ScriptedModel()
+        self.model = ScriptedModel(Profile())
         self.calls_run = 0
         self.app = web.Application(client_max_size=2**26)
         self.app.add_routes(

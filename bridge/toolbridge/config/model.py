@@ -199,9 +199,9 @@ class SelectionSettings(Section):
     """A catalogue within this is sent whole. Otherwise it is the ceiling on what one turn adds."""
     pinned: tuple[str, ...] = ()
     """Public names, or patterns such as `git__*`, of tools that are always in the block."""
-    max_likely: NonNegativeInt = 3
-    """How many of the first turn's best matches get a full definition. With 0 they get signatures, and
-    conversations share their block, and so the cache of a long system prompt."""
+    max_likely: NonNegativeInt | None = None
+    """How many of the first turn's best matches go in the block, which conversations then no longer share. By
+    default the provider's profile decides: 3 for Ollama and llama.cpp, and otherwise 0."""
     model: str | Literal[False] = DEFAULT_MODEL
     """The embedding model: a Hugging Face name or a folder. `false` ranks by words alone."""
     multilingual_model: str | Literal[False] = DEFAULT_MULTILINGUAL_MODEL

@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 from toolbridge.core.json import Json, dig
 
-# Prices, in units of one input token at the list price.
-CACHE_READ = 0.1
-CACHE_WRITE = 1.25
+
+class CachePrices(NamedTuple):
+    """A provider's terms for its prompt cache. A price of 1 is that of an ordinary input token."""
+
+    read: float
+    write: float
+    min_tokens: int
+
+    def for_prompt(self, tokens: int) -> "CachePrices":
+        """The prices that apply to a prompt of this size, which may be too short to be cached."""
+        return self if tokens >= self.min_tokens else self._replace(read=1, write=1)
 
 
 @dataclass(frozen=True, slots=True)

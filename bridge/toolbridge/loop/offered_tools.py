@@ -11,18 +11,21 @@ from typing import NamedTuple, Protocol
 
 from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
-from toolbridge.core.json import Json, count_tokens
-from toolbridge.core.tokens import CACHE_READ, CACHE_WRITE, Saving
+from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens
+from toolbridge.core.tokens import Saving
 from toolbridge.core.tools import CALL_TOOL, READ_RESULT, SEARCH_TOOLS, Catalogue
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
 from toolbridge.memory.conversation import Conversation
+from toolbridge.memory.history import History
 from toolbridge.memory.records import Round
 from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Query, Selector, ToolSelection, present, signature
 
 log = logging.getLogger(__name__)
+
+_ANY_PROVIDER = Profile()
 
 
 class ToolView(Protocol):
@@ -43,6 +46,16 @@ def name_in(definition: Json) -> str:
     return str(definition["function"]["name"])
 
 
+def _tokens_up_to(limit: int, history: History) -> int:
+    """Roughly how long a history's text is. Counting stops at `limit`."""
+    tokens = 0
+    for exchange in (*history.earlier, history.current):
+        if tokens >= limit:
+            break
+        tokens += sum(len(said.text) for said in (*exchange.asked, *exchange.answered)) // BYTES_PER_TOKEN
+    return tokens
+
+
 class _Sent(NamedTuple):
     """The part of a block that stands while the caller has `tools`. Each request asks for it several times."""
 
@@ -57,15 +70,18 @@ class _Sent(NamedTuple):
 class OfferedTools:
     """The block and the listed tools of one conversation. Only this class adds to them."""
 
-    def __init__(self, view: ToolView, selector: Selector) -> None:
+    def __init__(self, view: ToolView, selector: Selector, profile: Profile = _ANY_PROVIDER) -> None:
         self._view = view
         self._selector = selector
+        self._profile = profile
         self._defined: dict[str, Json] = {}
         self._sent: _Sent | None = None
         self._names: set[str] = set()
         self._tools = view.tools
         self._uncached = 0
         """Tokens that a provider would have cached, but for a block that is new in this turn."""
+        self._history_tokens = 0
+        """The size of the history, as far as it bears on whether the prompt is long enough to be cached."""
         self.added = ToolSelection()
         """What this turn adds."""
         self.tail = ""
@@ -93,7 +109,8 @@ class OfferedTools:
             return
         way_to_the_rest = self._search_and_call()
         self._extend(way_to_the_rest)
-        self._add(await self._selector.first_turn(tools, query, count_tokens(way_to_the_rest)))
+        reserved = count_tokens(way_to_the_rest)
+        self._add(await self._selector.first_turn(tools, query, reserved, self._profile.max_likely))
 
     async def add_turn(self, query: Query) -> None:
         """List what a later turn needs and the model does not know yet."""
@@ -106,6 +123,7 @@ class OfferedTools:
     async def select(self, conversation: Conversation, narrowing: str | None) -> None:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
         history = conversation.history
+        self._history_tokens = _tokens_up_to(self._profile.cache_min_tokens, history)
         self._names |= conversation.described
         self._extend(conversation.block or ())
         if self._defined:
@@ -209,9 +227,17 @@ class OfferedTools:
         reread = searches and searches * sum(map(count_tokens, history()))
         found = (result.text for each in rounds for result in each.results.values() if result.described)
         uncached = self._uncached + sum(count_tokens(text) for text in (self.tail, *found) if text)
+        ours, whole = (
+            self._profile.cache_prices.for_prompt(tools + self._history_tokens)
+            for tools in (offered, self._tools.tokens)
+        )
+        # A prompt that is too short to be cached pays in full for its history too.
+        uncachable = (ours.read - whole.read) * requests * self._history_tokens
         return Saving(
-            billed=round(CACHE_READ * (requests * offered + reread) + (CACHE_WRITE - CACHE_READ) * uncached),
-            everything=round(CACHE_READ * max(requests - searches, 1) * self._tools.tokens),
+            billed=round(
+                ours.read * (requests * offered + reread) + (ours.write - ours.read) * uncached + uncachable
+            ),
+            everything=round(whole.read * max(requests - searches, 1) * self._tools.tokens),
         )
 
     def tokens(self) -> int:

@@ -92,7 +92,7 @@ class Turn:
         self._model = ModelClient(
             translation, upstream, conversation, toolbox, self._long_results, self._writer, self._output
         )
-        self._offered = OfferedTools(toolbox, services.selector)
+        self._offered = OfferedTools(toolbox, services.selector, self._model.profile)
         self._journal = Journal(self._store)
         self._rounds: list[Round] = []
         self._resumed: dict[str, Result] | None = None

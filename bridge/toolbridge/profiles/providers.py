@@ -6,9 +6,19 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from toolbridge.core.json import Json
+from toolbridge.core.tokens import CachePrices
 from toolbridge.profiles import read_table
 
 Api = Literal["chat", "messages", "responses"]
@@ -112,6 +122,14 @@ class Profile(BaseModel):
     """If true, the bridge adds `prompt_cache_breakpoint`. If false, a translated request loses the client's too."""
     cache_key: bool = True
     """A translated request keeps its `prompt_cache_key`."""
+    cache_read_price: NonNegativeFloat = 0.1
+    """What a token costs when it is read from the cache, as a share of the input price. Only estimates use it."""
+    cache_write_price: PositiveFloat = 1.25
+    """The same, when it is written to the cache."""
+    cache_min_tokens: NonNegativeInt = 0
+    """A shorter prompt is not cached."""
+    max_likely: NonNegativeInt = 0
+    """How many of a first turn's best matches go in the block, unless `selection.max_likely` is set."""
     stream_usage: bool = True
     """A stream asks for usage with `stream_options`."""
     max_tokens: PositiveInt = 8192
@@ -129,6 +147,10 @@ class Profile(BaseModel):
     def __hash__(self) -> int:
         # Schemas that have been fitted are cached by their profile, on every request's path.
         return id(self)
+
+    @property
+    def cache_prices(self) -> CachePrices:
+        return CachePrices(self.cache_read_price, self.cache_write_price, self.cache_min_tokens)
 
     def changed(self, changes: Mapping[str, Any]) -> "Profile":
         return Profile.model_validate(vars(self) | dict(changes)) if changes else self
@@ -149,9 +171,10 @@ def settings_for(*, like: tuple[str, ...] = (), **facts: str) -> Json:
     def holds(condition: Mapping[str, str]) -> bool:
         return all(fnmatchcase(facts.get(fact, "").lower(), pattern) for fact, pattern in condition.items())
 
-    rows = _table()["profiles"]
-    chosen = [name for name, row in rows.items() if any(map(holds, row["when"]))]
-    return {key: value for name in (*chosen, *like) for key, value in rows[name].items() if key != "when"}
+    named, caches = _table()["profiles"], _table()["caches"]
+    rows = [row for row in (*named.values(), *caches) if any(map(holds, row["when"]))]
+    rows += [named[name] for name in like]
+    return {key: value for row in rows for key, value in row.items() if key != "when"}
 
 
 def profile_for(*, like: tuple[str, ...] = (), **facts: str) -> Profile:

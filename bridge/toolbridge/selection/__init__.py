@@ -2,13 +2,14 @@
 
 `ranking` orders the tools by how well they fit a `Query`. `selector` and `tiers` cut that order into a
 `ToolSelection`, which is plain data: the tools that get a function definition, and those that are only listed.
-`presenter` turns the listed ones into text for the model, a line of `signatures` each.
+`presenter` turns the listed ones into text for the model, a line of `signatures` each. A signature is made of
+`notation` for the schemas and `prose` for the descriptions.
 """
 
 from toolbridge.selection.presenter import present
 from toolbridge.selection.ranking import Match, Query
 from toolbridge.selection.selector import Selector
-from toolbridge.selection.signatures import describe, signature
+from toolbridge.selection.signatures import Detail, describe, signature
 from toolbridge.selection.tiers import ToolSelection
 
-__all__ = ["Match", "Query", "Selector", "ToolSelection", "describe", "present", "signature"]
+__all__ = ["Detail", "Match", "Query", "Selector", "ToolSelection", "describe", "present", "signature"]

@@ -4,8 +4,8 @@ from collections import Counter
 
 from toolbridge.core.json import BYTES_PER_TOKEN
 from toolbridge.core.tools import CALL_TOOL, Catalogue
+from toolbridge.selection.prose import escape
 from toolbridge.selection.ranking.words import words
-from toolbridge.selection.signatures import escape
 from toolbridge.selection.tiers import ToolSelection
 
 _THROUGH_CALL_TOOL = f"Use {CALL_TOOL} for these tools."

@@ -57,15 +57,22 @@ class Selector:
             self._summaries[tools] = summarise_servers(tools, room)
         return self._summaries[tools]
 
-    async def first_turn(self, tools: Catalogue, query: Query, reserved: int) -> ToolSelection:
-        """What opens a conversation that can search. `reserved` is what the built-in tools for that cost."""
+    async def first_turn(
+        self, tools: Catalogue, query: Query, reserved: int, max_likely: int
+    ) -> ToolSelection:
+        """What opens a conversation that can search.
+
+        `reserved` is what the built-in tools for that cost. The settings override the provider's `max_likely`.
+        """
+        if self._settings.max_likely is not None:
+            max_likely = self._settings.max_likely
         if self.fits(tools, reserved):
             return ToolSelection([*tools.values()], is_searchable=True)
         room = self._settings.budget_tokens - reserved
         pinned = [tools[name] for name in self.pinned(tools)]
         ranking = await self.rank(tools, query, _CONSIDERED)
         others = [match for match in ranking if match.tool not in pinned]
-        likely = tiers.likely(others, room - _cost(pinned), self._settings.max_likely)
+        likely = tiers.likely(others, room - _cost(pinned), max_likely)
         # What every conversation shares comes first, where a provider can cache it for all of them.
         defined = [*pinned, *likely][:MAX_DEFINITIONS]
         tail = tiers.signatures(

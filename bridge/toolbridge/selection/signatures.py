@@ -1,94 +1,83 @@
 """How a tool is described in text: as a one-line signature, or in full."""
 
-import re
+from enum import Enum, auto
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 from toolbridge.core import schemas
 from toolbridge.core.json import Json, to_text
 from toolbridge.core.tools import Tool
+from toolbridge.selection import prose
+from toolbridge.selection.notation import Notation, return_type
 
-_MAX_SUMMARY = 90
-_MAX_PARAMETERS = 64
-_MAX_NAME = 64
-_MAX_CHOICES = 60
 
-_SHORT_TYPES = {"integer": "int", "number": "num", "boolean": "bool", "object": "{}", "null": "null"}
-_PLAIN_WORD = re.compile(r"[\w.$@/+-]+")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])")
+class Detail(Enum):
+    """How much a model is told of a tool. Each level has all that a valid call needs."""
+
+    BARE = auto()
+    """The name, the arguments and the return type."""
+    BRIEF = auto()
+    """Also a few words on what it does."""
+    LIKELY = auto()
+    """Also the choices and fields of optional arguments, and what is said of each argument's format."""
+    FULL = auto()
+    """The whole definition, as JSON."""
+
+
+class _Room(NamedTuple):
+    """Characters for each part of a signature."""
+
+    notation: Notation
+    returns: int
+    summary: int
+    formats: int = 0
+
+
+_TERSE = Notation(optional_room=40, nested_optionals=False)
+_ROOM = {
+    Detail.BARE: _Room(_TERSE, returns=160, summary=0),
+    Detail.BRIEF: _Room(_TERSE, returns=160, summary=70),
+    Detail.LIKELY: _Room(Notation(optional_room=240, has_notes=True), returns=500, summary=160, formats=280),
+}
 
 
 @lru_cache(maxsize=4096)
-def signature(tool: Tool, description: str | None = None) -> str:
-    """`name(required, optional?: type) What it does`. A parameter with no type is a string."""
+def signature(tool: Tool, detail: Detail = Detail.BRIEF, gist: str = "") -> str:
+    """`name(required, optional?: type) -> returned What it does`.
+
+    `gist` is the description without what the other tools of its server repeat.
+    """
+    if detail is Detail.FULL:
+        return describe(tool)
+    room = _ROOM[detail]
     schema = parameters(tool)
-    required = schema.get("required")
-    properties = list(schema["properties"].items())
-    listed = [
-        _quoted(name) + ("" if isinstance(required, list) and name in required else "?") + _annotation(child)
-        for name, child in properties[:_MAX_PARAMETERS]
-    ]
-    if len(properties) > _MAX_PARAMETERS:
-        listed.append("…")
-    prose = tool.description if description is None else description
-    summary = shorten(_SENTENCE_END.split(prose, maxsplit=1)[0], _MAX_SUMMARY)
-    return escape(f"{tool.name}({', '.join(listed)}) {summary}").strip()
+    parts = [tool.name + room.notation.arguments(schema)]
+    if returned := _output_schema(tool):
+        parts += ["->", return_type(schemas.inline_references(returned), room.returns)]
+    summary = prose.summary(tool.description, gist)
+    if room.summary and (room.formats or not prose.only_repeats(summary, tool.name)):
+        parts.append(prose.shorten(summary, room.summary))
+    if room.formats:
+        formats = [
+            each for each in prose.on_format(tool.description, schema["properties"]) if each != summary
+        ]
+        parts.append(prose.shorten(" ".join(formats), room.formats))
+    return prose.escape(" ".join(parts))
 
 
 def describe(tool: Tool) -> str:
     """A tool's full definition as one line of JSON, with its references inlined."""
-    text = to_text({"name": tool.name, "description": tool.description, "parameters": parameters(tool)})
+    definition = {"name": tool.name, "description": tool.description, "parameters": parameters(tool)}
+    if returned := _output_schema(tool):
+        definition["returns"] = return_type(schemas.inline_references(returned), _ROOM[Detail.LIKELY].returns)
     # The same JSON value, but unable to close the element that holds it.
-    return text.replace("</", "<\\/")
+    return to_text(definition).replace("</", "<\\/")
 
 
 def parameters(tool: Tool) -> Json:
     return schemas.inline_references(tool.definition["function"]["parameters"])
 
 
-def escape(text: str) -> str:
-    """`text` as one visible line that can neither open nor close an element."""
-    visible = "".join(character if character.isprintable() else " " for character in text)
-    return " ".join(visible.replace("<", "‹").replace(">", "›").split())
-
-
-def shorten(text: str, limit: int) -> str:
-    text = " ".join(text[: limit * 4].split())
-    return text if len(text) <= limit else text[:limit].rsplit(" ", 1)[0] + "…"
-
-
-def _quoted(value: object) -> str:
-    if isinstance(value, str):
-        value = value[:_MAX_NAME]
-        if _PLAIN_WORD.fullmatch(value):
-            return value
-    return to_text(value)
-
-
-def _annotation(schema: object) -> str:
-    kind = _type_of(schema)
-    return "" if kind == "str" else f": {kind}"
-
-
-def _type_of(schema: Any, depth: int = 0) -> str:
-    if depth > 2:
-        return "any"
-    match schema:
-        case {"enum": [_, *_] as values} if len(choices := "|".join(map(_quoted, values))) <= _MAX_CHOICES:
-            return choices
-        case {"type": "string"}:
-            return "str"
-        case {"type": "array"}:
-            return f"[{_type_of(schema.get('items'), depth + 1)}]"
-        case {"type": "object", "properties": dict(fields)} if (
-            len(names := ", ".join(map(_quoted, fields))) <= _MAX_CHOICES
-        ):
-            return f"{{{names}}}"
-        case {"type": str(kind)}:
-            return _SHORT_TYPES.get(kind, "any")
-        case {"type": list(kinds)}:
-            return _type_of({"anyOf": [{**schema, "type": kind} for kind in kinds]}, depth)
-        case {"anyOf": list(options)} | {"oneOf": list(options)} | {"allOf": [_] as options}:
-            kinds = list(dict.fromkeys(_type_of(option, depth + 1) for option in options[:4]))
-            return "|".join(kind for kind in kinds if kind != "null") or "any"
-    return "any"
+def _output_schema(tool: Tool) -> Json | None:
+    schema = tool.listing.get("outputSchema")
+    return schema if isinstance(schema, dict) else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from toolbridge.core.json import count_tokens
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection.ranking import NAMED_SCORE, Match
-from toolbridge.selection.signatures import describe, signature
+from toolbridge.selection.signatures import Detail, signature
 
 # Below this, even the best match is chance: the turn is small talk.
 _NOISE = 0.2
@@ -15,6 +15,7 @@ _FLOOR = 0.15
 _LIKELY = 0.7
 _PLAUSIBLE = 0.4
 _MAX_PLAUSIBLE = 20
+_MAX_DETAILED = 3
 # Some steps follow from nothing that a user says or a server writes. When the best match is this sure,
 # the rest of its server is listed too, if bare signatures of it all cost no more than this.
 _SURE = 0.45
@@ -31,14 +32,13 @@ class ListedTool:
     """A tool that the model is told of without a function definition."""
 
     tool: Tool
-    gist: str | None = None
-    """What to say that it does, in place of its description."""
-    in_full: bool = False
-    """With its whole schema, and not as a signature."""
+    detail: Detail = Detail.BRIEF
+    gist: str = ""
+    """Its description, without what the other tools of its server repeat."""
 
     @property
     def line(self) -> str:
-        return describe(self.tool) if self.in_full else signature(self.tool, self.gist)
+        return signature(self.tool, self.detail, self.gist)
 
     @property
     def tokens(self) -> int:
@@ -86,10 +86,9 @@ def likely(ranking: Sequence[Match], room: int, most: int) -> list[Tool]:
     """The tools worth a definition. The block is paid for in every round, so it takes only part of `room`."""
     kept: list[Tool] = []
     spent = 0
-    for place, match in enumerate(_near_the_best(ranking, _LIKELY)):
-        is_named = match.score >= NAMED_SCORE
+    for place, match in enumerate(_likely_matches(ranking, most) if most else ()):
         cost = count_tokens([match.tool.definition])
-        if (is_named or place < most) and spent + cost <= (room if is_named or place == 0 else room // 4):
+        if spent + cost <= (room if match.score >= NAMED_SCORE or place == 0 else room // 4):
             kept.append(match.tool)
             spent += cost
     return kept
@@ -99,7 +98,11 @@ def signatures(
     tools: Catalogue, ranking: Sequence[Match], offered: Collection[str], room: int
 ) -> ToolSelection:
     """The plausible tools that are not yet `offered`, and their siblings."""
-    wanted = [ListedTool(match.tool, match.gist) for match in plausible(ranking)]
+    best = _likely_matches(ranking, _MAX_DETAILED)
+    wanted = [
+        ListedTool(match.tool, Detail.LIKELY if match in best else Detail.BRIEF, match.gist)
+        for match in plausible(ranking)
+    ]
     if ranking and ranking[0].score >= _SURE:
         wanted += _siblings(tools, ranking[0].tool.server, {*offered, *(each.tool.name for each in wanted)})
     return _within(wanted, offered, room)
@@ -110,7 +113,9 @@ def newcomers(added: Iterable[Tool], offered: Collection[str], room: int) -> Too
     new = [tool for tool in dict.fromkeys(added) if tool.name not in offered]
     # With no way to search, this is all that the model will learn of them.
     in_full = CALL_TOOL not in offered and sum(tool.tokens for tool in new) <= room // 2
-    return _within([ListedTool(tool, in_full=in_full) for tool in new], offered, room)
+    return _within(
+        [ListedTool(tool, Detail.FULL if in_full else Detail.BRIEF) for tool in new], offered, room
+    )
 
 
 def search_result(rankings: Sequence[Sequence[Match]], offered: Collection[str], room: int) -> ToolSelection:
@@ -119,17 +124,22 @@ def search_result(rankings: Sequence[Sequence[Match]], offered: Collection[str],
     hits.sort(key=lambda hit: hit[0])
     wanted: dict[Tool, ListedTool] = {}
     for _, match in hits:
-        wanted.setdefault(match.tool, ListedTool(match.tool, match.gist))
+        wanted.setdefault(match.tool, ListedTool(match.tool, Detail.BRIEF, match.gist))
     spare = room - _FRAME_TOKENS - sum(each.tokens for each in _within(wanted.values(), offered, room).listed)
     for tool in dict.fromkeys(
         m.tool for place, m in hits if place < _FULL_HITS and m.tool.name not in offered
     ):
-        if (full := ListedTool(tool, in_full=True)).tokens <= spare:
+        if (full := ListedTool(tool, Detail.FULL)).tokens <= spare:
             wanted[tool] = full
             spare -= full.tokens
     return replace(
         _within(wanted.values(), offered, room), known=[tool for tool in wanted if tool.name in offered]
     )
+
+
+def _likely_matches(ranking: Sequence[Match], most: int) -> list[Match]:
+    near = _near_the_best(ranking, _LIKELY)
+    return [match for place, match in enumerate(near) if place < most or match.score >= NAMED_SCORE]
 
 
 def _hits(ranking: Sequence[Match]) -> Sequence[Match]:
@@ -146,7 +156,7 @@ def _siblings(tools: Catalogue, server: str, known: Collection[str]) -> list[Lis
     siblings, room = [], _SIBLING_TOKENS
     for tool in tools.by_server[server]:
         if tool.name not in known:
-            siblings.append(ListedTool(tool, ""))
+            siblings.append(ListedTool(tool, Detail.BARE))
             if (room := room - siblings[-1].tokens) < 0:
                 return []
     return siblings

@@ -1,6 +1,7 @@
 """Where the embedding model comes from, and how the bridge does without it."""
 
 import hashlib
+import json
 import shutil
 import sqlite3
 import threading
@@ -91,7 +92,7 @@ def test_requests_are_served_while_the_model_downloads(first_run, hub, model):
     bridge = first_run(wait=False)
     eventually(lambda: hub.asked and "weather__get_forecast" in bridge.tool_names())
     Chat(bridge.client).say("Get the forecast")
-    assert "weather__get_forecast" in model.offered()
+    assert "weather__get_forecast" in json.dumps(model.requests[-1])
     assert not ranks_by_meaning(bridge)
     assert [bridge.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
     hub.open.set()
@@ -157,7 +158,7 @@ def test_a_folder_that_is_missing_is_named(first_run, hub, tmp_path):
 @pytest.mark.parametrize("settings", [{"model": False}, {"only": ["weather"]}], ids=["off", "sent whole"])
 def test_a_model_that_is_not_needed_is_not_fetched(first_run, hub, model, settings):
     Chat(first_run(**settings).client).say("Какой прогноз? Get the forecast")
-    assert ("weather__get_forecast" in model.offered(), hub.asked) == (True, [])
+    assert ("weather__get_forecast" in json.dumps(model.requests[-1]), hub.asked) == (True, [])
 
 
 @pytest.mark.parametrize("is_on", [True, False])

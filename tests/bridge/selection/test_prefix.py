@@ -84,7 +84,7 @@ def test_a_server_that_rewords_its_tools_changes_nothing_that_was_sent(
 
 
 def test_only_a_revoked_tool_or_a_chosen_one_changes_the_block(start, office_servers, model):
-    bridge = start(office_servers)
+    bridge = start(office_servers, selection={"model": False, "max_likely": 3})
     chat = Chat(bridge.client)
     chat.say(TOPICS[0])
     block = model.offered()

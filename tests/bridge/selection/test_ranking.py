@@ -64,7 +64,7 @@ def test_other_languages_find_english_tools_with_a_model_that_loads_once(office_
 def test_a_named_tool_wins_over_any_match(office_bridge, naming):
     selection = select(office_bridge, f"Get the weather forecast for a city with {naming} please")
     assert selection["ranking"][0]["name"] == "disk__stat"
-    assert "disk__stat" in defined(selection)
+    assert "disk__stat" in listed_in(selection["signatures"])
 
 
 def test_a_common_word_is_not_taken_for_a_name(office_bridge):
@@ -136,7 +136,7 @@ def test_a_fact_to_remember_is_not_small_talk(start, office_servers, tmp_path, m
     ]
     bridge = start(office_servers | {"memory": Rig(tmp_path, tools=tools).entry}, selection={})
     for request in ("Remember that I love good food", "Don't forget that I feel sad on Sundays"):
-        assert "memory__add_observation" in defined(select(bridge, request))
+        assert "memory__add_observation" in listed_in(select(bridge, request)["signatures"])
 
 
 def test_a_narrowed_request_is_ranked_among_its_own_tools(office_bridge):

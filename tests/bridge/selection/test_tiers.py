@@ -36,7 +36,8 @@ def test_a_catalogue_within_the_budget_is_sent_whole_whatever_is_asked(start, of
 def test_the_first_turn_has_three_tiers(chat, model):
     chat.say("Create a new branch")
     block, signatures = model.offered(), listed_in(tail(model))
-    assert block[:3] == ["search_tools", "call_tool", "vcs__create_branch"]
+    assert block[:2] == ["search_tools", "call_tool"]
+    assert signatures[0] == "vcs__create_branch"
     assert "vcs__show_log(repository, count?)" in tail(model)
     assert not set(block) & set(signatures)
     assert "music__set_volume" not in json.dumps(model.requests[0])
@@ -102,20 +103,47 @@ def test_a_denied_tool_is_in_no_tier(start, office_servers, model):
 
 
 def test_pinned_tools_come_before_what_depends_on_the_request(start, office_servers):
-    bridge = start(office_servers, selection={"model": False, "pinned": ["disk__stat", "clock__*"]})
+    bridge = start(
+        office_servers, selection={"model": False, "pinned": ["disk__stat", "clock__*"], "max_likely": 3}
+    )
     shared = defined(select(bridge, "Hello"))
     assert shared[2:] == ["clock__convert_time", "clock__get_current_time", "disk__stat"]
     assert defined(select(bridge, FORECAST))[:6] == [*shared, "weather__get_forecast"]
 
 
-def test_with_no_likely_matches_all_conversations_share_a_block(start, office_servers):
+def blocks(bridge, model, name):
+    for request in (FORECAST, "Lock the door", "Use disk__stat", "Hello"):
+        bridge.client.chat.completions.create(model=name, messages=[{"role": "user", "content": request}])
+    return {json.dumps(request["tools"]) for request in model.requests[-4:]}
+
+
+@pytest.mark.parametrize("name", ["gpt-4o", "claude-sonnet-4-5", "never-heard-of"])
+def test_all_conversations_share_a_block(office_bridge, model, name):
+    assert len(blocks(office_bridge, model, name)) == 1
+
+
+def test_a_local_model_has_its_likely_matches_in_the_block(office_bridge, model):
+    assert len(blocks(office_bridge, model, "smollm2.gguf")) == 4
+
+
+def test_max_likely_decides_over_the_profile(start, office_servers, model):
     bridge = start(office_servers, selection={"model": False, "max_likely": 0})
-    selection = select(bridge, FORECAST)
-    assert selection["tools"] == select(bridge, "Lock the door")["tools"]
-    assert listed_in(selection["signatures"])[0] == "weather__get_forecast"
+    assert len(blocks(bridge, model, "smollm2.gguf")) == 1
 
 
-@pytest.mark.parametrize("budget", [400, 1500])
+def test_what_is_saved_follows_the_models_cache_prices(office_bridge):
+    def saved(name, system):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hello"}]
+        reply = office_bridge.http.post("/v1/chat/completions", json={"model": name, "messages": messages})
+        return int(reply.headers["x-toolbridge-selection"].rpartition("saved=")[2])
+
+    long = "Be brief. " * 500
+    assert saved("gpt-4o", long) == pytest.approx(5 * saved("gpt-5", long), rel=0.01)
+    # The bridge's prompt is then too short to be cached, though one with every tool would not be.
+    assert saved("gpt-5", "Be brief.") < saved("gpt-5", long)
+
+
+@pytest.mark.parametrize("budget", [400, 600])
 def test_the_budget_is_a_ceiling(start, office_servers, budget):
     bridge = start(office_servers, selection={"model": False, "budget_tokens": budget})
     assert budget * 0.9 < select(bridge, " ".join(TOOLS))["tokens"] <= budget

@@ -133,7 +133,7 @@ def test_a_large_catalogue_is_selected_from(piped, configure, model, tmp_path):
     listed.append(tool("forecast", "Forecast the weather.", READ))
     configure(mcpServers={"big": Rig(tmp_path, "big", tools=listed).entry})
     piped("-m", "m", "What is the weather forecast?")
-    assert "big__forecast" in model.offered() and len(model.offered()) < 20
+    assert "big__forecast" in str(model.requests[-1]["messages"]) and len(model.offered()) < 20
 
 
 def test_each_failure_is_one_line_and_an_exit_code(piped, configure, model):

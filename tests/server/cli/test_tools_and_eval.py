@@ -55,7 +55,7 @@ def test_tools_shows_the_tiers_that_the_sidecar_sends(office_bridge, tmp_path):
 def test_tools_prints_a_table(folder):
     heading, first, *_, footer = toolbridge("tools", "weather forecast", folder=folder).stdout.splitlines()
     assert heading.split() == ["name", "score", "tier", "tokens", "description"]
-    assert first.split()[:3:2] == ["weather__get_forecast", "block"]
+    assert first.split()[:3:2] == ["weather__get_forecast", "signature"]
     assert footer.endswith(f"for all {len(TOOLS)} tools")
 
 

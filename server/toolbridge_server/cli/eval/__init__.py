@@ -19,7 +19,9 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
+from toolbridge.profiles.providers import Profile, profile_for
 from toolbridge.selection import Selector
+from toolbridge.upstreams.router import route
 from toolbridge_server.cli.eval.cases import Case, CaseError, conversations, read_cases
 from toolbridge_server.cli.eval.recall import DEPTH, hit_rate, rank_cases, recall
 from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, Strategy, Toolbridge, simulate
@@ -29,20 +31,24 @@ from toolbridge_server.cli.terminal import printable
 _MISSES_SHOWN = 10
 
 
-def command(file: Path, /, *, config: ConfigOption = None, json: bool = False) -> int:
+def command(
+    file: Path, /, *, config: ConfigOption = None, model: str | None = None, json: bool = False
+) -> int:
     """
     Parameters
     ----------
     file
         One JSON object a line: {"request": "What changed?", "gold": ["git__git_status"]}.
         For a conversation, give "messages" in place of "request". No model is asked and no tool is run.
+    model
+        Bill at this model's cache prices, and offer tools as to it.
     json
         Print JSON.
     """
-    return run_command(_report(file, config, as_json=json))
+    return run_command(_report(file, config, model, as_json=json))
 
 
-async def _report(file: Path, config_path: Path | None, *, as_json: bool) -> int:
+async def _report(file: Path, config_path: Path | None, model: str | None, *, as_json: bool) -> int:
     async with Engine.running(load_config(config_path)) as engine:
         await engine.wait_for_servers()
         tools = engine.toolbox(Caller()).tools
@@ -51,9 +57,10 @@ async def _report(file: Path, config_path: Path | None, *, as_json: bool) -> int
         except CaseError as error:
             print(f"toolbridge: {printable(str(error))}", file=sys.stderr)
             return 2
+        profile = await _profile_of(model, engine)
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            figures = await _measure(engine.selector, tools, cases, progress)
+            figures = await _measure(engine.selector, tools, cases, profile, progress)
     if as_json:
         print(json.dumps(figures, indent=2))
     else:
@@ -61,7 +68,15 @@ async def _report(file: Path, config_path: Path | None, *, as_json: bool) -> int
     return 0
 
 
-async def _measure(selector: Selector, tools: Catalogue, cases: Sequence[Case], progress: Progress) -> Json:
+async def _profile_of(model: str | None, engine: Engine) -> Profile:
+    if model and route(model, engine.config):
+        return (await engine.upstreams.for_model(model, engine.config, Caller())).capabilities.profile
+    return profile_for(model=model or "")
+
+
+async def _measure(
+    selector: Selector, tools: Catalogue, cases: Sequence[Case], profile: Profile, progress: Progress
+) -> Json:
     def step(label: str, total: int) -> Callable[[], None]:
         return partial(progress.advance, progress.add_task(label, total=total))
 
@@ -74,7 +89,7 @@ async def _measure(selector: Selector, tools: Catalogue, cases: Sequence[Case], 
     whole = conversations(cases)
     bills = {}
     for name, strategy in strategies.items():
-        bill = await simulate(strategy, selector, tools, whole, step(f"billing: {name}", len(whole)))
+        bill = await simulate(strategy, selector, tools, whole, profile, step(f"billing: {name}", len(whole)))
         bills[name] = {
             "tokens_per_turn": round(bill.per_turn),
             "turns_that_search": round(bill.search_share, 4),
@@ -84,6 +99,7 @@ async def _measure(selector: Selector, tools: Catalogue, cases: Sequence[Case], 
         "tools": len(tools),
         "hit@1": round(hit_rate(ranked), 4),
         **{f"recall@{depth}": round(recall(ranked, depth), 4) for depth in (5, 10, DEPTH)},
+        "cache": profile.cache_prices._asdict(),
         "bills": bills,
         "missed": dict(Counter(name for one in ranked for name in one.missed(DEPTH)).most_common()),
     }
@@ -100,6 +116,10 @@ def _print(figures: Json) -> None:
     for name, bill in figures["bills"].items():
         table.add_row(name, f"{bill['tokens_per_turn']:,}", f"{bill['turns_that_search']:.0%}")
     console.print(table)
+    console.print(
+        "A cached token costs {read:g} to read and {write:g} to write.".format(**figures["cache"]),
+        style="dim",
+    )
     if figures["missed"]:
         console.print(f"\nMost often outside the first {DEPTH}. Pin them, or improve their descriptions:")
         for name, count in list(figures["missed"].items())[:_MISSES_SHOWN]:

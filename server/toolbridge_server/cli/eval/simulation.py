@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens, digest, loads, to_text
-from toolbridge.core.tokens import CACHE_READ, CACHE_WRITE
+from toolbridge.core.tokens import CachePrices
 from toolbridge.core.tools import CALL_TOOL, SEARCH_TOOLS, Catalogue, Tool
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, search
 from toolbridge.loop.offered_tools import OfferedTools
+from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Query, Selector, describe
 from toolbridge.selection.selector import SEARCH_HITS
 from toolbridge.selection.signatures import parameters
@@ -38,18 +39,23 @@ OUTPUT = 5.0
 class PromptCache:
     """Charges as a provider with a cache does. It is shared and never expires."""
 
-    def __init__(self) -> None:
+    def __init__(self, prices: CachePrices) -> None:
+        self._prices = prices
         self._prefixes: set[str] = set()
 
     def charge(self, prompt: Iterable[Json]) -> float:
         """An item is cheap only if it has been sent before, after exactly the same items."""
-        cost = 0.0
+        tokens = cached = 0
         prefix = ""
         for item in prompt:
             prefix = digest(prefix, item)
-            cost += count_tokens(item) * (CACHE_READ if prefix in self._prefixes else CACHE_WRITE)
-            self._prefixes.add(prefix)
-        return cost
+            tokens += count_tokens(item)
+            if prefix in self._prefixes:
+                cached = tokens
+            elif tokens >= self._prices.min_tokens:
+                self._prefixes.add(prefix)
+        prices = self._prices.for_prompt(tokens)
+        return prices.read * cached + prices.write * (tokens - cached)
 
 
 @dataclass
@@ -72,9 +78,9 @@ class Bill:
 class ScriptedModel:
     """It calls one tool a round. For an unknown one it first searches by description, then by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, profile: Profile) -> None:
         self.bill = Bill()
-        self.cache = PromptCache()
+        self.cache = PromptCache(profile.cache_prices)
         self._wanted: list[Tool] = []
         self._tries = 0
         self._has_searched = False
@@ -139,7 +145,7 @@ def _example(schema: object) -> Any:
 class Strategy(ABC):
     """A way to offer tools, in one conversation."""
 
-    def __init__(self, selector: Selector, tools: Catalogue) -> None:
+    def __init__(self, selector: Selector, tools: Catalogue, profile: Profile) -> None:
         self._selector = selector
         self._tools = tools
 
@@ -159,9 +165,9 @@ class Strategy(ABC):
 class Toolbridge(Strategy):
     """The bridge's own selection, by the code that serves real requests."""
 
-    def __init__(self, selector: Selector, tools: Catalogue) -> None:
-        super().__init__(selector, tools)
-        self._offered = OfferedTools(_FixedTools(tools), selector)
+    def __init__(self, selector: Selector, tools: Catalogue, profile: Profile) -> None:
+        super().__init__(selector, tools, profile)
+        self._offered = OfferedTools(_FixedTools(tools), selector, profile)
 
     @property
     def block(self) -> list[Json]:
@@ -188,8 +194,8 @@ class SendEverything(Strategy):
 class SearchOnly(Strategy):
     """Nothing is offered unasked. A search gives the full definitions of its hits that are new."""
 
-    def __init__(self, selector: Selector, tools: Catalogue) -> None:
-        super().__init__(selector, tools)
+    def __init__(self, selector: Selector, tools: Catalogue, profile: Profile) -> None:
+        super().__init__(selector, tools, profile)
         self._found: set[str] = set()
 
     @property
@@ -220,14 +226,15 @@ async def simulate(
     selector: Selector,
     tools: Catalogue,
     conversations: Iterable[Case],
+    profile: Profile,
     advance: Callable[[], None] = lambda: None,
 ) -> Bill:
-    model, warming = ScriptedModel(), kind(selector, tools)
+    model, warming = ScriptedModel(profile), kind(selector, tools, profile)
     # What all conversations share is in the cache from the start, as on a bridge that is in use.
     await warming.begin_turn(Query([""]))
     model.cache.charge([*warming.block, SYSTEM_MESSAGE])
     for conversation in conversations:
-        await _converse(model, kind(selector, tools), conversation)
+        await _converse(model, kind(selector, tools, profile), conversation)
         advance()
     return model.bill
 
