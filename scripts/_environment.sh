@@ -3,6 +3,7 @@
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv="$root/.venv"
 pins="$root/requirements-dev.txt"
+guest="$root/bridge/toolbridge/sandbox/guest"
 
 # ONNX Runtime has no wheels for Python 3.15.
 find_python() {
@@ -13,11 +14,12 @@ find_python() {
     exit 1
 }
 
-# prepare NAME PIP-OPTION...: installs once, and again when the dependencies change or the checkout moves.
+# prepare NAME PIP-OPTION...: installs once, and again when the dependencies or the sandbox's guest change,
+# or the checkout moves.
 prepare() {
     stamp="$venv/prepared-$1"
     shift
-    wanted=$({ echo "$root"; cat "$root/pyproject.toml" "$pins"; } | cksum)
+    wanted=$({ echo "$root"; cat "$root/pyproject.toml" "$pins" "$guest"/*.py "$guest"/*.wit; } | cksum)
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
     echo "Installing into $venv. This takes a minute or two, once." >&2
     if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then

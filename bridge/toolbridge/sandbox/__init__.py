@@ -1,5 +1,7 @@
 """Runs a model's Python with no files, network or environment: CPython in WebAssembly, in worker processes."""
 
 from toolbridge.sandbox.interface import Failure, Host, Limits, ScriptEnd, ScriptError
+from toolbridge.sandbox.names import function_name
+from toolbridge.sandbox.pool import Sandbox
 
-__all__ = ["Failure", "Host", "Limits", "ScriptEnd", "ScriptError"]
+__all__ = ["Failure", "Host", "Limits", "Sandbox", "ScriptEnd", "ScriptError", "function_name"]

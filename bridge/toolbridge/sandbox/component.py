@@ -1,0 +1,55 @@
+"""Finds or builds the component: CPython and `guest/` in one WebAssembly file.
+
+The wheel's build hook loads this file by its path, so it imports only the standard library.
+"""
+
+import hashlib
+import importlib.resources
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+_GUEST = HERE / "guest"
+
+
+class BuildError(Exception):
+    """componentize-py failed. The message is what it said."""
+
+
+def file_name() -> str:
+    """It changes with the guest's source, so a stale component is never found."""
+    sources = [*sorted(_GUEST.glob("*.py")), _GUEST / "world.wit"]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    return f"guest-{digest.hexdigest()[:16]}.wasm"
+
+
+def can_build() -> bool:
+    return importlib.util.find_spec("componentize_py") is not None
+
+
+def build(target: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".building-") as scratch:
+        app = Path(scratch, "app")
+        caches = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(_GUEST, app / "guest", ignore=caches)
+        shutil.copytree(str(importlib.resources.files("tzdata")), app / "tzdata", ignore=caches)
+        (app / "app.py").write_text("from guest.runner import WitWorld\n")
+        # componentize-py links in every native library that it finds in the active environment.
+        Path(scratch, "lib", "site-packages").mkdir(parents=True)
+        program = [sys.executable, "-c", "import componentize_py; componentize_py.script()"]
+        done = subprocess.run(
+            [*program, *"-d app/guest/world.wit -w sandbox componentize -p app app -o built.wasm".split()],
+            cwd=scratch,
+            env=os.environ | {"VIRTUAL_ENV": scratch},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise BuildError(done.stderr.partition("Stack backtrace")[0].strip()[-2000:])
+        Path(scratch, "built.wasm").replace(target)
