@@ -3,9 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
+from toolbridge.core.errors import RequestError
 from toolbridge.core.json import digest
+
+Show = Literal["none", "reasoning", "native"]
+"""What a client is shown of calls while they run."""
+
+
+def read_show(header: str) -> Show:
+    """The value of an `X-Toolbridge-Show` header. Raises `RequestError`."""
+    values: tuple[Show, ...] = get_args(Show)
+    for value in values:
+        if value == header.strip().lower():
+            return value
+    raise RequestError(None, f"X-Toolbridge-Show must be one of {', '.join(values)}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +71,11 @@ class RequestOptions:
     idempotency_key: str | None = None
     retry_count: int | None = None
     """How often the client's SDK has sent this request before, if it says."""
+    show: Show | None = None
+    is_chat_ui: bool = False
+    """The request has the headers of a known chat UI, so a person is watching."""
+    address: str = ""
+    """The scheme and host by which the request reached the bridge."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """Calls and results, in no provider's dialect. Both are stored, so their fields are part of the store's format."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from toolbridge.core.json import Json
+
+Ending = Literal["ok", "error", "unknown", "invalid", "refused"]
+"""How a call ended, in a word."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,16 @@ class Image:
 
 
 @dataclass(frozen=True, slots=True)
+class File:
+    """An image, audio or file in a tool's result, which is kept for the user."""
+
+    id: str
+    """All that it takes to open the file, so it is never sent to a model."""
+    media_type: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """What a model is told of a call."""
 
@@ -42,6 +56,12 @@ class Result:
     outcome_unknown: bool = False
     described: tuple[str, ...] = ()
     """The tools that `text` describes to the model."""
+    files: tuple[File, ...] = ()
+
+    @property
+    def ending(self) -> Ending:
+        """For a call that was valid, and not refused."""
+        return "unknown" if self.outcome_unknown else "error" if self.is_error else "ok"
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,6 +135,8 @@ class Writer(ABC):
         self._has_text = False
         self._needs_gap = False
         """The next text belongs to a new round, so a blank line goes before it."""
+        self._report: Json = {}
+        """The bridge's own field of the reply."""
 
     @property
     def _envelope(self) -> Json:
@@ -159,6 +161,19 @@ class Writer(ABC):
     @abstractmethod
     def say(self, text: str) -> list[Json]:
         """The events to send for a message of the bridge's own, which ends the reply."""
+
+    @abstractmethod
+    def think(self, text: str) -> list[Json]:
+        """The events to send for text of the bridge's own in the reasoning channel."""
+
+    def append(self, text: str) -> list[Json]:
+        """The events to send for a paragraph of the bridge's own after the answer. The reply ends as it would have."""
+        self._needs_gap = self._has_text
+        return self.write([{"content": text}])
+
+    def report(self, work: Json) -> None:
+        """Give the reply its `toolbridge` object."""
+        self._report = {"toolbridge": work}
 
     @abstractmethod
     def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:

@@ -69,7 +69,7 @@ def _fit_block(block: Json) -> tuple[Json, bool]:
     is_image = block["type"] == "image"
     holder, field = (block, "data") if is_image else (block["resource"], "blob")
     try:
-        image = _fit(_decode(holder[field]))
+        image = _fit(decode(holder[field]))
     except Exception as error:  # Pillow's decoders raise errors of many kinds on a damaged file.
         if not is_image and holder.get("mimeType") in _UNLABELLED:
             return block, False
@@ -85,7 +85,7 @@ def _fit_block(block: Json) -> tuple[Json, bool]:
     return fitted if is_image else block | {"resource": fitted}, True
 
 
-def _decode(data: str) -> bytes:
+def decode(data: str) -> bytes:
     """Servers send data URLs, lines, the URL-safe alphabet and no padding."""
     prefix = _DATA_URL.match(data)
     return base64.urlsafe_b64decode(data[prefix.end() if prefix else 0 :] + "==")

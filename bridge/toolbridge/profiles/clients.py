@@ -34,6 +34,10 @@ def conversation_in(headers: Mapping[str, str]) -> str | None:
     return f"{conversation}/{branch}" if branch else conversation
 
 
+def is_chat_ui(headers: Mapping[str, str]) -> bool:
+    return not headers.keys().isdisjoint(listed("chat_ui_headers"))
+
+
 def has_background_header(headers: Mapping[str, str]) -> bool:
     return _first(headers, "background_headers") is not None
 

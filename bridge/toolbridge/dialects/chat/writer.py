@@ -30,6 +30,8 @@ class ChatWriter(Writer):
         self._identity: Json = {}
         self._has_role = False
         self._bridge_spoke = False
+        self._thought_after = 0
+        """How many rounds there had been when the bridge last wrote reasoning."""
 
     def relay(self, events: Sequence[Json]) -> list[Json]:
         for event in events:
@@ -56,6 +58,13 @@ class ChatWriter(Writer):
             [self._chunk({"refusal" if self._request.structured else "content": text}, self._envelope)]
         )
 
+    def think(self, text: str) -> list[Json]:
+        # The field has two names. A client reads one, so the model's own reasoning decides which.
+        field = "reasoning" if self._message.get("reasoning") else "reasoning_content"
+        follows_the_model = self._message.get(field) and self._thought_after != len(self._rounds)
+        self._thought_after = len(self._rounds)
+        return self.write([{field: BETWEEN_ROUNDS + text if follows_the_model else text}])
+
     def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:
         entries = {entry["id"]: entry for entry in items[0]["tool_calls"]}
         self._calls = [
@@ -76,6 +85,7 @@ class ChatWriter(Writer):
         # The bridge asks every upstream for usage, to count it. The client gets it only if it asked too.
         if (self._request.body.get("stream_options") or {}).get("include_usage") and (usage := self._usage()):
             events.append(ending | {"choices": [], "usage": usage})
+        ending.update(self._report)
         return events
 
     def failure(self, error: BridgeError) -> list[Json]:
@@ -85,7 +95,7 @@ class ChatWriter(Writer):
         envelope = self._envelope
         choices = [self._last_choice() | {"message": self.seen()[0]}, *envelope.get("choices", [])[1:]]
         body = envelope | self._adopt_identity(envelope) | {"object": "chat.completion", "choices": choices}
-        return body | {"usage": usage} if (usage := self._usage()) else body
+        return body | ({"usage": usage} if (usage := self._usage()) else {}) | self._report
 
     def _show_delta(self, delta: Json) -> None:
         text = delta.get("content")

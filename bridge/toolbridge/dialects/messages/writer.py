@@ -31,6 +31,7 @@ class MessagesWriter(Writer):
         self._identity: Json = {}
         self._writing: str | None = None
         """The type of the block that `write` has left open."""
+        self._writing_in_round = 0
         self._calls: list[Json] = []
         self._ending: Json = {}
 
@@ -50,15 +51,23 @@ class MessagesWriter(Writer):
     def write(self, deltas: Sequence[Json]) -> list[Json]:
         sent = []
         for kind, text in (shown for delta in deltas for shown in shown_in(delta)):
-            if kind == "reasoning" and not wants_thinking(self._request):
-                continue
-            block = foreign_thinking("") | {"signature": ""} if kind == "reasoning" else text_part("")
-            name = block["type"]
-            if self._writing != name:
-                sent += self.relay([_start(block)])
-                self._writing = name
-            sent += self.relay([_delta({"type": _STREAMED[name], name: text})])
+            if kind != "reasoning" or wants_thinking(self._request):
+                sent += self._write(kind, text)
         return sent
+
+    def think(self, text: str) -> list[Json]:
+        # A block of its own, apart from any reasoning of the model's that is still open.
+        ended = self._close() if self._writing_in_round != len(self._rounds) else []
+        return ended + self._write("reasoning", text)
+
+    def _write(self, kind: str, text: str) -> list[Json]:
+        block = foreign_thinking("") | {"signature": ""} if kind == "reasoning" else text_part("")
+        name, sent = block["type"], []
+        if self._writing != name:
+            sent = self.relay([_start(block)])
+            self._writing = name
+        self._writing_in_round = len(self._rounds)
+        return sent + self.relay([_delta({"type": _STREAMED[name], name: text})])
 
     def show(self, reply: Reply) -> list[Json]:
         blocks = [block for block in reply.items[0]["content"] if block["type"] != "tool_use"]
@@ -105,7 +114,7 @@ class MessagesWriter(Writer):
             "stop_reason": reason,
             "usage": _NO_USAGE | (usage or {}),
         }
-        return {"stop_sequence": None} | envelope | self._identity | whole | self._ending
+        return {"stop_sequence": None} | envelope | self._identity | whole | self._ending | self._report
 
     def _begin(self, source: Json) -> list[Json]:
         if self._identity:

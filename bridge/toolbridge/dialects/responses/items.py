@@ -16,7 +16,13 @@ CLIENT_KINDS = ("function", "custom")
 TOOL_SEARCH = "tool_search"
 DECLARATIONS = ("additional_tools", "tool_search_output")
 """The kinds of item that declare tools."""
-_ID_PREFIXES = {"tool_search_call": "tsc", "message": "msg", "reasoning": "rs", "custom_tool_call": "ctc"}
+_ID_PREFIXES = {
+    "tool_search_call": "tsc",
+    "message": "msg",
+    "reasoning": "rs",
+    "custom_tool_call": "ctc",
+    "mcp_call": "mcp",
+}
 
 
 def kind_of(item: Json) -> str:

@@ -21,6 +21,7 @@ from toolbridge.dialects.common import (
     objects_in,
     picked,
     report_usage,
+    text_part,
     without,
 )
 from toolbridge.dialects.responses.converter import shown_item, usage_from
@@ -64,10 +65,12 @@ class ResponsesWriter(Writer):
         self._id = request.reply_id or new_response_id()
         self._created_at = int(time.time())
         self._output: list[Json] = []
-        self._positions: dict[int, int] = {}
+        self._positions: dict[int | str, int] = {}
+        """Each open item's place in the output, by its index in the model's reply or by the id of an `mcp_call`."""
         self._sequence = 0
         self._ids_made = 0
         self._writing: PartEvents | None = None
+        self._writing_in_round = 0
         self._calls: list[Json] = []
         self._gaps: dict[int, object] = {}
         """The part that starts with the gap between two rounds, by the position of its item."""
@@ -81,7 +84,7 @@ class ResponsesWriter(Writer):
             if event["type"] == LEFT_OVER:
                 sent += self.relay(event["events"])
             elif not event.pop("announced", True):
-                sent += self._play([event["item"]])
+                sent += self.play([event["item"]])
             else:
                 sent += self._place(event)
         return sent
@@ -91,27 +94,46 @@ class ResponsesWriter(Writer):
         for kind, text in (shown for delta in deltas for shown in shown_in(delta)):
             if not (shown := shown_item(kind, "", self._request)):
                 continue
-            item, part = shown
-            starts_a_round = self._needs_gap and kind == "text"
-            if self._writing is None or self._writing.kind != part["type"] or starts_a_round:
-                writing = PartEvents(self._with_id(item), part)
-                sent += self.relay([added(writing.item), writing.added()])
-                self._writing = writing
-            sent += self._place(self._writing.delta(text))
+            sent += self._write(*shown, text, afresh=self._needs_gap and kind == "text")
         self._citations += (note for delta in deltas for note in annotations_from_chat(delta))
         if self._writing and self._writing.kind == "output_text" and not self._needs_gap:
             while self._citations:
                 sent += self._place(self._writing.annotated(self._citations.pop(0)))
         return sent
 
+    def think(self, text: str) -> list[Json]:
+        part = text_part("", "summary_text")
+        follows_the_model = self._writing_in_round != len(self._rounds)
+        return self._write({"type": "reasoning", "summary": [part]}, part, text, afresh=follows_the_model)
+
+    def open_call(self, item: Json) -> tuple[Json, list[Json]]:
+        """Begin an `mcp_call`. Gives the item with its id, and the events. Several may be open at once."""
+        item = self._with_id(item)
+        place = {"item_id": item["id"]}
+        events = [
+            {"type": ITEM_ADDED, "item": item | {"arguments": ""}},
+            {"type": "response.mcp_call.in_progress"} | place,
+            {"type": "response.mcp_call_arguments.delta", "delta": item["arguments"]} | place,
+            {"type": "response.mcp_call_arguments.done", "arguments": item["arguments"]} | place,
+        ]
+        return item, self.relay([event | {"output_index": item["id"]} for event in events])
+
+    def close_call(self, item: Json) -> list[Json]:
+        events = [{"type": f"response.mcp_call.{item['status']}", "item_id": item["id"]}, done(item)]
+        return self.relay([event | {"output_index": item["id"]} for event in events])
+
     def show(self, reply: Reply) -> list[Json]:
-        return self._play([item for item in reply.items if not is_call(item)])
+        return self.play([item for item in reply.items if not is_call(item)])
+
+    def play(self, items: Sequence[Json]) -> list[Json]:
+        """The events to send for whole items."""
+        return self.relay([event for item in items for event in item_events(self._with_id(item))])
 
     def say(self, text: str) -> list[Json]:
         self._bridge_spoke = True
         self._needs_gap = self._has_text
         part = {"type": "refusal", "refusal": text} if self._request.structured else output_text(text)
-        return self._play([message_item([part])])
+        return self.play([message_item([part])])
 
     def hand_over(self, items: Sequence[Json], calls: Sequence[Call]) -> None:
         written = {item["call_id"]: item for item in items if is_call(item)}
@@ -132,7 +154,7 @@ class ResponsesWriter(Writer):
 
     def last_events(self) -> list[Json]:
         calls, self._calls = self._calls, []
-        sent = self._begin() + self._close() + self._play(calls)
+        sent = self._begin() + self._close() + self.play(calls)
         body = self.body()
         return [*sent, self._numbered({"type": f"response.{body['status']}", "response": body})]
 
@@ -156,7 +178,7 @@ class ResponsesWriter(Writer):
         )
         usage["total_tokens"] = count(usage, "input_tokens") + count(usage, "output_tokens")
         whole = {"output": self.seen(), "usage": usage, "incomplete_details": details}
-        return self._response("incomplete" if details else "completed", envelope) | whole
+        return self._response("incomplete" if details else "completed", envelope) | whole | self._report
 
     def _response(self, status: str, envelope: Json | None = None) -> Json:
         own = {"id": self._id, "object": "response", "created_at": self._created_at, "status": status}
@@ -167,8 +189,15 @@ class ResponsesWriter(Writer):
         echoed = _ECHOED | picked(self._request.body, *_ECHOED)
         return empty | settings | picked(envelope or {}, *(envelope or ())) | echoed | own
 
-    def _play(self, items: Sequence[Json]) -> list[Json]:
-        return self.relay([event for item in items for event in item_events(self._with_id(item))])
+    def _write(self, item: Json, part: Json, text: str, *, afresh: bool) -> list[Json]:
+        """Add `text` to the part that is open, or else to `part` in a new `item`."""
+        sent = []
+        if self._writing is None or self._writing.kind != part["type"] or afresh:
+            writing = PartEvents(self._with_id(item), part)
+            sent = self.relay([added(writing.item), writing.added()])
+            self._writing = writing
+        self._writing_in_round = len(self._rounds)
+        return sent + self._place(self._writing.delta(text))
 
     def _place(self, event: Json) -> list[Json]:
         """Give an event its place in the one stream."""
