@@ -19,6 +19,7 @@ from toolbridge.execution.approvals import Approver, Grants
 from toolbridge.execution.executor import Batch, Execution, Executor
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.limits import Counts
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop import own_loop
@@ -51,13 +52,14 @@ class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.needs_key = False
-        """Whether there have been keys in this run. Removing the last one must not let everyone in."""
+        """Whether there have been keys or an issuer in this run. Removing the last one must not let everyone in."""
         self.telemetry = Telemetry()
         self.store = open_store(config)
         self.selector = Selector(config.selection)
         self.upstreams = Router()
         self.held_calls = HeldCalls(self.store)
         self._archive = Archive(self.store)
+        self._counts = Counts(self.store)
         self._indexing: asyncio.TimerHandle | None = None
         self._pool = ServerPool(on_change=self._index_soon)
 
@@ -95,11 +97,15 @@ class Engine:
                 "keeps its last good entry" if name in kept else "is left out",
             )
         self.config = config.model_copy(update={"servers": kept | config.servers})
-        if self.needs_key and not config.keys:
+        if self.needs_key and not config.needs_key:
             log.warning(
                 "no key is left, so every request is refused; add one, or restart to run without keys"
             )
-        self.needs_key |= bool(config.keys)
+        if config.groups and not config.auth:
+            log.warning("nobody can be in one of the `groups` until `auth` names an issuer")
+        if config.auth and not config.groups:
+            log.warning("every token is refused until `groups` gives its user some rights")
+        self.needs_key |= config.needs_key
         self._pool.apply(self.config.servers)
 
     @property
@@ -147,7 +153,7 @@ class Engine:
         self, caller: Caller, client_tools: frozenset[str] = frozenset(), roots: Sequence[Json] | None = None
     ) -> Toolbox:
         """What `caller` may use."""
-        return Toolbox(lambda: self.config, self._pool, caller, client_tools, roots)
+        return Toolbox(lambda: self.config, self._pool, self._counts, caller, client_tools, roots)
 
     # Turns
 
@@ -163,6 +169,7 @@ class Engine:
     ) -> Turn:
         """The turn that answers a chat request, ready to `run`. Its `upstream` is by default the config's."""
         _check_names(request)
+        await self._admit(request, caller.named(request.user))
         responses = self.stored_responses(caller, request.user) if request.dialect is RESPONSES else None
         if responses:
             request = await responses.resolve(request)
@@ -180,6 +187,14 @@ class Engine:
         return Turn(
             self._services, toolbox, request, upstream, output, approver, responses, grants or Grants()
         )
+
+    async def _admit(self, request: Request, caller: Caller) -> None:
+        toolbox = self.toolbox(caller)
+        rights, allowance = toolbox.rights, toolbox.allowance
+        rights.require_model(request.model)
+        rights.require_models_in(request.body)
+        await allowance.require_tokens()
+        await allowance.take_request()
 
     async def count_tokens(self, request: Request, caller: Caller) -> Json:
         """The input tokens of the first upstream request that a turn would send."""

@@ -18,7 +18,9 @@ from toolbridge_server.console import Console
 from toolbridge_server.mcp.http import McpOverHttp
 from toolbridge_server.web.auth import Guard
 from toolbridge_server.web.azure_paths import AzurePaths
+from toolbridge_server.web.identities import Identities
 from toolbridge_server.web.middleware import Observing
+from toolbridge_server.web.protected_resource import metadata_routes
 from toolbridge_server.web.responses import dialect_of, error_response
 
 
@@ -26,6 +28,7 @@ def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlet
     """`is_exposed` says that the app listens beyond loopback. Set `app.state.stopping` to end its endless streams."""
     stopping = asyncio.Event()
     mcp = McpOverHttp(engine, stopping)
+    identities = Identities(engine)
 
     app = Starlette(
         routes=[
@@ -35,12 +38,13 @@ def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlet
             *tool_routes(engine),
             *operations_routes(engine),
             *model_routes(engine),
-            *console.routes(),
+            *metadata_routes(engine),
+            *console.routes(identities),
         ],
         middleware=[
             Middleware(AzurePaths),
             Middleware(Observing, engine.telemetry),
-            Middleware(Guard, engine, engine.upstreams.instance, is_exposed=is_exposed),
+            Middleware(Guard, engine, identities, is_exposed=is_exposed),
         ],
         exception_handlers=dict.fromkeys(
             (BridgeError, HTTPException, ClientDisconnect, Exception), _on_error

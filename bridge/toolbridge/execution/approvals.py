@@ -185,7 +185,7 @@ def ask_for_approval(calls: Sequence[ValidatedCall], code: str, config: Config) 
         f"To also cover {tool} for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
         f"Any other reply refuses {it}."
     )
-    return text if config.keys else f"{text} {_how_to_allow(calls, tool, config)}"
+    return text if config.needs_key else f"{text} {_how_to_allow(calls, tool, config)}"
 
 
 def cannot_ask(calls: Sequence[ValidatedCall]) -> str:

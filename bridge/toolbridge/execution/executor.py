@@ -5,6 +5,7 @@
     approval            the door's `Approver`: run it, refuse it, or hold it until the user answers
     check again         `_is_unchanged`: waiting takes time, in which the tool or the config may change
     journal             `Journal`: a write that has run before gives its stored result
+    limits              `Allowance`: whether the caller has calls left
     dispatch            `_dispatch`: the request to the MCP server
     record              `CallSpan`: logs, metrics, traces and the console
 
@@ -25,6 +26,7 @@ from toolbridge.execution.approvals import HELD, Approver, Grants, Verdict
 from toolbridge.execution.builtin_tools import BuiltinContext
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.images import with_fitted_images
+from toolbridge.execution.limits import LimitReached
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import (
     BuiltinCall,
@@ -300,6 +302,10 @@ class Executor:
     async def _dispatch(self, planned: ValidatedCall, server: Server | NotDelivered | None) -> Outcome:
         """Send the call to its server. Whatever goes wrong is a result that tells the model so."""
         tool = planned.tool
+        try:
+            await self._toolbox.allowance.take_call()
+        except LimitReached as limit:
+            return Outcome(failure(f"{tool.name} was not run. {limit.message}"))
         # Claiming the call in the journal was one more wait.
         if server is None or not self._is_unchanged(planned):
             return Outcome(failure(f"{tool.name} was not run: it has just been changed or removed."))

@@ -7,6 +7,7 @@ from toolbridge.config import Config, ServerEntry
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.core.tools import BUILTIN_NAMES, Catalogue, Tool
+from toolbridge.execution.limits import Allowance, Counts
 from toolbridge.policy.access import Access, is_asked_for, needs_approval
 from toolbridge.policy.rights import Rights, rights_of
 from toolbridge.servers.context import RequestContext
@@ -26,6 +27,7 @@ class Toolbox:
         self,
         current_config: Callable[[], Config],
         pool: ServerPool,
+        counts: Counts,
         caller: Caller,
         client_tools: frozenset[str] = frozenset(),
         roots: Sequence[Json] | None = None,
@@ -35,6 +37,7 @@ class Toolbox:
         """The names of the tools that the client runs itself."""
         self._current_config = current_config
         self._pool = pool
+        self._counts = counts
         self._roots = roots
         self._tools: Catalogue | None = None
         self._tools_version = 0
@@ -46,6 +49,10 @@ class Toolbox:
     @property
     def rights(self) -> Rights:
         return rights_of(self.caller.identity, self.config)
+
+    @property
+    def allowance(self) -> Allowance:
+        return Allowance(self._counts, self.caller.identity, self.rights)
 
     @property
     def access(self) -> Access:

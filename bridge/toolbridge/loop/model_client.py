@@ -14,6 +14,7 @@ from toolbridge.dialects.translation import Translation
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.mending import Mender
+from toolbridge.loop.metering import ask_metered
 from toolbridge.loop.refused_images import drop_latest_images, refuses_an_image
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, AnswerWatch, Output, StreamRelay
@@ -134,7 +135,9 @@ class ModelClient:
         if left_out := self._translation.left_out | built.left_out:
             self._output.headers[LEFT_OUT_HEADER] = ", ".join(map(quote, sorted(left_out)))[:2000]
         with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
-            reply, streamed = await self._upstream.ask(built.body, on_headers, relay.take)
+            reply, streamed = await ask_metered(
+                self._upstream, self._toolbox.allowance, built.body, on_headers, relay.take
+            )
             reply = relay.conclude(reply, streamed=streamed)
             if reply.calls:
                 calls = [

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from toolbridge.config.model import Config, Door, GroupEntry
 from toolbridge.core.caller import Identity
 from toolbridge.core.errors import BridgeError
+from toolbridge.core.json import Json, dig
 from toolbridge.core.patterns import Patterns, matcher
 
 EVERYONE = "*"
@@ -62,6 +63,12 @@ class Rights:
             message = f"The model {model[:200]!r} is not among the {self.settings('models')}."
             raise BridgeError(message, status=403, code="model_not_allowed", param="model")
 
+    def require_models_in(self, body: Json) -> None:
+        """Judge the other places where a gateway or a provider looks for a model."""
+        if not self.has_every_model:
+            for model in other_models_in(body):
+                self.require_model(model)
+
     def require_door(self, door: Door) -> None:
         if not self.has_door(door):
             message = f"The door {door!r} is not among the {self.settings('doors')}."
@@ -71,20 +78,30 @@ class Rights:
         """Names the settings that decide one right, for an error."""
         return f"`{field}` of {' or '.join(self._entries) or 'any key or group'}"
 
-    def limits(self, *measures: Measure) -> Iterator[Limit]:
-        """For each measure, the highest stated limit for one user, and the highest for a whole key or group."""
-        for measure in measures or get_args(Measure):
-            for field in ("user_limits", "limits"):
-                stated = [
-                    Limit(measure, most, f"{place}.{field}.{measure}", field == "user_limits")
-                    for place, entry in self._entries.items()
-                    if (most := getattr(getattr(entry, field), measure)) is not None
-                ]
-                if stated:
-                    yield max(stated, key=lambda limit: limit.most)
+    def limits(self, measure: Measure) -> Iterator[Limit]:
+        """The highest stated limit for one user, and the highest for a whole key or group."""
+        for field in ("user_limits", "limits"):
+            stated = [
+                Limit(measure, most, f"{place}.{field}.{measure}", field == "user_limits")
+                for place, entry in self._entries.items()
+                if (most := getattr(getattr(entry, field), measure)) is not None
+            ]
+            if stated:
+                yield max(stated, key=lambda limit: limit.most)
 
 
 _OWNERS = Rights({"the bridge's own user": GroupEntry(tools=("*",), admin=True)})
+
+
+def other_models_in(body: Json) -> Iterator[str]:
+    """Routers take lists of fallbacks, some hosted tools take a model, and servers in Go ignore a field's case."""
+    for field, value in body.items():
+        name = field.casefold()
+        if name == "model" and field != name:
+            yield str(value)
+        elif name in ("models", "fallbacks", "tools") and isinstance(value, list):
+            models = (each if isinstance(each, str) else dig(each, "model") for each in value)
+            yield from (model for model in models if isinstance(model, str))
 
 
 def rights_of(identity: Identity, config: Config) -> Rights:

@@ -1,6 +1,7 @@
 """Where the bridge keeps what it must remember. `interface` says what a store does; `sqlite` and `redis` do it.
 
 `sqlite_space` deletes what has expired from the file, and keeps a full disk from jamming it.
+`counters` says how the counts of limits advance.
 """
 
 import platformdirs

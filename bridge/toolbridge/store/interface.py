@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from toolbridge.store.counters import Counter
+
 log = logging.getLogger(__name__)
 
 # Covers the tables, the keys and the JSON in the values. Changing any of them needs a migration.
@@ -43,7 +45,7 @@ class Entry(NamedTuple):
 class Store(ABC):
     """A write-once store of keys that each hold fields. No field is ever changed, so replicas need no locks.
 
-    A key expires whole, one retention period after it was last added to or renewed.
+    A key expires whole, one retention period after it was last added to or renewed. Counters are apart from all that.
     """
 
     failures = 0
@@ -78,6 +80,13 @@ class Store(ABC):
     @abstractmethod
     async def delete(self, keys: Sequence[str]) -> None:
         """Remove keys and their bytes now."""
+
+    @abstractmethod
+    async def count(self, counters: Sequence[Counter]) -> list[float]:
+        """Add to all the counters in one atomic step, or to none if one is full.
+
+        Gives for each the seconds until it starts again if it is full, and otherwise 0.
+        """
 
     async def forget(self, owner: str) -> int:
         """Delete every key of `owner`, and say how many there were. It looks through the whole store."""

@@ -1,6 +1,7 @@
 """The store on Redis or Valkey, which replicas share."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as LostConnection
 
+from toolbridge.store.counters import Counter
 from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, Entry, Store
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,23 @@ _READ = """
 local found = {}
 for i, key in ipairs(KEYS) do found[i] = redis.call('HGETALL', key) end
 return found
+"""
+_COUNT = """
+local waits, is_full = {}, false
+for i, key in ipairs(KEYS) do
+  local most = tonumber(ARGV[4 * i - 1])
+  local full = most and tonumber(redis.call('HGET', key, 'count') or 0) >= most
+  waits[i] = full and math.max(redis.call('PTTL', key), 1) or 0
+  is_full = is_full or full
+end
+for i, key in ipairs(KEYS) do
+  if not is_full and ARGV[4 * i - 2] ~= '0' then
+    redis.call('HINCRBY', key, 'count', ARGV[4 * i - 2])
+    if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[4 * i]) end
+    if ARGV[4 * i + 1] ~= '' then redis.call('HSET', key, ARGV[1], ARGV[4 * i + 1]) end
+  end
+end
+return waits
 """
 _RENEW = "for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end"
 _DELETE = "for _, key in ipairs(KEYS) do redis.call('UNLINK', key) end"
@@ -61,7 +80,8 @@ class RedisStore(Store):
         )
         self._redis = Redis.from_pool(pool)
         self._scripts = {
-            script: self._redis.register_script(script) for script in (_READ, _ADD, _RENEW, _DELETE, _OWNED)
+            script: self._redis.register_script(script)
+            for script in (_READ, _ADD, _COUNT, _RENEW, _DELETE, _OWNED)
         }
         self._has_warned = False
         self._retention_ms = max(1, round(retention_s * 1000))
@@ -73,6 +93,15 @@ class RedisStore(Store):
     async def delete(self, keys: Sequence[str]) -> None:
         if keys:
             await self._run(_DELETE, keys)
+
+    async def count(self, counters: Sequence[Counter]) -> list[float]:
+        arguments = [
+            part
+            for each in counters
+            for part in (each.amount, each.most or "", math.ceil(each.window_s * 1000), each.owner or "")
+        ]
+        waits = await self._run(_COUNT, [each.key for each in counters], [OWNER_FIELD, *arguments])
+        return [wait_ms / 1000 for wait_ms in waits]
 
     async def risks(self) -> list[str]:
         with self._watching_for_outage(RedisError, OSError, writing=False):

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from toolbridge.core.json import to_text
 from toolbridge.store import sqlite_space
+from toolbridge.store.counters import Count, Counter, advance
 from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, UNLIMITED, Entry, Store
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ where :most_fields >= {UNLIMITED} or (select count(*) from fields where key = :k
 _RENEW = """
 update keys set expires = ? where key in (select value from json_each(?)) and +expires between ? and ?
 """
+_COUNT = "select value, expires from keys join fields using (key) where key = ? and field = 'count'"
 _OWNED = "select key from fields where field = ? and value = ?"
 
 
@@ -91,6 +93,25 @@ class SqliteStore(Store):
             rows = [(key,) for key in keys]
             await self._run(lambda db: sqlite_space.erase(db, rows), writing=False, is_slow=True)
 
+    async def count(self, counters: Sequence[Counter]) -> list[float]:
+        def update(db: sqlite3.Connection) -> list[float]:
+            with db:
+                db.execute("begin immediate")
+                rows = [db.execute(_COUNT, (each.key,)).fetchone() for each in counters]
+                waits, counts = advance(
+                    counters, [row and Count(int(row[0]), row[1]) for row in rows], time.time()
+                )
+                for counter, count in counts.items():
+                    db.execute("insert or replace into keys values (?, ?)", (counter.key, count.ends))
+                    fields = {"count": str(count.value), OWNER_FIELD: counter.owner}
+                    db.executemany(
+                        "insert or replace into fields values (?, ?, ?)",
+                        [(counter.key, field, text.encode()) for field, text in fields.items() if text],
+                    )
+            return waits
+
+        return await self._write(update, 0, len(counters))
+
     async def close(self) -> None:
         def disconnect() -> None:
             with self._in_use:
@@ -118,10 +139,6 @@ class SqliteStore(Store):
             return await self._run(lambda db: select(db, math.inf), writing=False, is_slow=True)
 
     async def _add(self, entries: Sequence[Entry]) -> list[bool]:
-        size = sum(len(entry.value) for entry in entries)
-        # The entries of one write mostly share their pages.
-        logged = size + _BYTES_PER_ENTRY * min(len(entries), 8)
-
         def insert(db: sqlite3.Connection) -> list[bool]:
             now, keys = time.time(), {entry.key for entry in entries}
             with db:
@@ -131,7 +148,13 @@ class SqliteStore(Store):
                 db.executemany("insert or replace into keys values (?, ?)", renewals)
                 return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
 
-        def make_room_and_insert(db: sqlite3.Connection) -> list[bool]:
+        return await self._write(insert, sum(len(entry.value) for entry in entries), len(entries))
+
+    async def _write(self, insert: Callable[[sqlite3.Connection], T], size: int, entries: int) -> T:
+        # The entries of one write mostly share their pages.
+        logged = size + _BYTES_PER_ENTRY * min(entries, 8)
+
+        def make_room_and_insert(db: sqlite3.Connection) -> T:
             if self._room <= 0:
                 self._room = sqlite_space.make_room(db, self._path, logged) - logged
             return insert(db)

@@ -16,6 +16,7 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.core.patterns import matcher
 from toolbridge.dialects.common import objects_in
+from toolbridge.policy.rights import rights_of
 from toolbridge.profiles.providers import settings_for
 from toolbridge.upstreams.capabilities import host_of
 from toolbridge.upstreams.errors import without_keys
@@ -62,7 +63,8 @@ class Router:
         )
 
     async def models(self, config: Config, caller: Caller) -> Json:
-        """Each upstream's list, cut to the models that are routed to it. One that is down is left out."""
+        """Each upstream's list, cut to the caller's models that are routed to it. One that is down is left out."""
+        rights = rights_of(caller.identity, config)
 
         async def ask(name: str) -> Json | BridgeError:
             provider = self._provider(name, config)
@@ -83,12 +85,15 @@ class Router:
             model | {"id": routed}
             for name, listed in lists.items()
             for model in objects_in(listed["data"])
-            if (routed := _id_that_reaches(name, str(model.get("id")), config))
+            if (routed := _id_that_reaches(name, str(model.get("id")), config)) and rights.has_model(routed)
         ]
-        return (next(iter(lists.values())) if len(answers) == 1 else {}) | {"object": "list", "data": models}
+        # The rest of a provider's answer may name its first and last models.
+        is_whole = len(answers) == 1 and rights.has_every_model
+        return (next(iter(lists.values())) if is_whole else {}) | {"object": "list", "data": models}
 
     async def model(self, model: str, config: Config, caller: Caller) -> Json:
         """Its entry in the list. An alias is not listed, but its provider may know what it stands for."""
+        rights_of(caller.identity, config).require_model(model)
         for listed in (await self.models(config, caller))["data"]:
             if listed.get("id") == model:
                 return dict(listed)
@@ -153,7 +158,7 @@ def _api_for_client(base_url: str, model: str) -> str:
 
 
 def _passes_credential(config: Config) -> bool:
-    return len(config.upstreams) == 1 and not config.keys
+    return len(config.upstreams) == 1 and not config.needs_key
 
 
 def _headers(provider: Provider, config: Config, caller: Caller) -> dict[str, str]:

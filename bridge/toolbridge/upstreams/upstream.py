@@ -112,9 +112,13 @@ async def count_input(upstream: Upstream, body: Json) -> Json:
         except UpstreamError as error:
             if error.status not in (404, 405, 501) or _NO_SUCH_MODEL.search(error.wording):
                 raise
+    return {"input_tokens": estimate_input(body)}
+
+
+def estimate_input(body: Json) -> int:
     prompt = dumps(picked(body, "system", "instructions", "tools", "messages", "input"))
     text, images = _IMAGE_DATA.subn(b"", prompt)
-    return {"input_tokens": len(text) // BYTES_PER_TOKEN + images * _IMAGE_TOKENS}
+    return len(text) // BYTES_PER_TOKEN + images * _IMAGE_TOKENS
 
 
 async def fetch(

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolbridge.core.caller import Caller, Identity
+from toolbridge.core.caller import Caller
 from toolbridge.core.json import loads
 from toolbridge.engine import Engine
 from toolbridge.telemetry.metrics import Metrics, ServerStatus
@@ -27,14 +27,13 @@ def operations_routes(engine: Engine) -> list[Route]:
     engine.telemetry.watch(metrics)
 
     async def scrape(request: Request) -> Response:
-        key = request.scope["caller"].identity.key
-        entry = engine.config.keys.get(key)
-        sees_all = entry is None or entry.admin or "*" in entry.tools
-        tools = engine.toolbox(Caller(Identity(key))).tools
+        toolbox = engine.toolbox(Caller(request.scope["caller"].identity))
+        sees_all = toolbox.rights.is_admin or "*" in toolbox.rights.tools
+        tools = toolbox.tools
         servers = {tool.server for tool in tools.values()}
 
         def is_shown(labels: Mapping[str, str]) -> bool:
-            # A key learns nothing here of tools that are hidden from it.
+            # A caller learns nothing here of tools that are hidden from them.
             if sees_all or not labels.get("server"):
                 return True
             return labels["tool"] in tools if "tool" in labels else labels["server"] in servers

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from toolbridge.core.errors import BridgeError, UpstreamError
 from toolbridge.core.json import dumps, loads
 from toolbridge.engine import Engine
+from toolbridge.policy.rights import Rights, other_models_in, rights_of
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import read_body
 
@@ -36,7 +37,12 @@ _STATELESS = re.compile(
     r"/?(\?.*)?"
 )
 _FILE_IN_FORM = re.compile(rb"name=[^\r\n]{0,100}file_id", re.IGNORECASE)
-_MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,200})\r\n')
+_MODEL_IN_FORM = re.compile(
+    rb'; ?name="?model"?(?:;[^\r\n]{0,200})?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,200})\r\n', re.IGNORECASE
+)
+# Usage stands at the end of a reply, and a reply of embeddings is too large to parse for it.
+_TOTAL_TOKENS = re.compile(rb'"total_tokens": ?(\d{1,12})')
+_ENDING_BYTES = 4096
 
 
 class Relay:
@@ -47,11 +53,22 @@ class Relay:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, target = Request(scope, receive), _target(scope)
-        if request.method != "POST" or not _STATELESS.fullmatch(target):
-            self._require_relay(scope)
+        rights = rights_of(scope["caller"].identity, self._engine.config)
+        is_stateless = request.method == "POST" and bool(_STATELESS.fullmatch(target))
+        if not is_stateless:
+            _require_relay(rights)
         body = await read_body(request, self._engine.config.http.max_body_mb)
         if target.startswith("/images/") and _names_stored_file(body):
-            self._require_relay(scope)
+            _require_relay(rights)
+        models = _models_in(body)
+        if is_stateless and not models and not rights.has_every_model:
+            message = f"The request must name one of the {rights.settings('models')}."
+            raise BridgeError(message, status=403, code="model_not_allowed", param="model")
+        for model in models:
+            rights.require_model(model)
+        allowance = self._engine.toolbox(scope["caller"]).allowance
+        if request.method == "POST":
+            await allowance.require_tokens()
         headers = {
             name: value for name in _SENT if (value := request.headers.get(name, "")) and value.isascii()
         }
@@ -60,11 +77,11 @@ class Relay:
             target,
             body,
             headers,
-            model=_model_in(body),
+            model=next(iter(models), None),
             config=self._engine.config,
             caller=scope["caller"],
         )
-        has_begun = False
+        has_begun, ending = False, b""
         try:
             with cancel_on_disconnect(receive):
                 async with relaying as answer:
@@ -77,7 +94,10 @@ class Relay:
                     await send({"type": "http.response.start"} | start)
                     has_begun = True
                     async for chunk in answer.chunks():
+                        ending = (ending + chunk[-_ENDING_BYTES:])[-_ENDING_BYTES:]
                         await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            if request.method == "POST" and (totals := _TOTAL_TOKENS.findall(ending)):
+                await allowance.spend_tokens(int(totals[-1]))
             await send({"type": "http.response.body"})
         except (UpstreamError, ClientDisconnect) as error:
             if not has_begun:
@@ -85,16 +105,15 @@ class Relay:
             # The response is left unfinished, so that the client does not take it for whole.
             log.info("a relayed response broke off: %s", str(error) or "the client left")
 
-    def _require_relay(self, scope: Scope) -> None:
-        """All keys share the provider's account, where one could read or delete what another has stored."""
-        key = scope["caller"].identity.key
-        entry = self._engine.config.keys.get(key)
-        if self._engine.needs_key and not (entry and (entry.relay or entry.admin)):
-            message = (
-                "This request could reach what other keys have stored at the provider. "
-                f'To allow that, set "relay": true on the key {key}.'
-            )
-            raise BridgeError(message, status=403, code="relay_not_allowed")
+
+def _require_relay(rights: Rights) -> None:
+    """All callers share the provider's account, where one could read or delete what another has stored."""
+    if not rights.may_relay:
+        message = (
+            "This request could reach what others have stored at the provider. "
+            f'To allow that, set "relay": true ({rights.settings("relay")}).'
+        )
+        raise BridgeError(message, status=403, code="relay_not_allowed")
 
 
 def _target(scope: Scope) -> str:
@@ -117,11 +136,12 @@ def _names_stored_file(body: bytes) -> bool:
         return bool(_FILE_IN_FORM.search(body)) or not body.lstrip().startswith(b"--")
 
 
-def _model_in(body: bytes) -> str | None:
-    if found := body.startswith(b"--") and _MODEL_IN_FORM.search(body):
-        return found[1].decode(errors="replace")
+def _models_in(body: bytes) -> list[str]:
+    """Every model that a body names. The first decides the upstream."""
+    if body.lstrip().startswith(b"--"):
+        return [name.decode(errors="replace") for name in _MODEL_IN_FORM.findall(body)]
     with suppress(ValueError):
-        match loads(body):
-            case {"model": str(model)}:
-                return model
-    return None
+        if isinstance(fields := loads(body), dict):
+            own = [fields["model"]] if isinstance(fields.get("model"), str) else []
+            return [*own, *other_models_in(fields)]
+    return []

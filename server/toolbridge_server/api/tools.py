@@ -60,7 +60,9 @@ async def select_tools(engine: Engine, request: Request) -> Response:
     """Pick the tools for a conversation."""
     body = await read_fields(request, SelectBody, engine.config.http.max_body_mb)
     limit = 20 if body.limit is None else body.limit
-    selection = await engine.select_tools(request.scope["caller"].named(body.user), body.messages, limit)
+    caller = request.scope["caller"].named(body.user)
+    await engine.toolbox(caller).allowance.take_request()
+    selection = await engine.select_tools(caller, body.messages, limit)
     return json_response(vars(selection) | {"ranking": [match_view(match) for match in selection.ranking]})
 
 
@@ -72,6 +74,7 @@ async def call_tools(engine: Engine, request: Request) -> Response:
         return ONCE if asked.call.id in (body.approve or ()) else HELD
 
     caller = request.scope["caller"].named(body.user)
+    await engine.toolbox(caller).allowance.take_request()
     with cancel_on_disconnect(request.receive):
         answers = await engine.call_tools(caller, body.tool_calls, is_listed)
     count = len(answers.calls)

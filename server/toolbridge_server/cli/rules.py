@@ -35,6 +35,7 @@ def unmatched_rules(engine: Engine) -> Iterator[Unmatched]:
     unlisted = [*config.broken_servers, *(name for name, server in servers.items() if server.tools is None)]
     rules = {f"policy.{field}": getattr(config.policy, field) for field in ("allow", "ask", "deny")}
     rules |= {f"keys.{name}.tools": entry.tools for name, entry in config.keys.items()}
+    rules |= {f"groups.{name}.tools": entry.tools for name, entry in config.groups.items()}
     for key, patterns in (rules | {"selection.pinned": config.selection.pinned}).items():
         # A rule for a server that is down cannot be judged.
         judged = [each for each in patterns if not any(map(matcher((each.partition("__")[0],)), unlisted))]

@@ -1,6 +1,7 @@
 """The console at `/`: its routes, and who may use them.
 
 The page is in `static`, and the handlers of `/console/api` are in `tools` and `monitoring`.
+`sign_in` takes a person through the issuer's sign-in.
 """
 
 import hmac
@@ -18,8 +19,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from toolbridge.core.caller import Caller, Identity
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
+from toolbridge.policy.rights import rights_of
 from toolbridge.telemetry.timeline import Timeline
 from toolbridge_server.console import monitoring, tools
+from toolbridge_server.console.sign_in import SignIn
+from toolbridge_server.web.identities import Identities
 
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _PAGE_HEADERS = {
@@ -36,7 +40,7 @@ _PAGE_HEADERS = {
 
 
 class Console:
-    """The web console: its public files, and an API that needs an admin key or the token printed at start."""
+    """The web console: its public files, and an API that needs an admin, or the token printed at start."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -46,9 +50,9 @@ class Console:
 
     def link(self, url: str) -> str:
         """The address that opens the console. The token is in the fragment, which browsers never send."""
-        return f"{url}/" if self._has_admin_key else f"{url}/#token={self._token}"
+        return f"{url}/" if self._has_admin else f"{url}/#token={self._token}"
 
-    def routes(self) -> list[Route]:
+    def routes(self, identities: Identities) -> list[Route]:
         api = (
             ("GET", "activity", partial(monitoring.read_activity, self._timeline)),
             ("GET", "servers", monitoring.list_servers),
@@ -60,8 +64,11 @@ class Console:
             ("POST", "held/decide", tools.decide_held_call),
         )
         admins_only = [Middleware(self._for_admins)]
+        sign_in = SignIn(self._engine, identities)
         return [
             Route("/", _static_file),
+            Route("/console/sign-in", sign_in.begin, methods=["POST"]),
+            Route("/console/sign-in/token", sign_in.redeem, methods=["POST"]),
             Route("/console/static/{name}", _static_file),
             *(
                 Route(
@@ -75,35 +82,46 @@ class Console:
         ]
 
     @property
-    def _has_admin_key(self) -> bool:
-        return any(entry.admin for entry in self._engine.config.keys.values())
+    def _has_admin(self) -> bool:
+        config = self._engine.config
+        return any(entry.admin for entry in (*config.keys.values(), *config.groups.values()))
 
     def _for_admins(self, app: ASGIApp) -> ASGIApp:
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
             # A new `Caller`, or the token could be taken for a credential to forward to a server.
-            scope["caller"] = Caller(Identity(self._admin(Request(scope))))
+            scope["caller"] = Caller(self._admin(Request(scope)))
             await app(scope, receive, send)
 
         return admit
 
-    def _admin(self, request: Request) -> str | None:
-        """The name of the request's admin key, or None if it holds the token."""
-        key: str | None = request.scope["caller"].identity.key
-        entry = self._engine.config.keys.get(key) if key else None
-        if entry and entry.admin:
-            return key
+    def _admin(self, request: Request) -> Identity:
+        """The admin whose key or token the request has. The printed token is that of the bridge's own user."""
+        identity: Identity = request.scope["caller"].identity
+        is_known = identity.key is not None or identity.issuer is not None
+        if is_known and rights_of(identity, self._engine.config).is_admin:
+            return identity if identity.issuer else Identity(identity.key)
         presented = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if not self._has_admin_key and hmac.compare_digest(presented.encode(), self._token.encode()):
-            return None
-        if entry:
-            message = f'The key {key} does not open the console. Use one with "admin": true.'
+        if not self._has_admin and hmac.compare_digest(presented.encode(), self._token.encode()):
+            return Identity()
+        if is_known:
+            message = (
+                f'{identity.user} is in no group with "admin": true, which the console needs.'
+                if identity.issuer
+                else f'The key {identity.key} does not open the console. Use one with "admin": true.'
+            )
             raise BridgeError(message, status=403, code="not_admin")
-        message, code = (
-            ("The console needs an admin key.", "admin_key_needed")
-            if self._has_admin_key
-            else ("The console needs the token in the link that `toolbridge serve` printed.", "token_needed")
-        )
+        code, need = self._way_in()
+        message = f"The console needs {need}."
         raise BridgeError(message, status=401, code=code, headers={"www-authenticate": "Bearer"})
+
+    def _way_in(self) -> tuple[str, str]:
+        """The code by which the page knows what to ask for, and the same in words."""
+        config = self._engine.config
+        if not self._has_admin:
+            return "token_needed", "the token in the link that `toolbridge serve` printed"
+        if config.auth is None or not any(group.admin for group in config.groups.values()):
+            return "admin_key_needed", "an admin key"
+        return "sign_in_needed" if config.auth.client_id else "admin_token_needed", "an admin's token or key"
 
 
 async def _static_file(request: Request) -> Response:

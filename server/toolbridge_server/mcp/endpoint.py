@@ -113,8 +113,8 @@ class Endpoint:
         if handler is None:
             raise RpcError(METHOD_NOT_FOUND, "Method not found", request.method[:200])
         toolbox = self._engine.toolbox(request.caller)
-        # File servers take roots for the folders that they may open, which is not for the holder of a key to say.
-        if (key := toolbox.config.keys.get(request.caller.identity.key or "")) and not key.admin:
+        # File servers take roots for the folders that they may open, which is not for a user of a shared bridge to say.
+        if not toolbox.rights.is_admin:
             request.withhold_roots()
         if (
             request.method.startswith(_BY_ROOTS)

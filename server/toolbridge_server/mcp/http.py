@@ -28,7 +28,7 @@ from toolbridge_server.mcp.backlog import has_room
 from toolbridge_server.mcp.endpoint import Endpoint
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
-from toolbridge_server.web.auth import wait_until_revoked
+from toolbridge_server.web.identities import wait_until_revoked
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import KEEP_ALIVE, EventStream, json_response, read_json
 
@@ -47,7 +47,7 @@ class _Refused(Exception):
 
 class _OwnedSession(NamedTuple):
     session: Session
-    key: str | None
+    account: object
 
 
 class _Outbox:
@@ -167,6 +167,7 @@ class McpOverHttp:
             await Response(status_code=202)(request.scope, request.receive, send)
             return
         try:
+            await self._engine.toolbox(request.scope["caller"]).allowance.take_request()
             await self._reply(request, session, message, send)
         finally:
             if is_alone:
@@ -199,7 +200,7 @@ class McpOverHttp:
             work.cancel()
         status = _STATUS_OF_ERROR.get(first["error"]["code"], 200) if rpc.is_new and "error" in first else 200
         is_opening = rpc.method == "initialize" and "result" in first
-        headers = {_SESSION_HEADER: self._register(session, rpc.caller.identity.key)} if is_opening else None
+        headers = {_SESSION_HEADER: self._register(session, rpc.caller)} if is_opening else None
         await json_response(first, status, headers)(request.scope, request.receive, send)
 
     async def _announce(self, request: Request, send: Send) -> None:
@@ -232,22 +233,23 @@ class McpOverHttp:
     def _session(self, request: Request) -> Session:
         session_id = request.headers[_SESSION_HEADER]
         owned = self._sessions.get(session_id)
-        if owned is None or owned.key != request.scope["caller"].identity.key:
+        if owned is None or owned.account != request.scope["caller"].identity.account:
             raise _Refused(404, RpcError(INVALID_REQUEST, "Session not found; initialize a new one."))
         self._sessions.move_to_end(session_id)
         return owned.session
 
-    def _register(self, session: Session, key: str | None) -> str:
+    def _register(self, session: Session, caller: Caller) -> str:
         if len(self._sessions) >= _MAX_SESSIONS:
             idle = (session_id for session_id, owned in self._sessions.items() if owned.session.is_idle)
             self._sessions.pop(next(idle, next(iter(self._sessions)))).session.close()
         session_id = secrets.token_urlsafe(24)
-        self._sessions[session_id] = _OwnedSession(session, key)
+        self._sessions[session_id] = _OwnedSession(session, caller.identity.account)
         return session_id
 
     def _end_with_access(self, work: asyncio.Task[None], caller: Caller) -> None:
-        """Cancel endless work when the bridge stops, or its caller's key is revoked."""
-        ends = [*map(asyncio.create_task, (self._stopping.wait(), wait_until_revoked(self._engine, caller)))]
+        """Cancel endless work when the bridge stops, or its caller's key is revoked or their token expires."""
+        revoked = wait_until_revoked(self._engine, caller, "mcp")
+        ends = [*map(asyncio.create_task, (self._stopping.wait(), revoked))]
 
         def cancel_all(_: object) -> None:
             for task in (work, *ends):

@@ -139,7 +139,7 @@ async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, ask
 
 def _how_to_approve(name: str, config: Config) -> str:
     # Only on a bridge with no keys is the user the one who has its config.
-    option = f' --config "{config.path}"' if config.path and not config.keys else ""
+    option = f' --config "{config.path}"' if config.path and not config.needs_key else ""
     return (
         f"{name} is held for approval and was not run: `policy.ask` names it, and this client cannot show a question. "
         f"Tell the user to run `toolbridge approve{option}` in a terminal of their own, or to use the console of "

@@ -1,23 +1,23 @@
-"""Decides who gets in: Host, Origin, key, and how many at once."""
+"""Decides who gets in: Host, Origin, key or token, door, and how many at once."""
 
-import hmac
-import ipaddress
+import re
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolbridge.config import Config
+from toolbridge.config.model import Door, is_loopback
 from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions
 from toolbridge.core.errors import BridgeError, RequestError
 from toolbridge.core.patterns import matcher
 from toolbridge.engine import Engine
+from toolbridge.policy.rights import rights_of
 from toolbridge.profiles import clients
 from toolbridge.upstreams import VIA_HEADER
+from toolbridge_server.web.identities import Identities
+from toolbridge_server.web.protected_resource import METADATA_PATHS, challenge
 from toolbridge_server.web.responses import dialect_of, error_response
 
 _PROBES = ("/healthz", "/readyz")
@@ -35,22 +35,20 @@ _PROVIDER_HEADERS = (
 _OWN_HEADERS = ("x-toolbridge-tools", "x-toolbridge-user", "x-toolbridge-conversation")
 _LONGEST_HEADER = 16_384
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
+# These count a request themselves, once its body has said who the user is or whether it is a request at all.
+_counts_itself = re.compile(
+    r"/mcp/?|/v1/(chat/completions|messages(/count_tokens)?|responses(/input_tokens)?|tools/(select|call))"
+).fullmatch
 
 
 class Guard:
     """Middleware that refuses a request, or identifies its sender and leaves a `Caller` in `scope["caller"]`."""
 
-    def __init__(self, app: ASGIApp, engine: Engine, instance: str, *, is_exposed: bool) -> None:
+    def __init__(self, app: ASGIApp, engine: Engine, identities: Identities, *, is_exposed: bool) -> None:
         self._app = app
         self._engine = engine
-        self._instance = instance
+        self._identities = identities
+        self._instance = engine.upstreams.instance
         self._is_exposed = is_exposed
         self._in_flight = 0
 
@@ -66,13 +64,18 @@ class Guard:
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
             try:
                 self._check_source(headers)
-                scope["caller"] = self._identify(headers, scope["path"])
             except BridgeError as error:
-                await error_response(error, dialect_of(scope))(scope, receive, send)
+                await self._refusal(error, scope)(scope, receive, send)
                 return
             self._in_flight += 1
             try:
-                await self._app(scope, receive, send)
+                app = self._app
+                try:
+                    scope["caller"] = await self._identify(headers, scope["path"])
+                    await self._authorise(scope["caller"], scope["path"])
+                except BridgeError as error:
+                    app = self._refusal(error, scope)
+                await app(scope, receive, send)
             finally:
                 self._in_flight -= 1
 
@@ -84,18 +87,25 @@ class Guard:
         cors = CORSMiddleware(admit, [origin], anything, anything, expose_headers=anything)
         await cors(scope, receive, send)
 
+    def _refusal(self, error: BridgeError, scope: Scope) -> ASGIApp:
+        if error.status == 401:
+            error.headers["www-authenticate"] = challenge(error, scope, self._engine.config)
+        return error_response(error, dialect_of(scope))
+
     def _check_source(self, headers: Mapping[str, str]) -> None:
         settings = self._engine.config.http
         host, origin = headers.get("host", ""), headers.get("origin")
         # The Host check stops a web page that has rebound its name to loopback. Beyond loopback the key does that.
         if settings.allowed_hosts or not self._is_exposed:
             name, allows = _hostname(f"//{host}"), matcher(settings.allowed_hosts)
-            if not (is_loopback(name) or allows(name) or allows(host)):
+            is_public = settings.public_url and name == _hostname(settings.public_url)
+            if not (is_loopback(name) or is_public or allows(name) or allows(host)):
                 message = f"The Host {host[:200]!r} is not allowed; add it to http.allowed_hosts."
                 raise BridgeError(message, status=421, code="host_not_allowed")
         if origin is not None and not (
             is_loopback(_hostname(origin))
             or origin.partition("://")[2] == host
+            or f"{settings.public_url or ''}/".startswith(f"{origin}/")
             or matcher(settings.allowed_origins)(origin)
         ):
             message = f"The Origin {origin[:200]!r} is not allowed; add it to http.allowed_origins."
@@ -113,26 +123,27 @@ class Guard:
             )
             raise BridgeError(message, status=429, code="too_many_requests", headers={"retry-after": "1"})
 
-    def _identify(self, headers: Mapping[str, str], path: str) -> Caller:
-        config = self._engine.config
-        presented = [_token(headers[name]) for name in _KEY_HEADERS if name in headers]
-        key = next(filter(None, (_key_named(token, config) for token in presented)), None)
-        # The console's files are public, and its data asks for an admin key or the printed token by itself.
-        is_console = bool(config.keys) and (path == "/" or path.startswith("/console/"))
-        if self._engine.needs_key and key is None and not is_console:
-            message = "A valid bridge key is needed. Send it as `Authorization: Bearer KEY`."
-            raise BridgeError(
-                message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"}
-            )
+    async def _identify(self, headers: Mapping[str, str], path: str) -> Caller:
+        identities, needs_key = self._identities, self._engine.needs_key
+        presented = [token for name in _KEY_HEADERS if (token := _token(headers.get(name, "")))]
+        user = headers.get("x-toolbridge-user") or clients.user_in(headers)
+        is_public = self._is_public(path)
+        # The console's printed token is not for the issuer to judge.
+        secrets = [*filter(identities.opens_bridge, presented)] if is_public else presented
+        identity = await identities.identify(secrets, user)
+        if needs_key and identity is None and not is_public:
+            what = "A token of the issuer" if identities.issuer else "A valid bridge key"
+            message = f"{what} is needed. Send it as `Authorization: Bearer {'TOKEN' if identities.issuer else 'KEY'}`."
+            raise BridgeError(message, status=401, code="invalid_api_key")
         wanted = self._engine.forwarded_headers & headers.keys()
-        forwarded = {name: headers[name] for name in wanted if not _key_named(_token(headers[name]), config)}
+        forwarded = {name: headers[name] for name in wanted if not identities.is_in(_token(headers[name]))}
         if not all(value.isascii() for value in (*presented, *forwarded.values())):
             raise RequestError(None, "A credential header must be ASCII text.")
         is_background = clients.has_background_header(headers)
         conversation = headers.get("x-toolbridge-conversation") or clients.conversation_in(headers)
         retries = headers.get("x-stainless-retry-count", "")
         credentials = Credentials(
-            provider_key=None if config.keys else next(filter(None, presented), None),
+            provider_key=None if needs_key else next(iter(presented), None),
             is_bearer="x-api-key" not in headers,
             provider_headers=_provider_headers(headers),
             forwarded=forwarded,
@@ -143,20 +154,31 @@ class Guard:
             idempotency_key=headers.get("idempotency-key") or None,
             retry_count=int(retries[:6]) if retries.isdecimal() else None,
         )
-        user = headers.get("x-toolbridge-user") or clients.user_in(headers)
-        return Caller(Identity(key, user), credentials, options)
+        return Caller(identity or Identity(user=user), credentials, options)
+
+    def _is_public(self, path: str) -> bool:
+        """The console's files are, and its data asks for an admin or the printed token by itself."""
+        config = self._engine.config
+        is_console = path == "/" or path.startswith("/console/")
+        return (config.needs_key and is_console) or (config.auth is not None and path in METADATA_PATHS)
+
+    async def _authorise(self, caller: Caller, path: str) -> None:
+        rights = rights_of(caller.identity, self._engine.config)
+        if not rights:
+            message = "The token's user is in none of the bridge's `groups`. Ask its operator for access."
+            raise BridgeError(message, status=403, code="no_group")
+        if door := _door_of(path):
+            rights.require_door(door)
+            if not _counts_itself(path):
+                await self._engine.toolbox(caller).allowance.take_request()
 
 
-async def wait_until_revoked(engine: Engine, caller: Caller) -> None:
-    """Returns once a reload has removed or replaced the key that let `caller` in, or has begun to ask for one."""
-
-    def admission() -> object:
-        entry = engine.config.keys.get(caller.identity.key or "")
-        return entry.key if entry else not engine.needs_key
-
-    admitted = admission()
-    while admitted and admission() == admitted:
-        await engine.toolbox(caller).next_change()
+def _door_of(path: str) -> Door | None:
+    if path in ("/mcp", "/mcp/"):
+        return "mcp"
+    if path == "/v1/tools" or path.startswith("/v1/tools/"):
+        return "tools"
+    return "chat" if path.startswith("/v1/") else None
 
 
 def _provider_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -166,13 +188,6 @@ def _provider_headers(headers: Mapping[str, str]) -> dict[str, str]:
 def _token(value: str) -> str:
     scheme, _, token = value.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else value.strip()
-
-
-def _key_named(token: str, config: Config) -> str | None:
-    for name, entry in config.keys.items():
-        if hmac.compare_digest(token.encode(), entry.key.get_secret_value().encode()):
-            return name
-    return None
 
 
 def _hostname(url: str) -> str:

@@ -17,6 +17,7 @@ import uvicorn
 
 from toolbridge.config import Config, load_config
 from toolbridge.config.loading import MASTER_KEY
+from toolbridge.config.model import is_loopback
 from toolbridge.config.watching import watch_config
 from toolbridge.core.errors import ConfigError
 from toolbridge.engine import Engine
@@ -24,7 +25,6 @@ from toolbridge_server.app import create_app
 from toolbridge_server.cli.rules import log_unmatched_rules
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.console import Console
-from toolbridge_server.web.auth import is_loopback
 from toolbridge_server.web.connections import impatient_protocol
 from toolbridge_server.web.middleware import Draining
 
@@ -113,10 +113,10 @@ def _stop_signals() -> list[signal.Signals]:
 
 
 def _require_keys_beyond_loopback(config: Config, host: str) -> None:
-    if not is_loopback(host) and not config.keys:
+    if not is_loopback(host) and not config.needs_key:
         raise ConfigError(
             f"listening on {host} would let other machines run your tools; set {MASTER_KEY} to a long secret, "
-            'or add "keys" to the config'
+            'or add "keys" or "auth" to the config'
         )
 
 
@@ -152,8 +152,8 @@ def _raise_file_limit() -> None:
 def _welcome(config: Config, console: Console, host: str, port: int) -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     url = f"http://{reachable}:{port}"
-    secret = f"${MASTER_KEY}" if os.environ.get(MASTER_KEY) else "YOUR_KEY"
-    key = f' -H "Authorization: Bearer {secret}"' if config.keys else ""
+    secret = f"${MASTER_KEY}" if os.environ.get(MASTER_KEY) else "YOUR_TOKEN" if config.auth else "YOUR_KEY"
+    key = f' -H "Authorization: Bearer {secret}"' if config.needs_key else ""
 
     def curl(path: str, body: object) -> str:
         return f"  curl {url}/v1/{path}{key} -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"

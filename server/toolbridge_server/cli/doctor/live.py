@@ -54,7 +54,9 @@ async def check_live(config: Config, model: str | None) -> list[Finding]:
             "selection": {"model": False},
             "loop": {"max_rounds": _MAX_ROUNDS},
         }
-        trial = load_config(own).model_copy(update={"upstreams": config.upstreams, "keys": config.keys})
+        trial = load_config(own).model_copy(
+            update={name: getattr(config, name) for name in ("upstreams", "keys", "auth")}
+        )
         async with Engine.running(trial) as engine:
             await engine.wait_for_servers()
 

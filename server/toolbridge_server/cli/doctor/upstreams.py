@@ -169,7 +169,7 @@ class UpstreamCheck:
             return self.finding("failure", problem, fix, error.message)
 
         takes_clients_keys = (
-            not (entry.api_key or entry.headers or config.keys) and len(config.upstreams) == 1
+            not (entry.api_key or entry.headers or config.needs_key) and len(config.upstreams) == 1
         )
         match error.status:
             case 401 | 403 if takes_clients_keys:
