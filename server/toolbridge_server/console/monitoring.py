@@ -15,6 +15,7 @@ from toolbridge.core.json import Json
 from toolbridge.engine import Engine
 from toolbridge.telemetry import CallSpan, RequestSpan, RoundSpan, SelectionSpan, Span
 from toolbridge.telemetry.timeline import Entry, Timeline
+from toolbridge_server.console import stderr
 from toolbridge_server.web.responses import json_response, read_fields
 
 
@@ -36,7 +37,7 @@ async def list_servers(engine: Engine, request: Request) -> Response:
         name: {"state": "misconfigured", "problem": problem} for name, problem in broken.items()
     }
     for name, server in engine.servers.items():
-        entry = server.entry
+        entry, printed = server.entry, stderr.plain(server.stderr_tail())
         views[name] = {
             "state": server.state,
             "problem": server.problem or broken.get(name),
@@ -45,7 +46,8 @@ async def list_servers(engine: Engine, request: Request) -> Response:
             if entry.command
             else urlsplit(entry.url or "").hostname or "",
             "transport": "stdio" if entry.command else entry.type or "http",
-            "stderr": server.stderr_tail(),
+            "stderr": printed,
+            "stderr_preview": stderr.preview(printed, has_failed=bool(server.problem)),
         }
     return json_response(
         {

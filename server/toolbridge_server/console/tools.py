@@ -2,19 +2,22 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from toolbridge.core.arguments import BadArguments, parse_arguments
+from toolbridge.core.calls import Call
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, to_text
 from toolbridge.core.schemas import inline_references
 from toolbridge.core.tools import Tool
 from toolbridge.engine import Engine
 from toolbridge.execution.approvals import HELD, ONCE, Verdict
+from toolbridge.execution.arguments import ArgumentChecker
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import Query, signature
@@ -62,7 +65,11 @@ async def search_tools(engine: Engine, request: Request) -> Response:
     if query:
         offered = await engine.preview(toolbox.caller, Query([query]))
         selection = offered.added
-        for match in await engine.selector.rank(permitted, Query([query]), _RANKED):
+        # One server's best may all be far down the whole ranking.
+        ranking = await engine.selector.rank(
+            permitted, Query([query]), len(permitted) if search.server else _RANKED
+        )
+        for match in [each for each in ranking if search.server in ("", each.tool.server)][:_RANKED]:
             found[match.tool] = {"score": match.score, "tier": selection.tier(match.tool)}
         for tool in (*selection.defined, *(each.tool for each in selection.listed)):
             found.setdefault(tool, {"tier": selection.tier(tool)})
@@ -78,6 +85,7 @@ async def search_tools(engine: Engine, request: Request) -> Response:
     for tool in named:
         found.setdefault(tool, {"tier": "search"} if query and tool.name in permitted else {})
     shown = [tool for tool in found if search.server in ("", tool.server)]
+    shown.sort(key=lambda tool: query.lower() not in (tool.name.lower(), tool.tool.lower()))
     rows = [_row(tool, toolbox) | found[tool] for tool in shown[: search.limit]]
     return json_response(answer | {"found": len(shown), "tools": rows})
 
@@ -95,7 +103,7 @@ async def read_tool(engine: Engine, request: Request) -> Response:
             "description": tool.description,
             "signature": signature(tool),
             "schema": to_text(tool.input_schema),
-            "form": inline_references(tool.definition["function"]["parameters"]),
+            "form": _form(tool),
         }
     )
 
@@ -107,15 +115,43 @@ async def call_tool(engine: Engine, request: Request) -> Response:
     async def as_asked(asked: ValidatedCall) -> Verdict:
         return ONCE if body.approve else HELD
 
-    call_id = f"console_{secrets.token_hex(4)}"
-    entry = {"id": call_id, "type": "function", "function": {"name": body.name, "arguments": body.arguments}}
+    caller, call = request.scope["caller"], Call(f"console_{secrets.token_hex(4)}", body.name, body.arguments)
     with cancel_on_disconnect(request.receive):
-        answers = await engine.call_tools(request.scope["caller"], [entry], as_asked)
-    result = answers.results[call_id]
-    images = [image.url for image in result.images]
+        execution = await engine.call_tool(caller, call, as_asked, door="console")
+    if execution.held:
+        return json_response({"held": True})
+    result, tool = execution.results[call.id], engine.catalogue(caller).get(call.name)
     return json_response(
-        {"text": result.text, "is_error": result.is_error, "held": bool(answers.held), "images": images}
+        {
+            "text": result.text,
+            "is_error": result.is_error,
+            "held": False,
+            "images": [image.url for image in result.images],
+            "faults": _faults(_form(tool), call.arguments) if tool and not result.ran else {},
+        }
     )
+
+
+def _form(tool: Tool) -> Json:
+    return inline_references(tool.definition["function"]["parameters"])
+
+
+def _faults(form: Json, arguments: str) -> dict[str, str]:
+    """What is wrong with each field, for those that have something wrong by themselves."""
+    faults: dict[str, str] = {}
+    with suppress(BadArguments):
+        given = parse_arguments(arguments)
+        for name, schema in form["properties"].items():
+            try:
+                if name in given:
+                    ArgumentChecker({"type": "object", "properties": {name: schema}}).check(
+                        {name: given[name]}
+                    )
+                elif isinstance(form.get("required"), list) and name in form["required"]:
+                    faults[name] = "This is required."
+            except BadArguments as fault:
+                faults[name] = str(fault).removeprefix(f"{name}: ")
+    return faults
 
 
 def _row(tool: Tool, toolbox: Toolbox) -> Json:
@@ -145,20 +181,20 @@ class DecisionBody(BaseModel):
 
 async def list_held_calls(engine: Engine, request: Request) -> Response:
     """The calls that wait for approval, on any replica."""
-    with _needing_the_store():
+    with needing_the_store():
         return json_response({"held": await engine.held_calls.waiting(engine.config)})
 
 
 async def decide_held_call(engine: Engine, request: Request) -> Response:
     """Deny a hold, or approve one from the MCP endpoint. It takes effect when its caller comes back."""
     body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
-    with _needing_the_store():
+    with needing_the_store():
         await engine.held_calls.decide(body.id, body.decision, engine.config)
     return json_response({"decision": body.decision})
 
 
 @contextmanager
-def _needing_the_store() -> Iterator[None]:
+def needing_the_store() -> Iterator[None]:
     try:
         yield
     except StoreError:

@@ -293,7 +293,7 @@ def test_3000_tools_come_a_page_at_a_time_with_tiers_and_a_chart(start, tmp_path
     page.get_by_role("button", name="Costliest first").click()
     expect(rows.first).to_contain_text("big__wordy")
     page.get_by_role("searchbox").fill("weather in Oslo")
-    expect(rows.first.locator(".tier")).to_have_text("definition")
+    expect(rows.first.locator(".tier")).to_have_text("block")
     body = {"messages": [{"role": "user", "content": "weather in Oslo"}]}
     best = bridge.http.post("/v1/tools/select", json=body).json()["ranking"][0]
     expect(rows.first).to_contain_text(best["name"])

@@ -2,16 +2,18 @@
 
 import { h } from "./dom.js";
 
-/** `values` maps each argument's name to what has been typed for it. */
-export function argumentsForm(schema, values) {
+/** `values` maps each argument's name to what has been typed for it, and `faults` to what was wrong with it. */
+export function argumentsForm(schema, values, faults) {
   const fields = fieldsOf(schema);
   if (!fields.length) return h("p.muted", null, "It takes no arguments.");
   return fields.map((field, place) => {
+    const fault = Object.hasOwn(faults, field.name) && faults[field.name];
     const props = {
       id: `argument-${place}`,
       value: values.get(field.name) ?? "",
       "aria-required": field.isRequired,
-      "aria-describedby": `about-${place}`,
+      "aria-invalid": Boolean(fault),
+      "aria-describedby": `fault-${place} about-${place}`,
       oninput: (event) => {
         values.set(field.name, event.target.value);
       },
@@ -26,20 +28,57 @@ export function argumentsForm(schema, values) {
         h("span.muted", null, field.type, field.isRequired && ", required"),
       ),
       control(field, props),
+      fault && h("p.fault", { id: `fault-${place}` }, fault),
+      field.keys && h("p.muted.clamp", null, field.keys),
       h("p.muted.clamp", { id: `about-${place}` }, field.description),
     );
   });
 }
 
-/** The JSON is put together as text, so that a number arrives exactly as it was typed. */
+/** The JSON is put together as text, so that a number arrives exactly as it was typed. A blank field has its default. */
 export function argumentsText(schema, values) {
   const pairs = fieldsOf(schema).flatMap((field) => {
-    const typed = values.get(field.name) ?? "";
-    const isText = field.type === "string" && !field.choices;
-    if (!typed && !(isText && field.isRequired)) return [];
-    return `${JSON.stringify(field.name)}:${!isText && isJson(typed) ? typed : JSON.stringify(typed)}`;
+    const typed = values.get(field.name);
+    if (!typed && field.fallback == null) return [];
+    return `${JSON.stringify(field.name)}:${typed ? jsonOf(field, typed) : JSON.stringify(field.fallback)}`;
   });
   return `{${pairs.join(",")}}`;
+}
+
+/** What to type in each field to get these arguments. Throws if nothing that is typed would give them. */
+export function valuesOf(schema, text) {
+  const exact = (key, value, context) => (typeof value === "number" ? JSON.rawJSON(context.source) : value);
+  const given = JSON.parse(text, exact);
+  if (Object.getPrototypeOf(given ?? 0) !== Object.prototype) throw new Error("it is not an object.");
+  const fields = new Map(fieldsOf(schema).map((field) => [field.name, field]));
+  const typedFor = ([name, value]) => {
+    const [field, json] = [fields.get(name), JSON.stringify(value)];
+    if (!field) throw new Error(`there is no field for ${name}.`);
+    const typed = isText(field) ? String(value) : json;
+    const isChoice = field.choices?.some((choice) => JSON.stringify(choice) === json) ?? true;
+    if (!typed || !isChoice || jsonOf(field, typed) !== json) throw new Error(`${name} cannot hold ${json.slice(0, 40)}.`);
+    return [name, typed];
+  };
+  return new Map(Object.entries(given).map(typedFor));
+}
+
+function isText(field) {
+  return field.type === "string" && !field.choices;
+}
+
+function jsonOf(field, typed) {
+  return !isText(field) && isJson(typed) ? typed : JSON.stringify(typed);
+}
+
+/** A hint of the keys of an object, or of each object in a list. */
+function keysOf(schema) {
+  const { properties, required } = { ...onlyOption(schema.items), ...(schema.items ?? schema) };
+  const key = ([name, own]) => {
+    const notes = [own?.type ?? onlyOption(own).type, Array.isArray(required) && required.includes(name) && "required"];
+    return notes.some(Boolean) ? `${name} (${notes.filter(Boolean).join(", ")})` : name;
+  };
+  const keys = Object.entries(properties ?? {}).map(key);
+  return keys.length > 0 && `${schema.items ? "Keys of each item" : "Keys"}: ${keys.join(", ")}`;
 }
 
 function fieldsOf(schema) {
@@ -50,7 +89,7 @@ function fieldsOf(schema) {
     const type = types.length === 1 ? types[0] : "JSON";
     const choices = Array.isArray(own.enum) ? own.enum : type === "boolean" ? [true, false] : null;
     const description = typeof own.description === "string" ? own.description : "";
-    return { name, type, choices, description, fallback: own.default, isRequired: required.includes(name) };
+    return { name, type, choices, description, keys: keysOf(own), fallback: own.default, isRequired: required.includes(name) };
   });
   return fields.sort((a, b) => b.isRequired - a.isRequired);
 }

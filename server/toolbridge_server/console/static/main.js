@@ -4,7 +4,7 @@ import * as activity from "./activity.js";
 import { h, patch } from "./dom.js";
 import * as held from "./held.js";
 import * as servers from "./servers.js";
-import { hasCredential, session, useCredential } from "./session.js";
+import { hasCredential, session, signOut, useCredential } from "./session.js";
 import * as tools from "./tools.js";
 import { icon, linkTo } from "./widgets.js";
 
@@ -23,6 +23,7 @@ session.redraw = () => {
 
 function frame() {
   const { notice, isOffline } = session;
+  const refused = servers.configProblem();
   const lost = "The bridge does not answer. This is what it last said; the page keeps trying.";
   return [
     h(
@@ -34,10 +35,17 @@ function frame() {
         "div.side-foot",
         null,
         h("span.pulse", { class: isOffline ? "bad" : "good" }, isOffline ? "Offline" : "Live"),
+        h("button.link", { onclick: signOut }, "Sign out"),
         h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, icon("theme")),
       ),
     ),
-    h("main", { key: current }, isOffline && h("p.note.bad", { role: "alert" }, lost), VIEWS[current].draw()),
+    h(
+      "main",
+      { key: current },
+      isOffline && h("p.note.bad", { role: "alert" }, lost),
+      refused && h("p.note.bad", { role: "alert" }, `The saved config was refused, so the last good one is in use. ${refused}`),
+      VIEWS[current].draw(),
+    ),
     h("div.toasts", { role: "status" }, notice && h("p.note", { class: notice.tone }, notice.text)),
   ];
 }
@@ -120,14 +128,15 @@ function followAddress() {
 
 async function poll() {
   // The other views' news is wanted too, for the counts beside their names.
-  await Promise.allSettled([activity, held, servers].map((view) => view.refresh()));
+  await Promise.allSettled([held, servers, ...(current === "activity" ? [activity] : [])].map((view) => view.refresh()));
   if (current === "tools" && !session.refusal) tools.refresh();
   hasLoaded = true;
   session.redraw();
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
+  // In a tool's form, a key that misses its field must not take the form away.
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, form")) return;
   const view = Object.keys(VIEWS)[event.key - 1];
   if (view) location.hash = linkTo(view);
   if (event.key === "/") {

@@ -15,11 +15,30 @@ const opened = new Set();
 let latest = { servers: [] };
 
 export async function refresh() {
-  latest = await get("servers");
+  const news = await get("servers");
+  // A restart that was asked for here is no trouble, unless it fails.
+  const shown = (server) => {
+    const before = busy.has(server.name) && latest.servers.find(({ name }) => name === server.name);
+    return before && !before.problem && server.state !== "ready" ? { ...server, state: "starting", problem: null } : server;
+  };
+  latest = { ...news, servers: news.servers.map(shown) };
 }
 
 export function list() {
   return latest.servers;
+}
+
+export function configProblem() {
+  return latest.config_problem;
+}
+
+/** Changes whenever what the Tools view shows may have. */
+export function revision() {
+  return [latest.reloads, latest.servers.map(({ name, state, tools, tokens }) => [name, state, tools, tokens])];
+}
+
+export function isDown(name) {
+  return latest.servers.some((server) => server.name === name && server.problem && server.state !== "ready");
 }
 
 export function alerts() {
@@ -57,12 +76,14 @@ function row(server, most) {
       await refresh();
       if (after.problem) notify(`${name} did not come up: ${after.problem}`, "bad");
       else notify(`${name} has restarted.`);
+    }).then(() => {
+      // A row that moves loses the focus.
+      if (document.activeElement === document.body) document.getElementById(`restart-${name}`)?.focus();
     });
-  const button = { onclick: restart, "aria-busy": busy.has(name), "aria-label": `Restart ${name}` };
+  const button = { id: `restart-${name}`, onclick: restart, "aria-busy": busy.has(name), "aria-label": `Restart ${name}` };
   // The box is laid out from the bottom, so it shows the latest lines and follows them.
   const tail = () =>
     h("div.tail", { tabindex: 0, role: "group", "aria-label": `stderr of ${name}` }, h("pre", null, stderr));
-  const lastLine = stderr?.trimEnd().split("\n").at(-1).slice(0, 300);
   return h(
     "article.server",
     { key: name, "aria-label": name },
@@ -77,7 +98,7 @@ function row(server, most) {
     h("span.weight", null, meter(server.tokens / most), h("span.muted", null, `${short(server.tokens)} tokens`)),
     state !== "misconfigured" && h("button", button, icon("restart"), "Restart"),
     problem && h("p.note.bad", null, problem.replace(/^(it|its|the) /, (word) => word[0].toUpperCase() + word.slice(1))),
-    lastLine && disclosure("details.stderr", opened, name, ["stderr", h("span.name", null, lastLine)], tail),
+    server.stderr_preview && disclosure("details.stderr", opened, name, ["stderr", h("span.name", null, server.stderr_preview)], tail),
   );
 }
 

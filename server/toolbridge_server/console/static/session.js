@@ -18,6 +18,13 @@ export function useCredential(credential) {
   sessionStorage.setItem(STORED, credential);
 }
 
+export function signOut() {
+  sessionStorage.removeItem(STORED);
+  // Loading the page afresh also drops all that it has been told.
+  history.replaceState(null, "", location.pathname);
+  location.reload();
+}
+
 export function get(path, query = {}) {
   return request(`${path}?${new URLSearchParams(query)}`);
 }

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { count, number, percent, short } from "./format.js";
 import * as servers from "./servers.js";
 import { get, notify, session } from "./session.js";
-import { loadTool, toolPanel } from "./tool.js";
+import { loadTool, refreshTool, toolPanel } from "./tool.js";
 import { badge, effectBadge, empty, heading, icon, linkTo, meter, toolName } from "./widgets.js";
 
 export const title = "Tools";
@@ -12,7 +12,7 @@ export const title = "Tools";
 const PAGE = 100;
 const TYPING_MS = 120;
 const TIERS = {
-  block: ["definition", "good", "Sent in full, as a function definition"],
+  block: ["block", "good", "Sent in full, as a function definition"],
   signature: ["signature", "pick", "Sent as one line, and called through call_tool"],
   search: ["search", "outline", "Not sent. The model can find it with search_tools"],
 };
@@ -26,13 +26,15 @@ let typing = null;
 export function open({ query = "", server = "", tool = "", order = "" }) {
   wanted = { query, server, tool, order };
   limit = PAGE;
+  asked = null;
   loadTool(tool);
 }
 
-/** Asks again only if the search or the servers have changed. */
+/** The list is asked for again only if the search, the config or the servers have changed. */
 export async function refresh() {
+  refreshTool();
   const search = { query: wanted.query, server: wanted.server, order: wanted.order || "name", limit };
-  const question = JSON.stringify([search, servers.list().map(({ name, tools, tokens }) => [name, tools, tokens])]);
+  const question = JSON.stringify([search, servers.revision()]);
   if (question === asked) return;
   asked = question;
   try {
@@ -46,8 +48,10 @@ export async function refresh() {
 }
 
 function change(part) {
+  // Opening a tool is a step that Back undoes: on a narrow window it takes the list's place.
+  const isStep = part.tool && !wanted.tool;
   wanted = { ...wanted, ...part };
-  history.replaceState(null, "", linkTo("tools", wanted));
+  history[isStep ? "pushState" : "replaceState"](null, "", linkTo("tools", wanted));
   session.redraw();
 }
 
@@ -172,6 +176,7 @@ function row(tool) {
       h(
         "span.marks",
         null,
+        servers.isDown(tool.server) && badge("server down", "bad"),
         tool.effect !== "read" && effectBadge(tool.effect),
         tool.policy === "denied" && badge("denied", "bad"),
         ["ask", "held"].includes(tool.policy) && badge("asks", "warn", "A call waits for approval"),
