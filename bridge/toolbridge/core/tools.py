@@ -65,6 +65,8 @@ class Tool:
     definition: Json
     """The chat-completions function definition."""
     tokens: int
+    instructions: str = ""
+    """What its server says of how to use all of its tools."""
 
     @property
     def input_schema(self) -> Json:
@@ -86,6 +88,7 @@ class Catalogue(Mapping[str, Tool]):
         listings: Mapping[str, Sequence[Json]],
         unprefixed: Collection[str] = (),
         earlier: Iterable[Tool] = (),
+        instructions: Mapping[str, str] | None = None,
     ) -> "Catalogue":
         """Make a catalogue from each server's `tools/list`. The `unprefixed` servers' tools keep their own names.
 
@@ -97,11 +100,13 @@ class Catalogue(Mapping[str, Tool]):
             for listing in listed
             if _is_for_models(server, listing)
         }
-        names = public_names(entries, unprefixed)
+        names, said = public_names(entries, unprefixed), instructions or {}
         kept = {
             pair: tool
             for tool in earlier
-            if entries.get(pair := (tool.server, tool.tool)) is tool.listing and names[pair] == tool.name
+            if entries.get(pair := (tool.server, tool.tool)) is tool.listing
+            and names[pair] == tool.name
+            and said.get(tool.server, "") == tool.instructions
         }
         changed = {server for server, _ in entries.keys() - kept.keys()}
         siblings = {
@@ -109,7 +114,8 @@ class Catalogue(Mapping[str, Tool]):
             for server in changed
         }
         return cls(
-            kept.get(pair) or _make_tool(names[pair], pair[0], entries[pair], siblings[pair[0]])
+            kept.get(pair)
+            or _make_tool(names[pair], pair[0], entries[pair], siblings[pair[0]], said.get(pair[0], ""))
             for pair in entries
         )
 
@@ -200,7 +206,7 @@ def _cleaned_name(server: str, tool: str) -> str:
     return f"{prefix[: max(12, room - len(own) - 2)]}__{own}"[:room] + suffix
 
 
-def _make_tool(name: str, server: str, listing: Json, siblings: ToolNames) -> Tool:
+def _make_tool(name: str, server: str, listing: Json, siblings: ToolNames, instructions: str) -> Tool:
     texts = (listing.get("description"), listing.get("title"))
     description = next((text.strip() for text in texts if isinstance(text, str) and text.strip()), "")
     schema = listing.get("inputSchema")
@@ -216,4 +222,5 @@ def _make_tool(name: str, server: str, listing: Json, siblings: ToolNames) -> To
         listing,
         definition,
         count_tokens(definition),
+        instructions,
     )
