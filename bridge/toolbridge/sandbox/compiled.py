@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import shutil
 import sys
 import tempfile
 import time
@@ -43,8 +44,7 @@ class CompiledComponent:
         versions = f"{name.removesuffix('.wasm')}-wasmtime-{importlib.metadata.version('wasmtime')}"
         try:
             folder = self._private_folder()
-            # Native code is for one kind of processor, and a home folder may be shared by several.
-            target = folder / f"{versions}-{platform.machine()}.cwasm"
+            target = folder / f"{versions}.cwasm"
             if not target.exists():
                 await _compile(await _built(name, folder), target)
             target.touch()
@@ -99,7 +99,9 @@ async def _compile(source: Path, target: Path) -> None:
 
 
 def _remove_unused(folder: Path) -> None:
-    for file in folder.glob("guest-*"):
+    """Other versions' files, and the scratch folders of a process that was killed."""
+    for path in folder.iterdir():
         with contextlib.suppress(OSError):
-            if time.time() - file.stat().st_mtime > _KEPT_UNUSED_S:
-                file.unlink()
+            if time.time() - path.stat().st_mtime > _KEPT_UNUSED_S:
+                remove = shutil.rmtree if path.is_dir() else os.unlink
+                remove(path)

@@ -14,7 +14,6 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-_GUEST = HERE / "guest"
 
 
 class BuildError(Exception):
@@ -23,7 +22,7 @@ class BuildError(Exception):
 
 def file_name() -> str:
     """It changes with the guest's source, so a stale component is never found."""
-    sources = [*sorted(_GUEST.glob("*.py")), _GUEST / "world.wit"]
+    sources = [*sorted(HERE.glob("guest/*.py")), HERE / "guest/world.wit"]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"guest-{digest.hexdigest()[:16]}.wasm"
 
@@ -36,7 +35,7 @@ def build(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".building-") as scratch:
         app = Path(scratch, "app")
         caches = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(_GUEST, app / "guest", ignore=caches)
+        shutil.copytree(HERE / "guest", app / "guest", ignore=caches)
         shutil.copytree(str(importlib.resources.files("tzdata")), app / "tzdata", ignore=caches)
         (app / "app.py").write_text("from guest.runner import WitWorld\n")
         # componentize-py links in every native library that it finds in the active environment.

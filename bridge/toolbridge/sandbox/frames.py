@@ -7,7 +7,7 @@ HEADER = struct.Struct("!cI")
 # From the bridge
 JOB, ANSWER = b"J", b"A"
 # From the worker
-PRINTED, QUESTION, END = b"P", b"Q", b"E"
+READY, PRINTED, QUESTION, END = b"R", b"P", b"Q", b"E"
 STOPPED = b"S"
 """The worker is exiting. The text says why."""
 

@@ -1,12 +1,14 @@
 """Starts a worker for each script that runs, and ends it soon after."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
 from toolbridge.sandbox.compiled import CompiledComponent, UnavailableError, obstacle
+from toolbridge.sandbox.frames import READY
 from toolbridge.sandbox.interface import Host, Limits, ScriptEnd, ScriptError
 from toolbridge.sandbox.process import WorkerProcess
 from toolbridge.sandbox.run import ScriptRun
@@ -14,6 +16,12 @@ from toolbridge.sandbox.run import ScriptRun
 log = logging.getLogger(__name__)
 
 _MOST_IDLE = 2
+
+
+class _NotLoaded(UnavailableError):
+    def __init__(self, compiled: Path, reason: str) -> None:
+        super().__init__(f"a worker could not load {compiled}: {reason}")
+        self.compiled = compiled
 
 
 class Sandbox:
@@ -75,6 +83,15 @@ class Sandbox:
             self._end(worker)
         if self.why_unavailable:
             raise UnavailableError(self.why_unavailable)
+        try:
+            return await self._start_worker()
+        except _NotLoaded as failure:
+            # The native code is damaged, or was made for another processor that shares this cache.
+            with contextlib.suppress(OSError):
+                failure.compiled.unlink()
+            return await self._start_worker()
+
+    async def _start_worker(self) -> WorkerProcess:
         if self._compiling is None or self._compiling.done():
             self._compiling = asyncio.create_task(self._compiled.make())
         # Other scripts wait for the same work, so it goes on if this one is cancelled.
@@ -84,6 +101,13 @@ class Sandbox:
         except OSError as error:
             raise UnavailableError(f"a worker could not be started: {error}") from error
         self._workers.add(worker)
+        try:
+            kind, said = await worker.receive()
+            if kind != READY:
+                raise _NotLoaded(compiled, said.decode())
+        except BaseException:
+            self._end(worker)
+            raise
         return worker
 
     def _end(self, worker: WorkerProcess) -> None:

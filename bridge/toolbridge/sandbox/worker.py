@@ -3,7 +3,7 @@
     python -m toolbridge.sandbox.worker compile COMPONENT COMPILED
     python -m toolbridge.sandbox.worker serve COMPILED
 
-It reads a job, writes what the script prints and asks, reads each answer, and writes the end.
+Once it is ready it reads a job, writes what the script prints and asks, reads each answer, and writes the end.
 """
 
 import json
@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import wasmtime
 from wasmtime import component
 
-from toolbridge.sandbox.frames import END, HEADER, PRINTED, QUESTION, STOPPED, frame
+from toolbridge.sandbox.frames import END, HEADER, PRINTED, QUESTION, READY, STOPPED, frame
 
 # The most that wasmtime allows.
 _WASM_STACK_BYTES = 2 << 20
@@ -91,6 +91,8 @@ class Worker:
         self._linker = self._link()
         self._run: Run
         self._running = threading.Event()
+        # A script either ends or is stopped. If it did both, the next one would be told that it was stopped.
+        self._ending = threading.Lock()
 
     def serve(self) -> NoReturn:
         # Guest code runs on the calling thread's stack, and the main thread's is small on some systems.
@@ -99,15 +101,17 @@ class Worker:
         try:
             while self._running.wait():
                 # Ending the process stops a script wherever it is, and costs the running code nothing.
-                if cause := self._run.exceeded_limit():
-                    self._pipe.send(STOPPED, cause)
-                    break
+                with self._ending:
+                    if self._running.is_set() and (cause := self._run.exceeded_limit()):
+                        self._pipe.send(STOPPED, cause)
+                        os._exit(1)
                 time.sleep(_WATCH_INTERVAL_S)
         finally:
             os._exit(1)
 
     def _run_jobs(self) -> None:
         try:
+            self._pipe.send(READY, "")
             while True:
                 self._run_job(self._pipe.receive())
         except Exception as error:
@@ -126,10 +130,12 @@ class Worker:
             run = self._linker.instantiate(store, self._component).get_func(store, "run")
             assert run
             end = run(store, text)
-            self._running.clear()
+            with self._ending:
+                self._running.clear()
             self._pipe.send(END, end)
 
     def _link(self) -> component.Linker:
+        # An interface can be replaced only as a whole.
         replaced: dict[str, dict[str, Callable[..., object]]] = {
             "wasi:clocks/wall-clock": {
                 "now": lambda _: _as_date(self._run.now_ns()),
@@ -184,4 +190,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "compile":
         _compile(*sys.argv[2:])
     else:
-        Worker(sys.argv[2]).serve()
+        try:
+            Worker(sys.argv[2]).serve()
+        except wasmtime.WasmtimeError as error:
+            Pipe().send(STOPPED, str(error))

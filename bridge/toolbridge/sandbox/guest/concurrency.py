@@ -28,6 +28,12 @@ class InlineExecutor(concurrent.futures.Executor):
 
 
 def install() -> None:
+    _fit_asyncio()
+    _fit_threads()
+    vars(time).update(sleep=loop.sleep, process_time=time.perf_counter, process_time_ns=time.perf_counter_ns)
+
+
+def _fit_asyncio() -> None:
     gather, as_completed, wait = asyncio.gather, asyncio.as_completed, asyncio.wait
     wait_for, ensure_future = asyncio.wait_for, asyncio.ensure_future
     group_task = asyncio.TaskGroup.create_task
@@ -47,7 +53,7 @@ def install() -> None:
 
     # Each takes plain values too, which is what a call that was not awaited has left.
     vars(asyncio).update(
-        run=lambda main, **_: finished(main),
+        run=_run,
         gather=lambda *several, **options: gather(*map(awaitable, several), **options),
         as_completed=lambda several, **options: as_completed(all_started(several), **options),
         wait=lambda several, **options: wait(all_started(several), **options),
@@ -59,10 +65,21 @@ def install() -> None:
         set_event_loop=lambda _: None,
     )
     asyncio.TaskGroup.create_task = create_group_task  # type: ignore[method-assign]
-    asyncio.Runner.run = lambda self, coro, **_: finished(coro)  # type: ignore[method-assign]
+    asyncio.Runner.run = lambda self, coro, **_: _run(coro)  # type: ignore[method-assign]
     asyncio.Runner._lazy_init = lambda self: None  # type: ignore[attr-defined]
     asyncio._set_running_loop(loop)
 
+
+def _fit_threads() -> None:
+    def wait(self: threading.Condition, timeout: float | None = None) -> bool:
+        if timeout is None:
+            raise RuntimeError(
+                "Threads run one after another here, so none can wait for another. Use asyncio."
+            )
+        loop.sleep(max(0, timeout))
+        return False
+
+    threading.Condition.wait = wait  # type: ignore[method-assign]
     vars(concurrent.futures).update(
         ThreadPoolExecutor=InlineExecutor,
         ProcessPoolExecutor=InlineExecutor,
@@ -70,12 +87,23 @@ def install() -> None:
     )
     threading.Thread.start = lambda self: self.run()  # type: ignore[method-assign]
     threading.Thread.join = lambda self, timeout=None: None  # type: ignore[method-assign]
-    time.sleep = loop.sleep  # type: ignore[assignment]
 
 
 def finished(value: Any) -> Any:
     """What `value` gives when it is awaited, from code that cannot await."""
     return loop.run_until_complete(value) if inspect.isawaitable(value) else value
+
+
+def _run(main: Any, **settings: object) -> Any:
+    """As in the real `asyncio.run`, the tasks that `main` leaves are cancelled, and make no more calls."""
+    earlier = asyncio.all_tasks()
+    try:
+        return finished(main)
+    finally:
+        left = sorted(asyncio.all_tasks() - earlier, key=hash)
+        for task in left:
+            task.cancel()
+        finished(asyncio.gather(*left, return_exceptions=True))
 
 
 def _coroutine(value: Any) -> Any:

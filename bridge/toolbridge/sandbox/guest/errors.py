@@ -46,6 +46,9 @@ _MESSAGE_HINTS = {
     r"the JSON object must be str.* not (dict|list)": "That value is parsed already: drop json.loads.",
     r"'(coroutine|_GatheringFuture|Task)' object (is not|has no)|a coroutine is not JSON": "Await it first.",
     r"module 'os' has no attribute '(system|popen|fork|exec|spawn)": _NO_PROGRAMS,
+    r"module 'datetime' has no attribute '(now|today|strptime|fromisoformat)'": (
+        "That is the module. Write `from datetime import datetime`."
+    ),
     r"EOF when reading a line": "Nobody can type into a script. Put the value in the code.",
 }
 
@@ -80,6 +83,8 @@ def _hint(error: BaseException, tools: list[str], modules: list[str]) -> str | N
             return f"Did you mean {' or '.join(near)}?"
         case NameError(name=str(name)) if "__" in name:
             return "There is no such tool. Search for the one that you need."
+        case NameError(name="datetime" | "date" | "timedelta" | "timezone" as name):
+            return f"Write `from datetime import {name}`."
         case NameError() | AttributeError() if suggestion := _python_suggestion(error):
             return suggestion
         case KeyError() if modules[-1:] == ["os"]:

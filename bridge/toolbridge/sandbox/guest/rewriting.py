@@ -64,7 +64,6 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(ast.Name("result") as name, [ast.Constant(str(text))]) if text.startswith("res_"):
                 name.id = RESULT
         if node in self._awaited:
-            # `super()` and its like look at their caller's frame, which `later` leaves as it is for built-ins.
             node.func = _helper(LATER, node.func, at=node)
         elif called_name(node) == "gather" and self._never_awaits:
             return _helper(FINISHED, node, at=node)

@@ -19,7 +19,9 @@ from . import concurrency, errors, library, rewriting, tools
 from .channel import as_json, output
 from .event_loop import loop
 
-_USUAL_MODULES = "asyncio collections csv functools io itertools json math random re statistics time".split()
+_USUAL_MODULES = (
+    "asyncio collections csv functools io itertools json math os random re statistics sys time".split()
+)
 _FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 # Kept back so that a script that has used up its memory can still be told where.
 _RESERVE_BYTES = 256 * 1024
