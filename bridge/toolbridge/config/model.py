@@ -135,6 +135,8 @@ class ServerEntry(Section):
     """Seconds that it may take to start and list its tools."""
     call_timeout_s: PositiveFloat = 60
     """Seconds that a call may take, not counting the wait for a user's answer."""
+    idle_timeout_s: PositiveFloat | None = None
+    """Seconds without use after which it stops, until the next call. Default: never, since it may keep state."""
 
     @property
     def can_log_in(self) -> bool:

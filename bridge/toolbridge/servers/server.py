@@ -1,4 +1,7 @@
-"""One configured server, kept alive by a task that connects, serves, backs off and connects again."""
+"""One configured server, kept alive by a task that connects, serves, backs off and connects again.
+
+One that is not used for its `idle_timeout_s` stops, keeps its lists, and starts again for the next request.
+"""
 
 import asyncio
 import logging
@@ -16,6 +19,7 @@ from toolbridge.core.json import Json, object_at
 from toolbridge.core.masking import Secrets, credentials_in, private_values
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
 from toolbridge.servers.cycles import CycleDetected
+from toolbridge.servers.idling import IdleTimer
 from toolbridge.servers.inventory import Inventory
 from toolbridge.servers.protocol import (
     LIST_CHANGED,
@@ -111,6 +115,8 @@ class Server:
         self._wanted = asyncio.Event()
         self._state_changed = asyncio.Event()
         self._lifetime = anyio.CancelScope()
+        self._awake = anyio.CancelScope()
+        self._idle = IdleTimer(entry.idle_timeout_s, self._go_idle)
         if self.inventory.is_remembered and entry.lazy:
             self.state = "idle"
             self.settled.set()
@@ -156,7 +162,8 @@ class Server:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
         self._has_had_requests = True
         try:
-            return await resolve_input_required(partial(self._deliver, method, context), params, context)
+            with self._idle.in_use():
+                return await resolve_input_required(partial(self._deliver, method, context), params, context)
         except RpcError as error:
             error.message, error.data = self._credentials.mask_within([error.message, error.data])
             error.args = (error.message,)
@@ -174,7 +181,11 @@ class Server:
             return
         # A client that has to go without is then told when the server is up.
         self.inventory.mark_wanted(listed)
-        with suppress(RpcError, NotDelivered, OutcomeUnknown), anyio.move_on_after(_LIST_WAIT_S):
+        with (
+            suppress(RpcError, NotDelivered, OutcomeUnknown),
+            anyio.move_on_after(_LIST_WAIT_S),
+            self._idle.in_use(),
+        ):
             self.inventory.set_list(listed, await (await self.wait_connected()).list_all(listed))
 
     async def subscribe(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None]:
@@ -226,6 +237,7 @@ class Server:
                 self._wanted.set()
             tried = tried or self.state == "starting"
             await self._state_changed.wait()
+        self._idle.restart()
         return self._connection
 
     async def restart(self) -> None:
@@ -241,6 +253,7 @@ class Server:
     async def stop(self, *, drain: bool = False) -> None:
         if drain and self._connection:
             await self._connection.drain()
+        self._idle.cancel()
         self._lifetime.cancel()
         await asyncio.wait([self._owner])
 
@@ -260,25 +273,42 @@ class Server:
         self._subscribers[uri].remove(on_update)
         if not self._subscribers[uri]:
             del self._subscribers[uri]
+            self._idle.restart()
             if self._connection:
                 self._connection.unsubscribe(uri)
 
     async def _supervise(self) -> None:
         with self._lifetime:
-            if self.state == "idle":
-                await self._wanted.wait()
-                self._enter("starting")
             while True:
-                began = time.monotonic()
-                problem = await self._connect_and_serve()
-                self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
-                self._go_down(self.without_secrets(problem))
-                self._wanted.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), self._back_off.seconds_left)
-                self._enter("starting")
+                if self.state == "idle":
+                    await self._wanted.wait()
+                    self._enter("starting")
+                with anyio.CancelScope() as self._awake:
+                    await self._keep_connected()
         self._connection, self.problem = None, "it was stopped"
         self._enter("down")
+
+    async def _keep_connected(self) -> None:
+        while True:
+            began = time.monotonic()
+            problem = await self._connect_and_serve()
+            if self._awake.cancel_called:
+                return
+            self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
+            self._go_down(self.without_secrets(problem))
+            self._wanted.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), self._back_off.seconds_left)
+            self._enter("starting")
+
+    def _go_idle(self) -> None:
+        if self.state != "ready" or self._subscribers:
+            return
+        log.info("server %s is not in use, and stops until it is", self.name)
+        self._connection = None
+        self._wanted.clear()
+        self._enter("idle")
+        self._awake.cancel()
 
     async def _connect_and_serve(self) -> str:
         """Serve one connection to its end, and say what ended it or kept it from starting."""
@@ -311,6 +341,8 @@ class Server:
         return problems[0]
 
     def _on_tools(self, connection: "Connection", strategy: "ConnectStrategy", tools: list[Json]) -> None:
+        if self._awake.cancel_called:
+            return
         before, initialize_result = self.inventory.tools_digest, connection.initialize_result
         self.inventory.set_tools(tools, initialize_result.capabilities, initialize_result.instructions)
         if self.inventory.tools_digest != before or connection.bridges:
@@ -333,6 +365,7 @@ class Server:
                 connection.in_background(partial(self.fetch, listed))
         for feature in {LISTS[listed][0] for listed in self.inventory.lists if listed != "tools"}:
             self._on_notification(LIST_CHANGED[feature], {})
+        self._idle.restart()
         self._enter("ready")
 
     def _on_notification(self, method: str, params: Json) -> None:
