@@ -1,10 +1,11 @@
-// The frame: navigation, signing in, the theme, the keyboard, and asking the bridge for news every second.
+// The frame: navigation, the theme, the keyboard, and asking the bridge for news every second.
 
 import * as activity from "./activity.js";
 import { h, patch } from "./dom.js";
 import * as held from "./held.js";
 import * as servers from "./servers.js";
-import { hasCredential, session, signOut, useCredential } from "./session.js";
+import { finishSignIn, session, signOut, useCredential } from "./session.js";
+import { signInPage } from "./sign-in.js";
 import * as tools from "./tools.js";
 import { icon, linkTo } from "./widgets.js";
 
@@ -18,7 +19,7 @@ let hasLoaded = false;
 session.redraw = () => {
   const waiting = held.alerts();
   document.title = `${waiting ? `(${waiting}) ` : ""}${VIEWS[current].title} · toolbridge`;
-  patch(document.getElementById("app"), session.refusal ? signIn() : hasLoaded && frame());
+  patch(document.getElementById("app"), session.refusal ? signInPage(brand(), poll) : hasLoaded && frame());
 };
 
 function frame() {
@@ -59,45 +60,6 @@ function navigationLink([name, view], place) {
   const props = { href: linkTo(name), "aria-current": name === current && "page", "aria-keyshortcuts": place + 1 };
   const mark = alerts ? h("span.alerts", { class: name }, alerts) : h("kbd", { "aria-hidden": true }, place + 1);
   return h("a", props, icon(name), h("span", null, view.title), mark);
-}
-
-function signIn() {
-  const { code, message } = session.refusal;
-  const wantsToken = code === "token_needed";
-  async function onsubmit(event) {
-    event.preventDefault();
-    useCredential(event.target.elements.credential.value.trim().replace(/^.*#token=/, ""));
-    await poll();
-  }
-  const advice = wantsToken
-    ? [
-        "Open the link that ",
-        h("code", null, "toolbridge serve"),
-        " printed, or paste it here. It changes at each start.",
-      ]
-    : [
-        "Give ",
-        h("code", null, "TOOLBRIDGE_KEY"),
-        ", or a key with ",
-        h("code", null, '"admin": true'),
-        " in the config.",
-      ];
-  const field = { id: "credential", type: "password", required: true, autofocus: true, autocomplete: "off" };
-  return h(
-    "main.sign-in",
-    null,
-    h(
-      "form.card",
-      { onsubmit },
-      brand(),
-      h("h1", null, "Open the console"),
-      h("p.muted", null, advice),
-      h("label", { for: "credential" }, wantsToken ? "Link or token" : "Admin key"),
-      h("input", field),
-      hasCredential() && h("p.note.bad", { role: "alert" }, code === "not_admin" ? message : "That does not open it."),
-      h("button.primary", null, "Open"),
-    ),
-  );
 }
 
 function switchTheme() {
@@ -152,6 +114,7 @@ function onKey(event) {
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
 addEventListener("hashchange", followAddress);
 addEventListener("keydown", onKey);
+await finishSignIn();
 await followAddress();
 for (let tick = 1; ; tick += 1) {
   await new Promise((resolve) => setTimeout(resolve, POLL_MS));
