@@ -15,12 +15,14 @@ from toolbridge.core.json import Json
 from toolbridge.core.tools import CALL_TOOL, Catalogue
 from toolbridge.dialects.base import Request
 from toolbridge.dialects.responses import RESPONSES
-from toolbridge.execution.approvals import Approver, Grants
-from toolbridge.execution.executor import Batch, Execution, Executor
+from toolbridge.execution.approvals import Approver, Grants, ScriptApprover
+from toolbridge.execution.batch import Batch, Execution
+from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.limits import Counts
 from toolbridge.execution.long_results import LongResults
+from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop import own_loop
 from toolbridge.loop.offered_tools import OfferedTools
@@ -58,6 +60,7 @@ class Engine:
         self.selector = Selector(config.selection)
         self.upstreams = Router()
         self.held_calls = HeldCalls(self.store)
+        self._scripts = ScriptCapacity(self.store)
         self._archive = Archive(self.store)
         self._counts = Counts(self.store)
         self._indexing: asyncio.TimerHandle | None = None
@@ -73,6 +76,7 @@ class Engine:
             yield engine
         finally:
             with anyio.CancelScope(shield=True):
+                await engine._scripts.close()
                 await engine._pool.close()
                 if engine._indexing:
                     engine._indexing.cancel()
@@ -106,11 +110,17 @@ class Engine:
         if config.auth and not config.groups:
             log.warning("every token is refused until `groups` gives its user some rights")
         self.needs_key |= config.needs_key
+        if config.loop.scripts and self.why_no_sandbox:
+            log.warning("models get no run_script: %s", self.why_no_sandbox)
         self._pool.apply(self.config.servers)
 
     @property
     def ready(self) -> bool:
         return self.servers_settled and self.selector.ready
+
+    @property
+    def why_no_sandbox(self) -> str | None:
+        return self._scripts.why_unavailable
 
     async def wait_ready(self) -> None:
         """Wait for the servers and for the ranking model."""
@@ -153,7 +163,15 @@ class Engine:
         self, caller: Caller, client_tools: frozenset[str] = frozenset(), roots: Sequence[Json] | None = None
     ) -> Toolbox:
         """What `caller` may use."""
-        return Toolbox(lambda: self.config, self._pool, self._counts, caller, client_tools, roots)
+        return Toolbox(
+            lambda: self.config,
+            self._pool,
+            self._counts,
+            caller,
+            client_tools,
+            roots,
+            has_sandbox=not self.why_no_sandbox,
+        )
 
     # Turns
 
@@ -225,29 +243,42 @@ class Engine:
         self,
         caller: Caller,
         call: Call,
-        approver: Approver,
+        approver: Approver | None,
         *,
         door: str,
+        script_approver: ScriptApprover | None = None,
         context: RequestContext = NO_CLIENT,
     ) -> Execution:
         """Run one call for a client that wants the server's result whole."""
         # Answers to a server's questions make a new step of the call.
         answers = {name: value for name, value in context.extra_params.items() if name != "_meta"}
         journal = await Journal.for_call(self.store, caller, call, answers)
-        batch = Batch([call], journal, approver, slot=lambda _: "call", offered={CALL_TOOL})
+        batch = Batch(
+            [call],
+            journal,
+            approver,
+            slot=lambda _: "call",
+            offered={CALL_TOOL},
+            script_approver=script_approver,
+        )
         with self.telemetry.request(door, caller):
             return await self._executor(caller, context, whole_results=True).run(batch)
 
     @property
     def _services(self) -> Services:
-        return Services(self.store, self._archive, self.selector, self.telemetry)
+        return Services(self.store, self._archive, self.selector, self.telemetry, self._scripts)
 
     def _executor(
         self, caller: Caller, context: RequestContext = NO_CLIENT, *, whole_results: bool = False
     ) -> Executor:
         long_results = LongResults(self.store, caller, self.config.loop.max_result_tokens)
         return Executor(
-            self.toolbox(caller), self.selector, long_results, context=context, whole_results=whole_results
+            self.toolbox(caller),
+            self.selector,
+            long_results,
+            self._scripts,
+            context=context,
+            whole_results=whole_results,
         )
 
     def _index_soon(self) -> None:

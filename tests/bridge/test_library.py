@@ -83,7 +83,7 @@ async def test_chat_takes_what_the_sdk_takes(config, client, model):
             await bridge.chat(blocking, model="m", messages=ASKED)
     assert (model.requests[0].keys(), model.offered()) == (
         {"model", "messages", "tools"},
-        ["rig__now", "read_result"],
+        ["rig__now", "read_result", "run_script"],
     )
     assert (model.headers[0]["x-mine"], "x-toolbridge-tools" in model.headers[0]) == ("yes", False)
 

@@ -16,6 +16,8 @@ from mcp.client.stdio import stdio_client
 from support.sidecar import COMMAND, isolated_environment
 
 OLD, NEW = "2025-11-25", "2026-07-28"
+FOR_SCRIPTS = ["run_script", "run_read_script", "read_result"]
+"""What every list of tools ends with."""
 
 
 def full_server(revision, **settings):

@@ -218,7 +218,19 @@ class LoopSettings(Section):
     max_calls_per_reply: PositiveInt = 128
     """Further calls of a reply are answered with an error."""
     max_result_tokens: Annotated[int, Field(ge=100)] = 8000
-    """A longer result is cut, and the model can page or search the whole of it with `read_result`."""
+    """A longer result is cut or outlined. The model reaches the whole of it with `read_result`, or in a script."""
+    scripts: bool = True
+    """Whether models get `run_script`, with which they call tools from Python in a sandbox."""
+    script_cpu_s: PositiveFloat = 10
+    """The CPU time that one script may use itself."""
+    script_timeout_s: PositiveFloat = 600
+    """The longest that a script may run, with the time that it waits for its calls."""
+    script_memory_mb: Annotated[int, Field(ge=64, le=4096)] = 256
+    """The memory that one script may use. Its calls' results may take as much again, in all."""
+    script_max_calls: PositiveInt = 500
+    """The most calls that one script may make."""
+    scripts_at_once: PositiveInt = 4
+    """How many scripts one caller may run at once in one process. Another waits up to ten seconds, and then fails."""
 
 
 class PolicySettings(Section):

@@ -42,7 +42,10 @@ SEARCH_TOOLS = "search_tools"
 CALL_TOOL = "call_tool"
 CALL_READ_TOOL = "call_read_tool"
 READ_RESULT = "read_result"
-BUILTIN_NAMES = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT)
+RUN_SCRIPT = "run_script"
+RUN_READ_SCRIPT = "run_read_script"
+SCRIPT_TOOLS = (RUN_SCRIPT, RUN_READ_SCRIPT)
+BUILTIN_NAMES = (SEARCH_TOOLS, CALL_TOOL, CALL_READ_TOOL, READ_RESULT, *SCRIPT_TOOLS)
 """No server's tool may take these."""
 
 _MAX_NAME = 64

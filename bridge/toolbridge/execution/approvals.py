@@ -47,6 +47,8 @@ DENIAL_NOTICE = "An operator denied the held call, so it was not run.\n\n"
 """For the user, who must not depend on the model to learn that."""
 
 Approver = Callable[[ValidatedCall], Awaitable[Verdict]]
+ScriptApprover = Callable[[Sequence[ValidatedCall]], Awaitable[Verdict]]
+"""Gives one verdict on all the calls that a script has gathered."""
 
 
 class Grants:
@@ -87,11 +89,16 @@ class Hold:
     @classmethod
     def of(cls, calls: Sequence[ValidatedCall], timeout_s: float) -> Self:
         shown = {each.call.id: each.fingerprint for each in calls}
-        return cls(calls[0].call.id, _new_code(), time.time() + timeout_s, shown)
+        return cls(calls[0].outer_id, _new_code(), time.time() + timeout_s, shown)
 
     @property
     def call_ids(self) -> list[str]:
         return [*self.shown] or [self.call_id]
+
+    @property
+    def outer_ids(self) -> list[str]:
+        """With the id of the script that the first call is in, under which its outcome is told."""
+        return [*dict.fromkeys([self.call_id, *self.shown])]
 
     def approver(self, otherwise: Approver | None) -> Approver:
         """Gives the verdict on the calls that the user was shown, and leaves the rest to `otherwise`."""
@@ -176,11 +183,12 @@ def without_approvals(text: str) -> str:
 def ask_for_approval(calls: Sequence[ValidatedCall], code: str, config: Config) -> str:
     """The text of a hold. It is for the person in the chat, who on a bridge with keys does not own the config."""
     is_one, tools = len(calls) == 1, {call.tool.name for call in calls}
-    opening = "This call needs" if is_one else f"Each of these {len(calls)} calls needs"
+    opening = "This call" if is_one else f"Each of these {len(calls)} calls"
+    origin = " from a script" if all(call.script_id for call in calls) else ""
     it, tool = "it" if is_one else "them all", "this tool" if len(tools) == 1 else "these tools"
     # A block each, since a chat UI's copy button takes a whole block, and the last line would decide.
     text = (
-        f"{opening} your approval:\n\n{show_calls(calls)}\n\n"
+        f"{opening}{origin} needs your approval:\n\n{show_calls(calls)}\n\n"
         f"To run {it}, reply:\n\n```\napprove {code}\n```\n\n"
         f"To also cover {tool} for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
         f"Any other reply refuses {it}."

@@ -13,6 +13,8 @@ from toolbridge.core.tools import (
     CALL_READ_TOOL,
     CALL_TOOL,
     READ_RESULT,
+    RUN_READ_SCRIPT,
+    RUN_SCRIPT,
     SEARCH_TOOLS,
     Catalogue,
     function_definition,
@@ -177,6 +179,45 @@ class ReadResult(AnsweringTool):
         return await context.long_results.read(arguments["id"], offset, words)
 
 
-BUILTIN_TOOLS: dict[str, AnsweringTool | ForwardingTool] = {
-    tool.name: tool for tool in (SearchTools(), CallReadTool(), CallTool(), ReadResult())
+class RunScript(BuiltinTool):
+    """Runs a model's Python, each of whose calls takes the executor's whole path."""
+
+    name = RUN_SCRIPT
+    # Every request pays for these words.
+    description = (
+        "Run Python in which every tool is a function with keyword arguments. It returns the tool's structured "
+        "result (->), or else its text. Use this to pass data between tools, or to loop, filter or total, without "
+        "reading or retyping the data. For one small result, call the tool itself. "
+        "You see only what is printed and the last expression. Standard library only; no files or network."
+    )
+    parameters: ClassVar[Json] = {
+        "type": "object",
+        "properties": {"code": {"type": "string"}},
+        "required": ["code"],
+    }
+    annotations: ClassVar[Json] = {"readOnlyHint": False, "destructiveHint": True}
+    only_reads: ClassVar[bool] = False
+
+    def code_in(self, arguments: Json) -> str:
+        """Raises `BadArguments`."""
+        code = arguments.get("code")
+        if isinstance(code, list) and all(isinstance(line, str) for line in code):
+            code = "\n".join(code)
+        if not isinstance(code, str) or not code.strip():
+            raise BadArguments('"code" must be a string of Python')
+        return code
+
+
+class RunReadScript(RunScript):
+    """`run_script` for reads alone, so that an IDE need not ask its user about it."""
+
+    name = RUN_READ_SCRIPT
+    description = f"Like {RUN_SCRIPT}, but it can call only tools that read. Prefer it where that will do."
+    annotations: ClassVar[Json] = {"readOnlyHint": True}
+    only_reads = True
+
+
+BUILTIN_TOOLS: dict[str, AnsweringTool | ForwardingTool | RunScript] = {
+    tool.name: tool
+    for tool in (SearchTools(), CallReadTool(), CallTool(), ReadResult(), RunScript(), RunReadScript())
 }

@@ -10,33 +10,37 @@
     record              `CallSpan`: logs, metrics, traces and the console
 
 Calls run in the order given. Reads that follow each other run together, and anything else runs alone.
+A script's inner calls come back here as batches of their own.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
-from operator import attrgetter
 
 import anyio
 
 from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
 from toolbridge.core.json import digest, to_text
-from toolbridge.execution.approvals import HELD, Approver, Grants, Verdict
+from toolbridge.core.tools import SCRIPT_TOOLS
+from toolbridge.execution.approvals import HELD, Grants, Verdict
+from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.builtin_tools import BuiltinContext
-from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.images import with_fitted_images
 from toolbridge.execution.limits import LimitReached
-from toolbridge.execution.long_results import LongResults
+from toolbridge.execution.long_results import KeptValue, LongResults
 from toolbridge.execution.planning import (
     BuiltinCall,
     InvalidCall,
     PlannedCall,
+    ScriptCall,
     ValidatedCall,
     plan,
     target_of,
 )
-from toolbridge.execution.results import render
+from toolbridge.execution.results import render, value_of, with_text
+from toolbridge.execution.scripts.capacity import ScriptCapacity
+from toolbridge.execution.scripts.runner import ScriptOutcome, ScriptRunner
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import Selector
 from toolbridge.servers.context import NO_CLIENT, RequestContext
@@ -48,42 +52,6 @@ _AFTER_REFUSED = failure("not run, because an earlier call of the same reply was
 _MAYBE_DONE = failure("not run again: this very call may already have taken effect. Tell the user.")
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The calls of one reply of a model, and the terms on which they run."""
-
-    calls: Sequence[Call]
-    journal: Journal
-    approver: Approver | None = None
-    """With none, a call that needs approval is held."""
-    slot: Callable[[Call], str] = attrgetter("id")
-    """A call's place in the journal, which must be the same when the work is repeated."""
-    done: Collection[str] = ()
-    """The ids of the calls that were answered, or handed to the client, before the batch was suspended."""
-    must_ask: Collection[str] = ()
-    """The ids of the calls that go to the approver whatever the policy says now, since they were held."""
-    parallel: bool = True
-    offered: Collection[str] = ()
-    """The tools that the model has been told of."""
-    veto: Callable[[str], str | None] = lambda name: None
-    """Why the request's `tool_choice` forbids a call of this tool, if it does."""
-
-
-@dataclass
-class Execution:
-    """How far a batch got. A call with no outcome is held, is the client's, or waits behind one that is."""
-
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
-    """By call id."""
-    held: list[ValidatedCall] = field(default_factory=list)
-    """The call that stopped the batch, and every later one that needs approval too."""
-    for_client: list[Call] = field(default_factory=list)
-
-    @property
-    def results(self) -> dict[str, Result]:
-        return {call_id: outcome.result for call_id, outcome in self.outcomes.items()}
-
-
 class Executor:
     """Runs the calls of one request, for one caller."""
 
@@ -92,17 +60,19 @@ class Executor:
         toolbox: Toolbox,
         selector: Selector,
         long_results: LongResults,
+        scripts: ScriptCapacity,
         *,
         grants: Grants | None = None,
         context: RequestContext = NO_CLIENT,
         whole_results: bool = False,
     ) -> None:
-        """`context` is the way back to an MCP client. With `whole_results`, a server's result is never cut."""
+        """`context` is the way back to an MCP client. With `whole_results`, a tool called by name is never cut."""
         self.writes: list[str] = []
         """The names of the writes that have run, or may have."""
         self._toolbox = toolbox
         self._selector = selector
         self._long_results = long_results
+        self._script_capacity = scripts
         self._grants = grants or Grants()
         self._context = context
         self._whole_results = whole_results
@@ -119,11 +89,15 @@ class Executor:
         replanned: set[str] = set()
         while pending := [call for call in ours if call.id not in execution.outcomes]:
             group = self._next_group(pending, batch)
+            if isinstance(script := group[0], ScriptCall):
+                if await self._stops_at_script(script, waiting, batch, execution):
+                    return execution
+                continue
             if to_approve := self._to_approve(group[0], batch):
                 verdict = await batch.approver(to_approve) if batch.approver else HELD
                 if verdict.decision == "held":
                     later = waiting[waiting.index(to_approve.call) + 1 :]
-                    return replace(execution, held=await self._hold(to_approve, later, batch))
+                    return replace(execution, held=await self._hold([to_approve], later, batch))
                 if verdict.decision == "refused":
                     rest = replace(batch, done={*batch.done, *execution.outcomes})
                     return Execution(execution.outcomes | (await self.refuse(rest, verdict)).outcomes)
@@ -147,9 +121,6 @@ class Executor:
         approved before is reported as it really went.
         """
 
-        async def answer(result: Result) -> Outcome:
-            return Outcome(result)
-
         waiting = [call for call in batch.calls if call.id not in batch.done]
         execution = Execution()
         for call in waiting:
@@ -158,14 +129,58 @@ class Executor:
                 result = failure(verdict.reason)
                 if not batch.journal.has_begun(slot):
                     _span(self._plan(call, batch)).not_run("refused")
-            execution.outcomes[call.id] = await batch.journal.once(slot, partial(answer, result))
+            result = await self._in_place_of(call, batch, result)
+            execution.outcomes[call.id] = await batch.journal.once(slot, partial(_answer, result))
         return execution
 
-    async def _hold(self, first: ValidatedCall, later: Sequence[Call], batch: Batch) -> list[ValidatedCall]:
+    @property
+    def _scripts(self) -> ScriptRunner:
+        return ScriptRunner(self._script_capacity, self._toolbox, self._long_results, self.run)
+
+    async def _stops_at_script(
+        self, script: ScriptCall, waiting: Sequence[Call], batch: Batch, execution: Execution
+    ) -> bool:
+        """Run a script and add to `execution`. Says whether it was held or refused, which stops the batch."""
+        call, slot = script.call, batch.slot(script.call)
+        later = waiting[waiting.index(call) + 1 :]
+        if batch.journal.has_begun(slot) and not batch.journal.linked(slot):
+            execution.outcomes[call.id] = await batch.journal.outcome_of(slot)
+            return False
+        ended = await self._run_script(script, batch)
+        if ended.held:
+            execution.held = ended.held + await self._hold([], later, batch)
+            execution.scripts_so_far[call.id] = ended.result.text
+            return True
+        execution.outcomes[call.id] = await batch.journal.read(slot, partial(_answer, ended.result))
+        for each in later if ended.refused else ():
+            outcome = await batch.journal.once(batch.slot(each), partial(_answer, _AFTER_REFUSED))
+            execution.outcomes[each.id] = outcome
+        return ended.refused is not None
+
+    async def _run_script(self, script: ScriptCall, batch: Batch) -> ScriptOutcome:
+        with _span(script) as span:
+            ended = await self._scripts.run(script, batch)
+            self.writes += ended.earlier_writes
+            span.answered(ended.result)
+            for each in ended.refused.calls if ended.refused else ():
+                _span(each).not_run("refused")
+            if ended.held or ended.refused:
+                span.outcome = "held" if ended.held else "refused"
+            return ended
+
+    async def _in_place_of(self, call: Call, batch: Batch, result: Result) -> Result:
+        """The `result` of a call that is not run. A script that was held has done things, which are told too."""
+        if batch.place and target_of(call) in SCRIPT_TOOLS:
+            return await self._scripts.abandon(call, batch, result)
+        return result
+
+    async def _hold(
+        self, first: list[ValidatedCall], later: Sequence[Call], batch: Batch
+    ) -> list[ValidatedCall]:
         """One answer covers a whole reply, so the later calls that need approval are held with the `first`."""
         ours = [call for call in later if call.name not in self._toolbox.client_tools]
         await self._toolbox.wait_for([target_of(call) for call in ours])
-        held = [first, *filter(None, (self._to_approve(self._plan(call, batch), batch) for call in ours))]
+        held = [*first, *filter(None, (self._to_approve(self._plan(call, batch), batch) for call in ours))]
         for each in held:
             _span(each).not_run("held")
         await batch.journal.keep()
@@ -176,7 +191,7 @@ class Executor:
         return {
             call.id: Outcome(failure(f"not run: a reply may make at most {limit} calls."))
             for call in batch.calls[limit:]
-            if call.name not in self._toolbox.client_tools
+            if call.name not in self._toolbox.client_tools and not batch.is_inner
         }
 
     def _plan(self, call: Call, batch: Batch) -> PlannedCall:
@@ -191,6 +206,7 @@ class Executor:
             planned = self._plan(call, batch)
             if (
                 (isinstance(planned, ValidatedCall) and planned.is_write)
+                or isinstance(planned, ScriptCall)
                 or self._to_approve(planned, batch)
                 or not batch.parallel
             ):
@@ -203,7 +219,8 @@ class Executor:
         if not isinstance(planned, ValidatedCall):
             return None
         is_gated = planned.call.id in batch.must_ask or (
-            self._toolbox.needs_approval(planned.tool) and not self._grants.covers(planned)
+            (self._toolbox.needs_approval(planned.tool) or batch.is_gated(planned.tool))
+            and not self._grants.covers(planned)
         )
         # What has begun was decided then, and now only its stored outcome is fetched.
         return planned if is_gated and not batch.journal.has_begun(batch.slot(planned.call)) else None
@@ -269,7 +286,7 @@ class Executor:
         if not (isinstance(planned, ValidatedCall) and planned.is_write):
             return await batch.journal.read(slot, perform)
         write = digest(planned.tool.name, planned.arguments)
-        if write in self._unanswered_writes:
+        if write in self._unanswered_writes and not batch.journal.has_begun(slot):
             return Outcome(_MAYBE_DONE)
         outcome = await batch.journal.once(slot, perform)
         if outcome.result.ran:
@@ -283,7 +300,7 @@ class Executor:
     ) -> Outcome:
         match planned:
             case InvalidCall():
-                outcome = Outcome(failure(planned.problem))
+                outcome = Outcome(await self._in_place_of(planned.call, batch, failure(planned.problem)))
             case BuiltinCall():
                 context = BuiltinContext(
                     self._toolbox.tools,
@@ -294,12 +311,26 @@ class Executor:
                 )
                 outcome = Outcome(await planned.tool.run(planned.arguments, context))
             case ValidatedCall():
-                outcome = await self._dispatch(planned, server)
-        if self._whole_results and outcome.response:
+                outcome = await self._dispatch(
+                    planned, server, is_shown=not (self._whole_results or batch.is_inner)
+                )
+        is_by_name = isinstance(planned, ValidatedCall) and planned.call.name == planned.tool.name
+        if (
+            batch.is_inner
+            or (self._whole_results and is_by_name)
+            or self._long_results.fits(outcome.result.text)
+        ):
             return outcome
-        return replace(outcome, result=await self._long_results.shorten(outcome.result))
+        kept = KeptValue(value_of(outcome), planned.tool.server if isinstance(planned, ValidatedCall) else "")
+        result = await self._long_results.shorten(outcome.result, kept, for_scripts=self._toolbox.has_scripts)
+        # The server's own answer is what an MCP client gets.
+        return Outcome(
+            result, with_text(outcome.response, result.text) if self._whole_results else outcome.response
+        )
 
-    async def _dispatch(self, planned: ValidatedCall, server: Server | NotDelivered | None) -> Outcome:
+    async def _dispatch(
+        self, planned: ValidatedCall, server: Server | NotDelivered | None, *, is_shown: bool
+    ) -> Outcome:
         """Send the call to its server. Whatever goes wrong is a result that tells the model so."""
         tool = planned.tool
         try:
@@ -320,9 +351,13 @@ class Executor:
         except RpcError as error:
             result = failure(f"{error.message} (MCP error {error.code})", ran=True)
             return Outcome(result, {"error": error.to_json()})
-        # Where results go whole, no model of the bridge's is shown their images.
-        shown = raw if self._whole_results else await with_fitted_images(raw)
+        # Images are fitted only for a model of the bridge's.
+        shown = await with_fitted_images(raw) if is_shown else raw
         return Outcome(render(shown), {"result": raw})
+
+
+async def _answer(result: Result) -> Outcome:
+    return Outcome(result)
 
 
 def _span(planned: PlannedCall) -> CallSpan:
@@ -330,6 +365,6 @@ def _span(planned: PlannedCall) -> CallSpan:
     match planned:
         case ValidatedCall(tool=tool):
             return CallSpan(call.id, tool.name, to_text(planned.arguments), server=tool.server)
-        case BuiltinCall(tool=builtin):
+        case BuiltinCall(tool=builtin) | ScriptCall(tool=builtin):
             return CallSpan(call.id, builtin.name, call.arguments)
     return CallSpan(call.id, target_of(call), call.arguments, is_valid=False)

@@ -25,7 +25,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import anyio
 from cachetools import TTLCache
@@ -160,6 +160,8 @@ _HEARTBEAT_S = 2
 _SILENT_FOR_DEAD_S = 5
 _POLL_S = 0.1
 
+_Branch = TypeVar("_Branch", bound="Journal")
+
 # The fields that could not be stored, by journal. They serve a retry that comes to this process.
 _unstored: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl=RETRY_WINDOW_S)
 
@@ -225,7 +227,7 @@ class Journal:
     async def for_call(cls, store: Store, caller: Caller, call: Call, step: object) -> "Journal":
         """For a call that comes by itself. A repeat has another id, so only an `Idempotency-Key` can mark one."""
         if not (key := caller.options.idempotency_key):
-            return _NoJournal(store)
+            return _NoJournal(store).owned_by(caller)
         try:
             arguments: object = parse_arguments(call.arguments)
         except BadArguments:
@@ -245,7 +247,38 @@ class Journal:
         """The result of each call that was begun, by slot. It waits for any that is still running."""
         fields = (name.partition(" ") for name in self._stored)
         slots = dict.fromkeys(slot for kind, _, slot in fields if kind in ("claim", "result"))
-        return {slot: (self._outcome(slot) or await self._await_result(slot)).result for slot in slots}
+        return {slot: (await self.outcome_of(slot)).result for slot in slots}
+
+    async def outcome_of(self, slot: str) -> Outcome:
+        """Of a call that has begun."""
+        return self._outcome(slot) or await self._await_result(slot)
+
+    def branch(self, kind: type[_Branch], name: str) -> _Branch:
+        """A journal for a part of this work that makes calls of its own, as a script does."""
+        branch = kind(self._store, name, is_repeat=self._is_repeat)
+        branch._owner = self._owner
+        return branch
+
+    async def link(self, slot: str, branch: str) -> None:
+        """Store what led up to the branch in `slot`, which is about to write. Raises `StoreError`."""
+        self._has_written = True
+        if self.linked(slot) is None:
+            self.note(f"branch {slot}", branch.encode())
+        try:
+            await self._save_notes()
+        except StoreError:
+            if not self._is_repeat:
+                self._keep_here()
+            raise
+
+    def linked(self, slot: str) -> str | None:
+        name = self._unsaved.get(f"branch {slot}") or self.recall(f"branch {slot}")
+        return name.decode() if name else None
+
+    def links(self) -> dict[str, str]:
+        """The name of each stored branch, by slot."""
+        fields = ((field.partition(" "), value) for field, value in self._stored.items())
+        return {slot: name.decode() for (kind, _, slot), name in fields if kind == "branch"}
 
     def recall(self, field: str) -> bytes | None:
         return self._stored.get(field) or _unstored.get(self.name, {}).get(field)
@@ -332,13 +365,19 @@ class Journal:
         )
 
     async def _run_unclaimed(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        fields = _unstored.setdefault(self.name, {})
-        fields |= self._unsaved | self._fields(slot, _CANCELLED)
-        if self._attempts:
-            self._attempts.list_here(self.name)
+        fields = self._keep_here()
+        fields |= self._fields(slot, _CANCELLED)
         outcome = await run()
         fields |= self._fields(slot, outcome)
         return outcome
+
+    def _keep_here(self) -> dict[str, bytes]:
+        """Put the notes where a retry that comes to this process finds them."""
+        fields = _unstored.setdefault(self.name, {})
+        fields |= self._unsaved
+        if self._attempts:
+            self._attempts.list_here(self.name)
+        return fields
 
     async def _save_notes(self) -> None:
         """Store what led up to a write. Raises `BridgeError` if another copy of the request has taken over."""
@@ -350,6 +389,7 @@ class Journal:
         if self._preamble:
             entries += self._preamble()
         added = await self._store.add(entries) if entries else []
+        self._stored |= {field: value for field, value in notes.items() if field.startswith("branch ")}
         self._unsaved, self._is_listed, self._preamble = {}, True, None
         # The other copy got a reply of its own from the model, and is acting on that one.
         has_rival = any(
@@ -361,6 +401,10 @@ class Journal:
                 message, status=409, code="duplicate_request", headers={"x-should-retry": "false"}
             )
 
+    def _take(self, fields: dict[str, bytes]) -> None:
+        """Take over what the store has."""
+        self._stored = fields
+
     async def _beat(self, slot: str) -> None:
         for beat in itertools.count():
             await asyncio.sleep(_HEARTBEAT_S)
@@ -371,9 +415,10 @@ class Journal:
         beats_seen, last_sign = 0, time.monotonic()
         while time.monotonic() - last_sign < _SILENT_FOR_DEAD_S:
             try:
-                self._stored, beats = await self._store.read([self._key, f"{self._key}:beats"])
+                fields, beats = await self._store.read([self._key, f"{self._key}:beats"])
             except StoreError:
                 return Outcome(unknown_outcome("the bridge's store went down while the call ran"))
+            self._take(fields)
             if stored := self._outcome(slot):
                 return stored
             if len(beats) != beats_seen:
@@ -384,6 +429,9 @@ class Journal:
 
 class _NoJournal(Journal):
     """For work that no later request can name, so that there is nothing to keep."""
+
+    async def link(self, slot: str, branch: str) -> None:
+        pass
 
     async def read(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         return await run()

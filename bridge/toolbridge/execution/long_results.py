@@ -1,18 +1,26 @@
-"""Keeps the whole of a result that is too long for the model, and serves it through `read_result`."""
+"""Keeps the whole of a result that is too long for the model, and serves it to `read_result` and to scripts.
+
+The model is shown an outline of JSON, and the head and the tail of any other text.
+"""
 
 import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result, failure
-from toolbridge.core.json import BYTES_PER_TOKEN, to_text
+from toolbridge.core.json import BYTES_PER_TOKEN, loads, to_text
 from toolbridge.core.tools import CALL_TOOL, READ_RESULT
+from toolbridge.execution.outlines import outline, shape_of
+from toolbridge.execution.results import parsed
 from toolbridge.store import Entry, Store, StoreError
 
 _NOTE_BYTES = 300
+_SHAPE_BYTES = 400
+_TAIL_SHARE = 8
 _CONTEXT_CHARACTERS = 150
 _MAX_MATCHES = 50
 _MAX_SEARCH_CHARACTERS = 1000
@@ -76,6 +84,14 @@ class _StoredText:
             await asyncio.sleep(0)
 
 
+class KeptValue(NamedTuple):
+    """A long result as a script gets it."""
+
+    value: Any
+    server: str
+    """Where it came from. Empty if that is not one known server."""
+
+
 class LongResults:
     """One caller's long results. Offsets count characters."""
 
@@ -85,13 +101,28 @@ class LongResults:
         self._max_bytes = max_tokens * BYTES_PER_TOKEN
         self._page_bytes = self._max_bytes - _NOTE_BYTES
 
-    async def shorten(self, result: Result) -> Result:
-        text = result.text
-        if len(text) <= self._max_bytes and len(text.encode()) <= self._max_bytes:
-            return result
-        return replace(
-            result, text=self._page(text[: self._page_bytes], 0, len(text), await self._keep(text))
-        )
+    def fits(self, text: str) -> bool:
+        return len(text) <= self._max_bytes and len(text.encode()) <= self._max_bytes
+
+    async def shorten(self, result: Result, kept: KeptValue, *, for_scripts: bool) -> Result:
+        """What is shown of a result that does not fit. `for_scripts` says that the model can run them."""
+        text, value = result.text, kept.value
+        result_id = await self._keep(text, kept)
+        prose, data = _split(text, value)
+        use = ""
+        if result_id and for_scripts:
+            use = f' In a script, result("{result_id}") is {_kind_of(value, data, self._page_bytes)}.'
+        room = max(self._page_bytes - len(use.encode()) - _NOTE_BYTES // 4, self._page_bytes // 2)
+        if data is None:
+            head, tail = (
+                _first_bytes(text, room - room // _TAIL_SHARE),
+                _last_bytes(text, room // _TAIL_SHARE),
+            )
+            note = _cut_note(len(head), len(text), result_id)
+            return replace(result, text=f"{head}\n[{note}{use} It ends:]\n{tail}")
+        prose = _first_bytes(prose, room // 4)
+        note = f"[This is an outline of {len(text)} characters of JSON. {_how_to_read(result_id, 0)}{use}]"
+        return replace(result, text=f"{prose}{outline(data, room - len(prose.encode()))}\n{note}")
 
     async def stub(self, text: str) -> str:
         """A line that stands in for a whole result."""
@@ -112,12 +143,30 @@ class LongResults:
         except KeyError:
             return failure("there is no result with that id, or it has expired.")
 
-    async def _keep(self, text: str) -> str | None:
+    async def whole(self, result_id: str) -> KeptValue:
+        """Raises `KeyError` if there is no such result, and `StoreError`."""
+        text = await self._find(result_id)
+        key = _key(self._caller, result_id)
+        about, apart = await self._store.read([f"{key}:about", f"{key}:value"])
+        if apart:
+            text = _StoredText(self._store, f"{key}:value", apart)
+        whole = await text.slice(0, text.length)
+        is_json = bool(apart) or "is_json" in about
+        return KeptValue(loads(whole.encode()) if is_json else whole, about.get("server", b"").decode())
+
+    async def _keep(self, text: str, kept: KeptValue | None = None) -> str | None:
         result_id = f"res_{secrets.token_hex(8)}"
+        key, owner = _key(self._caller, result_id), self._caller.identity.user
         try:
-            await _StoredText.write(
-                self._store, _key(self._caller, result_id), text, self._caller.identity.user
-            )
+            await _StoredText.write(self._store, key, text, owner)
+            if kept:
+                about = {"server": kept.server.encode()}
+                if kept.value != text:
+                    if (spelled := to_text(kept.value)) == text:
+                        about["is_json"] = b""
+                    else:
+                        await _StoredText.write(self._store, f"{key}:value", spelled, owner)
+                await self._store.add([Entry(f"{key}:about", *field, owner=owner) for field in about.items()])
         except StoreError:
             return None
         return result_id
@@ -132,9 +181,7 @@ class LongResults:
     def _page(self, rest: str, offset: int, length: int, result_id: str | None) -> str:
         page = _first_bytes(rest, self._page_bytes)
         end = offset + len(page)
-        if end == length:
-            return page
-        return f"{page}\n[Cut here: {length - end} of {length} characters follow. {_how_to_read(result_id, end)}]"
+        return page if end == length else f"{page}\n[{_cut_note(end, length, result_id)}]"
 
     async def _matches(self, text: _StoredText, offset: int, search: str) -> str:
         excerpts: list[str] = []
@@ -151,6 +198,20 @@ class LongResults:
         return "\n".join(excerpts) or f"The result does not contain {to_text(search[:100])}."
 
 
+def _split(text: str, value: Any) -> tuple[str, Any]:
+    """The prose that a result opens with, and the JSON object or list that follows, if one does."""
+    if isinstance(value, dict | list) and text.endswith(spelled := to_text(value)):
+        return text.removesuffix(spelled), value
+    data = parsed(text)
+    return "", data if isinstance(data, dict | list) else None
+
+
+def _kind_of(value: Any, outlined: Any, room: int) -> str:
+    if isinstance(value, str):
+        return "the whole text" if outlined is None else "the whole text, for json.loads"
+    return "the whole value" if value is outlined else shape_of(value, min(_SHAPE_BYTES, room // 8))
+
+
 def _folded(text: str) -> str:
     """In one case, with every character in its place. `lower` alone makes two of "İ", and has two forms of sigma."""
     return text.replace("İ", "i").lower().replace("ς", "σ").replace("ı", "i")
@@ -161,7 +222,15 @@ def _key(caller: Caller, result_id: str) -> str:
 
 
 def _first_bytes(text: str, size: int) -> str:
-    return text.encode()[:size].decode(errors="ignore")
+    return text[:size].encode()[:size].decode(errors="ignore")
+
+
+def _last_bytes(text: str, size: int) -> str:
+    return text[-size:].encode()[-size:].decode(errors="ignore")
+
+
+def _cut_note(end: int, length: int, result_id: str | None) -> str:
+    return f"Cut here: {length - end} of {length} characters follow. {_how_to_read(result_id, end)}"
 
 
 def _how_to_read(result_id: str | None, offset: int) -> str:

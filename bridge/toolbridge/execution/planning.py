@@ -2,6 +2,7 @@
 
 import difflib
 import heapq
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -12,7 +13,7 @@ from toolbridge.core.calls import Call
 from toolbridge.core.json import Json, digest, to_text
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Effect, Tool
 from toolbridge.execution.arguments import ArgumentChecker
-from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, AnsweringTool, ForwardingTool
+from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, AnsweringTool, ForwardingTool, RunScript
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import describe
 
@@ -31,6 +32,19 @@ class ValidatedCall:
     entry: ServerEntry
     """The config of the tool's server when the call was validated."""
     arguments: Json
+    script_id: str | None = None
+    """The id of the script that makes the call, if one does."""
+    was_shown: bool = False
+    """That script's latest hold showed this very call."""
+
+    @property
+    def outer_id(self) -> str:
+        """The id by which the model and the client know the call, or the script that it is in."""
+        return self.script_id or self.call.id
+
+    def is_approved_by(self, ids: Collection[str]) -> bool:
+        """A script's id stands only for the inner calls that were shown."""
+        return self.outer_id in ids and (self.script_id is None or self.was_shown)
 
     @property
     def is_write(self) -> bool:
@@ -57,6 +71,16 @@ class BuiltinCall:
 
 
 @dataclass(frozen=True)
+class ScriptCall:
+    """A call that runs a script."""
+
+    call: Call
+    tool: RunScript
+    code: str
+    only_reads: bool
+
+
+@dataclass(frozen=True)
 class InvalidCall:
     """A call that cannot run."""
 
@@ -65,7 +89,7 @@ class InvalidCall:
     """Tells the model what to do about it."""
 
 
-PlannedCall = ValidatedCall | BuiltinCall | InvalidCall
+PlannedCall = ValidatedCall | BuiltinCall | ScriptCall | InvalidCall
 
 
 def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
@@ -85,6 +109,10 @@ def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
             return ValidatedCall(call, tool, toolbox.entry_of(tool), _checker(tool).check(arguments))
         if isinstance(builtin := BUILTIN_TOOLS.get(name), AnsweringTool):
             return BuiltinCall(call, builtin, builtin.check(arguments))
+        if isinstance(builtin, RunScript):
+            if not toolbox.has_scripts:
+                return InvalidCall(call, "scripts are not available here. Call the tools directly.")
+            return ScriptCall(call, builtin, builtin.code_in(arguments), only_reads or builtin.only_reads)
     except BadArguments as fault:
         definition = f" Its definition:\n{_in_brief(tools[name])}" if name in tools else ""
         return InvalidCall(

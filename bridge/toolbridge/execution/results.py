@@ -8,25 +8,25 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from toolbridge.core.calls import Image, Result, failure
-from toolbridge.core.json import Json, loads, to_text
+from toolbridge.core.calls import Image, Outcome, Result, failure
+from toolbridge.core.json import Json, dig, loads, object_at, to_text
 from toolbridge.execution.images import MAX_IMAGES
 
 # What every provider with vision accepts. Another image would get the whole conversation refused.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_IMAGE_CHARACTERS = 5 * 2**20
+_MOST_BLOCKS_KEPT = 32
 _MAX_VALUES_COMPARED = 64
 _LONGEST_CHANCE_MATCH = 40
 
 
 def render(result: Json) -> Result:
-    content = result.get("content")
-    blocks = content if isinstance(content, list) else [content] if content else []
+    blocks = _blocks(result)
     images: list[Image] = []
     texts = [text for block in blocks if (text := _render_block(block, images))]
     structured = result.get("structuredContent")
-    if structured is not None and not _is_repeated(structured, texts, blocks):
-        texts.append(to_text(structured))
+    if structured is not None:
+        texts = _with_structured(structured, texts, blocks)
     text = "\n".join(texts)
     if result.get("isError") is True:
         reason = text.removeprefix("Error: ") if text.strip() else "the tool failed and gave no reason."
@@ -34,6 +34,45 @@ def render(result: Json) -> Result:
     return Result(
         text if text.strip() else "The tool succeeded, with no output.", images=tuple(images), ran=True
     )
+
+
+def value_of(outcome: Outcome) -> Any:
+    """What a script gets of a call: its structured content if it has any, or else its text with nothing added."""
+    if outcome.response is None or outcome.result.is_error:
+        return outcome.result.text
+    result = object_at(outcome.response, "result")
+    if (structured := result.get("structuredContent")) is not None:
+        return structured
+    return "\n".join(map(_bare_text, _blocks(result)))
+
+
+def with_text(response: Json | None, text: str) -> Json | None:
+    """A server's answer with `text` in place of all that `render` made words of. Images, audio and links stay."""
+    if response is None or "result" not in response:
+        return None
+    result = {name: each for name, each in response["result"].items() if name != "structuredContent"}
+    others = [block for block in _blocks(result) if dig(block, "type") in ("image", "audio", "resource_link")]
+    return {"result": result | {"content": [{"type": "text", "text": text}, *others[:_MOST_BLOCKS_KEPT]]}}
+
+
+def parsed(text: str) -> Any:
+    """The JSON value that `text` spells, or else `text` itself."""
+    try:
+        return loads(text.encode())
+    except ValueError:
+        return text
+
+
+def _blocks(result: Json) -> list[Any]:
+    content = result.get("content")
+    return content if isinstance(content, list) else [content] if content else []
+
+
+def _bare_text(block: Any) -> str:
+    match block:
+        case {"type": "resource", "resource": {"text": str(text)}}:
+            return text
+    return _render_block(block, [])
 
 
 def _render_block(block: Any, images: list[Image]) -> str:
@@ -63,7 +102,24 @@ def _render_binary(media_type: str, data: str, images: list[Image]) -> str:
     return f"[{media_type}, {len(data) * 3 // 4} bytes, which cannot be shown]"
 
 
-def _is_repeated(structured: Any, texts: list[str], blocks: list[Any]) -> bool:
+def _with_structured(structured: Any, texts: list[str], blocks: list[Any]) -> list[str]:
+    """The texts and the structured content, with nothing said twice."""
+    values = [parsed(text) for text in texts]
+    # A text that spells the structured content is only its copy, often indented. Any other may be a file's.
+    if isinstance(structured, dict | list) and structured in values:
+        texts = texts.copy()
+        texts[values.index(structured)] = to_text(structured)
+        return texts
+    match structured:
+        # The Python SDKs wrap a list in this way, and send each of its items as a text.
+        case {"result": list(items)} if (
+            len(structured) == 1 and items != texts and values in (items, [items])
+        ):
+            return [to_text(structured)]
+    return texts if _is_repeated(structured, texts, values, blocks) else [*texts, to_text(structured)]
+
+
+def _is_repeated(structured: Any, texts: list[str], spelled: list[Any], blocks: list[Any]) -> bool:
     """Whether the content says all that `structured` does, as MCP advises that it should."""
     # Servers wrap a value that is not an object, as in {"result": [1, 2]}.
     wrapped = (
@@ -71,10 +127,7 @@ def _is_repeated(structured: Any, texts: list[str], blocks: list[Any]) -> bool:
         if isinstance(structured, dict) and len(structured) == 1
         else structured
     )
-    parsed = [_parsed(text) for text in texts]
-    if texts and (
-        wrapped in (blocks, texts, parsed) or any(form in parsed for form in (structured, wrapped))
-    ):
+    if texts and (wrapped in (blocks, texts, spelled, *texts) or wrapped in spelled):
         return True
     values = list(islice(_values(structured), _MAX_VALUES_COMPARED + 1))
     shown = "\n".join(texts)
@@ -91,13 +144,6 @@ def _holds_words(text: str, words: str) -> bool:
     if len(words) > _LONGEST_CHANCE_MATCH:
         return words in text
     return bool(words and re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text))
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return loads(text.encode())
-    except ValueError:
-        return text
 
 
 def _values(value: Any) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.core.tools import BUILTIN_NAMES, Catalogue, Tool
 from toolbridge.execution.limits import Allowance, Counts
-from toolbridge.policy.access import Access, is_asked_for, needs_approval
+from toolbridge.policy.access import Access, is_asked_for, needs_approval, reaches_outside
 from toolbridge.policy.rights import Rights, rights_of
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.pool import ServerPool
@@ -31,6 +31,8 @@ class Toolbox:
         caller: Caller,
         client_tools: frozenset[str] = frozenset(),
         roots: Sequence[Json] | None = None,
+        *,
+        has_sandbox: bool = False,
     ) -> None:
         self.caller = caller
         self.client_tools = client_tools
@@ -39,6 +41,7 @@ class Toolbox:
         self._pool = pool
         self._counts = counts
         self._roots = roots
+        self._has_sandbox = has_sandbox
         self._tools: Catalogue | None = None
         self._tools_version = 0
 
@@ -66,6 +69,13 @@ class Toolbox:
             self._tools = self.access.permitted(self._pool.catalogue(self.caller))
             self._tools_version = self._pool.version
         return self._tools
+
+    @property
+    def has_scripts(self) -> bool:
+        return self._has_sandbox and self.config.loop.scripts
+
+    def reaches_outside(self, tool: Tool) -> bool:
+        return reaches_outside(self.config.policy, tool)
 
     def needs_approval(self, tool: Tool) -> bool:
         return needs_approval(self.config.policy, tool)

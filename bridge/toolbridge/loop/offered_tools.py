@@ -13,7 +13,7 @@ from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens
 from toolbridge.core.tokens import Saving
-from toolbridge.core.tools import CALL_TOOL, READ_RESULT, SEARCH_TOOLS, Catalogue
+from toolbridge.core.tools import CALL_TOOL, READ_RESULT, RUN_SCRIPT, SEARCH_TOOLS, Catalogue
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
@@ -36,6 +36,9 @@ class ToolView(Protocol):
 
     @property
     def client_tools(self) -> frozenset[str]: ...
+
+    @property
+    def has_scripts(self) -> bool: ...
 
     def is_revoked(self, name: str) -> bool: ...
 
@@ -64,7 +67,7 @@ class _Sent(NamedTuple):
     of_servers: int
     """How many are not the bridge's own."""
     tokens: int
-    """What they cost, apart from `read_result`, which sending everything would need too."""
+    """What they cost, apart from `read_result` and `run_script`, which are no part of selecting."""
 
 
 class OfferedTools:
@@ -105,9 +108,9 @@ class OfferedTools:
             self._add(ToolSelection([*tools.values()]))
             if tools:
                 # The block may not change later, when a result turns out to be too long.
-                self._extend([BUILTIN_TOOLS[READ_RESULT].definition()])
+                self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool()])
             return
-        way_to_the_rest = self._search_and_call()
+        way_to_the_rest = [*self._search_and_call(), *self._script_tool()]
         self._extend(way_to_the_rest)
         reserved = count_tokens(way_to_the_rest)
         self._add(await self._selector.first_turn(tools, query, reserved, self._profile.max_likely))
@@ -255,10 +258,10 @@ class OfferedTools:
                 tokens += tools[name].tokens
             elif name in view.client_tools or (name not in BUILTIN_TOOLS and view.is_revoked(name)):
                 continue
-            elif name != READ_RESULT:
+            elif name not in (READ_RESULT, RUN_SCRIPT):
                 tokens += count_tokens(definition)
             standing[name] = definition
-        definitions = [] if standing.keys() == {READ_RESULT} else [*standing.values()]
+        definitions = [] if standing.keys() <= {READ_RESULT, RUN_SCRIPT} else [*standing.values()]
         self._sent = _Sent(tools, definitions, of_servers, tokens)
         return self._sent
 
@@ -294,6 +297,9 @@ class OfferedTools:
     def _search_and_call(self) -> list[Json]:
         servers = self._selector.server_summary(self._view.tools)
         return [BUILTIN_TOOLS[SEARCH_TOOLS].definition(servers), BUILTIN_TOOLS[CALL_TOOL].definition()]
+
+    def _script_tool(self) -> list[Json]:
+        return [BUILTIN_TOOLS[RUN_SCRIPT].definition()] if self._view.has_scripts else []
 
     def _query(self, conversation: Conversation) -> Query:
         return query_of(conversation.history, self._view.tools, conversation.called_tools)

@@ -10,8 +10,9 @@ from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.chat import CHAT, check_calls, read_calls
 from toolbridge.dialects.translation import Translation
-from toolbridge.execution.approvals import Approver, Grants, show_call
-from toolbridge.execution.executor import Batch, Executor
+from toolbridge.execution.approvals import Approver, Grants, show_calls
+from toolbridge.execution.batch import Batch
+from toolbridge.execution.executor import Executor
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.offered_tools import OfferedTools
@@ -26,6 +27,7 @@ from toolbridge.telemetry import SelectionSpan
 
 _ANY_PROVIDER = Profile()
 _AFTER_HELD = failure("not run, because an earlier call is held for approval. Send it again with that call.")
+_GOES_ON = "The same code, unchanged, goes on from here, and repeats no call."
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,19 @@ async def call(
         if approver
         else "The program must pass `approve` to `Bridge.open`, or list the tool in `policy.allow`."
     )
-    for held in execution.held:
-        results[held.call.id] = failure(f"held for approval, and not run:\n{show_call(held)}\n{way_on}")
-    held_ids = [held.call.id for held in execution.held]
+    held_ids = [*dict.fromkeys(held.outer_id for held in execution.held)]
+    for call_id in held_ids:
+        shown = show_calls([held for held in execution.held if held.outer_id == call_id])
+        so_far = execution.scripts_so_far.get(call_id)
+        if so_far is None:
+            results[call_id] = failure(f"held for approval, and not run:\n{shown}\n{way_on}")
+        else:
+            lines = [
+                "the script is held for approval of this, which has not run:",
+                shown,
+                way_on,
+                _GOES_ON,
+                so_far,
+            ]
+            results[call_id] = failure("\n".join(lines).rstrip())
     return Answers(calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, held_ids)

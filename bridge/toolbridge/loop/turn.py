@@ -12,11 +12,13 @@ from toolbridge.dialects.base import Reply, Request
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution import approvals
 from toolbridge.execution.approvals import Approver, Grants, Hold
-from toolbridge.execution.executor import Batch, Execution, Executor
+from toolbridge.execution.batch import Batch, Execution
+from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import ValidatedCall
+from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop import holding
 from toolbridge.loop.model_client import ModelClient
@@ -47,6 +49,7 @@ class Services:
     archive: Archive
     selector: Selector
     telemetry: Telemetry
+    scripts: ScriptCapacity
 
 
 class Turn:
@@ -75,7 +78,9 @@ class Turn:
         self._grants = grants
         self._writer = request.dialect.writer(request)
         self._long_results = LongResults(store, caller, toolbox.config.loop.max_result_tokens)
-        self._executor = Executor(toolbox, services.selector, self._long_results, grants=grants)
+        self._executor = Executor(
+            toolbox, services.selector, self._long_results, services.scripts, grants=grants
+        )
         self._rerouter = Rerouter(request, upstream)
         self._begin(upstream)
 
@@ -213,8 +218,8 @@ class Turn:
                 await self._record()
                 return
             self._output.accepted()
-            batch = replace(self._batch(current, self._journal), slot=partial(call_slot, number))
             suspended = SuspendedRound(digest(self._journal.name, number))
+            batch = replace(self._batch(current, self._journal, suspended), slot=partial(call_slot, number))
             if not await self._after_calls(current, await self._executor.run(batch), suspended):
                 return
             if was_cut_off and reply.cut_off:
@@ -255,7 +260,9 @@ class Turn:
         journal = await Journal.resume(self._store, suspended.journal, covers_reads=True)
         journal.owned_by(self._caller).before_writing(self._before_write)
         self._resumed_journal = journal.name
-        batch = replace(self._batch(current, journal), done={*current.results, *suspended.with_client})
+        batch = replace(
+            self._batch(current, journal, suspended), done={*current.results, *suspended.with_client}
+        )
         self._resumed = current.results
         if hold is None:
             return await self._after_calls(current, await self._executor.run(batch), suspended)
@@ -275,7 +282,7 @@ class Turn:
         self._journal.owned_by(self._caller).before_writing(self._before_write)
         return await self._executor.run(batch)
 
-    def _batch(self, current: Round, journal: Journal) -> Batch:
+    def _batch(self, current: Round, journal: Journal, suspended: SuspendedRound) -> Batch:
         return Batch(
             current.calls,
             journal,
@@ -283,6 +290,7 @@ class Turn:
             parallel=self._request.parallel,
             offered=self._offered.names,
             veto=partial(veto, self._choice),
+            place=suspended.journal,
         )
 
     async def _after_calls(self, current: Round, execution: Execution, suspended: SuspendedRound) -> bool:

@@ -95,7 +95,7 @@ class Conversation:
         self.grants.restore(record.granted)
         pause = self.transcript.pause
         if pause and pause.hold and (held := self.transcript.last_round):
-            self._holds[pause.hold.code] = held, pause.hold.call_ids
+            self._holds[pause.hold.code] = held, pause.hold.outer_ids
 
     async def _adopt(self, exchange: Exchange) -> MatchedRecord | None:
         """If a reply is what the client kept of an unfinished turn, store that turn's record under it."""

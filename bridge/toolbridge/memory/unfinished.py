@@ -24,6 +24,7 @@ from toolbridge.dialects.base import Reply
 from toolbridge.dialects.translation import DIALECTS
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.planning import target_of
+from toolbridge.execution.scripts.runner import results_in
 from toolbridge.memory.history import squeezed
 from toolbridge.memory.records import Record, Round
 from toolbridge.store import Entry, Store, StoreError
@@ -144,7 +145,7 @@ class UnfinishedTurns:
             if attempt.record.dialect == last.record.dialect:
                 rounds += await _rounds_in(await Journal.resume(self._store, attempt.journal))
         if last.resumed_journal:
-            resumed = await (await Journal.resume(self._store, last.resumed_journal)).results()
+            resumed = await results_in(await Journal.resume(self._store, last.resumed_journal))
         return replace(last.record, rounds=rounds, resumed=resumed)
 
     def _key(self, journal: str) -> str:
@@ -164,7 +165,7 @@ def _listed(fields: dict[str, bytes]) -> list[Listed]:
 
 
 async def _rounds_in(journal: Journal) -> list[Round]:
-    results, rounds = await journal.results(), []
+    results, rounds = await results_in(journal), []
     for number in itertools.count():
         if not (stored := journal.recall(round_field(number))):
             break

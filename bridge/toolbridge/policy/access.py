@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from toolbridge.config.model import PolicySettings
+from toolbridge.core.json import dig
 from toolbridge.core.patterns import Patterns, matcher
 from toolbridge.core.tools import CALL_READ_TOOL, Catalogue, Effect, Tool
 
@@ -29,6 +30,11 @@ def needs_approval(policy: PolicySettings, tool: Tool) -> bool:
     return is_asked_for(policy, tool) or (
         tool.effect is Effect.DESTRUCTIVE and not _named_by(policy.allow, tool)
     )
+
+
+def reaches_outside(policy: PolicySettings, tool: Tool) -> bool:
+    """Whether the tool says that it deals with the open world, and `policy.allow` does not vouch for it."""
+    return dig(tool.listing, "annotations", "openWorldHint") is True and not _named_by(policy.allow, tool)
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ async def call_tools(engine: Engine, request: Request) -> Response:
     body = await read_fields(request, CallBody, engine.config.http.max_body_mb)
 
     async def is_listed(asked: ValidatedCall) -> Verdict:
-        return ONCE if asked.call.id in (body.approve or ()) else HELD
+        return ONCE if asked.is_approved_by(body.approve or ()) else HELD
 
     caller = request.scope["caller"].named(body.user)
     await engine.toolbox(caller).allowance.take_request()

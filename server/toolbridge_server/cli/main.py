@@ -8,6 +8,7 @@ _COMMANDS = {
     "stdio": ("commands.stdio", "Run the MCP endpoint on standard input and output."),
     "tools": ("commands.tools", "List the tools, or rank them for a request."),
     "call": ("commands.call", "Run one tool and print its result."),
+    "run": ("commands.run", "Run a Python script that calls tools, as a model would."),
     "approve": ("commands.approve", "Approve or refuse the calls of an IDE that cannot ask you."),
     "chat": ("chat", "Talk to a model that has the tools."),
     "doctor": ("doctor", "Check the config, the servers, the upstreams and the catalogue."),

@@ -132,6 +132,11 @@ class ClientRequest(RequestContext):
         """A server's questions suspend this request. Passed on as they are, they would end it and start another."""
         self.handles_input_required = False
 
+    def keep_for_many_calls(self) -> None:
+        """For a script. Each of its calls would count its progress from the start, and progress may only grow."""
+        self.keep_as_one_call()
+        self.wants_progress = False
+
     def withhold_capabilities(self) -> None:
         """For a client that cannot be sent questions."""
         self.capabilities = {}

@@ -1,7 +1,7 @@
 """`tools/list` and `tools/call`.
 
 A client is shown all the tools, or the pinned ones and a way to the rest. A call goes through the executor, and the
-server's reply is passed on whole.
+server's reply is passed on: whole if the tool was called by its name, and cut to size if through one of the bridge's.
 """
 
 from collections.abc import Sequence
@@ -11,9 +11,17 @@ from typing import NamedTuple
 from toolbridge.config import Config
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.json import Json, digest, to_text
-from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, SEARCH_TOOLS, Catalogue, Effect
+from toolbridge.core.tools import (
+    CALL_READ_TOOL,
+    CALL_TOOL,
+    READ_RESULT,
+    SCRIPT_TOOLS,
+    SEARCH_TOOLS,
+    Catalogue,
+    Effect,
+)
 from toolbridge.engine import Engine
-from toolbridge.execution.approvals import ONCE, Verdict, show_call
+from toolbridge.execution.approvals import ONCE, Verdict, show_calls
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.execution.planning import ValidatedCall, target_of
 from toolbridge.execution.toolbox import Toolbox
@@ -26,6 +34,7 @@ from toolbridge_server.mcp.revisions import fit_tool, fit_tool_result, text_bloc
 
 _MAX_SERVERS_NAMED = 60
 _MAX_OWN_INSTRUCTIONS = 2000
+_SCRIPT_GOES_ON = "the script goes on from here and repeats nothing"
 _HOW_TO_SEARCH = (
     f"To use one, describe what you need to {SEARCH_TOOLS}. Then run it with {CALL_READ_TOOL} if the search says "
     f"that it only reads, and otherwise with {CALL_TOOL}."
@@ -41,7 +50,7 @@ class ToolList(NamedTuple):
 
 def list_tools(toolbox: Toolbox, selector: Selector, *, is_new: bool) -> ToolList:
     more_to_come = any(server.is_awaited for server in toolbox.unlisted_servers)
-    return _listing(selector, toolbox.tools, is_new, more_to_come)
+    return _listing(selector, toolbox.tools, is_new, more_to_come, toolbox.has_scripts)
 
 
 def bridges(toolbox: Toolbox) -> list[str]:
@@ -78,13 +87,19 @@ def instructions(toolbox: Toolbox, selector: Selector, to_come: Sequence[str] = 
 
 
 @lru_cache(maxsize=32)
-def _listing(selector: Selector, tools: Catalogue, is_new: bool, more_to_come: bool) -> ToolList:
+def _listing(
+    selector: Selector, tools: Catalogue, is_new: bool, more_to_come: bool, has_scripts: bool
+) -> ToolList:
     fits = selector.fits(tools)
     listed = [fit_tool(tools[name], is_new=is_new) for name in (tools if fits else selector.pinned(tools))]
     # Some clients list only once, and a search is then their only way to a server that comes up late.
     if more_to_come or not fits:
         listed.append(BUILTIN_TOOLS[SEARCH_TOOLS].listing(selector.server_summary(tools)))
         listed += (BUILTIN_TOOLS[name].listing() for name in (CALL_READ_TOOL, CALL_TOOL))
+    if listed and has_scripts:
+        listed += (BUILTIN_TOOLS[name].listing() for name in SCRIPT_TOOLS)
+    if listed and (has_scripts or more_to_come or not fits):
+        listed.append(BUILTIN_TOOLS[READ_RESULT].listing())
     return ToolList(listed, digest(listed))
 
 
@@ -93,10 +108,20 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
     target = target_of(call)
     if target == SEARCH_TOOLS:
         await toolbox.wait_listed()
-    approver = partial(_approve, engine, toolbox, request)
-    execution = await engine.call_tool(request.caller, call, approver, door="mcp", context=request)
+    if target in SCRIPT_TOOLS:
+        request.keep_for_many_calls()
+    execution = await engine.call_tool(
+        request.caller,
+        call,
+        partial(_approve, engine, toolbox, request),
+        door="mcp",
+        # An IDE's prompt cannot show what a script will compute.
+        script_approver=partial(_ask, engine, toolbox, request),
+        context=request,
+    )
     if execution.held:
-        return {"content": [text_block(_how_to_approve(target, toolbox.config))], "isError": True}
+        lines = [_how_to_approve(execution.held, toolbox.config), *execution.scripts_so_far.values()]
+        return {"content": [text_block("\n".join(lines).rstrip())], "isError": True}
     outcome = execution.outcomes[call.id]
     if outcome.response is None:
         text = "\n".join([outcome.result.text, *_notes(toolbox, outcome.result)])
@@ -111,19 +136,29 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
 
 async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, asked: ValidatedCall) -> Verdict:
     """The IDE has asked its user already, but of a call through `call_tool` it knew only that name."""
-
-    def refusal(reason: str) -> Verdict:
-        return Verdict("refused", f"{asked.tool.name} was not run: {reason}")
-
     can_ask = request.can_answer("elicitation/create", {})
     if not toolbox.is_asked_for(asked.tool) and not (asked.call.name == CALL_TOOL and can_ask):
         return ONCE
-    if not can_ask:
+    return await _ask(engine, toolbox, request, [asked])
+
+
+async def _ask(
+    engine: Engine, toolbox: Toolbox, request: ClientRequest, calls: Sequence[ValidatedCall]
+) -> Verdict:
+    """Ask the user in their IDE if it can show a question, and otherwise hold the calls for `toolbridge approve`."""
+
+    def refusal(reason: str) -> Verdict:
+        return Verdict(
+            "refused", reason if calls[0].script_id else f"{calls[0].tool.name} was not run: {reason}"
+        )
+
+    if not request.can_answer("elicitation/create", {}):
         # An approval is spent on one request, which has to last until the call is over.
         request.keep_as_one_call()
-        return await engine.held_calls.ask([asked], request.caller, toolbox.config.policy.approval_timeout_s)
+        return await engine.held_calls.ask(calls, request.caller, toolbox.config.policy.approval_timeout_s)
+    what = "this call" if len(calls) == 1 else f"these {len(calls)} calls"
     question = {
-        "message": f"Run this call?\n\n{show_call(asked)}",
+        "message": f"Run {what}?\n\n{show_calls(calls)}",
         "requestedSchema": {"type": "object", "properties": {}},
     }
     try:
@@ -137,13 +172,23 @@ async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, ask
     )
 
 
-def _how_to_approve(name: str, config: Config) -> str:
+def _how_to_approve(held: Sequence[ValidatedCall], config: Config) -> str:
     # Only on a bridge with no keys is the user the one who has its config.
     option = f' --config "{config.path}"' if config.path and not config.needs_key else ""
+    if held[0].script_id:
+        what, then = (
+            f"The script is held for approval of this, which has not run:\n{show_calls(held)}\n",
+            _SCRIPT_GOES_ON,
+        )
+    else:
+        what, then = (
+            f"{held[0].tool.name} is held for approval and was not run: `policy.ask` names it. ",
+            "it runs once",
+        )
     return (
-        f"{name} is held for approval and was not run: `policy.ask` names it, and this client cannot show a question. "
+        f"{what}This client cannot show a question. "
         f"Tell the user to run `toolbridge approve{option}` in a terminal of their own, or to use the console of "
-        "toolbridge. Do not run that yourself. Once they have approved, make exactly this call again, and it runs once."
+        f"toolbridge. Do not run that yourself. Once they have approved, make exactly this call again, and {then}."
     )
 
 

@@ -104,7 +104,7 @@ def unprefixed(tmp_path_factory, upstreams):
 def test_a_clients_tool_hides_only_its_own_copy(unprefixed, model, theirs, hidden):
     Chat(unprefixed.client, tools=[function(theirs)]).say("Hello.")
     first, *ours = [each["function"]["name"] for each in model.requests[0]["tools"]]
-    assert (first, set(ours)) == (theirs, {"search", "git__log", "read_result"} - {hidden})
+    assert (first, set(ours)) == (theirs, {"search", "git__log", "read_result", "run_script"} - {hidden})
 
 
 @pytest.mark.pure

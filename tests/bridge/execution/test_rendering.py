@@ -47,13 +47,20 @@ def test_each_kind_of_content_is_put_in_words(content, shown):
 @pytest.mark.parametrize(
     ("words", "structured"),
     [
-        ('{"n": 1}', {"n": 1}),
-        ("[1, 2]", {"result": [1, 2]}),
+        ('{"n":1}', {"n": 1}),
+        ("[1,\n 2]", {"result": "[1,\n 2]"}),
+        ('{"n": 1}', {"content": {"n": 1}}),
         ("Ada is in Kyiv.", {"who": "Ada", "at": "Kyiv"}),
     ],
 )
 def test_structured_content_that_the_text_repeats_is_not_sent_twice(words, structured):
     assert render({"content": [text(words)], "structuredContent": structured}).text == words
+
+
+@pytest.mark.parametrize("texts", [['{\n "result": [1, 2]\n}'], ["[1, 2]"], ["1", "2"]])
+def test_a_copy_of_structured_content_is_sent_compact(texts):
+    result = {"content": [*map(text, texts)], "structuredContent": {"result": [1, 2]}}
+    assert render(result).text == '{"result":[1,2]}'
 
 
 @pytest.mark.parametrize(

@@ -211,7 +211,7 @@ def test_the_header_narrows_what_is_offered_and_what_runs(chat, model, rig):
         calls(call("rig__put", {"key": "k", "value": "v"}), call("rig__now"), call("rig__get", {"key": "?"}))
     )
     chat.say("Go.", extra_headers={"X-Toolbridge-Tools": "read-only, rig__g*, rig__put"})
-    assert (model.offered(), rig.ran()) == (["rig__get", "read_result"], ["get"])
+    assert (model.offered(), rig.ran()) == (["rig__get", "read_result", "run_script"], ["get"])
     chat.say("And with every tool?")
     assert "rig__put" in model.offered()
 

@@ -137,7 +137,9 @@ def test_any_names_are_callable_through_every_api(start, routes, provider, tmp_p
     bridge = start({server: rig.entry for server, rig in rigs.items()}, upstreams=short | routes)
     for model in ("chat-model", "messages-model", "responses-model", "short"):
         provider.script(
-            lambda body: calls(*(call(name) for name in provider.offered() if name != "read_result"))
+            lambda body: calls(
+                *(call(name) for name in provider.offered() if name not in ("read_result", "run_script"))
+            )
         )
         Chat(bridge.client, model=model).say("Call them all.")
         assert (len(set(provider.offered())), provider.refusals) == (9, [])

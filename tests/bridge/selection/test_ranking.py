@@ -127,7 +127,7 @@ def test_the_request_is_found_beside_a_pasted_log(office_bridge, layout, ask):
 )
 def test_small_talk_brings_no_tools(office_bridge, talk):
     selection = select(office_bridge, talk)
-    assert (defined(selection), selection["signatures"]) == (["search_tools", "call_tool"], "")
+    assert (defined(selection), selection["signatures"]) == (["search_tools", "call_tool", "run_script"], "")
 
 
 def test_a_fact_to_remember_is_not_small_talk(start, office_servers, tmp_path, model_files):

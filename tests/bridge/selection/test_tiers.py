@@ -29,14 +29,14 @@ def search(chat, model, *needs):
 def test_a_catalogue_within_the_budget_is_sent_whole_whatever_is_asked(start, office_servers):
     bridge = start({name: office_servers[name] for name in ("weather", "clock")})
     first, second = select(bridge, FORECAST), select(bridge, "Hello")
-    assert defined(first) == defined(second) == [*sorted(bridge.tool_names()), "read_result"]
+    assert defined(first) == defined(second) == [*sorted(bridge.tool_names()), "read_result", "run_script"]
     assert first["signatures"] == ""
 
 
 def test_the_first_turn_has_three_tiers(chat, model):
     chat.say("Create a new branch")
     block, signatures = model.offered(), listed_in(tail(model))
-    assert block[:2] == ["search_tools", "call_tool"]
+    assert block[:3] == ["search_tools", "call_tool", "run_script"]
     assert signatures[0] == "vcs__create_branch"
     assert "vcs__show_log(repository, count?)" in tail(model)
     assert not set(block) & set(signatures)
@@ -107,8 +107,8 @@ def test_pinned_tools_come_before_what_depends_on_the_request(start, office_serv
         office_servers, selection={"model": False, "pinned": ["disk__stat", "clock__*"], "max_likely": 3}
     )
     shared = defined(select(bridge, "Hello"))
-    assert shared[2:] == ["clock__convert_time", "clock__get_current_time", "disk__stat"]
-    assert defined(select(bridge, FORECAST))[:6] == [*shared, "weather__get_forecast"]
+    assert shared[3:] == ["clock__convert_time", "clock__get_current_time", "disk__stat"]
+    assert defined(select(bridge, FORECAST))[:7] == [*shared, "weather__get_forecast"]
 
 
 def blocks(bridge, model, name):
@@ -168,7 +168,7 @@ def test_the_header_says_what_was_offered_and_saved(office_bridge, model):
 
     question = {"role": "user", "content": "Create a new branch for the header"}
     first, answer = ask(question)
-    counts = (len(TOOLS), len(model.offered()) - 2, len(listed_in(tail(model))))
+    counts = (len(TOOLS), len(model.offered()) - 3, len(listed_in(tail(model))))
     assert (first["tools"], first["definitions"], first["signatures"]) == counts
     sent = json.dumps([model.requests[0]["tools"], tail(model)], separators=(",", ":"))
     assert first["tokens"] == pytest.approx(len(sent) / 4, abs=5)

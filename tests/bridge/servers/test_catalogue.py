@@ -46,7 +46,7 @@ def test_definitions_lose_dead_weight_and_tools_for_others_are_left_out(start, m
     ]
     bridge = start({"rig": Rig(tmp_path, tools=tools, exclude_tools=["ex*"]).entry})
     Chat(bridge.client).say("Hello.")
-    assert model.offered() == ["rig__bare", "rig__kept", "read_result"]
+    assert model.offered() == ["rig__bare", "rig__kept", "read_result", "run_script"]
     sent = str(model.requests[0]["tools"])
     assert [word in sent for word in ("celsius", "Unused", "$schema")] == [True, False, False]
     assert "was not run" in bridge.run(call("rig__kept", {"unit": "kelvin"}))[0]

@@ -7,7 +7,16 @@ import signal
 import psutil
 import pytest
 
-from support.mcp_clients import NEW, OLD, StdioClient, full_server, request, stdio_arguments, text_of
+from support.mcp_clients import (
+    FOR_SCRIPTS,
+    NEW,
+    OLD,
+    StdioClient,
+    full_server,
+    request,
+    stdio_arguments,
+    text_of,
+)
 from support.rig import Rig
 from support.rig_server import DESTRUCTIVE, READ, tool
 from support.sidecar import COMMAND, eventually, toolbridge
@@ -52,13 +61,13 @@ def test_the_last_known_list_serves_until_the_server_is_up(tmp_path):
     rig = Rig(tmp_path, tools=[tool("after", "", READ), tool("tidy", "", DESTRUCTIVE)])
     with StdioClient(tmp_path, config) as client:
         client.greet()
-        assert client.names() == ["rig__before", "rig__tidy"]
+        assert client.names() == ["rig__before", "rig__tidy", *FOR_SCRIPTS]
         client.send(request("tools/call", "read", name="call_read_tool", arguments={"name": "rig__tidy"}))
         client.result("ping")
         gate.open()
         assert client.receive(id="read")["result"]["isError"] and rig.ran() == []
         client.receive(method=CHANGED)
-        assert client.names() == ["rig__after", "rig__tidy"]
+        assert client.names() == ["rig__after", "rig__tidy", *FOR_SCRIPTS]
 
 
 def test_a_client_that_lists_only_once_can_still_reach_a_late_server(tmp_path):
@@ -66,7 +75,13 @@ def test_a_client_that_lists_only_once_can_still_reach_a_late_server(tmp_path):
     servers = {"prompt": Rig(tmp_path, tools=[tool("first", "", READ)]).entry, "late": gate.entry}
     with StdioClient(tmp_path, {"mcpServers": servers}) as client:
         client.greet()
-        assert client.names() == ["prompt__first", "search_tools", "call_read_tool", "call_tool"]
+        assert client.names() == [
+            "prompt__first",
+            "search_tools",
+            "call_read_tool",
+            "call_tool",
+            *FOR_SCRIPTS,
+        ]
         gate.open()
         assert text_of(client.call("call_read_tool", name="late__now", arguments={})) == "noon"
         client.receive(method=CHANGED)

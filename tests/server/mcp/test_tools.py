@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types.methods import validate_server_result
 
-from support.mcp_clients import NEW, OLD, HttpClient, full_server, sdk_client, text_of
+from support.mcp_clients import FOR_SCRIPTS, NEW, OLD, HttpClient, full_server, sdk_client, text_of
 from support.rig import Rig
 from support.rig_server import TOOLS
 
-OWN_TOOLS = ["search_tools", "call_read_tool", "call_tool"]
+OWN_TOOLS = ["search_tools", "call_read_tool", "call_tool", *FOR_SCRIPTS]
 SMALL_BUDGET = {"model": False, "budget_tokens": 300, "pinned": ["rig__now"]}
 DELETION = {"name": "rig__delete", "arguments": {"key": "a"}}
 
@@ -29,7 +29,9 @@ def client(sidecar, rig):
 
 def test_a_catalogue_within_the_budget_is_listed_as_its_server_wrote_it(client):
     expected = [tool | {"name": f"rig__{tool['name']}"} for tool in TOOLS]
-    assert client.result("tools/list")["tools"] == sorted(expected, key=lambda tool: tool["name"])
+    assert client.result("tools/list")["tools"][: -len(FOR_SCRIPTS)] == sorted(
+        expected, key=lambda tool: tool["name"]
+    )
 
 
 def test_a_larger_one_is_searched(start, tmp_path):
@@ -107,7 +109,7 @@ async def test_one_odd_tool_does_not_cost_a_strict_client_the_list(start, tmp_pa
     bridge = start({"odd": Rig(tmp_path, tools=odd).entry})
     async with sdk_client(f"{bridge.url}/mcp", revision) as client:
         listed = {tool.name: tool for tool in (await client.list_tools()).tools}
-    assert len(listed) == len(odd) and listed["odd__nulls"].annotations.read_only_hint is None
+    assert len(listed) == len(odd + FOR_SCRIPTS) and listed["odd__nulls"].annotations.read_only_hint is None
     assert listed["odd__free"].input_schema["properties"] == {"anything": {}}
     assert listed["odd__lists"].output_schema == ({"type": "array"} if revision == NEW else None)
 
@@ -122,7 +124,15 @@ def test_a_bare_name_gives_way_to_any_other_claim(start, tmp_path):
         "c": server("c", "x"),
     }
     client = HttpClient(start(servers))
-    assert client.names() == ["a__both", "a__c__x", "a__search_tools", "b__both", "c__x", "only"]
+    assert client.names() == [
+        "a__both",
+        "a__c__x",
+        "a__search_tools",
+        "b__both",
+        "c__x",
+        "only",
+        *FOR_SCRIPTS,
+    ]
     assert text_of(client.call("only")) == "only ran with {}"
 
 
@@ -174,7 +184,11 @@ def test_a_key_sees_and_uses_only_what_is_its_own(start, tmp_path):
     assert wide.names("prompts") and wide.names("resources")
 
     assert narrow.greet()["instructions"] == "toolbridge gives you the tools of these servers: rig."
-    assert (narrow.names(), narrow.names("prompts"), narrow.names("resources")) == (["rig__now"], [], [])
+    assert (narrow.names(), narrow.names("prompts"), narrow.names("resources")) == (
+        ["rig__now", *FOR_SCRIPTS],
+        [],
+        [],
+    )
     assert narrow.result("resources/templates/list")["resourceTemplates"] == []
     told = [
         narrow.call("search_tools", query="add one to a number\nsimple text"),

@@ -46,7 +46,7 @@ def test_a_key_sees_and_calls_only_its_tools(keyed, model, rig):
     assert all("no tool named" in result for result in keyed.run(*forbidden))
     model.script(calls(*forbidden, call("search_tools", {"query": "add one to a number"})))
     Chat(keyed.client).say("Add one to a number.")
-    assert model.offered() == ["rig__now", "rig__repeat", "read_result"]
+    assert model.offered() == ["rig__now", "rig__repeat", "read_result", "run_script"]
     assert ("Add one" in str(model.results()), rig.ran()) == (False, [])
 
 

@@ -213,6 +213,7 @@ class SearchOnly(Strategy):
 class _FixedTools:
     tools: Catalogue
     client_tools: frozenset[str] = frozenset()
+    has_scripts: bool = True
 
     def is_revoked(self, name: str) -> bool:
         return True

@@ -1,0 +1,40 @@
+"""Tells when a result says that it is only a part. MCP has no field for that, so this goes by common wording."""
+
+import re
+from typing import Any, NamedTuple
+
+from toolbridge.core.json import to_text
+from toolbridge.execution.results import parsed
+
+_QUOTED = 200
+_TRUNCATED = re.compile(r"(is|was)?_?truncated|incomplete_?results", re.IGNORECASE)
+_NEXT_PAGE = re.compile(r"has_?(more|next_?page)|next_?(cursor|page_?token|offset|page)", re.IGNORECASE)
+# A note near the end of a text, such as "[truncated]" or "<error>Content truncated. Call again…</error>".
+_NOTE = re.compile(
+    r"(?:[\[(<…]|\.\.\.)[^\n]{0,80}?\b(?:truncated|there are more|continue with)\b[^\n]*", re.IGNORECASE
+)
+_WAY_ON = re.compile(r"offset|start|cursor|page", re.IGNORECASE)
+
+
+class Cut(NamedTuple):
+    """A result's own word that it is not whole."""
+
+    said: str
+    is_page: bool
+    """It names a next page, which the script may have gone on to fetch."""
+
+
+def cut_in(value: Any, depth: int = 2) -> Cut | None:
+    if isinstance(value, str) and value.startswith("{"):
+        value = parsed(value)
+    if isinstance(value, str):
+        note = _NOTE.search(value[-_QUOTED:])
+        return Cut(note[0], bool(_WAY_ON.search(note[0]))) if note else None
+    if not isinstance(value, dict) or not depth:
+        return None
+    for key, item in value.items():
+        if item and (_TRUNCATED.fullmatch(key) or _NEXT_PAGE.fullmatch(key)):
+            return Cut(f"{key}: {to_text(item)}"[:_QUOTED], is_page=not _TRUNCATED.fullmatch(key))
+        if (isinstance(item, dict) or key == "result") and (cut := cut_in(item, depth - 1)):
+            return cut
+    return None
