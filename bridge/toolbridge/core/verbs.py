@@ -21,6 +21,9 @@ _CHANGING = frozenset(
     sell send set start stop submit subscribe sync then transfer truncate unsubscribe update upload upsert wipe write
     """.split()
 )
+_REMOVING = frozenset(
+    "cancel clear delete destroy discard drop erase forget purge remove revoke rm truncate unlink wipe".split()
+)
 _VERBS = _READING | _CHANGING
 # These also name things, so they may be what a verb before them acts on: `shuffle_list`, `like_post`.
 _ALSO_NOUNS = frozenset(
@@ -60,6 +63,17 @@ class ToolNames:
         """Whether several names start with `prefix`, and one of `verbs` shows that it is not their verb itself."""
         following = self._next_words.get(prefix, ())
         return len(following) > 1 and _PREPOSITIONS.isdisjoint(prefix) and not verbs.isdisjoint(following)
+
+
+def removes(text: str) -> bool:
+    """Whether a tool's name, or a request, speaks of removing something."""
+    return not _REMOVING.isdisjoint(_words(text))
+
+
+def only_looks(request: str) -> bool:
+    """Whether a request has a reading verb, and no verb that changes anything."""
+    words = _words(request)
+    return not _READING.isdisjoint(words) and _CHANGING.isdisjoint(words)
 
 
 def _words(name: str) -> Words:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import ClassVar
 
 from toolbridge.core.arguments import BadArguments, parse_arguments
-from toolbridge.core.calls import Result
+from toolbridge.core.calls import Result, failure
 from toolbridge.core.json import Json, to_text
 from toolbridge.core.tools import (
     CALL_READ_TOOL,
@@ -22,6 +23,8 @@ from toolbridge.core.tools import (
 from toolbridge.execution.arguments import ArgumentChecker
 from toolbridge.execution.long_results import LongResults
 from toolbridge.selection import Selector, present
+
+_SERVERS_SUGGESTED = 10
 
 
 @dataclass(frozen=True)
@@ -112,29 +115,50 @@ class SearchTools(AnsweringTool):
             "query": {
                 "type": "string",
                 "description": "What you need to do, in English, or a tool name. One need a line.",
-            }
+            },
+            "server": {
+                "type": "string",
+                "description": "Only this server. With an empty query, all its tools.",
+            },
         },
         "required": ["query"],
     }
 
     def check(self, arguments: Json) -> Json:
-        query = arguments.get("query")
+        query, server = arguments.get("query") or "", arguments.get("server") or ""
         if isinstance(query, list) and all(isinstance(line, str) for line in query):
             query = "\n".join(query)
-        if not isinstance(query, str) or not query.strip():
+        if not isinstance(server, str):
+            raise BadArguments('"server" must be the name of one server')
+        if not isinstance(query, str) or not (query.strip() or server.strip()):
             raise BadArguments('"query" must be a string that says what you need, one need a line')
-        return {"query": query}
+        return {"query": query, "server": server.strip()}
 
     async def run(self, arguments: Json, context: BuiltinContext) -> Result:
-        found = await search(context.selector, context.tools, arguments["query"], context.offered)
+        tools, asked = context.tools, arguments["server"]
+        server = _server_named(asked, tools) if asked else None
+        if asked and server is None:
+            nearest = get_close_matches(asked[:100], tools.by_server, _SERVERS_SUGGESTED, cutoff=0)
+            found = failure(f"no server of that name has tools for you. The nearest are {to_text(nearest)}.")
+        else:
+            found = await search(context.selector, tools, arguments["query"], context.offered, server)
         return replace(found, text="\n".join([found.text, *context.outages]))
 
 
-async def search(selector: Selector, tools: Catalogue, query: str, offered: Collection[str]) -> Result:
-    found = await selector.search(tools, query, offered)
-    return Result(
-        present(found) or "No tool matches. Try other words, in English.", described=found.listed_names
-    )
+def _server_named(name: str, tools: Catalogue) -> str | None:
+    """A model may write a server's name in another case, or as its tools' names begin."""
+    if name in tools.by_server:
+        return name
+    wanted = name.casefold().rstrip("_")
+    spellings = ((server, own[0].name.partition("__")[0]) for server, own in tools.by_server.items())
+    return next((both[0] for both in spellings if wanted in map(str.casefold, both)), None)
+
+
+async def search(
+    selector: Selector, tools: Catalogue, query: str, offered: Collection[str], server: str | None = None
+) -> Result:
+    found = await selector.search(tools, query, offered, server)
+    return Result(present(found), described=found.listed_names)
 
 
 class CallTool(ForwardingTool):

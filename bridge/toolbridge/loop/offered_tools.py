@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens
@@ -30,6 +31,9 @@ _ANY_PROVIDER = Profile()
 
 class ToolView(Protocol):
     """As much of a `Toolbox` as offering tools needs. `toolbridge eval` has one over a fixed catalogue."""
+
+    @property
+    def caller(self) -> Caller: ...
 
     @property
     def tools(self) -> Catalogue: ...
@@ -80,6 +84,8 @@ class OfferedTools:
         self._defined: dict[str, Json] = {}
         self._sent: _Sent | None = None
         self._names: set[str] = set()
+        self._detailed: set[str] = set()
+        """Those that were listed with their arguments' formats."""
         self._tools = view.tools
         self._uncached = 0
         """Tokens that a provider would have cached, but for a block that is new in this turn."""
@@ -105,7 +111,7 @@ class OfferedTools:
         more_to_come = await self._view.wait_briefly()
         self._tools = tools = self._view.tools
         if self._selector.fits(tools) and not more_to_come:
-            self._add(ToolSelection([*tools.values()]))
+            self._add(self._selector.whole(tools))
             if tools:
                 # The block may not change later, when a result turns out to be too long.
                 self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool()])
@@ -118,16 +124,19 @@ class OfferedTools:
     async def add_turn(self, query: Query) -> None:
         """List what a later turn needs and the model does not know yet."""
         self._tools = tools = self._view.tools
-        is_all_known = self._names.issuperset(tools)
-        self._add(
-            ToolSelection() if is_all_known else await self._selector.later_turn(tools, query, self._names)
-        )
+        if self._names.issuperset(tools):
+            self._add(ToolSelection())
+        else:
+            self._add(
+                await self._selector.later_turn(tools, query, self._names, {*self._detailed, *self._defined})
+            )
 
     async def select(self, conversation: Conversation, narrowing: str | None) -> None:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
         history = conversation.history
         self._history_tokens = _tokens_up_to(self._profile.cache_min_tokens, history)
         self._names |= conversation.described
+        self._detailed |= conversation.detailed
         self._extend(conversation.block or ())
         if self._defined:
             if narrowing != conversation.latest.narrowing or self._has_lost_a_tool():
@@ -138,7 +147,7 @@ class OfferedTools:
             # With no record, the first turn still picks the block, which then stays the same from turn to turn.
             await self.open(opening)
             # Its signatures were never sent.
-            self._names = {*conversation.described, *self._defined}
+            self._names, self._detailed = {*conversation.described, *self._defined}, {*conversation.detailed}
             await self.add_turn(self._query(conversation))
         else:
             await self.open(self._query(conversation))
@@ -202,7 +211,7 @@ class OfferedTools:
         if self._has_lost_a_tool():
             self._reach_new_tools()
         added = [tool for tool in self._tools.values() if tool.name not in before]
-        news = self._selector.announce(added, self._names)
+        news = self._selector.announce(self._tools, added, self._names)
         if not news.listed:
             return result
         text, described = f"{result.text}\n\n{present(news)}", (*result.described, *news.listed_names)
@@ -212,6 +221,11 @@ class OfferedTools:
         """Count as offered the tools that these results, such as a search's, describe."""
         for result in results:
             self._names.update(result.described)
+
+    def note_successes(self, conversation: Conversation, names: Collection[str]) -> None:
+        """Have the ranking learn that the conversation's latest request was served by these tools."""
+        if names and CALL_TOOL in self._defined:
+            self._selector.learn(self._view.tools, self._query(conversation), names)
 
     def summary(self) -> str:
         """For the `X-Toolbridge-Selection` header, which goes out before any round but the first is known."""
@@ -293,6 +307,7 @@ class OfferedTools:
         self.added, self.tail = selection, present(selection)
         self._extend([tool.definition for tool in selection.defined])
         self._names.update(selection.listed_names)
+        self._detailed.update(selection.detailed_names)
 
     def _search_and_call(self) -> list[Json]:
         servers = self._selector.server_summary(self._view.tools)
@@ -302,4 +317,4 @@ class OfferedTools:
         return [BUILTIN_TOOLS[RUN_SCRIPT].definition()] if self._view.has_scripts else []
 
     def _query(self, conversation: Conversation) -> Query:
-        return query_of(conversation.history, self._view.tools, conversation.called_tools)
+        return query_of(conversation, self._view.tools, self._view.caller)

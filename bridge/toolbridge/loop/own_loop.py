@@ -76,7 +76,7 @@ async def select(services: Services, toolbox: Toolbox, messages: object, limit: 
                 history.current.own_texts,
             )
     tools = toolbox.tools
-    query = query_of(history, tools, conversation.called_tools)
+    query = query_of(conversation, tools, caller)
     ranking = await services.selector.rank(tools, query, limit) if limit and tools else []
     definitions = [fit_definition(definition, _ANY_PROVIDER) for definition in offered.sendable()]
     return Selection(definitions, offered.tail, ranking, offered.tokens())

@@ -1,10 +1,12 @@
 """What a conversation asks for, in the terms that selection takes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.tools import Catalogue
 from toolbridge.execution.approvals import without_approvals
+from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.history import History
 from toolbridge.selection import Query
 
@@ -15,8 +17,8 @@ _TURNS = 8
 _names: WeakKeyDictionary[Catalogue, dict[str, str | None]] = WeakKeyDictionary()
 
 
-def query_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = ()) -> Query:
-    """`hidden_calls` names the tools that the bridge ran, which the client's history does not show."""
+def query_of(conversation: Conversation, tools: Catalogue, caller: Caller) -> Query:
+    history = conversation.history
     texts: list[str] = []
     last_reply = ""
     for exchange in reversed([*history.earlier, history.current]):
@@ -28,8 +30,8 @@ def query_of(history: History, tools: Catalogue, hidden_calls: Iterable[str] = (
             texts.append(text)
     visible = (name for exchange in history.earlier for said in exchange.answered for _, name in said.calls)
     names = _public_names(tools)
-    used = [public for name in (*visible, *hidden_calls) if (public := names.get(name))]
-    return Query(texts[::-1] or [""], last_reply, used)
+    used = [public for name in (*visible, *conversation.called_tools) if (public := names.get(name))]
+    return Query(texts[::-1] or [""], last_reply, used, caller)
 
 
 def opening_query(history: History) -> Query | None:

@@ -17,7 +17,7 @@ from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.long_results import LongResults
-from toolbridge.execution.planning import ValidatedCall
+from toolbridge.execution.planning import ValidatedCall, target_of
 from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop import holding
@@ -32,7 +32,7 @@ from toolbridge.memory.records import Record, Round, SuspendedRound
 from toolbridge.memory.responses import StoredResponses
 from toolbridge.memory.unfinished import REPLY, call_slot, round_field
 from toolbridge.policy.access import is_switched_off
-from toolbridge.selection import Selector
+from toolbridge.selection import Selector, ToolSelection
 from toolbridge.store import Entry, Store
 from toolbridge.telemetry import SelectionSpan, Telemetry
 from toolbridge.upstreams import Upstream
@@ -296,6 +296,12 @@ class Turn:
     async def _after_calls(self, current: Round, execution: Execution, suspended: SuspendedRound) -> bool:
         """Deal with how a round's calls ended. Says whether the model is next."""
         self._transcript.add_results(execution.results)
+        good = {
+            call_id for call_id, result in execution.results.items() if result.ran and not result.is_error
+        }
+        self._offered.note_successes(
+            self._conversation, {target_of(c) for c in current.calls if c.id in good}
+        )
         if execution.held:
             await self._hold(current, execution.held, suspended)
             return False
@@ -352,8 +358,10 @@ class Turn:
         )
 
     def _selection(self) -> Record:
-        described = self._offered.added.listed_names if self._conversation.history.current.inputs else ()
-        return Record(narrowing=self._caller.options.tools, described=described)
+        added = self._offered.added if self._conversation.history.current.inputs else ToolSelection()
+        return Record(
+            narrowing=self._caller.options.tools, described=added.listed_names, detailed=added.detailed_names
+        )
 
     def _says_more_than_its_copy(self, done: Round) -> bool:
         return bool(done.results) or self._upstream.dialect.is_signed(done.items)

@@ -56,6 +56,7 @@ class Conversation:
         """The last record that holds a selection."""
         self.block: Sequence[Json] | None = None
         self.described: set[str] = set()
+        self.detailed: set[str] = set()
         self.grants = grants
 
     async def recall(self, *, splice: bool) -> None:
@@ -92,6 +93,7 @@ class Conversation:
             self._take_over(turn.record)
         self.latest = record if record.block else self.latest
         self.described.update(record.described)
+        self.detailed.update(record.detailed)
         self.grants.restore(record.granted)
         pause = self.transcript.pause
         if pause and pause.hold and (held := self.transcript.last_round):

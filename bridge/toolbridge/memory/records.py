@@ -78,6 +78,8 @@ class Record:
     tail: str = ""
     """The signatures that follow the user's message."""
     described: tuple[str, ...] = ()
+    detailed: tuple[str, ...] = ()
+    """Those of the `described` tools that were told with their arguments' formats."""
 
     unfinished: list[UnfinishedTurn] = field(default_factory=list)
     resumed: dict[str, Result] | None = None
@@ -105,6 +107,7 @@ class Record:
             narrowing=self.narrowing,
             tail=self.tail,
             described=self.described,
+            detailed=self.detailed,
         )
 
     def without_tools(self) -> "Record":

@@ -3,7 +3,7 @@
 `ranking` orders the tools by how well they fit a `Query`. `selector` and `tiers` cut that order into a
 `ToolSelection`, which is plain data: the tools that get a function definition, and those that are only listed.
 `presenter` turns the listed ones into text for the model, a line of `signatures` each. A signature is made of
-`notation` for the schemas and `prose` for the descriptions.
+`notation` for the schemas and `prose` for the descriptions. `learning` keeps what the ranking has learned from use.
 """
 
 from toolbridge.selection.presenter import present

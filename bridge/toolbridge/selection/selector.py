@@ -3,15 +3,18 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from toolbridge.config.model import SelectionSettings
 from toolbridge.core.json import count_tokens
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection import tiers
+from toolbridge.selection.learning import Learner
 from toolbridge.selection.presenter import summarise_servers
 from toolbridge.selection.ranking import Match, Query, Ranker
 from toolbridge.selection.tiers import ToolSelection
+from toolbridge.store import Store
 
 # Providers refuse more than 128 functions, and the client may bring some of its own.
 MAX_DEFINITIONS = 100
@@ -28,9 +31,11 @@ _MIN_SEARCH_TOKENS = 2000
 class Selector:
     """Decides which tools a model is given. Every method takes the caller's tools, and offers no others."""
 
-    def __init__(self, settings: SelectionSettings) -> None:
+    def __init__(self, settings: SelectionSettings, store: Store | None = None) -> None:
+        """Without a `store`, it does not learn."""
         self._settings = settings
         self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
+        self._learner = Learner(store, settings.model) if store and settings.model else None
         self._summaries: WeakKeyDictionary[Catalogue, str] = WeakKeyDictionary()
 
     def prepare(self, catalogue: Catalogue) -> None:
@@ -57,6 +62,10 @@ class Selector:
             self._summaries[tools] = summarise_servers(tools, room)
         return self._summaries[tools]
 
+    def whole(self, tools: Catalogue) -> ToolSelection:
+        """What opens a conversation that is given every tool."""
+        return ToolSelection([*tools.values()], instructions=tiers.instructions(tools.values()))
+
     async def first_turn(
         self, tools: Catalogue, query: Query, reserved: int, max_likely: int
     ) -> ToolSelection:
@@ -67,7 +76,7 @@ class Selector:
         if self._settings.max_likely is not None:
             max_likely = self._settings.max_likely
         if self.fits(tools, reserved):
-            return ToolSelection([*tools.values()], is_searchable=True)
+            return replace(self.whole(tools), is_searchable=True)
         room = self._settings.budget_tokens - reserved
         pinned = [tools[name] for name in self.pinned(tools)]
         ranking = await self.rank(tools, query, _CONSIDERED)
@@ -75,34 +84,73 @@ class Selector:
         likely = tiers.likely(others, room - _cost(pinned), max_likely)
         # What every conversation shares comes first, where a provider can cache it for all of them.
         defined = [*pinned, *likely][:MAX_DEFINITIONS]
+        said = tiers.instructions(defined)
+        room -= _cost(defined) + sum(map(count_tokens, said.values()))
         tail = tiers.signatures(
-            tools, ranking, {CALL_TOOL, *(tool.name for tool in defined)}, room - _cost(defined)
+            tools, ranking, query.latest, {CALL_TOOL, *(tool.name for tool in defined)}, room
         )
-        return replace(tail, defined=defined, chosen_tokens=sum(tool.tokens for tool in likely))
+        return replace(
+            tail,
+            defined=defined,
+            instructions={**said, **tail.instructions},
+            chosen_tokens=sum(tool.tokens for tool in likely),
+        )
 
-    async def later_turn(self, tools: Catalogue, query: Query, offered: Collection[str]) -> ToolSelection:
-        """Signatures of what is needed and not yet `offered`, which includes the bridge's own tools."""
+    async def later_turn(
+        self, tools: Catalogue, query: Query, offered: Collection[str], detailed: Collection[str] = ()
+    ) -> ToolSelection:
+        """Signatures of what is needed and not yet `offered`, which includes the bridge's own tools.
+
+        `detailed` are those of the offered ones whose arguments' formats the model has been told.
+        """
         if CALL_TOOL in offered:
             ranking = await self.rank(tools, query, _CONSIDERED)
-            return tiers.signatures(tools, ranking, offered, self._settings.budget_tokens)
+            in_brief = set(offered).difference(detailed, query.used)
+            return tiers.signatures(
+                tools, ranking, query.latest, offered, self._settings.budget_tokens, in_brief
+            )
         new = tools.narrow(lambda tool: tool.name not in offered)
         # The model cannot search, so it is told of every new tool. The best go first if not all fit.
         first = [] if self.fits(new) else await self.rank(new, query, _CONSIDERED)
-        return self.announce([*(match.tool for match in first), *new.values()], offered)
+        return self.announce(tools, [*(match.tool for match in first), *new.values()], offered)
 
-    def announce(self, added: Sequence[Tool], offered: Collection[str]) -> ToolSelection:
+    def announce(self, tools: Catalogue, added: Sequence[Tool], offered: Collection[str]) -> ToolSelection:
         """Signatures of tools that appeared in the middle of a turn."""
-        return tiers.newcomers(added[:_MAX_ANNOUNCED], offered, self._settings.budget_tokens)
+        return tiers.newcomers(tools, added[:_MAX_ANNOUNCED], offered, self._settings.budget_tokens)
 
-    async def search(self, tools: Catalogue, query: str, offered: Collection[str]) -> ToolSelection:
-        """The answer to `search_tools`."""
+    async def search(
+        self, tools: Catalogue, query: str, offered: Collection[str], server: str | None = None
+    ) -> ToolSelection:
+        """The answer to `search_tools`. With a `server` it has only that one's tools: all of them, with no query."""
+        room = max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS)
         lines = list(dict.fromkeys(filter(None, map(str.strip, query.splitlines()))))[:_MAX_QUERIES]
-        rankings = [await self.rank(tools, Query([line]), SEARCH_HITS) for line in lines]
-        return tiers.search_result(rankings, offered, max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS))
+        within = tools if server is None else tools.narrow(lambda tool: tool.server == server)
+        rankings = {line: await self.rank(within, Query([line]), SEARCH_HITS) for line in lines}
+        if server is not None and not any(rankings.values()):
+            return tiers.listing(tools, [*within.values()], offered, room)
+        return tiers.search_result(tools, rankings, offered, room)
 
     async def rank(self, tools: Catalogue, query: Query, limit: int, *, patient: bool = False) -> list[Match]:
         """The best `limit` tools. A `patient` caller waits for models that are still loading."""
-        return await self._ranker.rank(tools, query, limit, patient=patient)
+        learner = self._learner_for(tools)
+        learned = await learner.recall(query.caller) if learner and query.caller else None
+        return await self._ranker.rank(tools, query, limit, learned, patient=patient)
+
+    def learn(self, tools: Catalogue, query: Query, called: Collection[str]) -> None:
+        """Have the ranking learn, in the background, that these tools were `called` with success for `query`."""
+        if (learner := self._learner_for(tools)) and query.caller:
+            learner.note(
+                query.caller,
+                [name for name in called if name in tools],
+                partial(self._ranker.vector, tools, query),
+            )
+
+    async def finish_learning(self) -> None:
+        if self._learner:
+            await self._learner.finish()
+
+    def _learner_for(self, tools: Catalogue) -> Learner | None:
+        return None if self.fits(tools.whole) else self._learner
 
     def close(self) -> None:
         self._ranker.close()

@@ -1,5 +1,6 @@
 """How a tool is described in text: as a one-line signature, or in full."""
 
+from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -63,6 +64,13 @@ def signature(tool: Tool, detail: Detail = Detail.BRIEF, gist: str = "") -> str:
         ]
         parts.append(prose.shorten(" ".join(formats), room.formats))
     return prose.escape(" ".join(parts))
+
+
+def has_formats(tool: Tool) -> bool:
+    """Whether a tool says something of its arguments' formats, which a brief signature leaves out."""
+    schema, notation = parameters(tool), _ROOM[Detail.LIKELY].notation
+    is_in_schema = notation.arguments(schema) != replace(notation, has_notes=False).arguments(schema)
+    return is_in_schema or bool(prose.on_format(tool.description, schema["properties"]))
 
 
 def describe(tool: Tool) -> str:

@@ -1,12 +1,14 @@
 """Fits ranked tools into a token budget. The first tier gets function definitions, the second a line of text each."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from toolbridge.core.json import count_tokens
+from toolbridge.core.json import BYTES_PER_TOKEN, count_tokens
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
+from toolbridge.selection.prose import shorten
 from toolbridge.selection.ranking import NAMED_SCORE, Match
-from toolbridge.selection.signatures import Detail, signature
+from toolbridge.selection.ranking.words import words
+from toolbridge.selection.signatures import Detail, has_formats, signature
 
 # Below this, even the best match is chance: the turn is small talk.
 _NOISE = 0.2
@@ -15,16 +17,31 @@ _FLOOR = 0.15
 _LIKELY = 0.7
 _PLAUSIBLE = 0.4
 _MAX_PLAUSIBLE = 20
+# The same two for a ranking that is wholly sure. Sureness grows from none to whole between the two scores of
+# the best match, and between the two lengths of the request, in words.
+_PLAUSIBLE_WHEN_SURE = 0.6
+_MAX_WHEN_SURE = 8
+_SURE_SCORES = (0.5, 0.8)
+_SURE_LENGTHS = (25, 10)
+# The first places include those of implied steps, whose scores are low by nature.
+_NEVER_CUT = 6
+# Of the listed tools, so many are told in detail, and so many with any description.
 _MAX_DETAILED = 3
+_MAX_DESCRIBED = 6
 # Some steps follow from nothing that a user says or a server writes. When the best match is this sure,
 # the rest of its server is listed too, if bare signatures of it all cost no more than this.
-_SURE = 0.45
+_SIBLING_SCORE = 0.45
 _SIBLING_TOKENS = 500
 
 _FULL_HITS = 2
+# A search whose best hit is below this has probably not found what it was after.
+_FITS_WELL = 0.4
+
+_MAX_INSTRUCTIONS = 2000
 
 # What the presenter's words around a list cost.
 _FRAME_TOKENS = 45
+_HEADING_TOKENS = 12
 
 
 @dataclass(frozen=True)
@@ -54,6 +71,12 @@ class ToolSelection:
     listed: Sequence[ListedTool] = ()
     known: Sequence[Tool] = ()
     """The hits of a search that the model has been told of before."""
+    unmet: Sequence[str] = ()
+    """The queries of a search that no tool fits well."""
+    left_out: Sequence[Tool] = ()
+    """The tools of a browsed server that there was no room for."""
+    instructions: Mapping[str, str] = field(default_factory=dict)
+    """By server, for those whose first tools these are."""
     is_searchable: bool = False
     """The conversation has `search_tools` and `call_tool`, so no tool is out of its reach."""
     chosen_tokens: int = 0
@@ -62,6 +85,15 @@ class ToolSelection:
     @property
     def listed_names(self) -> tuple[str, ...]:
         return tuple(each.tool.name for each in self.listed)
+
+    @property
+    def tail_tokens(self) -> int:
+        """About what the text of the listed tools and the instructions costs."""
+        return _FRAME_TOKENS + sum(each.tokens for each in self.listed) + _tokens_said(self.instructions)
+
+    @property
+    def detailed_names(self) -> tuple[str, ...]:
+        return tuple(each.tool.name for each in self.listed if each.detail in (Detail.LIKELY, Detail.FULL))
 
     def tier(self, tool: Tool) -> str:
         """How the model gets a tool: `block`, `signature` or `search`."""
@@ -78,8 +110,16 @@ class ToolSelection:
         )
 
 
-def plausible(ranking: Sequence[Match]) -> list[Match]:
-    return _near_the_best(ranking, _PLAUSIBLE)[:_MAX_PLAUSIBLE]
+def _plausible(ranking: Sequence[Match], request: str) -> list[Match]:
+    """The tools worth a signature. The surer the ranking, the fewer they are."""
+    # A long request is likely to have further steps, however well its best match fits.
+    sureness = _between(_best_score(ranking), *_SURE_SCORES) * _between(
+        len(words(request[:1000])), *_SURE_LENGTHS
+    )
+    share = _PLAUSIBLE + sureness * (_PLAUSIBLE_WHEN_SURE - _PLAUSIBLE)
+    most = _MAX_PLAUSIBLE + sureness * (_MAX_WHEN_SURE - _MAX_PLAUSIBLE)
+    count = min(len(_near_the_best(ranking, share)), round(most))
+    return _near_the_best(ranking, _PLAUSIBLE)[: max(count, _NEVER_CUT)]
 
 
 def likely(ranking: Sequence[Match], room: int, most: int) -> list[Tool]:
@@ -95,46 +135,77 @@ def likely(ranking: Sequence[Match], room: int, most: int) -> list[Tool]:
 
 
 def signatures(
-    tools: Catalogue, ranking: Sequence[Match], offered: Collection[str], room: int
+    tools: Catalogue,
+    ranking: Sequence[Match],
+    request: str,
+    offered: Collection[str],
+    room: int,
+    in_brief: Collection[str] = (),
 ) -> ToolSelection:
-    """The plausible tools that are not yet `offered`, and their siblings."""
-    best = _likely_matches(ranking, _MAX_DETAILED)
-    wanted = [
-        ListedTool(match.tool, Detail.LIKELY if match in best else Detail.BRIEF, match.gist)
-        for match in plausible(ranking)
-    ]
-    if ranking and ranking[0].score >= _SURE:
+    """The plausible tools that are not yet `offered`, and their siblings.
+
+    A best match that the model knows only `in_brief` is listed again, if that left out its arguments' formats.
+    """
+    best, wanted = _likely_matches(ranking, _MAX_DETAILED), []
+    for place, match in enumerate(_plausible(ranking, request)):
+        plain = Detail.BRIEF if place < _MAX_DESCRIBED else Detail.BARE
+        wanted.append(ListedTool(match.tool, Detail.LIKELY if match in best else plain, match.gist))
+    if ranking and ranking[0].score >= _SIBLING_SCORE:
         wanted += _siblings(tools, ranking[0].tool.server, {*offered, *(each.tool.name for each in wanted)})
-    return _within(wanted, offered, room)
+    again = [match.tool for match in best[:1] if match.tool.name in in_brief and has_formats(match.tool)]
+    return _within(tools, wanted, offered, room, again)
 
 
-def newcomers(added: Iterable[Tool], offered: Collection[str], room: int) -> ToolSelection:
+def newcomers(tools: Catalogue, added: Iterable[Tool], offered: Collection[str], room: int) -> ToolSelection:
     """Tools that appeared after the block was fixed."""
     new = [tool for tool in dict.fromkeys(added) if tool.name not in offered]
     # With no way to search, this is all that the model will learn of them.
     in_full = CALL_TOOL not in offered and sum(tool.tokens for tool in new) <= room // 2
     return _within(
-        [ListedTool(tool, Detail.FULL if in_full else Detail.BRIEF) for tool in new], offered, room
+        tools, [ListedTool(tool, Detail.FULL if in_full else Detail.BRIEF) for tool in new], offered, room
     )
 
 
-def search_result(rankings: Sequence[Sequence[Match]], offered: Collection[str], room: int) -> ToolSelection:
+def search_result(
+    tools: Catalogue, rankings: Mapping[str, Sequence[Match]], offered: Collection[str], room: int
+) -> ToolSelection:
     """The hits of each query: the best in full, the rest as signatures, and known ones by name alone."""
-    hits = [(place, match) for ranking in rankings for place, match in enumerate(_hits(ranking))]
+    unmet = [query for query, ranking in rankings.items() if not ranking or ranking[0].score < _FITS_WELL]
+    hits = [
+        (place, match, place < _FULL_HITS and query not in unmet)
+        for query, ranking in rankings.items()
+        for place, match in enumerate(_hits(ranking))
+    ]
     hits.sort(key=lambda hit: hit[0])
     wanted: dict[Tool, ListedTool] = {}
-    for _, match in hits:
+    for _, match, _ in hits:
         wanted.setdefault(match.tool, ListedTool(match.tool, Detail.BRIEF, match.gist))
-    spare = room - _FRAME_TOKENS - sum(each.tokens for each in _within(wanted.values(), offered, room).listed)
-    for tool in dict.fromkeys(
-        m.tool for place, m in hits if place < _FULL_HITS and m.tool.name not in offered
-    ):
-        if (full := ListedTool(tool, Detail.FULL)).tokens <= spare:
-            wanted[tool] = full
-            spare -= full.tokens
+    spare = room - _within(tools, wanted.values(), offered, room).tail_tokens
+    for tool in dict.fromkeys(m.tool for _, m, is_best in hits if is_best and m.tool.name not in offered):
+        for better in (replace(wanted[tool], detail=detail) for detail in (Detail.FULL, Detail.LIKELY)):
+            if better.tokens <= spare:
+                wanted[tool] = better
+                spare -= better.tokens
+                break
+    known = [tool for tool in wanted if tool.name in offered]
+    return replace(_within(tools, wanted.values(), offered, room), known=known, unmet=unmet)
+
+
+def listing(tools: Catalogue, wanted: Sequence[Tool], offered: Collection[str], room: int) -> ToolSelection:
+    """As many of a server's tools as fit. The rest are named, so that the model can ask for them."""
+    fitting = _within(tools, map(ListedTool, wanted), offered, room * 3 // 4)
+    told = {*offered, *fitting.listed_names}
     return replace(
-        _within(wanted.values(), offered, room), known=[tool for tool in wanted if tool.name in offered]
+        fitting,
+        known=[tool for tool in wanted if tool.name in offered],
+        left_out=[tool for tool in wanted if tool.name not in told],
     )
+
+
+def instructions(tools: Iterable[Tool]) -> dict[str, str]:
+    """What the servers of these tools say of how to use them, cut short, by server."""
+    said = {tool.server: tool.instructions for tool in tools if tool.instructions.strip()}
+    return {server: shorten(text, _MAX_INSTRUCTIONS) for server, text in said.items()}
 
 
 def _likely_matches(ranking: Sequence[Match], most: int) -> list[Match]:
@@ -146,8 +217,16 @@ def _hits(ranking: Sequence[Match]) -> Sequence[Match]:
     return [match for match in ranking if match.score >= NAMED_SCORE] or ranking
 
 
+def _best_score(ranking: Sequence[Match]) -> float:
+    return next((match.score for match in ranking if match.score < NAMED_SCORE), 0.0)
+
+
+def _between(value: float, none: float, whole: float) -> float:
+    return min(max((value - none) / (whole - none), 0), 1)
+
+
 def _near_the_best(ranking: Sequence[Match], share: float) -> list[Match]:
-    best = next((match.score for match in ranking if match.score < NAMED_SCORE), 0.0)
+    best = _best_score(ranking)
     enough = max(share * best, _FLOOR) if best >= _NOISE else NAMED_SCORE
     return [match for match in ranking if match.score >= enough]
 
@@ -162,11 +241,32 @@ def _siblings(tools: Catalogue, server: str, known: Collection[str]) -> list[Lis
     return siblings
 
 
-def _within(wanted: Iterable[ListedTool], offered: Collection[str], room: int) -> ToolSelection:
+def _within(
+    tools: Catalogue,
+    wanted: Iterable[ListedTool],
+    offered: Collection[str],
+    room: int,
+    again: Collection[Tool] = (),
+) -> ToolSelection:
+    """What is new of `wanted`, as far as it fits. A server's first tool brings its instructions."""
+    introduced = {tools[name].server for name in offered if name in tools}
+    # One server's instructions must leave room for tools, however small the budget.
+    most_said = room * BYTES_PER_TOKEN // 4
     room -= _FRAME_TOKENS
     kept = []
+    said: dict[str, str] = {}
     for each in wanted:
-        if each.tool.name not in offered and (cost := each.tokens) <= room:
+        if each.tool.name in offered and each.tool not in again:
+            continue
+        new = {} if each.tool.server in introduced else instructions([each.tool])
+        new = {server: shorten(text, most_said) for server, text in new.items()}
+        if (cost := each.tokens + _tokens_said(new)) <= room:
             kept.append(each)
+            said |= new
+            introduced.add(each.tool.server)
             room -= cost
-    return ToolSelection(listed=kept, is_searchable=CALL_TOOL in offered)
+    return ToolSelection(listed=kept, instructions=said, is_searchable=CALL_TOOL in offered)
+
+
+def _tokens_said(instructions: Mapping[str, str]) -> int:
+    return sum(count_tokens(f"{server} {text}") + _HEADING_TOKENS for server, text in instructions.items())

@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
+from threading import Lock
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
+from cachetools import LRUCache
 
-from toolbridge.core.tools import Catalogue, Tool
+from toolbridge.core.tools import Catalogue, Effect, Tool
+from toolbridge.core.verbs import only_looks, removes
 from toolbridge.selection.ranking.documents import Document, documents
+from toolbridge.selection.ranking.experience import Experience, familiar, pack
 from toolbridge.selection.ranking.intent import (
     OUTRIGHT,
     STEPS,
@@ -20,7 +25,7 @@ from toolbridge.selection.ranking.intent import (
     passages,
     tool_names,
 )
-from toolbridge.selection.ranking.query import NAMED_SCORE, Match, Query, Ranking
+from toolbridge.selection.ranking.query import NAMED_SCORE, Learned, Match, Query, Ranking
 from toolbridge.selection.ranking.terms import LexicalIndex, terms
 from toolbridge.selection.ranking.translation import CrossLingualEncoder, explain, is_foreign
 from toolbridge.selection.ranking.vectors import (
@@ -58,10 +63,14 @@ _PROVIDING = frozenset(terms("get list find search resolve lookup"))
 _USED_SERVERS_LANE = (0.5, 1.0)
 _IMPLIED_LANE = (3.5, 2.0)
 _PREREQUISITE_LANE = (6.5, 3.0)
+_FAMILIAR_LANE = (6.2, 0.3)
 # Whatever their own scores, implied steps and prerequisites have this share of the best, to be offered.
 _SUPPORTING_SHARE = 0.45
 # Enough to be offered. "Remember that I love pizza" is otherwise small talk.
 _OUTRIGHT_SCORE = 0.21
+_MEANINGS_KEPT = 512
+
+_Lane = tuple[tuple[float, float], list[int]]
 
 
 class SemanticIndex:
@@ -106,6 +115,18 @@ class _EncodedPassage:
     tokens: Floats | None = None
 
 
+@dataclass
+class _Reading:
+    """What the passages of a query come to."""
+
+    scores: Floats
+    nearness: Floats
+    """To the past requests that used each tool."""
+    steps: list[str] = field(default_factory=list)
+    lacks_translation: bool = False
+    english: str = ""
+
+
 class Index:
     """Hybrid search over one catalogue. It ranks by words at once, and by meaning too once it has a model."""
 
@@ -127,6 +148,12 @@ class Index:
         self._semantic: SemanticIndex | None = None
         self._examples: Examples | None = None
         self._cross_lingual: CrossLingualEncoder | None = None
+        self._removes = [tool.effect is not Effect.READ and removes(tool.tool) for tool in tools]
+        self._reads = np.array([tool.effect is Effect.READ for tool in tools])
+        self._experiences: WeakKeyDictionary[Learned, Experience] = WeakKeyDictionary()
+        self._meanings: LRUCache[str, Floats] = LRUCache(_MEANINGS_KEPT)
+        """Of the latest requests, so that learning from one needs no second pass of the model."""
+        self._meanings_lock = Lock()
         self._revision = 0
         self._step_scores = self._score_steps()
 
@@ -149,49 +176,110 @@ class Index:
             self._cross_lingual = CrossLingualEncoder(encoder, self._encoder, self._documents, vectors)
             self._revision += 1
 
-    def rank(self, tools: Catalogue, query: Query, limit: int) -> Ranking:
+    def rank(self, tools: Catalogue, query: Query, limit: int, learned: Learned | None = None) -> Ranking:
         """The best of `tools`, which is this index's catalogue or a part of it."""
         allowed = np.ones(len(self._tools), bool)
         if len(tools) < len(self._tools):
             allowed = np.fromiter(map(tools.__contains__, self._places), bool)
-        scores = np.full(len(self._tools), -np.inf, np.float32)
-        steps: list[str] = []
-        lacks_translation = False
-        for passage in passages(query):
-            foreign = self._encoder is not None and is_foreign(passage.text, self._encoder)
-            lacks_translation |= foreign and self._cross_lingual is None
-            encoded = self._encode(passage.text, foreign)
-            scores = np.maximum(scores, passage.weight * self._scores(encoded, allowed))
-            steps += cued_steps(encoded.english)
-            if self._examples and encoded.meaning is not None:
-                steps += self._examples.steps_near(encoded.meaning)
-        scores[~allowed] = -np.inf
+        experience = self._experience(learned)
+        reading = self._read(query, allowed, experience)
+        scores = reading.scores
         least = _SUPPORTING_SHARE * scores.max()
-        if not OUTRIGHT.isdisjoint(steps):
+        if not OUTRIGHT.isdisjoint(reading.steps):
             least = max(least, _OUTRIGHT_SCORE)
+        known = familiar(reading.nearness, float(scores.max())) if experience else {}
         named = [place for place in self._named_in(query) if allowed[place]]
         scores[named] = NAMED_SCORE + np.maximum(scores[named], 0)
-        implied = self._implied(steps, allowed)
+        implied = self._implied(reading.steps, allowed)
         leaders = (place for place in best(scores, _LEADERS) if scores[place] > -np.inf)
         needed = [other for place in leaders for other in self._prerequisites[place] if allowed[other]]
-        scores[implied + needed] = np.maximum(scores[implied + needed], least)
+        for place in (*implied, *needed, *known):
+            scores[place] = max(scores[place], least, known.get(place, least))
         used = [self._places[name] for name in query.used if name in self._places]
-        order = self._order(scores, used, implied, needed, limit)
+        lanes = [(_IMPLIED_LANE, implied), (_PREREQUISITE_LANE, needed), (_FAMILIAR_LANE, [*known])]
+        order = self._order(scores, used, lanes, limit)
         order = sorted(order, key=lambda place: scores[place] < NAMED_SCORE)[:limit]
+        if experience:
+            before, order = order, experience.reorder(order, scores, reading.nearness)
+            scores[order] = scores[before]
+        if not removes(reading.english):
+            order = self._with_readers(order, scores, allowed, only_looks(reading.english))[:limit]
         # A tool that was given a place takes the score of that place, so scores never rise down the list.
         levelled = reversed([*accumulate((max(float(scores[place]), 0) for place in reversed(order)), max)])
         matches = [
             Match(self._tools[place], round(score, 4), self._documents[place].description)
             for place, score in zip(order, levelled, strict=True)
         ]
-        return Ranking(matches, lacks_translation)
+        return Ranking(matches, reading.lacks_translation)
+
+    def vector(self, query: Query) -> bytes | None:
+        """The meaning of the passage that counts most, packed."""
+        if self._encoder is None or not (found := passages(query)):
+            return None
+        text = found[0].text
+        foreign = is_foreign(text, self._encoder)
+        if foreign and self._cross_lingual is None:
+            return None
+        with self._meanings_lock:
+            meaning = self._meanings.get(text)
+        if meaning is None:
+            meaning = self._encode(text, foreign).meaning
+        return None if meaning is None else pack(meaning)
+
+    def _experience(self, learned: Learned | None) -> Experience | None:
+        if not learned or not learned.examples or self._encoder is None:
+            return None
+        if learned not in self._experiences:
+            self._experiences[learned] = Experience(learned.examples, self._places, self._encoder.width)
+        return self._experiences[learned]
+
+    def _read(self, query: Query, allowed: npt.NDArray[np.bool_], experience: Experience | None) -> _Reading:
+        reading = _Reading(np.full(len(allowed), -np.inf, np.float32), np.zeros(len(allowed), np.float32))
+        for passage in passages(query):
+            foreign = self._encoder is not None and is_foreign(passage.text, self._encoder)
+            encoded = self._encode(passage.text, foreign)
+            reading.lacks_translation |= foreign and self._cross_lingual is None
+            reading.english += f" {encoded.english}"
+            reading.scores = np.maximum(reading.scores, passage.weight * self._scores(encoded, allowed))
+            reading.steps += cued_steps(encoded.english)
+            if self._examples and encoded.meaning is not None:
+                reading.steps += self._examples.steps_near(encoded.meaning)
+            if experience and encoded.meaning is not None:
+                nearness = passage.weight * experience.nearness(encoded.meaning)
+                reading.nearness = np.maximum(reading.nearness, nearness)
+        reading.scores[~allowed], reading.nearness[~allowed] = -np.inf, 0
+        return reading
+
+    def _with_readers(
+        self, order: list[int], scores: Floats, allowed: npt.NDArray[np.bool_], is_read: bool
+    ) -> list[int]:
+        """A server whose best match deletes gets its best reader beside it: "my notes" is no wish to lose them."""
+        result: list[int] = []
+        met = set()
+        for place in order:
+            server = self._servers[place]
+            pair = [place]
+            if server not in met and self._removes[place] and scores[place] < NAMED_SCORE:
+                readers = np.flatnonzero(allowed & self._reads & (self._servers == server))
+                if len(readers):
+                    reader = int(readers[scores[readers].argmax()])
+                    # Unless the request plainly reads, it may mean the deletion, so the very best match stays first.
+                    pair = [reader, place] if result or is_read else [place, reader]
+                    scores[reader] = max(scores[reader], scores[place])
+            met.add(server)
+            result += pair
+        return list(dict.fromkeys(result))
 
     def _encode(self, text: str, foreign: bool) -> _EncodedPassage:
         if self._cross_lingual and foreign:
-            return self._embed(
-                text, labelled(self._cross_lingual.gloss(text)), self._cross_lingual.vector(text)
-            )
-        return self._embed(text, labelled(explain(text)))
+            english, translated = self._cross_lingual.gloss(text), self._cross_lingual.vector(text)
+        else:
+            english, translated = explain(text), None
+        encoded = self._embed(text, labelled(english), translated)
+        if encoded.meaning is not None:
+            with self._meanings_lock:
+                self._meanings[text] = encoded.meaning
+        return encoded
 
     def _embed(self, original: str, english: str, translated: Floats | None = None) -> _EncodedPassage:
         """`translated` is what the multilingual model makes of the original."""
@@ -220,8 +308,7 @@ class Index:
         return {step: self._scores(self._embed(step, step)) for step in STEPS}
 
     def _named_in(self, query: Query) -> list[int]:
-        names = tool_names(query.texts[-1]) if query.texts else []
-        return [place for name in names for place in self._named.get(name, ())]
+        return [place for name in tool_names(query.latest) for place in self._named.get(name, ())]
 
     def _implied(self, steps: Iterable[str], allowed: npt.NDArray[np.bool_]) -> list[int]:
         found = []
@@ -231,9 +318,7 @@ class Index:
             found += [(n, int(p)) for n, p in enumerate(best(scores, _TOOLS_PER_STEP)) if scores[p] >= enough]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]
 
-    def _order(
-        self, scores: Floats, used: list[int], implied: list[int], needed: list[int], limit: int
-    ) -> list[int]:
+    def _order(self, scores: Floats, used: list[int], supporting: list[_Lane], limit: int) -> list[int]:
         def leaders(servers: list[int] | None = None) -> list[int]:
             kept = (
                 scores
@@ -245,8 +330,7 @@ class Index:
         lanes = [
             ((0.0, 1.0), leaders()),
             (_USED_SERVERS_LANE, leaders(used) if used else []),
-            (_IMPLIED_LANE, implied),
-            (_PREREQUISITE_LANE, needed),
+            *supporting,
         ]
         claims = [(first + gap * n, place) for (first, gap), lane in lanes for n, place in enumerate(lane)]
         return list(dict.fromkeys(place for _, place in sorted(claims, key=lambda claim: claim[0])))

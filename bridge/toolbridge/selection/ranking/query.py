@@ -1,8 +1,10 @@
 """What the ranker is asked, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.tools import Tool
 
 NAMED_SCORE = 2.0
@@ -18,6 +20,26 @@ class Query:
     """What the assistant said just before the latest turn, which is what "yes, do it" refers to."""
     used: Sequence[str] = ()
     """Public names of the tools called so far, oldest first."""
+    caller: Caller | None = None
+    """Who asks. What has been learned from their key or groups counts."""
+
+    @property
+    def latest(self) -> str:
+        return self.texts[-1] if self.texts else ""
+
+
+class Example(NamedTuple):
+    """A tool that was called with success, and the meaning of the request that led to it."""
+
+    tool: str
+    vector: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """All that has been learned from some callers. It never changes, so an index can keep its own form of it."""
+
+    examples: list[Example] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from cachetools import LRUCache
 
 from toolbridge.core.tools import Catalogue, Tool
-from toolbridge.selection.ranking.query import Match, Query, Ranking
+from toolbridge.selection.ranking.query import Learned, Match, Query, Ranking
 
 if TYPE_CHECKING:
     from toolbridge.selection.ranking.index import Index
@@ -109,12 +109,16 @@ class _LiveIndex:
     async def wait_usable(self) -> None:
         await self._index.wait()
 
-    async def rank(self, tools: Catalogue, query: Query, limit: int) -> Ranking:
+    async def rank(self, tools: Catalogue, query: Query, limit: int, learned: Learned | None) -> Ranking:
         index = self._index.result()
-        key = (index.revision, tools, tuple(query.texts), query.last_reply, tuple(query.used), limit)
+        key = (index.revision, tools, tuple(query.texts), query.last_reply, tuple(query.used), limit, learned)
         if (ranking := self._recent.get(key)) is None:
-            ranking = self._recent[key] = await asyncio.to_thread(index.rank, tools, query, limit)
+            ranking = self._recent[key] = await asyncio.to_thread(index.rank, tools, query, limit, learned)
         return ranking
+
+    async def vector(self, query: Query) -> bytes | None:
+        await self.wait_usable()
+        return await asyncio.to_thread(self._index.result().vector, query)
 
 
 class Ranker:
@@ -152,7 +156,15 @@ class Ranker:
         while job := self._preparing:
             await job.wait()
 
-    async def rank(self, tools: Catalogue, query: Query, limit: int, *, patient: bool = False) -> list[Match]:
+    async def rank(
+        self,
+        tools: Catalogue,
+        query: Query,
+        limit: int,
+        learned: Learned | None = None,
+        *,
+        patient: bool = False,
+    ) -> list[Match]:
         """A `patient` caller waits for every model that `query` calls for, however long that takes."""
         if not tools or limit < 1:
             return []
@@ -162,13 +174,17 @@ class Ranker:
             await job.wait(None if patient else _GRACE_S)
             if is_ready and model in self._found:
                 await job.wait(_PATIENCE_S)
-            return await index.rank(tools, query, max(limit, _DEPTH))
+            return await index.rank(tools, query, max(limit, _DEPTH), learned)
 
         await index.wait_usable()
         ranking = await rank_after(index.improve(self._add_meaning), self._model)
         if ranking.lacks_translation and self._multilingual_model:
             ranking = await rank_after(index.improve(self._add_languages), self._multilingual_model)
         return ranking.matches[:limit]
+
+    async def vector(self, tools: Catalogue, query: Query) -> bytes | None:
+        """The meaning of a request, for an `Example`. None if no model can read it, or if it has none of its own."""
+        return await self._index_of(tools).vector(query)
 
     def close(self) -> None:
         self._stop.set()

@@ -5,9 +5,10 @@ In the model's place is a script that knows which tools each turn needs and neve
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from toolbridge.core.caller import Caller
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens, digest, loads, to_text
 from toolbridge.core.tokens import CachePrices
 from toolbridge.core.tools import CALL_TOOL, SEARCH_TOOLS, Catalogue, Tool
@@ -212,6 +213,7 @@ class SearchOnly(Strategy):
 @dataclass(frozen=True)
 class _FixedTools:
     tools: Catalogue
+    caller: Caller = field(default_factory=Caller)
     client_tools: frozenset[str] = frozenset()
     has_scripts: bool = True
 
