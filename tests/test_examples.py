@@ -135,3 +135,12 @@ def test_compose(examples, model):
         chat.say("Work it out, and read Monday's note.")
         chat.say("Thanks.")
     assert model.results() == ["42", "Order more paper.\n"]
+
+
+def test_kubernetes(examples, model):
+    folder = examples / "kubernetes"
+    config = next(yaml.safe_load_all((folder / "sidecar.yaml").read_text()))["data"]["toolbridge.json"]
+    secret = {"APP_KEY": "client-key", "STORE_URL": str(folder / "store.db"), "OPENAI_BASE_URL": model.url}
+    model.script(calls(call("calc__evaluate", {"expression": "6*7"})))
+    with Sidecar(folder, config, env=secret) as bridge:
+        assert Chat(bridge.client).say("Work it out.").content == "42"

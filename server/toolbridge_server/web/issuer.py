@@ -78,6 +78,11 @@ class Issuer:
             raise InvalidToken("has expired")
         return identity
 
+    async def check(self) -> None:
+        """Raises `BridgeError` if there is no key to check tokens with."""
+        await self._refresh()
+        self._require_keys()
+
     async def endpoint(self, name: str) -> str:
         """A URL of the discovery document, such as `token_endpoint`."""
         if not self._metadata:
@@ -101,8 +106,7 @@ class Issuer:
             claims = self._decode(token, header)
         if claims is not None:
             return claims
-        if not self._keys:
-            raise self._unavailable("it publishes no key")
+        self._require_keys()
         if self._keys_for(header):
             raise InvalidToken("has a signature that does not match the issuer's key")
         raise InvalidToken("has a signature by a key that the issuer is not known to publish")
@@ -186,6 +190,10 @@ class Issuer:
         if published != self._published:
             self._published, self._keys = published, [*filter(None, map(_signing_key, published))]
             self._verified.clear()
+
+    def _require_keys(self) -> None:
+        if not self._keys:
+            raise self._unavailable("it publishes no key")
 
     def _unavailable(self, otherwise: str) -> BridgeError:
         message = f"The issuer {self.settings.issuer} cannot be used: {self._problem or otherwise}."

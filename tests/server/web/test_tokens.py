@@ -284,6 +284,14 @@ def test_doors_and_relay_are_enforced(bridge, issuer):
     assert refused(issuer.token("ann", "ide", "ops")) == []
 
 
+def test_doctor_finds_an_issuer_that_is_written_differently(tmp_path, issuer, upstreams):
+    for ending, said in (("", "publishes its keys"), ("/", "calls itself")):
+        auth = issuer.auth | {"issuer": issuer.url + ending}
+        config = {"mcpServers": {}, "upstreams": upstreams, "auth": auth, "groups": GROUPS}
+        (tmp_path / "toolbridge.json").write_text(json.dumps(config))
+        assert said in toolbridge("doctor", "--json", folder=tmp_path).stdout
+
+
 def test_an_issuer_on_plain_http_is_refused_beyond_loopback(tmp_path):
     (tmp_path / "toolbridge.json").write_text('{"auth": {"issuer": "http://sso.example", "audience": "a"}}')
     assert "auth.issuer: write a URL that starts with https://" in toolbridge("serve", folder=tmp_path).stderr

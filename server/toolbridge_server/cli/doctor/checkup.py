@@ -7,7 +7,7 @@ from pathlib import Path
 
 from toolbridge.config import Config, load_config
 from toolbridge.core.caller import Caller
-from toolbridge.core.errors import ConfigError
+from toolbridge.core.errors import BridgeError, ConfigError
 from toolbridge.engine import Engine
 from toolbridge.selection.ranking.models import load_model, open_vector_cache
 from toolbridge.servers.server import Server
@@ -29,13 +29,14 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
     try:
         config = load_config(path)
         async with Engine.running(_for_checking(config)) as engine:
-            store, _, (of_upstreams, profiles) = await asyncio.gather(
+            store, of_issuer, _, (of_upstreams, profiles) = await asyncio.gather(
                 _check_store(engine.store),
+                _check_issuer(config),
                 engine.wait_for_servers(),
                 check_upstreams(engine, model, may_ask=with_upstreams),
             )
             report = {
-                "config": [*_check_file(config), store, *_check_rules(engine)],
+                "config": [*_check_file(config), store, *of_issuer, *_check_rules(engine)],
                 "servers": list(_check_servers(engine)),
                 "upstreams": of_upstreams,
             }
@@ -78,6 +79,22 @@ def _check_file(config: Config) -> Iterator[Finding]:
     if not config.servers and not config.broken_servers:
         fix = 'Add one to "mcpServers", or run `toolbridge import`.'
         yield Finding("warning", "no_servers", "The config has no servers.", fix)
+
+
+async def _check_issuer(config: Config) -> list[Finding]:
+    if config.auth is None:
+        return []
+    from toolbridge_server.web.issuer import Issuer
+
+    try:
+        await Issuer(config.auth).check()
+    except BridgeError as error:
+        return [
+            Finding(
+                "failure", "issuer", str(error), 'Set auth.issuer to the "iss" of your provider\'s tokens.'
+            )
+        ]
+    return [Finding("ok", "issuer", f"The issuer {config.auth.issuer} publishes its keys.")]
 
 
 async def _check_store(store: Store) -> Finding:
