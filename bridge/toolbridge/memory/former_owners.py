@@ -1,0 +1,28 @@
+"""Finds a user's things among those that store format 1 wrote, which carry no owner.
+
+Its records and journals cannot be found: their keys are digests of a conversation, and nothing in them names a user.
+"""
+
+from collections.abc import Iterable
+
+from toolbridge.core.caller import Caller, Identity
+from toolbridge.core.json import loads
+from toolbridge.memory.responses import keys_stored_for
+from toolbridge.store import Store
+
+_READ_AT_ONCE = 100
+
+
+async def unmarked_keys(store: Store, user: str, key_names: Iterable[str]) -> list[str]:
+    """The keys of `user`'s held calls and responses, and of the long results that they got under a bridge key or none."""
+    scopes = {Caller(Identity(key, user)).scope for key in (None, *key_names)}
+    found = [key for key in await store.keys("result:") if key.split(":")[1] in scopes]
+    others = [*await store.keys("hold:"), *await store.keys("response:")]
+    for at in range(0, len(others), _READ_AT_ONCE):
+        keys = others[at : at + _READ_AT_ONCE]
+        for key, fields in zip(keys, await store.read(keys), strict=True):
+            if "call" in fields and loads(fields["call"]).get("user") == user:
+                found.append(key)
+            elif "response" in fields:
+                found += keys_stored_for(user, key, loads(fields["response"]))
+    return found

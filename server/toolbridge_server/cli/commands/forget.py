@@ -1,0 +1,29 @@
+"""`toolbridge forget`."""
+
+from pathlib import Path
+
+from toolbridge.history import open_history
+from toolbridge_server.cli.history import the_store
+from toolbridge_server.cli.running import ConfigOption, run_command
+from toolbridge_server.cli.terminal import print_lines
+
+
+def command(*, user: str, config: ConfigOption = None) -> int:
+    """
+    Parameters
+    ----------
+    user
+        The user's name, exactly as `toolbridge usage` shows it. It is forgotten under every key.
+    """
+    return run_command(_forget(user, config))
+
+
+async def _forget(user: str, config_path: Path | None) -> int:
+    async with the_store(config_path) as store:
+        others = await store.forget(user)
+        entries = await open_history(store).forget(user)
+    if entries or others:
+        print_lines(f"Forgot {user}. Requests and calls deleted: {entries:,}. Other stored items: {others:,}.")
+    else:
+        print_lines(f"Nothing is stored of {user}.")
+    return 0

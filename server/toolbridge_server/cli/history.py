@@ -1,0 +1,37 @@
+"""What the commands that read the history share: opening it, and the periods that they take."""
+
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+
+from toolbridge.config import load_config
+from toolbridge.core.errors import BridgeError
+from toolbridge.store import Store, StoreError, open_store
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+@asynccontextmanager
+async def the_store(config_path: Path | None) -> AsyncIterator[Store]:
+    """The config's store. No server is started, and no provider's key is needed."""
+    store = open_store(load_config(config_path, tools_only=True))
+    try:
+        yield store
+    except StoreError as error:
+        raise BridgeError(f"the store cannot be used: {error}", status=503) from None
+    finally:
+        await store.close()
+
+
+def moment(option: str, text: str) -> float:
+    """The time that a user means by an age such as `7d`, or by a date, which is local unless it says otherwise."""
+    if age := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) *([smhdw])", text.strip().lower()):
+        return time.time() - float(age[1]) * _UNIT_S[age[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        message = f"{option} takes an age such as 90m, 12h or 7d, or a date such as 2026-12-29; not {text!r}"
+        raise BridgeError(message, status=400) from None

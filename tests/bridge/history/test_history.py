@@ -1,0 +1,186 @@
+"""The history, as `toolbridge log`, `usage` and `forget` show it, on both stores."""
+
+import json
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import redis
+
+from support.chat import Chat
+from support.console import console_api
+from support.mcp_clients import request
+from support.model import call, calls
+from support.programs import redis_server
+from support.sidecar import COMMAND, eventually, isolated_environment, toolbridge
+from toolbridge import Bridge
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, tmp_path):
+    with ExitStack() as running:
+        yield running.enter_context(redis_server()) if request.param == "redis" else str(tmp_path / "store.db")
+
+
+@pytest.fixture
+def bridge(store, start, rig):
+    return start({"rig": rig.entry}, store=store, keys={"app": {"key": "client-key"}}, loop={"max_result_tokens": 100})
+
+
+def as_user(name):
+    return {"X-Toolbridge-User": name}
+
+
+def printed(folder, *arguments):
+    done = toolbridge(*arguments, folder=folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def log(folder, *arguments):
+    return [json.loads(line) for line in printed(folder, "log", "--json", *arguments).splitlines()]
+
+
+def usage(folder, by):
+    return {row.pop(by): row for row in json.loads(printed(folder, "usage", "--json", "--by", by))}
+
+
+def all_bytes(store):
+    if "://" not in store:
+        return b"".join(file.read_bytes() for file in Path(store).parent.glob("store.db*"))
+    with redis.from_url(store) as client:
+        readers = {b"hash": client.hgetall, b"string": client.get, b"zset": client.zcard}
+        return repr([(key, readers[client.type(key)](key)) for key in client.keys()]).encode()
+
+
+def settle(bridge):
+    """The console stores what waits before it reads."""
+    assert console_api(bridge, "activity").status_code == 200
+
+
+def test_a_write_is_on_record_with_its_approver_though_the_bridge_is_killed(bridge, model, rig, tmp_path):
+    chat = Chat(bridge.client.with_options(default_headers=as_user("ada")))
+    model.script(calls(call("rig__delete", {"key": "draft", "seconds": 30})))
+    chat.say("Delete the draft.")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(chat.say, f"approve {chat.code}")
+        eventually(rig.ran)
+        bridge.process.kill()
+    sent = log(tmp_path, "--user", "ada", "--writes")[-1]
+    expected = {"user": "ada", "key": "app", "tool": "rig__delete", "outcome": "unknown", "approved_by": "ada"}
+    assert expected.items() <= sent.items() and "draft" in sent["arguments"]
+    assert usage(tmp_path, "tool") == {"rig__delete": {"calls": 1, "failed_calls": 0}}
+
+
+def test_calls_are_filtered_and_added_up(bridge, model, tmp_path):
+    model.script(calls(call("rig__put", {"key": "k", "value": "v"}), call("rig__add", {"x": "many"})), "Done.")
+    Chat(bridge.client.with_options(default_headers=as_user("ada"))).say("Store it.")
+    bridge.run(call("rig__now"), headers=as_user("Ada"))
+    bridge.run(call("rig__now"))
+    bridge.stop()
+    assert [(each["user"], each["tool"], each["outcome"]) for each in log(tmp_path)] == [
+        ("ada", "rig__put", "ok"),
+        ("ada", "rig__add", "invalid"),
+        ("Ada", "rig__now", "ok"),
+        (None, "rig__now", "ok"),
+    ]
+    assert [each["tool"] for each in log(tmp_path, "--user", "ada", "--tool", "*__[op]u?")] == ["rig__put"]
+    assert log(tmp_path, "--until", "1h") == []
+    counts = {"requests": 1, "calls": 2, "failed_calls": 1, "input_tokens": 20, "cached_tokens": 0, "output_tokens": 10}
+    users = usage(tmp_path, "user")
+    assert (users["ada"], [*users]) == (counts, ["ada", None, "Ada"])
+    assert (usage(tmp_path, "model")["m"], usage(tmp_path, "key")["app"]["calls"]) == (counts, 4)
+    assert "user=ada" in bridge.log
+
+
+@pytest.mark.parametrize("payloads", [False, True])
+def test_prompts_results_and_a_reads_arguments_are_kept_only_when_asked_for(start, store, rig, payloads):
+    bridge = start({"rig": rig.entry}, store=store, history={"payloads": payloads})
+    bridge.run(call("rig__repeat", {"text": "zebra", "times": 2}))
+    Chat(bridge.client).say("quokka", extra_headers={"x-toolbridge-tools": "none"})
+    settle(bridge)
+    kept = all_bytes(store)
+    assert [word in kept for word in (b"zebra", b"zebrazebra", b"quokka")] == [payloads] * 3
+
+
+def test_forget_leaves_no_byte_of_one_user_and_all_of_another(bridge, store, model, tmp_path):
+    for user in ("quokka", "wombat"):
+        client = bridge.client.with_options(default_headers=as_user(user))
+        word = f"{user[::-1]}-text"
+        long, write = call("rig__repeat", {"text": word, "times": 500}), call("rig__put", {"key": word, "value": "v"})
+        model.script(calls(long, write), word, calls(call("rig__delete", {"key": word})))
+        chat = Chat(client)
+        chat.say(word)
+        chat.say(f"Delete {word}")
+        model.script(calls(call("rig__put", {"key": word, "value": "w"})), word)
+        client.responses.create(model="m", input=word)
+        bridge.run(call("rig__put", {"key": word, "value": "x"}), headers=as_user(user) | {"Idempotency-Key": "1"})
+    settle(bridge)
+    before = usage(tmp_path, "user")["wombat"]
+    assert "Forgot quokka" in printed(tmp_path, "forget", "--user", "quokka")
+    kept = all_bytes(store)
+    assert [word in kept for word in (b"quokka", b"akkouq", b"wombat", b"tabmow")] == [False, False, True, True]
+    assert (usage(tmp_path, "user"), usage(tmp_path, "key")) == ({"wombat": before}, {"app": before})
+    assert "akkouq" not in console_api(bridge, "activity").text
+    assert "Nothing is stored" in printed(tmp_path, "forget", "--user", "quokka")
+
+
+def test_the_history_expires_with_the_rest(start, rig, tmp_path):
+    store = str(tmp_path / "store.db")
+    bridge = start({"rig": rig.entry}, store=store, retention_days=2 / 86400)
+    bridge.run(call("rig__put", {"key": "k", "value": "v"}))
+    time.sleep(2)
+    assert (log(tmp_path), usage(tmp_path, "tool")) == ([], {})
+
+
+@pytest.mark.anyio
+async def test_every_process_writes_to_the_one_history(tmp_path, rig):
+    config = {"mcpServers": {"rig": rig.entry}, "selection": {"model": False}, "store": str(tmp_path / "store.db")}
+    (tmp_path / "toolbridge.json").write_text(json.dumps(config))
+    printed(tmp_path, "call", "rig__delete", '{"key": "k"}', "--yes")
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "an-ide", "version": "1"}}
+    options = {"cwd": tmp_path, "env": isolated_environment(tmp_path), "stdin": -1, "stdout": -1, "text": True}
+    with subprocess.Popen([COMMAND, "stdio"], **options) as ide:
+        for message in (request("initialize", **hello), request("tools/call", 2, name="rig__now")):
+            print(json.dumps(message), file=ide.stdin, flush=True)
+            next(line for line in ide.stdout if json.loads(line).get("id") == message["id"])
+    async with Bridge(tmp_path / "toolbridge.json") as library:
+        await library.call([call("rig__add", {"x": 1})])
+    first, second, third = log(tmp_path)
+    assert (first["door"], first["approved_by"]) == ("cli", "the user")
+    assert (second["door"], second["client"], third["door"]) == ("mcp", "an-ide", "library")
+
+
+def test_follow_prints_each_call_once_with_its_outcome(bridge, tmp_path):
+    bridge.run(call("rig__now"))
+    command = [COMMAND, "log", "--follow", "--json"]
+    with subprocess.Popen(command, cwd=tmp_path, env=isolated_environment(tmp_path), stdout=-1) as follower:
+        try:
+            lines = [follower.stdout.readline()]
+            for each in (call("rig__put", {"key": "k", "value": "v", "seconds": 1}), call("rig__add", {"x": 1})):
+                bridge.run(each)
+                lines.append(follower.stdout.readline())
+        finally:
+            follower.kill()
+    shown = [(each["tool"], each["outcome"]) for each in map(json.loads, lines)]
+    assert shown == [("rig__now", "ok"), ("rig__put", "ok"), ("rig__add", "ok")]
+
+
+def test_a_users_text_cannot_forge_a_line_or_move_the_cursor(bridge, model, tmp_path):
+    hostile = 'eve approved_by=root\n2026 forged \x1b[2J\u202e\x02ada\x07 "x"'
+    model.script(calls(call("rig__put", {"key": hostile, "value": "v"})), "Done.")
+    Chat(bridge.client, user=hostile).say("Go.")
+    bridge.stop()
+    (line,) = printed(tmp_path, "log").splitlines()
+    table = printed(tmp_path, "usage")
+    assert line.isprintable() and 'user="eve approved_by=root\\n' in line
+    assert len(table.splitlines()) == 2 and "\x1b" not in table + bridge.log
+    assert ([each["user"] for each in log(tmp_path)], log(tmp_path, "--user", "ada")) == ([hostile], [])
+
+
+def test_a_period_that_is_no_period_is_refused(tmp_path):
+    done = toolbridge("log", "--since", "tuesday", folder=tmp_path)
+    assert (done.returncode, "--since takes an age" in done.stderr) == (2, True)
