@@ -13,7 +13,7 @@ from toolbridge.store.counters import Counter
 log = logging.getLogger(__name__)
 
 # Covers the tables, the keys and the JSON in the values. Changing any of them needs a migration.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # A failure that took this long was a time-out, which every request would otherwise sit through several times.
 _STALL_S = 1.5
@@ -28,6 +28,10 @@ OWNER_FIELD = "\towner"
 
 class StoreError(Exception):
     """The store is down, full or read-only."""
+
+
+def too_new(store: str, version: int) -> str:
+    return f"{store} has format {version}, and this toolbridge knows only up to {FORMAT_VERSION}; upgrade toolbridge to open it"
 
 
 class Entry(NamedTuple):
@@ -48,6 +52,7 @@ class Store(ABC):
     A key expires whole, one retention period after it was last added to or renewed. Counters are apart from all that.
     """
 
+    retention_s: float
     failures = 0
     """How many operations have failed."""
     _failing = False
@@ -93,6 +98,10 @@ class Store(ABC):
         keys = await self._keys_of(owner.encode())
         await self.delete(keys)
         return len(keys)
+
+    @abstractmethod
+    async def keys(self, prefix: str) -> list[str]:
+        """Every key that starts with `prefix`, which is letters and colons. It looks through the whole store."""
 
     async def risks(self) -> list[str]:
         """The settings of the store's server under which it may lose a journal, and so let a write run twice."""

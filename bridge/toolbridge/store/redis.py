@@ -12,11 +12,13 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as LostConnection
 
 from toolbridge.store.counters import Counter
-from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, Entry, Store
+from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, Entry, Store, too_new
 
 log = logging.getLogger(__name__)
 
 _PREFIX = f"toolbridge:{FORMAT_VERSION}:"
+_FORMAT_KEY = "toolbridge:format"
+_PREFIX_OF_FORMAT_1 = "toolbridge:1:"
 # A store that is down must cost a chat little time, but a bridge that is merely busy must not take it for down.
 _CONNECT_S = 2
 _ANSWER_S = 5
@@ -59,9 +61,18 @@ _DELETE = "for _, key in ipairs(KEYS) do redis.call('UNLINK', key) end"
 _OWNED = """
 local owned = {}
 for _, key in ipairs(KEYS) do
-  if redis.call('HGET', key, ARGV[1]) == ARGV[2] then owned[#owned + 1] = key end
+  -- Some keys of the history are no hashes.
+  if redis.pcall('HGET', key, ARGV[1]) == ARGV[2] then owned[#owned + 1] = key end
 end
 return owned
+"""
+# Format 2 reads all that format 1 wrote, so a key only moves, with its lifetime. Replicas may do this at the same time.
+_MOVE = """
+for _, key in ipairs(KEYS) do
+  if redis.call('EXISTS', key) == 1 and redis.call('RENAMENX', key, ARGV[2] .. key:sub(#ARGV[1] + 1)) == 0 then
+    redis.call('UNLINK', key)
+  end
+end
 """
 
 
@@ -79,20 +90,19 @@ class RedisStore(Store):
             retry=Retry(NoBackoff(), 1, (LostConnection,)),
         )
         self._redis = Redis.from_pool(pool)
-        self._scripts = {
-            script: self._redis.register_script(script)
-            for script in (_READ, _ADD, _COUNT, _RENEW, _DELETE, _OWNED)
-        }
+        self._script = cache(self._redis.register_script)
+        self._is_migrated = False
+        self.retention_s = retention_s
         self._has_warned = False
         self._retention_ms = max(1, round(retention_s * 1000))
 
     async def renew(self, keys: Sequence[str]) -> None:
         if keys:
-            await self._run(_RENEW, keys, [self._retention_ms])
+            await self.run(_RENEW, keys, [self._retention_ms])
 
     async def delete(self, keys: Sequence[str]) -> None:
         if keys:
-            await self._run(_DELETE, keys)
+            await self.run(_DELETE, keys)
 
     async def count(self, counters: Sequence[Counter]) -> list[float]:
         arguments = [
@@ -100,8 +110,22 @@ class RedisStore(Store):
             for each in counters
             for part in (each.amount, each.most or "", math.ceil(each.window_s * 1000), each.owner or "")
         ]
-        waits = await self._run(_COUNT, [each.key for each in counters], [OWNER_FIELD, *arguments])
+        waits = await self.run(_COUNT, [each.key for each in counters], [OWNER_FIELD, *arguments])
         return [wait_ms / 1000 for wait_ms in waits]
+
+    async def keys(self, prefix: str) -> list[str]:
+        with self._watching_for_outage(RedisError, OSError, writing=False):
+            await self._migrate()
+            found = {key async for keys in self._scan(_PREFIX + prefix) for key in keys}
+        return [key.decode().removeprefix(_PREFIX) for key in found]
+
+    async def run(
+        self, script: str, keys: Sequence[str], arguments: Sequence[Any] = (), *, writing: bool = False
+    ) -> Any:
+        """Run a Lua script. Its `keys` get the store's prefix."""
+        with self._watching_for_outage(RedisError, OSError, writing=writing):
+            await self._migrate()
+            return await self._script(script)([_PREFIX + key for key in keys], arguments)
 
     async def risks(self) -> list[str]:
         with self._watching_for_outage(RedisError, OSError, writing=False):
@@ -124,28 +148,42 @@ class RedisStore(Store):
     async def _read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
         return [
             {field.decode(): value for field, value in zip(flat[::2], flat[1::2], strict=True)}
-            for flat in await self._run(_READ, keys)
+            for flat in await self.run(_READ, keys)
         ]
 
     async def _add(self, entries: Sequence[Entry]) -> list[bool]:
         if not self._has_warned:
             await self._warn_of_risks()
         arguments = [part for entry in entries for part in (entry.field, entry.value, entry.most_fields)]
-        added = await self._run(_ADD, [entry.key for entry in entries], [self._retention_ms, *arguments])
+        added = await self.run(_ADD, [entry.key for entry in entries], [self._retention_ms, *arguments], writing=True)
         return [bool(flag) for flag in added]
 
     async def _keys_of(self, owner: bytes) -> list[str]:
         owned: set[bytes] = set()
-        cursor = None
         with self._watching_for_outage(RedisError, OSError, writing=False):
-            while cursor != 0:
-                cursor, keys = await self._redis.scan(cursor or 0, f"{_PREFIX}*", _SCAN_KEYS)
-                owned.update(await self._scripts[_OWNED](keys, [OWNER_FIELD, owner]))
+            await self._migrate()
+            async for keys in self._scan(_PREFIX):
+                owned.update(await self._script(_OWNED)(keys, [OWNER_FIELD, owner]))
         return [key.decode().removeprefix(_PREFIX) for key in owned]
 
-    async def _run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
-        with self._watching_for_outage(RedisError, OSError, writing=script is _ADD):
-            return await self._scripts[script]([_PREFIX + key for key in keys], arguments)
+    async def _scan(self, prefix: str) -> AsyncIterator[list[Any]]:
+        cursor = None
+        while cursor != 0:
+            cursor, keys = await self._redis.scan(cursor or 0, f"{prefix}*", _SCAN_KEYS)
+            yield keys
+
+    async def _migrate(self) -> None:
+        """The format is marked last, so a migration that is cut short goes on at the next use."""
+        if self._is_migrated:
+            return
+        version = int(await self._redis.get(_FORMAT_KEY) or 1)
+        if version > FORMAT_VERSION:
+            raise RedisError(too_new("the Redis store", version))
+        if version < FORMAT_VERSION:
+            async for keys in self._scan(_PREFIX_OF_FORMAT_1):
+                await self._script(_MOVE)(keys, [_PREFIX_OF_FORMAT_1, _PREFIX])
+            await self._redis.set(_FORMAT_KEY, FORMAT_VERSION)
+        self._is_migrated = True
 
     async def _warn_of_risks(self) -> None:
         risks = await self.risks()

@@ -10,30 +10,41 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from toolbridge.core.json import to_text
 from toolbridge.store import sqlite_space
 from toolbridge.store.counters import Count, Counter, advance
-from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, UNLIMITED, Entry, Store
+from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, UNLIMITED, Entry, Store, StoreError, too_new
 
 T = TypeVar("T")
 
 _LOCK_WAIT_S = 5
 _SHORTEST_WAIT_S = 0.02
 _SWEEP_EVERY_S = 60
+_PAGE_BYTES = 4096
 # A small write changes some five pages.
-_BYTES_PER_ENTRY = 5 * 4096
+_PAGES_PER_ENTRY = 5
 # More than this is too much to read or write on the event loop.
 _QUICK_BYTES = 2**20
 # A renewal that would gain less than this share of the retention period is not worth a write.
 _RENEWAL_SLACK = 0.001
 
+# Format 1 lacks only the tables of the history, so this is its migration too.
 _TABLES = f"""
 begin immediate;
 create table if not exists keys (key text primary key, expires real not null) without rowid;
 create index if not exists keys_by_expiry on keys (expires);
 create table if not exists fields (key text, field text, value blob not null, primary key (key, field));
+create table if not exists history (serial text not null unique, expires real not null, entry text not null);
+create index if not exists history_by_expiry on history (expires);
+create table if not exists history_lines (serial text primary key, line blob not null) without rowid;
+create table if not exists tallies (
+  dimension text, length integer, start integer, name text, expires real not null,
+  requests, turns, rounds, calls, failed_calls, input_tokens, cached_tokens, output_tokens, billed, everything,
+  primary key (dimension, length, start, name)
+) without rowid;
+create index if not exists tallies_by_expiry on tallies (expires);
 pragma user_version = {FORMAT_VERSION};
 commit;
 """
@@ -52,6 +63,7 @@ _RENEW = """
 update keys set expires = ? where key in (select value from json_each(?)) and +expires between ? and ?
 """
 _COUNT = "select value, expires from keys join fields using (key) where key = ? and field = 'count'"
+_STARTING = "select key from keys where key glob ?"
 _OWNED = "select key from fields where field = ? and value = ?"
 
 
@@ -68,7 +80,7 @@ class SqliteStore(Store):
 
     def __init__(self, path: str, retention_s: float) -> None:
         self._path = Path(path)
-        self._retention_s = retention_s
+        self.retention_s = retention_s
         self._connection: sqlite3.Connection | None = None
         self._sweeping: asyncio.Task[None] | None = None
         self._room = 0
@@ -79,10 +91,10 @@ class SqliteStore(Store):
     async def renew(self, keys: Sequence[str]) -> None:
         def update(db: sqlite3.Connection) -> None:
             now = time.time()
-            expires = now + self._retention_s
-            recent = expires - self._retention_s * _RENEWAL_SLACK
+            expires = now + self.retention_s
+            recent = expires - self.retention_s * _RENEWAL_SLACK
             self._room -= (
-                _BYTES_PER_ENTRY * db.execute(_RENEW, (expires, to_text(list(keys)), now, recent)).rowcount
+                _PAGES_PER_ENTRY * _PAGE_BYTES * db.execute(_RENEW, (expires, to_text(list(keys)), now, recent)).rowcount
             )
 
         if keys:
@@ -91,26 +103,70 @@ class SqliteStore(Store):
     async def delete(self, keys: Sequence[str]) -> None:
         if keys:
             rows = [(key,) for key in keys]
-            await self._run(lambda db: sqlite_space.erase(db, rows), writing=False, is_slow=True)
+            await self.erase(lambda db: sqlite_space.delete_keys(db, rows))
+
+    async def keys(self, prefix: str) -> list[str]:
+        def select(db: sqlite3.Connection) -> list[str]:
+            return [key for (key,) in db.execute(_STARTING, (f"{prefix}*",))]
+
+        return await self._run(select, writing=False, is_slow=True)
+
+    async def write(self, work: Callable[[sqlite3.Connection], T], size: int, pages: int) -> T:
+        """Do `work` in one transaction, if the disk has room. It adds about `size` bytes, spread over `pages`."""
+        logged = size + _PAGE_BYTES * pages
+
+        def transact(db: sqlite3.Connection) -> T:
+            with db:
+                db.execute("begin immediate")
+                return work(db)
+
+        def make_room_and_transact(db: sqlite3.Connection) -> T:
+            if self._room <= 0:
+                self._room = sqlite_space.make_room(db, self._path, logged) - logged
+            return transact(db)
+
+        if not self._sweeping:
+            self._sweeping = asyncio.create_task(self._sweep_for_ever(), context=contextvars.Context())
+        self._room -= logged
+        if self._room >= 0 and size <= _QUICK_BYTES:
+            return await self._run(transact, writing=True)
+        return await self._run(make_room_and_transact, writing=True, is_slow=True)
+
+    async def erase(self, delete: Callable[[sqlite3.Connection], None]) -> None:
+        """Run `delete` in one transaction, and leave no bytes of what it deleted."""
+        await self._run(lambda db: sqlite_space.erase(db, delete), writing=False, is_slow=True)
+
+    async def query(self, statement: str, values: Sequence[Any] | dict[str, Any]) -> bytes:
+        """The one text that `statement` selects. It may be slow, so it has a connection and a thread of its own."""
+
+        def select() -> bytes:
+            with closing(sqlite3.connect(self._path, _LOCK_WAIT_S)) as db:
+                db.text_factory = bytes
+                return bytes(db.execute(statement, values).fetchone()[0])
+
+        # This makes the file, or migrates it.
+        await self._run(lambda db: None, writing=False)
+        try:
+            return await asyncio.to_thread(select)
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
 
     async def count(self, counters: Sequence[Counter]) -> list[float]:
         def update(db: sqlite3.Connection) -> list[float]:
-            with db:
-                db.execute("begin immediate")
-                rows = [db.execute(_COUNT, (each.key,)).fetchone() for each in counters]
-                waits, counts = advance(
-                    counters, [row and Count(int(row[0]), row[1]) for row in rows], time.time()
+            rows = [db.execute(_COUNT, (each.key,)).fetchone() for each in counters]
+            waits, counts = advance(
+                counters, [row and Count(int(row[0]), row[1]) for row in rows], time.time()
+            )
+            for counter, count in counts.items():
+                db.execute("insert or replace into keys values (?, ?)", (counter.key, count.ends))
+                fields = {"count": str(count.value), OWNER_FIELD: counter.owner}
+                db.executemany(
+                    "insert or replace into fields values (?, ?, ?)",
+                    [(counter.key, field, text.encode()) for field, text in fields.items() if text],
                 )
-                for counter, count in counts.items():
-                    db.execute("insert or replace into keys values (?, ?)", (counter.key, count.ends))
-                    fields = {"count": str(count.value), OWNER_FIELD: counter.owner}
-                    db.executemany(
-                        "insert or replace into fields values (?, ?, ?)",
-                        [(counter.key, field, text.encode()) for field, text in fields.items() if text],
-                    )
             return waits
 
-        return await self._write(update, 0, len(counters))
+        return await self.write(update, 0, _PAGES_PER_ENTRY * len(counters))
 
     async def close(self) -> None:
         def disconnect() -> None:
@@ -141,30 +197,14 @@ class SqliteStore(Store):
     async def _add(self, entries: Sequence[Entry]) -> list[bool]:
         def insert(db: sqlite3.Connection) -> list[bool]:
             now, keys = time.time(), {entry.key for entry in entries}
-            with db:
-                db.execute("begin immediate")
-                db.executemany(_CLEAR_EXPIRED, [(key, now) for key in keys])
-                renewals = [(key, now + self._retention_s) for key in keys]
-                db.executemany("insert or replace into keys values (?, ?)", renewals)
-                return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
+            db.executemany(_CLEAR_EXPIRED, [(key, now) for key in keys])
+            renewals = [(key, now + self.retention_s) for key in keys]
+            db.executemany("insert or replace into keys values (?, ?)", renewals)
+            return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
 
-        return await self._write(insert, sum(len(entry.value) for entry in entries), len(entries))
-
-    async def _write(self, insert: Callable[[sqlite3.Connection], T], size: int, entries: int) -> T:
+        size = sum(len(entry.value) for entry in entries)
         # The entries of one write mostly share their pages.
-        logged = size + _BYTES_PER_ENTRY * min(entries, 8)
-
-        def make_room_and_insert(db: sqlite3.Connection) -> T:
-            if self._room <= 0:
-                self._room = sqlite_space.make_room(db, self._path, logged) - logged
-            return insert(db)
-
-        if not self._sweeping:
-            self._sweeping = asyncio.create_task(self._sweep_for_ever(), context=contextvars.Context())
-        self._room -= logged
-        if self._room >= 0 and size <= _QUICK_BYTES:
-            return await self._run(insert, writing=True)
-        return await self._run(make_room_and_insert, writing=True, is_slow=True)
+        return await self.write(insert, size, _PAGES_PER_ENTRY * min(len(entries), 8))
 
     async def _keys_of(self, owner: bytes) -> list[str]:
         def select(db: sqlite3.Connection) -> list[str]:
@@ -178,7 +218,7 @@ class SqliteStore(Store):
             with suppress(sqlite3.Error, OSError):
                 while await self._in_thread(lambda db: sqlite_space.sweep(db, self._path), wait_s=0):
                     pass
-            await asyncio.sleep(min(_SWEEP_EVERY_S, max(self._retention_s, 1)))
+            await asyncio.sleep(min(_SWEEP_EVERY_S, max(self.retention_s, 1)))
 
     async def _run(
         self, work: Callable[[sqlite3.Connection], T], *, writing: bool, is_slow: bool = False
@@ -232,12 +272,11 @@ class SqliteStore(Store):
             )
             (version,) = db.execute("pragma user_version").fetchone()
             if version > FORMAT_VERSION:
-                raise sqlite3.DatabaseError(
-                    f"{self._path} has format {version}; upgrade toolbridge to open it"
-                )
+                raise sqlite3.DatabaseError(too_new(str(self._path), version))
             if version == 0:
                 db.execute("pragma auto_vacuum = incremental")
                 _use_write_ahead_log(db)
+            if version < FORMAT_VERSION:
                 db.executescript(_TABLES)
             # With these, only a checkpoint waits for the disk, and only `sqlite_space` makes one.
             db.executescript("pragma synchronous = normal; pragma wal_autocheckpoint = 0")

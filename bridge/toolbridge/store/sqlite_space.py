@@ -10,6 +10,7 @@ import os
 import shutil
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -27,6 +28,15 @@ _STEP_KEYS = (200, 16, 1)
 _PAGES_PER_KEY = 8
 # How long a write that finds no room waits for some to be made.
 _SWEEP_FOR_S = 1.0
+
+_EXPIRE_HISTORY = (
+    *(
+        f"delete from {table} where serial in (select serial from history where expires <= ? order by expires limit ?)"
+        for table in ("history_lines", "history")
+    ),
+    """delete from tallies where (dimension, length, start, name) in
+    (select dimension, length, start, name from tallies where expires <= ? limit ?)""",
+)
 
 _INCREMENTAL = 2
 _OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
@@ -54,15 +64,15 @@ def sweep(db: sqlite3.Connection, path: Path) -> bool:
     return False
 
 
-def erase(db: sqlite3.Connection, keys: list[tuple[str]]) -> None:
-    """Delete keys so that their bytes are in neither the file nor the log."""
+def erase(db: sqlite3.Connection, delete: Callable[[sqlite3.Connection], None]) -> None:
+    """Run `delete` so that the bytes of what it deletes are in neither the file nor the log."""
     # Writing zeros over them takes space. With none, the next sweep cuts their pages off the file.
     for zeros in ("on", "fast"):
         db.execute(f"pragma secure_delete = {zeros}")
         try:
             with db:
                 db.execute("begin immediate")
-                _delete(db, keys)
+                delete(db)
             break
         except sqlite3.OperationalError as error:
             if zeros == "fast" or error.sqlite_errorcode not in _OUT_OF_SPACE:
@@ -86,13 +96,13 @@ def _sweep(db: sqlite3.Connection, path: Path, keys: int) -> bool:
 
 def _empty_if_all_expired(db: sqlite3.Connection, path: Path) -> None:
     """The way out when the disk has no room to delete even one key, as when another program has filled it."""
-    live = "select 1 from keys where expires > ? limit 1"
-    if db.execute(live, (time.time(),)).fetchall():
+    live = "select 1 from keys where expires > :now union all select 1 from history where expires > :now limit 1"
+    if db.execute(live, {"now": time.time()}).fetchall():
         return
     # This lock is granted only if no other process has the file open.
     db.execute("pragma locking_mode = exclusive")
     db.execute("begin exclusive")
-    if db.execute(live, (time.time(),)).fetchall():
+    if db.execute(live, {"now": time.time()}).fetchall():
         raise sqlite3.OperationalError("the store was written to while it was being emptied")
     # In this order a crash does no harm: SQLite discards the log of an empty file.
     os.truncate(path, 0)
@@ -103,14 +113,14 @@ def _empty_if_all_expired(db: sqlite3.Connection, path: Path) -> None:
 def _delete_expired(db: sqlite3.Connection, most: int) -> bool:
     with db:
         db.execute("begin immediate")
-        expired = db.execute(
-            "select key from keys where expires <= ? limit ?", (time.time(), most)
-        ).fetchall()
-        _delete(db, expired)
-    return bool(expired)
+        bounds = (time.time(), most)
+        expired = db.execute("select key from keys where expires <= ? limit ?", bounds).fetchall()
+        delete_keys(db, expired)
+        of_history = sum(db.execute(statement, bounds).rowcount for statement in _EXPIRE_HISTORY)
+    return bool(expired or of_history)
 
 
-def _delete(db: sqlite3.Connection, keys: list[tuple[str]]) -> None:
+def delete_keys(db: sqlite3.Connection, keys: list[tuple[str]]) -> None:
     db.executemany("delete from fields where key = ?", keys)
     db.executemany("delete from keys where key = ?", keys)
 

@@ -25,7 +25,8 @@ class LogLines(Observer):
             fields = {"request_id": request.id, "call_id": span.id, "tool": span.tool, "server": span.server}
             if self._with_payloads:
                 fields |= {"arguments": span.arguments, "result": span.result}
-            _write("call", fields | {"key": request.key}, span)
+            fields |= {"parent_id": span.parent and span.parent.id, "key": request.key, "user": request.user}
+            _write("call", fields | {"approved_by": span.approved_by, "refused_by": span.refused_by}, span)
 
 
 def _request_fields(request: RequestSpan) -> Json:
@@ -36,6 +37,7 @@ def _request_fields(request: RequestSpan) -> Json:
         "path": request.path,
         "status": request.status,
         "key": request.key,
+        "user": request.user,
         "model": request.model,
         "rounds": request.rounds or None,
         "calls": request.calls or None,
@@ -48,8 +50,14 @@ def _request_fields(request: RequestSpan) -> Json:
 def _write(event: str, fields: Json, span: Span) -> None:
     fields.update(outcome=span.outcome, error=span.error_type, ms=round(1000 * (span.seconds or 0), 1))
     fields = {name: value for name, value in fields.items() if value is not None}
-    pairs = [
-        f"{name}={value if not isinstance(value, str) or _is_bare(value) else to_text(value)}"
-        for name, value in fields.items()
-    ]
-    log.info("%s %s", event, " ".join(pairs), extra={"fields": {"event": event} | fields})
+    log.info("%s %s", event, as_pairs(fields), extra={"fields": {"event": event} | fields})
+
+
+def as_pairs(fields: Json) -> str:
+    """`name=value` for each field. A text is quoted unless it is one plain word, so that it cannot pose as more."""
+    return " ".join(
+        [
+            f"{name}={value if not isinstance(value, str) or _is_bare(value) else to_text(value)}"
+            for name, value in fields.items()
+        ]
+    )

@@ -3,8 +3,9 @@
 import asyncio
 import random
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Literal, Self
 
 from toolbridge.core.caller import Caller
@@ -15,14 +16,28 @@ from toolbridge.core.tokens import Saving, Tokens, read_usage
 from toolbridge.core.tools import Catalogue
 
 Status = Literal["running", "ok", "error", "invalid", "unknown", "held", "refused", "cancelled"]
+FAILED = ("error", "invalid", "unknown")
+SERIAL_LENGTH = 22
 
 # Spans outlive their request in the timeline, so what they keep of its texts is bounded.
-_MAX_NAME = 200
+MAX_NAME = 200
 _MAX_TEXT = 4000
 _MAX_TEXT_PER_REQUEST = 48_000
 _MAX_PARTS = 300
+# What a write did is worth knowing however much text came before it.
+_LEAST_OF_A_WRITE = 1000
 
 _current: ContextVar["RequestSpan | None"] = ContextVar("request", default=None)
+_current_call: ContextVar["CallSpan | None"] = ContextVar("call", default=None)
+
+
+def serial_at(at: float) -> str:
+    """The start of the serials of the spans that begin at this time."""
+    return f"{round(at * 1e6):014x}"
+
+
+def time_of(serial: str) -> float:
+    return int(serial[:14], 16) / 1e6
 
 
 def current_request() -> "RequestSpan | None":
@@ -38,6 +53,9 @@ class Observer:
 
     def ended(self, span: "Span", request: "RequestSpan") -> None: ...
 
+    async def before_write(self, call: "CallSpan", request: "RequestSpan") -> None:
+        """The call is sent once this returns."""
+
 
 class Span:
     """A timed piece of work, which observers see begin and end."""
@@ -50,6 +68,12 @@ class Span:
 
     def __init__(self) -> None:
         self.began = time.perf_counter()
+        self.at = time.time()
+
+    @cached_property
+    def serial(self) -> str:
+        """Unique among all processes' spans, and in the order in which they began."""
+        return f"{serial_at(self.at)}{random.getrandbits(32):08x}"
 
     def __enter__(self) -> Self:
         if request := self._request():
@@ -79,9 +103,9 @@ class Span:
     def _request(self) -> "RequestSpan | None":
         return _current.get()
 
-    def _keep(self, text: str) -> str:
+    def _keep(self, text: str, least: int = 80) -> str:
         request = self._request()
-        return request.clip(text) if request else ""
+        return request.clip(text, least) if request else ""
 
 
 class RequestSpan(Span):
@@ -90,6 +114,7 @@ class RequestSpan(Span):
     method: str | None = None
     path: str | None = None
     status: int | None = None
+    client: str | None = None
     key: str | None = None
     user: str | None = None
     conversation: str | None = None
@@ -99,6 +124,7 @@ class RequestSpan(Span):
     """How many earlier replies had no record, so that their tool calls could not be put back."""
     prompt = ""
     """The user's latest words."""
+    _find_prompt: Callable[[], str] | None = None
 
     def __init__(
         self,
@@ -112,7 +138,6 @@ class RequestSpan(Span):
         self.door = door
         self.id = request_id or f"req_{random.getrandbits(64):016x}"
         self.trace_headers = trace_headers
-        self.at = time.time()
         self.parts: list[Span] = []
         self.parts_left_out = 0
         self.rounds = 0
@@ -125,19 +150,40 @@ class RequestSpan(Span):
         return super().__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._find_prompt and not self.prompt:
+            self.prompt = self.clip(self._find_prompt())
+        self._find_prompt = None
         super().__exit__(kind, error, traceback)
         _current.reset(self._token)
         # It holds the whole context, and the timeline keeps this span.
         del self._token
 
+    @property
+    def is_notable(self) -> bool:
+        """Whether it did something, or failed at a door. Listing models or pinging /mcp is neither."""
+        if self.door == "other":
+            return bool(self.parts) or (self.method == "POST" and (self.path or "").startswith("/v1/"))
+        return bool(self.parts) or self.outcome == "error"
+
     def made_by(self, caller: Caller) -> Self:
         self.key = caller.identity.key
-        self.user = caller.identity.user and caller.identity.user[:_MAX_NAME]
-        self.conversation = caller.options.conversation and caller.options.conversation[:_MAX_NAME]
+        self.claims_to_be(caller.identity.user)
+        self.conversation = caller.options.conversation and caller.options.conversation[:MAX_NAME]
         return self
 
+    def claims_to_be(self, user: str | None) -> None:
+        self.user = user and user[:MAX_NAME]
+
+    def sent_with(self, client: str) -> None:
+        """`client` is the program's own name for itself."""
+        self.client = client[:MAX_NAME]
+
+    def asks(self, find_prompt: Callable[[], str]) -> None:
+        """Give a way to the user's words, for a request that ends without a selection, which would report them."""
+        self._find_prompt = find_prompt
+
     def arrived(self, method: str, path: str) -> None:
-        self.method, self.path = method, path[:_MAX_NAME]
+        self.method, self.path = method, path[:MAX_NAME]
 
     def answered(self, status: int) -> None:
         self.status = self.status or status
@@ -146,6 +192,8 @@ class RequestSpan(Span):
         """Judge an HTTP request that raised nothing by its status."""
         if self.key is None and caller:
             self.key = caller.identity.key
+        if self.user is None and caller:
+            self.claims_to_be(caller.identity.user)
         if self.outcome == "running" and self.status in (None, 499):
             self.outcome = "cancelled"
         elif self.outcome == "running" and (self.status or 0) >= 400:
@@ -165,8 +213,8 @@ class RequestSpan(Span):
         elif span is not self:
             self.parts.append(span)
 
-    def clip(self, text: str) -> str:
-        kept = text[: max(min(_MAX_TEXT, self._room), 80)]
+    def clip(self, text: str, least: int = 80) -> str:
+        kept = text[: max(min(_MAX_TEXT, self._room), least)]
         self._room -= len(kept)
         return kept if len(kept) == len(text) else f"{kept}… ({len(text) - len(kept):,} more characters)"
 
@@ -211,7 +259,7 @@ class RoundSpan(Span):
 
     def __init__(self, model: str, api: str) -> None:
         super().__init__()
-        self.model = model[:_MAX_NAME]
+        self.model = model[:MAX_NAME]
         self.api = api
         if request := self._request():
             request.model = self.model
@@ -220,7 +268,7 @@ class RoundSpan(Span):
         self, text: str, calls: Sequence[Call], usage: Json | None, envelope: Json, *, cut_off: bool
     ) -> None:
         self.text, self.cut_off = self._keep(text), cut_off
-        self.asked_for = [call.name[:_MAX_NAME] for call in calls[:_MAX_PARTS]]
+        self.asked_for = [call.name[:MAX_NAME] for call in calls[:_MAX_PARTS]]
         self.response_id, self.response_model = envelope.get("id"), envelope.get("model")
         if usage and (request := self._request()):
             self.tokens = tokens = read_usage(usage)
@@ -228,19 +276,38 @@ class RoundSpan(Span):
 
 
 class CallSpan(Span):
-    """One call, whether it runs or not."""
+    """One call, whether it runs or not. One that is made within another, such as a script, has that as its parent."""
 
     result = ""
+    approved_by: str | None = None
+    refused_by: str | None = None
 
     def __init__(
-        self, call_id: str, tool: str, arguments: str, *, server: str | None = None, is_valid: bool = True
+        self, call_id: str, tool: str, arguments: str, *, server: str | None = None, is_valid: bool = True, is_write: bool = False
     ) -> None:
         super().__init__()
-        self.id = call_id[:_MAX_NAME]
-        self.tool = tool[:_MAX_NAME]
-        self.arguments = self._keep(arguments)
+        self.id = call_id[:MAX_NAME]
+        self.tool = tool[:MAX_NAME]
+        self.arguments = self._keep(arguments, _LEAST_OF_A_WRITE) if is_write else self._keep(arguments)
         self.server = server
         self.is_valid = is_valid
+        self.is_write = is_write
+        self.parent = _current_call.get()
+
+    def __enter__(self) -> Self:
+        _current_call.set(self)
+        return super().__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _current_call.set(self.parent)
+        super().__exit__(kind, error, traceback)
+
+    async def about_to_run(self, approved_by: str | None) -> None:
+        """For a write, this returns once it is on record."""
+        self.approved_by = approved_by
+        if self.is_write and (request := self._request()):
+            for observer in request.observers:
+                await observer.before_write(self, request)
 
     def answered(self, result: Result) -> None:
         self.result = self._keep(result.text)
@@ -249,7 +316,8 @@ class CallSpan(Span):
         elif result.is_error:
             self.outcome = "unknown" if result.outcome_unknown else "error"
 
-    def not_run(self, outcome: Literal["held", "refused"]) -> None:
+    def not_run(self, outcome: Literal["held", "refused"], refused_by: str | None = None) -> None:
         """Report the call whole, in place of `with`."""
+        self.refused_by = refused_by
         with self:
             self.outcome = outcome
