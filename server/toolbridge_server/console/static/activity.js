@@ -1,15 +1,21 @@
-// The Activity view: totals, the chart, and the list of requests.
+// The Activity view: a period's totals and chart, and its requests. What it shows is all in the address.
 
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { clock, count, duration, number, percent, short } from "./format.js";
+import { clock, count, day, duration, visible } from "./format.js";
+import { edgesOf, periodOf, periodPicker } from "./period.js";
 import { get, session } from "./session.js";
 import { outcomeBadge, outcomeOf, strip, timeline, withLengths } from "./timeline.js";
-import { badge, disclosure, empty, estimated, heading } from "./widgets.js";
+import { byUser, tiles } from "./usage.js";
+import { badge, disclosure, empty, heading, linkTo } from "./widgets.js";
 
 export const title = "Activity";
 
 const PAGE = 40;
+const MOST_SHOWN = 2000;
+const TYPING_MS = 200;
+// A slow search is repeated less often, so that an open page takes a small share of the bridge's time.
+const REST_FACTOR = 10;
 const DOORS = {
   chat: "Chat",
   messages: "Messages",
@@ -17,152 +23,160 @@ const DOORS = {
   tools: "/v1/tools",
   mcp: "MCP",
   console: "Console",
+  cli: "Command",
+  library: "Library",
+  other: "Relayed",
 };
-const FILTERS = {
-  All: () => true,
-  "With calls": (request) => request.calls,
-  Problems: (request) => !["ok", "running"].includes(outcomeOf(request)),
-};
+const SHOWN = { "": "All", calls: "With calls", changes: "Changes", problems: "Problems" };
+const FILTERS = ["words", "user", "key", "tool", "show"];
 
-const requests = new Map();
 const opened = new Set();
-let latest = { instance: "", version: 0, totals: {} };
-let filter = "All";
-let sought = "";
-let shown = PAGE;
+let wanted = {};
+let limit = PAGE;
+let latest = null;
+let sums = null;
+let asked = 0;
+let restUntil = 0;
+let typing = null;
+
+export function open(query) {
+  wanted = query;
+  limit = PAGE;
+  restUntil = 0;
+}
 
 export async function refresh() {
-  const news = await get("activity", { instance: latest.instance, after: latest.version });
-  if (news.instance !== latest.instance) {
-    requests.clear();
-    opened.clear();
-    opened.add(news.requests.at(-1)?.number ?? 1);
-  } else if (news.version < latest.version) return;
-  for (const request of news.requests) requests.set(request.number, request);
-  for (const key of requests.keys()) if (key < news.oldest) requests.delete(key);
-  latest = news;
+  const began = performance.now();
+  if (began < restUntil) return;
+  const turn = (asked += 1);
+  const period = periodOf(wanted);
+  const edges = edgesOf(period);
+  const given = (names) => Object.fromEntries(names.filter((name) => wanted[name]).map((name) => [name, wanted[name]]));
+  const ends = { since: period.since, ...(period.until && { until: period.until }) };
+  const whose = given(["user", "key"]);
+  const [list, usage] = await Promise.all([
+    get("activity", { ...ends, ...given(FILTERS), limit }),
+    get("usage", { edges, ...whose }).catch(() => null),
+  ]);
+  if (turn !== asked) return;
+  if (!latest) opened.add(list.requests.at(-1)?.serial);
+  latest = { ...list, isFiltered: FILTERS.some((name) => wanted[name]) || period.choice !== "7d" };
+  const named = whose.user ? `user ${whose.user} in ` : whose.key ? `key ${whose.key} in ` : "";
+  sums = usage && { ...usage, edges, periodName: period.name, scope: visible(named) + period.name };
+  restUntil = began + Math.min(REST_FACTOR * (performance.now() - began), 10_000);
+}
+
+function change(part, more = PAGE) {
+  wanted = { ...wanted, ...part };
+  limit = more;
+  asked += 1;
+  history.replaceState(null, "", linkTo("activity", wanted));
+  session.redraw();
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    restUntil = 0;
+    // The frame says so if the bridge is lost.
+    refresh().then(session.redraw, session.redraw);
+  }, TYPING_MS);
 }
 
 export function draw() {
-  const all = [...requests.values()].sort((a, b) => b.number - a.number);
+  const period = periodOf(wanted);
   const about = heading(
     title,
-    "Each request as it happens: what was offered, what the model asked for, and what it cost.",
+    "Each request, from every door and process: who asked, what ran, and what it cost.",
+    periodPicker(period, change),
   );
-  if (!all.length) return [about, firstSteps()];
-  const listed = all.filter(FILTERS[filter]).filter(mentionsSought);
-  const more = h("button.more", { onclick: () => show(filter, shown + PAGE) }, "Show older requests");
+  if (!latest) return about;
+  if (!latest.requests.length && !latest.isFiltered && !latest.is_store_down) return [about, firstSteps(period)];
+  const isCutShort = sums && period.since < latest.now - 86400 * sums.retention_days - 60;
   return [
     about,
-    totals(latest.totals),
-    chart(all, reveal),
-    h(
-      "section.card",
-      { key: "requests", "aria-label": "Requests" },
-      h("div.card-head", null, h("h2", null, "Requests"), finder(), filters()),
-      listed.slice(0, shown).map((request) => row(withLengths(request, latest.now))),
-      !listed.length && h("p.none", null, `None of the latest ${count(all.length, "request")}.`),
-      listed.length > shown && more,
-    ),
+    latest.is_store_down &&
+      h("p.note.bad", { role: "alert" }, "The store is down, so these are only this process's latest requests."),
+    isCutShort && h("p.note.warn", null, `Only ${count(sums.retention_days, "day")} are kept (retention_days).`),
+    sums && [
+      tiles(sums.totals, sums.scope),
+      chart(sums, (from, to) => change({ period: "", from, to })),
+      byUser(sums, sums.periodName, (user) => change({ user })),
+    ],
+    requests(period),
   ];
 }
 
-function show(name, howMany) {
-  [filter, shown] = [name, howMany];
-  session.redraw();
-}
-
-function reveal(request) {
-  opened.add(request.number);
-  sought = "";
-  show("All", Math.max(shown, [...requests.keys()].filter((key) => key >= request.number).length));
-  const summary = document.getElementById(`request-${request.number}`).parentElement;
-  summary.focus({ preventScroll: true });
-  summary.scrollIntoView({ block: "center" });
-}
-
-function mentionsSought({ id, prompt, model, key, user, conversation, parts }) {
-  const words = sought.trim().toLowerCase();
-  const texts = [id, prompt, model, key, user, conversation, ...parts.map((part) => part.tool)];
-  return !words || texts.some((text) => text?.toLowerCase().includes(words));
-}
-
-function finder() {
-  function oninput(event) {
-    sought = event.target.value;
-    show(filter, PAGE);
-  }
-  const labels = { placeholder: "Words, tool, user or request id", "aria-label": "Find a request" };
-  return h("input.finder", { type: "search", value: sought, autocomplete: "off", oninput, ...labels });
-}
-
-function filters() {
-  const choice = (name) => h("button", { "aria-pressed": name === filter, onclick: () => show(name, PAGE) }, name);
-  return h("div.segments", { role: "group", "aria-label": "Show" }, Object.keys(FILTERS).map(choice));
-}
-
-function totals({
-  turns,
-  rounds,
-  calls,
-  failed_calls,
-  input_tokens,
-  cached_tokens,
-  output_tokens,
-  billed,
-  everything,
-}) {
-  const tile = (label, value, detail, mark, tone) =>
-    h("div.card.tile", { class: tone }, h("dt", null, label, mark), h("dd", null, value), h("dd.muted", null, detail));
-  const saved = everything - billed;
-  const reported = `${percent(cached_tokens, input_tokens)} cached, ${short(output_tokens)} out`;
+function requests(period) {
+  const { requests, has_more, stopped_at, now } = latest;
+  // A longer list than this is slow to draw, so the period is moved back instead.
+  const goBack = (to) => change({ period: "", from: period.since, to });
+  const showOlder = () =>
+    stopped_at || limit >= MOST_SHOWN ? goBack(stopped_at ?? requests[0].at) : change({}, Math.min(2 * limit, MOST_SHOWN));
   return h(
-    "dl.tiles",
-    null,
-    tile("Turns", number(turns), count(rounds, "model round")),
-    tile("Tool calls", number(calls), failed_calls ? `${number(failed_calls)} failed` : "none failed"),
-    tile("Input tokens", short(input_tokens), input_tokens ? reported : "none reported yet"),
-    tile(
-      saved < 0 ? "Extra" : "Saved",
-      everything ? percent(Math.abs(saved), everything) : "–",
-      everything ? `${short(Math.abs(saved))} tokens on tools` : "no turn with tools yet",
-      estimated(),
-      saved > 0 && "good",
+    "section.card",
+    { key: "requests", "aria-label": "Requests" },
+    h("div.card-head", null, h("h2", null, "Requests"), segments()),
+    h(
+      "div.filters",
+      null,
+      filter("words", "Find a request", "Any words, in any order"),
+      filter("user", "User", "User", sums?.users.map((user) => user.name)),
+      filter("key", "Key", "Key", sums?.keys),
+      filter("tool", "Tool", "Tool, or git__*"),
     ),
+    requests.toReversed().map((request) => row(withLengths(request, now))),
+    !requests.length && !stopped_at && h("p.none", null, `No request matches in ${period.name}.`),
+    stopped_at && h("p.none", null, `Searched back to ${day(stopped_at)}, ${clock(stopped_at)}.`),
+    (has_more || stopped_at) && h("button.more", { onclick: showOlder }, "Show older requests"),
   );
+}
+
+function filter(name, label, placeholder, choices = []) {
+  const oninput = (event) => change({ [name]: event.target.value });
+  const props = { type: "search", value: wanted[name] ?? "", maxlength: 500, autocomplete: "off", list: `${name}-choices` };
+  return [
+    h("input", { ...props, oninput, placeholder, "aria-label": label }),
+    h("datalist", { id: props.list }, choices.filter(Boolean).map((value) => h("option", { value }))),
+  ];
+}
+
+function segments() {
+  const choice = ([show, label]) =>
+    h("button", { "aria-pressed": show === (wanted.show ?? ""), onclick: () => change({ show }) }, label);
+  return h("div.segments", { role: "group", "aria-label": "Show" }, Object.entries(SHOWN).map(choice));
 }
 
 function row(request) {
-  const outcome = outcomeOf(request);
   const called = [...new Set(request.parts.map((part) => part.tool).filter(Boolean))].join(", ");
+  const approvers = [...new Set(request.parts.map((part) => part.approved_by).filter(Boolean))].join(", ");
+  const rounds = request.parts.filter((part) => part.kind === "round").length;
   const about = [
+    request.user ?? (request.key && `key ${request.key}`),
     request.model,
-    request.rounds && count(request.rounds, "round"),
+    rounds && count(rounds, "round"),
     request.calls && count(request.calls, "call"),
+    approvers && `approved by ${approvers}`,
   ];
-  const words =
-    request.prompt || called || request.error || (request.status >= 400 ? `HTTP ${request.status}` : "No user text");
+  const words = request.prompt || called || request.error || (rounds ? "A turn with no calls" : request.path || "A selection");
   const summary = [
-    h("time.muted", { id: `request-${request.number}` }, clock(request.at)),
+    h("time.muted", null, h("span", null, clock(request.at)), h("span", null, day(request.at))),
     h(
       "span.what",
       null,
       h("span.words", { class: !request.prompt && called && "name" }, words),
-      h("span.about", null, badge(DOORS[request.door] ?? request.door), about.filter(Boolean).join(" · ")),
+      h("span.about", null, badge(DOORS[request.door] ?? request.door), visible(about.filter(Boolean).join(" · "))),
     ),
-    h("span.outcome", null, outcomeBadge(outcome)),
+    h("span.outcome", null, outcomeBadge(outcomeOf(request))),
     strip(request),
     h("span.length", null, duration(request.length)),
   ];
-  return disclosure("details.request", opened, request.number, summary, () => timeline(request, opened));
+  return disclosure("details.request", opened, request.serial, summary, () => timeline(request, opened));
 }
 
-function firstSteps() {
+function firstSteps(period) {
   const base = new URL(".", location.href).href;
   const door = (who, url) => h("div", null, h("dt", null, who), h("dd", null, h("code", null, url)));
   return empty(
     "activity",
-    "Nothing has come through yet",
+    `Nothing has come through in ${period.name}`,
     h("p", null, "Point a client at the bridge, and each of its turns appears here as it runs."),
     h(
       "dl.doors",

@@ -1,28 +1,51 @@
-// For each of the latest turns, what its tools added to the bill, against sending them all.
+// For each step of a period, what tools added to the bill against sending them all; with no such turns, the calls.
 
 import { h } from "./dom.js";
-import { clock, count, number, short } from "./format.js";
+import { count, number, short } from "./format.js";
+import { between } from "./period.js";
 import { estimated } from "./widgets.js";
 
-const MOST_TURNS = 30;
+const TOKENS = {
+  title: "Tokens billed for tools",
+  sides: { billed: "With selection", everything: "Sending everything" },
+  says: ({ billed, everything }) => `about ${number(billed)} tokens, against ${number(everything)} for everything`,
+  caption:
+    "Net of caching: a cached token counts as 0.1 and a newly cached one as 1.25, and sending everything is taken to " +
+    "hit the cache every time. This counts every round of a turn. The X-Toolbridge-Selection header is sent before " +
+    "the rounds are known, so its figure is for the first alone.",
+};
+const CALLS = {
+  title: "Tool calls",
+  sides: { failed_calls: "Failed", calls: "All calls" },
+  says: ({ calls, failed_calls }) => `${count(calls, "call")}, ${number(failed_calls)} failed`,
+};
 
-/** `requests` are newest first. `onpick` gets the one whose bar is pressed. */
-export function chart(requests, onpick) {
-  const turns = requests
-    .filter((request) => request.saving?.everything)
-    .slice(0, MOST_TURNS)
-    .reverse();
-  if (!turns.length) return null;
-  const top = roundUp(Math.max(...turns.flatMap(({ saving }) => [saving.billed, saving.everything])));
-  const key = (kind, words) => h("span", null, h("i", { class: kind }), words);
+/** `onpick` gets the ends of the step whose bar is pressed. */
+export function chart({ steps, edges, totals, scope }, onpick) {
+  const kind = totals.everything ? TOKENS : totals.calls && CALLS;
+  if (!kind) return null;
+  const sides = Object.keys(kind.sides);
+  const top = roundUp(Math.max(2, ...steps.flatMap((step) => sides.map((side) => step[side]))));
+  const [firstDay, lastDay] = between(edges[0], edges.at(-1)).split(" to ");
+  function bar(step, place) {
+    const [from, to] = edges.slice(place);
+    const [when, what] = [between(from, to), kind.says(step)];
+    return h(
+      "button",
+      { "aria-label": `${when}: ${what}`, tabindex: place === steps.length - 1 ? 0 : -1, onclick: () => onpick(from, to) },
+      sides.toReversed().map((side) => step[side] > 0 && h("i", { class: side, "--share": step[side] / top })),
+      h("span.tip", null, h("b", null, when), what),
+    );
+  }
+  const key = ([side, words]) => h("span", null, h("i", { class: side }), words);
   return h(
     "section.card.chart",
-    { key: "chart", "aria-label": "Tokens billed for tools" },
+    { key: "chart", "aria-label": kind.title },
     h(
       "div.card-head",
       null,
-      h("h2", null, "Tokens billed for tools, net of caching", estimated()),
-      h("div.legend", null, key("billed", "With selection"), key("everything", "Sending everything")),
+      h("h2", null, `${kind.title}, for ${scope}`, kind === TOKENS && estimated()),
+      h("div.legend", null, Object.entries(kind.sides).map(key)),
     ),
     h(
       "div.plot",
@@ -30,36 +53,16 @@ export function chart(requests, onpick) {
       h(
         "div.axis",
         { "aria-hidden": true },
-        [top, top / 2, 0].map((mark) => h("span", null, short(Math.round(mark)))),
+        [top, top / 2, 0].map((mark) => h("span", null, short(mark))),
       ),
-      h(
-        "div.bars",
-        { onkeydown: step },
-        turns.map((turn) => bar(turn, top, onpick, turn === turns.at(-1))),
-      ),
+      h("div.bars", { onkeydown: move }, steps.map(bar)),
     ),
-    h(
-      "p.caption",
-      null,
-      `The latest ${count(turns.length, "turn")}. A cached token counts as 0.1 and a newly cached one as 1.25. `,
-      "Sending everything is taken to hit the cache every time.",
-    ),
+    h("p.ends.spread", { "aria-hidden": true }, h("span", null, firstDay), h("span", null, lastDay)),
+    kind.caption && h("p.caption", null, kind.caption),
   );
 }
 
-function bar(turn, top, onpick, isLatest) {
-  const { billed, everything } = turn.saving;
-  const label = `${clock(turn.at)}: about ${number(billed)} tokens, against ${number(everything)} for everything`;
-  return h(
-    "button",
-    { key: turn.number, "aria-label": label, tabindex: isLatest ? 0 : -1, onclick: () => onpick(turn) },
-    h("i.everything", { "--share": everything / top }),
-    h("i.billed", { "--share": billed / top }),
-    h("span.tip", null, h("b", null, turn.prompt.slice(0, 80)), `${number(billed)} against ${number(everything)}`),
-  );
-}
-
-function step(event) {
+function move(event) {
   const { previousSibling, nextSibling } = event.target;
   ({ ArrowLeft: previousSibling, ArrowRight: nextSibling })[event.key]?.focus();
 }

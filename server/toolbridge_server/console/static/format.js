@@ -5,6 +5,8 @@ export const number = (value = 0) => whole.format(value);
 export const short = (value = 0) => (Math.abs(value) < 10_000 ? whole.format(value) : compact.format(value));
 export const count = (value = 0, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString("en-GB");
+export const day = (seconds) =>
+  new Date(1000 * seconds).toLocaleDateString("en-GB", { weekday: "short", day: "numeric", month: "short" });
 
 export function percent(part, of) {
   const share = of ? (100 * part) / of : 0;

@@ -14,7 +14,7 @@ const OUTCOMES = {
   refused: ["refused", "plain"],
   cancelled: ["cancelled", "plain"],
 };
-const OWN_TOOLS = ["search_tools", "call_tool", "read_result"];
+const OWN_TOOLS = ["search_tools", "call_tool", "read_result", "read_resource", "run_script"];
 const PARTS = { selection, round, call };
 
 export function outcomeBadge(outcome) {
@@ -24,7 +24,7 @@ export function outcomeBadge(outcome) {
 /** How a request went, taking its calls into account. */
 export function outcomeOf(request) {
   if (request.outcome !== "ok") return request.outcome;
-  const outcomes = request.parts.map((part) => part.outcome);
+  const outcomes = request.parts.filter((part) => part.kind === "call").map((part) => part.outcome);
   return (
     ["held", "refused"].find((each) => outcomes.includes(each)) ??
     (outcomes.some((each) => each !== "ok") ? "trouble" : "ok")
@@ -33,7 +33,8 @@ export function outcomeOf(request) {
 
 /** Gives whatever is still running a length up to `now`. */
 export function withLengths(request, now) {
-  const length = request.seconds ?? now - request.at;
+  const reached = Math.max(0.0001, ...request.parts.map((part) => part.start + part.seconds));
+  const length = request.is_unfinished ? reached : (request.seconds ?? now - request.at);
   const parts = request.parts.map((part) => ({ ...part, length: part.seconds ?? Math.max(length - part.start, 0) }));
   return { ...request, length, parts };
 }
@@ -51,7 +52,7 @@ export function strip(request, parts = request.parts) {
 
 export function timeline(request, opened) {
   let rounds = 0;
-  const rows = request.parts.map((part, place) => {
+  const rows = nested(request.parts).map((part, place) => {
     const { label, brief, details } = PARTS[part.kind](part, request, (rounds += part.kind === "round"));
     const summary = [
       h("span.label", null, h("i.dot", { class: part.kind }), label, outcomeBadge(part.outcome)),
@@ -60,25 +61,39 @@ export function timeline(request, opened) {
       h("span.length", null, duration(part.length)),
     ];
     const content = () => h("div.details", null, details(), part.error && block("Error", part.error, "bad"));
-    return disclosure(`details.part.${part.kind}`, opened, `${request.number}.${place}`, summary, content);
+    const tag = `details.part.${part.kind}${part.isInner ? ".inner" : ""}`;
+    return disclosure(tag, opened, `${request.serial}.${part.serial ?? place}`, summary, content);
   });
   const { saving, tokens } = request;
   return h(
     "div.timeline",
     null,
     request.error && h("p.note.bad", null, request.error),
+    request.is_unfinished &&
+      h("p.note.warn", null, "This request has not ended: it runs in another process, or its process was killed."),
+    request.prompt && request.parts[0]?.kind !== "selection" && block("The user said", request.prompt, "prose"),
     rows,
     request.parts_left_out > 0 && h("p.none", null, `${count(request.parts_left_out, "more step")} not kept.`),
     facts({
       "Request id": h("code", null, request.id),
       Status: request.status,
       Key: request.key,
-      User: request.user,
+      User: request.user && visible(request.user),
+      Client: request.client,
       Conversation: request.conversation,
       "Tokens reported": tokens && usage(tokens),
       "For tools, estimated": saving?.everything && `${number(saving.billed)} against ${number(saving.everything)}`,
     }),
   );
+}
+
+/** The parts in order, with the calls that a script made under it. */
+function nested(parts) {
+  const serials = new Set(parts.map((part) => part.serial));
+  const byParent = Map.groupBy(parts, (part) => (part.parent && serials.has(part.parent) ? part.parent : null));
+  const under = (serial) =>
+    (byParent.get(serial) ?? []).flatMap((part) => [{ ...part, isInner: serial !== null }, ...under(part.serial ?? "")]);
+  return under(null);
 }
 
 function selection(part, request) {
@@ -112,12 +127,12 @@ function round(part, request, place) {
     facts({
       Model: part.model,
       Tokens: part.tokens ? usage(part.tokens) : "not reported",
-      "Asked for": part.asked_for.join(", "),
+      "Asked for": part.asked_for?.join(", "),
       Ended: part.cut_off && "at the token limit",
     }),
   ];
-  const asked = part.asked_for.length > 0 && `Asks for ${count(part.asked_for.length, "call")}`;
-  return { label: `Model, round ${place}`, brief: part.text.slice(0, 200) || asked, details };
+  const asked = part.asked_for?.length > 0 && `Asks for ${count(part.asked_for.length, "call")}`;
+  return { label: `Model, round ${place}`, brief: part.text?.slice(0, 200) || asked || part.error, details };
 }
 
 function call(part, request) {
@@ -125,16 +140,24 @@ function call(part, request) {
     h(
       "div.pair",
       null,
-      block("Arguments", visible(indented(part.arguments))),
+      part.arguments == null
+        ? h("p.muted", null, "A read's arguments are stored only with history.payloads.")
+        : block("Arguments", visible(indented(part.arguments))),
       part.result && block("Result", indented(part.result), part.outcome !== "ok" && "bad"),
     ),
+    facts({
+      "Approved by": part.approved_by && visible(part.approved_by),
+      "Refused by": part.refused_by && visible(part.refused_by),
+    }),
     part.server &&
       h("p.muted", null, howOffered(part, request), h("a", { href: linkTo("tools", { tool: part.tool }) }, "Open this tool")),
   ];
-  return { label: toolName(part.tool), brief: h("span.name", null, visible(part.arguments.slice(0, 200))), details };
+  const label = [toolName(part.tool), part.is_write && badge("write", "info")];
+  return { label, brief: h("span.name", null, visible(part.arguments?.slice(0, 200) ?? "")), details };
 }
 
-function howOffered({ tool, start }, request) {
+function howOffered({ tool, start, parent }, request) {
+  if (parent) return "A script called it. ";
   const chosen = request.parts.find((part) => part.kind === "selection");
   if (!chosen) return null;
   if (chosen.defined.includes(tool)) return "The model had its definition. ";
