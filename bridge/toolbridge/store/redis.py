@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from functools import cache
 from typing import Any
 
 from redis import RedisError, ResponseError
