@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from toolbridge.core.caller import Caller, Identity
 from toolbridge.core.json import loads
-from toolbridge.memory.responses import keys_stored_for
 from toolbridge.store import Store
 
 _READ_AT_ONCE = 100
@@ -18,11 +17,20 @@ async def unmarked_keys(store: Store, user: str, key_names: Iterable[str]) -> li
     scopes = {Caller(Identity(key, user)).scope for key in (None, *key_names)}
     found = [key for key in await store.keys("result:") if key.split(":")[1] in scopes]
     others = [*await store.keys("hold:"), *await store.keys("response:")]
+    their_items, item_at = set[str](), dict[str, str]()
     for at in range(0, len(others), _READ_AT_ONCE):
         keys = others[at : at + _READ_AT_ONCE]
         for key, fields in zip(keys, await store.read(keys), strict=True):
-            if "call" in fields and loads(fields["call"]).get("user") == user:
+            if "call" in fields and _names(user, loads(fields["call"]).get("user")):
                 found.append(key)
-            elif "response" in fields:
-                found += keys_stored_for(user, key, loads(fields["response"]))
-    return found
+            elif "item" in fields:
+                item_at[key] = loads(fields["item"])["id"]
+            elif "response" in fields and _names(user, *(stored := loads(fields["response"]))["readers"]):
+                found.append(key)
+                their_items.update(item.get("id") for item in stored["response"]["output"])
+    return found + [key for key, item_id in item_at.items() if item_id in their_items]
+
+
+def _names(user: str, *stored_names: str | None) -> bool:
+    # Format 1 joined the user of a header and that of the body with a line end.
+    return any(name and user in (name, name.partition("\n")[0]) for name in stored_names)

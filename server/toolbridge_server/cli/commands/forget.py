@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from toolbridge.config import load_config
 from toolbridge.history import open_history
-from toolbridge_server.cli.history import the_store
+from toolbridge.memory.former_owners import unmarked_keys
+from toolbridge_server.cli.stored import the_store
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
 
@@ -19,8 +21,11 @@ def command(*, user: str, config: ConfigOption = None) -> int:
 
 
 async def _forget(user: str, config_path: Path | None) -> int:
-    async with the_store(config_path) as store:
+    config = load_config(config_path, tools_only=True)
+    async with the_store(config) as store:
         others = await store.forget(user)
+        await store.delete(unmarked := await unmarked_keys(store, user, config.keys))
+        others += len(unmarked)
         entries = await open_history(store).forget(user)
     if entries or others:
         print_lines(f"Forgot {user}. Requests and calls deleted: {entries:,}. Other stored items: {others:,}.")

@@ -12,10 +12,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from toolbridge.config import load_config
 from toolbridge.core.json import Json
 from toolbridge.history import Filter, History, open_history
 from toolbridge.telemetry.logs import as_pairs
-from toolbridge_server.cli.history import moment, the_store
+from toolbridge_server.cli.stored import moment, the_store
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
 
@@ -73,7 +74,7 @@ async def _print_calls(
     wanted: Filter, config_path: Path | None, line: Callable[[Json], str], *, follow: bool
 ) -> int:
     count = 0
-    async with the_store(config_path) as store:
+    async with the_store(load_config(config_path, tools_only=True)) as store:
         history = open_history(store)
         async for calls in _followed(history, wanted) if follow else history.find(wanted):
             print_lines(*map(line, calls))

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from toolbridge.config import load_config
 from toolbridge.core.json import Json
 from toolbridge.history import Dimension, open_history
 from toolbridge.history.tallies import ranked
-from toolbridge_server.cli.history import moment, the_store
+from toolbridge_server.cli.stored import moment, the_store
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
 
@@ -44,7 +45,7 @@ async def _print_usage(
     since: str, until: str | None, by: Dimension, config_path: Path | None, *, as_json: bool
 ) -> int:
     period = moment("--since", since), None if until is None else moment("--until", until)
-    async with the_store(config_path) as store:
+    async with the_store(load_config(config_path, tools_only=True)) as store:
         usages = await open_history(store).usage(by, *period)
     columns = _OF_TOOLS if by == "tool" else _OF_OTHERS
     rows: list[Json] = [

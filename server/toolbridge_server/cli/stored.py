@@ -1,13 +1,12 @@
-"""What the commands that read the history share: opening it, and the periods that they take."""
+"""What the commands that use only the store share: opening it, and reading a period."""
 
 import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
-from pathlib import Path
 
-from toolbridge.config import load_config
+from toolbridge.config import Config
 from toolbridge.core.errors import BridgeError
 from toolbridge.store import Store, StoreError, open_store
 
@@ -15,9 +14,9 @@ _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @asynccontextmanager
-async def the_store(config_path: Path | None) -> AsyncIterator[Store]:
-    """The config's store. No server is started, and no provider's key is needed."""
-    store = open_store(load_config(config_path, tools_only=True))
+async def the_store(config: Config) -> AsyncIterator[Store]:
+    """The config's store, for a command that starts no server."""
+    store = open_store(config)
     try:
         yield store
     except StoreError as error:
