@@ -25,9 +25,22 @@ def request_with_calls(pick, at):
     def entry(kind, **fields):
         return whose | fields | {"kind": kind, "serial": f"{serial_at(at)}{pick.getrandbits(32):08x}"}
 
-    whose = {"at": at, "ms": 12.5, "outcome": "ok", "request_id": f"req_{pick.getrandbits(64):016x}", "door": "chat"}
-    whose |= {"client": "open-webui", "key": "chat-ui", "user": f"user{pick.randrange(500)}", "model": "gpt-5.5"}
-    request = entry("request", tokens=[4000, 3000, 0, 200], rounds=[{"at": at, "ms": 900, "outcome": "ok"}] * 2)
+    whose = {
+        "at": at,
+        "ms": 12.5,
+        "outcome": "ok",
+        "request_id": f"req_{pick.getrandbits(64):016x}",
+        "door": "chat",
+    }
+    whose |= {
+        "client": "open-webui",
+        "key": "chat-ui",
+        "user": f"user{pick.randrange(500)}",
+        "model": "gpt-5.5",
+    }
+    request = entry(
+        "request", tokens=[4000, 3000, 0, 200], rounds=[{"at": at, "ms": 900, "outcome": "ok"}] * 2
+    )
     calls = []
     for tool in pick.sample(range(200), 4):
         write = {"is_write": True, "arguments": f'{{"id":{pick.randrange(10**6)},"text":"Order is late."}}'}
@@ -53,7 +66,9 @@ async def measure(name, place, calls):
     queries = {
         "one user's calls": lambda: count(Filter(user="user7", calls_only=True)),
         "one tool's calls": lambda: count(Filter(tool="*__tool7", calls_only=True)),
-        "one user's writes on one day": lambda: count(Filter(now - 7 * DAY, now - 6 * DAY, "user7", writes_only=True)),
+        "one user's writes on one day": lambda: count(
+            Filter(now - 7 * DAY, now - 6 * DAY, "user7", writes_only=True)
+        ),
         "a word that is nowhere": lambda: count(Filter(words="unheard")),
         "usage by user": lambda: rows("user"),
         "usage by tool": lambda: rows("tool"),
@@ -62,7 +77,10 @@ async def measure(name, place, calls):
         began, began_cpu = time.perf_counter(), time.process_time()
         found = await query()
         took, cpu = time.perf_counter() - began, time.process_time() - began_cpu
-        print(f"{name:7}{about:30}{1000 * took:6.0f} ms, {1000 * cpu:4.0f} ms of own CPU {found:8,} rows", flush=True)
+        print(
+            f"{name:7}{about:30}{1000 * took:6.0f} ms, {1000 * cpu:4.0f} ms of own CPU {found:8,} rows",
+            flush=True,
+        )
     await store.close()
 
 

@@ -24,6 +24,8 @@ from toolbridge.execution.limits import Counts
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.toolbox import Toolbox
+from toolbridge.history import History, open_history
+from toolbridge.history.recorder import Recorder
 from toolbridge.loop import own_loop
 from toolbridge.loop.offered_tools import OfferedTools
 from toolbridge.loop.own_loop import Answers, Selection
@@ -57,6 +59,9 @@ class Engine:
         """Whether there have been keys or an issuer in this run. Removing the last one must not let everyone in."""
         self.telemetry = Telemetry()
         self.store = open_store(config)
+        self._history = open_history(self.store)
+        self._recorder = Recorder(self._history, lambda: self.config.history.payloads)
+        self.telemetry.watch(self._recorder)
         self.selector = Selector(config.selection)
         self.upstreams = Router()
         self.held_calls = HeldCalls(self.store)
@@ -81,6 +86,7 @@ class Engine:
                 if engine._indexing:
                     engine._indexing.cancel()
                 await engine.upstreams.aclose()
+                await engine._recorder.close()
                 await engine.store.close()
                 engine.selector.close()
 
@@ -126,6 +132,11 @@ class Engine:
         """Wait for the servers and for the ranking model."""
         await self.wait_for_servers()
         await self.selector.wait_ready()
+
+    async def history(self) -> History:
+        """The history, with all that this process has done so far."""
+        await self._recorder.flush()
+        return self._history
 
     # Servers and their tools
 
@@ -246,6 +257,7 @@ class Engine:
         approver: Approver | None,
         *,
         door: str,
+        client: str | None = None,
         script_approver: ScriptApprover | None = None,
         context: RequestContext = NO_CLIENT,
     ) -> Execution:
@@ -261,7 +273,8 @@ class Engine:
             offered={CALL_TOOL},
             script_approver=script_approver,
         )
-        with self.telemetry.request(door, caller):
+        with self.telemetry.request(door, caller) as request:
+            request.sent_with(client)
             return await self._executor(caller, context, whole_results=True).run(batch)
 
     @property

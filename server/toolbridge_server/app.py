@@ -21,7 +21,7 @@ from toolbridge_server.web.azure_paths import AzurePaths
 from toolbridge_server.web.identities import Identities
 from toolbridge_server.web.middleware import Observing
 from toolbridge_server.web.protected_resource import metadata_routes
-from toolbridge_server.web.responses import dialect_of, error_response
+from toolbridge_server.web.responses import dialect_of, refuse
 
 
 def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlette:
@@ -67,4 +67,4 @@ async def _on_error(request: Request, error: Exception) -> Response:
             # A write may have run, so the client's SDK must not send the request again unasked.
             message = "The bridge failed; its log has the details."
             told = BridgeError(message, status=500, headers={"x-should-retry": "false"})
-    return error_response(told, dialect_of(request.scope))
+    return refuse(told, dialect_of(request.scope))

@@ -28,3 +28,19 @@ def logged(sidecar, event, request_id):
     """The fields of each `event` line of one request."""
     lines = re.findall(rf"^\S+ INFO {event} (request_id={request_id} .*)\n", sidecar.log, re.MULTILINE)
     return [dict(pair.split("=", 1) for pair in shlex.split(line)) for line in lines]
+
+
+def request_row(page, words):
+    return page.locator("details.request").filter(has=page.locator(".words", has_text=words)).first
+
+
+def unfold(details):
+    if details.get_attribute("open") is None:
+        details.locator("summary").first.click()
+    return details
+
+
+def open_tool(page, name):
+    page.get_by_role("searchbox").fill(name)
+    page.locator(f"#row-{name}").click()
+    return page.get_by_role("complementary", name=name)

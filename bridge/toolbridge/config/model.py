@@ -326,6 +326,13 @@ class HttpSettings(Section):
     """How long requests in flight may go on after SIGTERM."""
 
 
+class HistorySettings(Section):
+    """What the history keeps of each request and call."""
+
+    payloads: bool = False
+    """Also keep prompts, the model's words, results and the arguments of reads, each cut at 4,000 characters."""
+
+
 class Config(Section):
     """A whole config, with its variables filled in."""
 
@@ -338,10 +345,11 @@ class Config(Section):
     auth: AuthSettings | None = None
     groups: dict[str, GroupEntry] = Field(default_factory=dict)
     http: HttpSettings = HttpSettings()
+    history: HistorySettings = HistorySettings()
     store: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
     """A SQLite file, or a `redis://` or `rediss://` URL. Default: `store.db` in the user's state folder."""
     retention_days: PositiveFloat = 30
-    """How long the store keeps a turn's rounds, a long result or a held call."""
+    """How long the store keeps a turn's rounds, a long result, a held call or an entry of the history."""
 
     path: Path | None = None
     """The file that this came from."""

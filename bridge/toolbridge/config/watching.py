@@ -26,9 +26,17 @@ class _Version(NamedTuple):
 
 
 async def watch_config(
-    path: Path, apply: Callable[[Config], None], *, tools_only: bool = False, workspace: Path | None = None
+    path: Path,
+    apply: Callable[[Config], None],
+    *,
+    tools_only: bool = False,
+    workspace: Path | None = None,
+    report: Callable[[str | None], None] = lambda problem: None,
 ) -> None:
-    """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled."""
+    """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled.
+
+    `report` is told why each version was refused, or None if it was not.
+    """
     # Polling one file follows editors that rename over it, swapped symlinks and container mounts alike.
     seen = _version(path)
     # The file was loaded a while ago, as the program started, and may have been saved since.
@@ -42,12 +50,15 @@ async def watch_config(
         loaded = seen
         try:
             apply(load_config(path, tools_only=tools_only, workspace=workspace))
-        except ConfigError as error:
-            log.error("keeping the last good config: %s", error)
         except Exception as error:
             # Whatever one version does, the next must still be read: it may revoke a key.
-            log.error("keeping the last good config: %s: %s: %s", path, type(error).__name__, error)
+            problem = (
+                str(error) if isinstance(error, ConfigError) else f"{path}: {type(error).__name__}: {error}"
+            )
+            report(problem)
+            log.error("keeping the last good config: %s", problem)
         else:
+            report(None)
             log.info("reloaded %s", path)
 
 

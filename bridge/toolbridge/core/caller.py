@@ -43,6 +43,11 @@ class Identity:
         return (self.key,) if self.issuer is None else (self.issuer, self.user)
 
     @property
+    def name(self) -> str | None:
+        """How the history speaks of them."""
+        return self.user or (self.key and f"key {self.key}")
+
+    @property
     def is_person(self) -> bool:
         """Whether this says who is asking, whichever credentials they bring."""
         return self.user is not None and not self.is_from_body

@@ -31,6 +31,8 @@ class Verdict:
     decision: Literal["once", "always", "refused", "held"]
     reason: str = ""
     """What the model is told of a refusal."""
+    by: str | None = field(default=None, compare=False)
+    """Who gave it, for the history, if that was not the caller's own user."""
 
 
 ONCE = Verdict("once")

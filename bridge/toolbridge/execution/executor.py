@@ -7,7 +7,7 @@
     journal             `Journal`: a write that has run before gives its stored result
     limits              `Allowance`: whether the caller has calls left
     dispatch            `_dispatch`: the request to the MCP server
-    record              `CallSpan`: logs, metrics, traces and the console
+    record              `CallSpan`: logs, metrics, traces and the history, which has a write before its dispatch
 
 Calls run in the order given. Reads that follow each other run together, and anything else runs alone.
 A script's inner calls come back here as batches of their own.
@@ -23,7 +23,7 @@ import anyio
 from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
 from toolbridge.core.json import digest, to_text
 from toolbridge.core.tools import SCRIPT_TOOLS
-from toolbridge.execution.approvals import HELD, Grants, Verdict
+from toolbridge.execution.approvals import ALWAYS, HELD, Grants, Verdict
 from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.builtin_tools import BuiltinContext
 from toolbridge.execution.images import with_fitted_images
@@ -77,6 +77,8 @@ class Executor:
         self._context = context
         self._whole_results = whole_results
         self._unanswered_writes: set[str] = set()
+        self._approvals: dict[str, Verdict] = {}
+        """By call id, until the call runs."""
 
     async def run(self, batch: Batch) -> Execution:
         """Run the calls until they are done, or one has to wait for the user or for the client."""
@@ -101,6 +103,7 @@ class Executor:
                 if verdict.decision == "refused":
                     rest = replace(batch, done={*batch.done, *execution.outcomes})
                     return Execution(execution.outcomes | (await self.refuse(rest, verdict)).outcomes)
+                self._approvals[to_approve.call.id] = verdict
                 if verdict.decision == "always":
                     self._grants.add(to_approve)
             outcomes = await self._run_together(group, batch, is_approved=to_approve is not None)
@@ -128,7 +131,7 @@ class Executor:
             if call is waiting[0] or call.id in batch.must_ask:
                 result = failure(verdict.reason)
                 if not batch.journal.has_begun(slot):
-                    _span(self._plan(call, batch)).not_run("refused")
+                    _span(self._plan(call, batch)).not_run("refused", self._who_gave(verdict))
             result = await self._in_place_of(call, batch, result)
             execution.outcomes[call.id] = await batch.journal.once(slot, partial(_answer, result))
         return execution
@@ -162,8 +165,9 @@ class Executor:
             ended = await self._scripts.run(script, batch)
             self.writes += ended.earlier_writes
             span.answered(ended.result)
-            for each in ended.refused.calls if ended.refused else ():
-                _span(each).not_run("refused")
+            if ended.refused:
+                for each in ended.refused.calls:
+                    _span(each).not_run("refused", self._who_gave(ended.refused.verdict))
             if ended.held or ended.refused:
                 span.outcome = "held" if ended.held else "refused"
             return ended
@@ -278,6 +282,7 @@ class Executor:
     ) -> Outcome:
         async def perform() -> Outcome:
             with _span(planned) as span:
+                await span.about_to_run(self._approver_of(planned))
                 outcome = await self._perform(planned, batch, server)
                 span.answered(outcome.result)
                 return outcome
@@ -294,6 +299,15 @@ class Executor:
         if outcome.result.outcome_unknown:
             self._unanswered_writes.add(write)
         return outcome
+
+    def _approver_of(self, planned: PlannedCall) -> str | None:
+        verdict = self._approvals.pop(planned.call.id, None)
+        if verdict is None and isinstance(planned, ValidatedCall) and self._grants.covers(planned):
+            verdict = ALWAYS
+        return self._who_gave(verdict) if verdict else None
+
+    def _who_gave(self, verdict: Verdict) -> str:
+        return verdict.by or self._toolbox.caller.identity.name or "the user"
 
     async def _perform(
         self, planned: PlannedCall, batch: Batch, server: Server | NotDelivered | None
@@ -364,7 +378,9 @@ def _span(planned: PlannedCall) -> CallSpan:
     call = planned.call
     match planned:
         case ValidatedCall(tool=tool):
-            return CallSpan(call.id, tool.name, to_text(planned.arguments), server=tool.server)
+            return CallSpan(
+                call.id, tool.name, to_text(planned.arguments), server=tool.server, is_write=planned.is_write
+            )
         case BuiltinCall(tool=builtin) | ScriptCall(tool=builtin):
             return CallSpan(call.id, builtin.name, call.arguments)
     return CallSpan(call.id, target_of(call), call.arguments, is_valid=False)

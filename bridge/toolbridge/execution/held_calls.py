@@ -11,6 +11,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from toolbridge.config import Config
@@ -71,11 +72,11 @@ class HeldCalls:
             is_first, _ = await self._store.add(
                 [Entry(key, "decision", b"answered"), Entry(key, "closed", b"")]
             )
-            decision = None if is_first else (await self._store.read([key]))[0].get("decision")
+            fields = {} if is_first else (await self._store.read([key]))[0]
         except StoreError:
             # There may be a denial that cannot be read.
             return said if said.decision == "refused" else HELD
-        return DENIED if decision == b"denied" else said
+        return _verdict_in(fields) if fields.get("decision") == b"denied" else said
 
     async def ask(self, calls: Sequence[ValidatedCall], caller: Caller, timeout_s: float) -> Verdict:
         """The verdict on `calls` from outside, which is given once. With none yet, they are held together."""
@@ -100,7 +101,7 @@ class HeldCalls:
             newest.setdefault(_place(card), card)
         return [card for card in newest.values() if not card.pop("closed")][:_MOST_LISTED]
 
-    async def decide(self, name: str, decision: Decision, config: Config) -> None:
+    async def decide(self, name: str, decision: Decision, config: Config, *, by: str) -> None:
         """Mark a hold, and those that it replaced. Raises `BridgeError` if that would have no effect."""
         cards = await self._unexpired(config)
         place = next((_place(card) for card in cards if card["id"] == name), None)
@@ -109,7 +110,12 @@ class HeldCalls:
             if decision == "approved" and not cards[0].get("can_approve"):
                 message = "In a chat only its user can approve a call, with the code that they were shown."
                 raise BridgeError(message, status=409, code="user_must_approve")
-            marks = [Entry(_key(card["id"]), "decision", decision.encode()) for card in cards]
+            fields = {"decision": decision, "decided by": by}
+            marks = [
+                Entry(_key(card["id"]), field, text.encode())
+                for card in cards
+                for field, text in fields.items()
+            ]
             if (await self._store.add(marks))[0]:
                 return
         message = "Too late: the call has expired, or has already been decided, answered or replaced."
@@ -123,7 +129,7 @@ class HeldCalls:
         if "decision" not in fields:
             return HELD
         (is_ours,) = await self._store.add([Entry(_key(name), "closed", b"")])
-        return _VERDICTS[fields["decision"]] if is_ours else None
+        return _verdict_in(fields) if is_ours else None
 
     async def _unexpired(self, config: Config) -> list[Json]:
         now = time.time()
@@ -139,6 +145,11 @@ class HeldCalls:
             if "call" in fields
         ]
         return sorted(cards, key=lambda card: -card["at"])
+
+
+def _verdict_in(fields: dict[str, bytes]) -> Verdict:
+    # Store format 1 does not say who decided.
+    return replace(_VERDICTS[fields["decision"]], by=fields.get("decided by", b"an operator").decode())
 
 
 def _card(name: str, calls: Sequence[ValidatedCall], caller: Caller, expires: float) -> Json:

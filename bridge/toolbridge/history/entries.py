@@ -148,7 +148,12 @@ class Filter:
             # What follows a bracket may be a set of characters, and is left to `admits`.
             literal = f"{_TOOL}{_plain(self.tool)}{_END}".partition("[")[0]
             needles += sorted(filter(None, re.split(r"[*?]", literal)), key=len, reverse=True)
-        return needles + [_PROBLEM] * self.problems_only + [_WRITE] * self.writes_only + [_CALL] * self.calls_only
+        return (
+            needles
+            + [_PROBLEM] * self.problems_only
+            + [_WRITE] * self.writes_only
+            + [_CALL] * self.calls_only
+        )
 
     def folded_words(self) -> list[str]:
         return _plain(self.words).split()

@@ -141,11 +141,15 @@ class RedisHistory(History):
         command = "ZREVRANGEBYSCORE" if newest_first else "ZRANGEBYSCORE"
         start, end = (str(_minute_of(each)) for each in ((high, low) if newest_first else (low, high)))
         while True:
-            last, found = await self._store.run(_SCAN, _PREFIX, [command, start, end, dumps(needles or ["\n"])])
+            last, found = await self._store.run(
+                _SCAN, _PREFIX, [command, start, end, dumps(needles or ["\n"])]
+            )
             if last is None:
                 return
             # A write has a line from before it was sent, and another from when it ended.
-            serials = sorted({each for each in found.decode().split() if low < each < high}, reverse=newest_first)
+            serials = sorted(
+                {each for each in found.decode().split() if low < each < high}, reverse=newest_first
+            )
             for at in range(0, len(serials), PAGE):
                 yield serials[at : at + PAGE]
             start = f"({last.decode()}"

@@ -68,7 +68,9 @@ class SqliteHistory(History):
 
         def delete(db: sqlite3.Connection) -> None:
             for table in ("history", "history_lines"):
-                db.execute(f"delete from {table} where serial in (select value from json_each(?))", (serials,))
+                db.execute(
+                    f"delete from {table} where serial in (select value from json_each(?))", (serials,)
+                )
             db.execute(_COUNT, (counts,))
             db.execute(_DROP_EMPTY, (counts,))
 
@@ -93,7 +95,9 @@ class SqliteHistory(History):
     ) -> list[tuple[Bucket, str, list[int]]]:
         statement = _TALLIES if name is None else f"{_TALLIES} and name = :name"
         values = {"buckets": to_text([[*bucket] for bucket in buckets]), "by": by, "name": name}
-        return [(Bucket(*row[:2]), row[2], row[3:]) for row in loads(await self._store.query(statement, values))]
+        return [
+            (Bucket(*row[:2]), row[2], row[3:]) for row in loads(await self._store.query(statement, values))
+        ]
 
     def _as_rows(self, changes: Tallies) -> str:
         return to_text(

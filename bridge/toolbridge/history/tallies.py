@@ -99,4 +99,6 @@ def cover(start: int, end: int) -> Iterator[Bucket]:
 
 def ranked(usages: dict[str, Usage]) -> list[tuple[str, Usage]]:
     """The heaviest first: by tokens, and then by calls."""
-    return sorted(usages.items(), key=lambda of: (-of[1].input_tokens - of[1].output_tokens, -of[1].calls, of[0]))
+    return sorted(
+        usages.items(), key=lambda of: (-of[1].input_tokens - of[1].output_tokens, -of[1].calls, of[0])
+    )

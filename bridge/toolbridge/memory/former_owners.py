@@ -13,7 +13,7 @@ _READ_AT_ONCE = 100
 
 
 async def unmarked_keys(store: Store, user: str, key_names: Iterable[str]) -> list[str]:
-    """The keys of `user`'s held calls and responses, and of the long results that they got under a bridge key or none."""
+    """The keys of `user`'s held calls and responses, and of their long results under one of `key_names` or none."""
     scopes = {Caller(Identity(key, user)).scope for key in (None, *key_names)}
     found = [key for key in await store.keys("result:") if key.split(":")[1] in scopes]
     others = [*await store.keys("hold:"), *await store.keys("response:")]

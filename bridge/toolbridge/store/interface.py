@@ -31,7 +31,9 @@ class StoreError(Exception):
 
 
 def too_new(store: str, version: int) -> str:
-    return f"{store} has format {version}, and this toolbridge knows only up to {FORMAT_VERSION}; upgrade toolbridge to open it"
+    return (
+        f"{store} has format {version}, which is newer than {FORMAT_VERSION}; upgrade toolbridge to open it"
+    )
 
 
 class Entry(NamedTuple):

@@ -156,7 +156,9 @@ class RedisStore(Store):
         if not self._has_warned:
             await self._warn_of_risks()
         arguments = [part for entry in entries for part in (entry.field, entry.value, entry.most_fields)]
-        added = await self.run(_ADD, [entry.key for entry in entries], [self._retention_ms, *arguments], writing=True)
+        added = await self.run(
+            _ADD, [entry.key for entry in entries], [self._retention_ms, *arguments], writing=True
+        )
         return [bool(flag) for flag in added]
 
     async def _keys_of(self, owner: bytes) -> list[str]:

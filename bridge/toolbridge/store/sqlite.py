@@ -15,7 +15,15 @@ from typing import Any, TypeVar
 from toolbridge.core.json import to_text
 from toolbridge.store import sqlite_space
 from toolbridge.store.counters import Count, Counter, advance
-from toolbridge.store.interface import FORMAT_VERSION, OWNER_FIELD, UNLIMITED, Entry, Store, StoreError, too_new
+from toolbridge.store.interface import (
+    FORMAT_VERSION,
+    OWNER_FIELD,
+    UNLIMITED,
+    Entry,
+    Store,
+    StoreError,
+    too_new,
+)
 
 T = TypeVar("T")
 
@@ -94,7 +102,9 @@ class SqliteStore(Store):
             expires = now + self.retention_s
             recent = expires - self.retention_s * _RENEWAL_SLACK
             self._room -= (
-                _PAGES_PER_ENTRY * _PAGE_BYTES * db.execute(_RENEW, (expires, to_text(list(keys)), now, recent)).rowcount
+                _PAGES_PER_ENTRY
+                * _PAGE_BYTES
+                * db.execute(_RENEW, (expires, to_text(list(keys)), now, recent)).rowcount
             )
 
         if keys:

@@ -96,7 +96,9 @@ def _sweep(db: sqlite3.Connection, path: Path, keys: int) -> bool:
 
 def _empty_if_all_expired(db: sqlite3.Connection, path: Path) -> None:
     """The way out when the disk has no room to delete even one key, as when another program has filled it."""
-    live = "select 1 from keys where expires > :now union all select 1 from history where expires > :now limit 1"
+    live = (
+        "select 1 from keys where expires > :now union all select 1 from history where expires > :now limit 1"
+    )
     if db.execute(live, {"now": time.time()}).fetchall():
         return
     # This lock is granted only if no other process has the file open.

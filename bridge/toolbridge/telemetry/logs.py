@@ -22,7 +22,12 @@ class LogLines(Observer):
         if span is request and log.isEnabledFor(logging.INFO):
             _write("request", _request_fields(request), span)
         elif isinstance(span, CallSpan) and log.isEnabledFor(logging.INFO):
-            fields = {"request_id": request.id, "call_id": span.id, "tool": span.tool, "server": span.server}
+            fields: Json = {
+                "request_id": request.id,
+                "call_id": span.id,
+                "tool": span.tool,
+                "server": span.server,
+            }
             if self._with_payloads:
                 fields |= {"arguments": span.arguments, "result": span.result}
             fields |= {"parent_id": span.parent and span.parent.id, "key": request.key, "user": request.user}

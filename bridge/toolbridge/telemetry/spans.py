@@ -174,12 +174,15 @@ class RequestSpan(Span):
     def claims_to_be(self, user: str | None) -> None:
         self.user = user and user[:MAX_NAME]
 
-    def sent_with(self, client: str) -> None:
+    def sent_with(self, client: str | None) -> None:
         """`client` is the program's own name for itself."""
-        self.client = client[:MAX_NAME]
+        self.client = client[:MAX_NAME] if client else self.client
 
-    def asks(self, find_prompt: Callable[[], str]) -> None:
-        """Give a way to the user's words, for a request that ends without a selection, which would report them."""
+    def asks(self, model: object, user: object, find_prompt: Callable[[], str]) -> None:
+        """Note what a body says before it is checked. Its prompt is looked for only if no selection reports one."""
+        self.model = model[:MAX_NAME] if isinstance(model, str) else None
+        if isinstance(user, str):
+            self.claims_to_be(user)
         self._find_prompt = find_prompt
 
     def arrived(self, method: str, path: str) -> None:
@@ -192,7 +195,7 @@ class RequestSpan(Span):
         """Judge an HTTP request that raised nothing by its status."""
         if self.key is None and caller:
             self.key = caller.identity.key
-        if self.user is None and caller:
+        if caller and caller.identity.user and not self.parts:
             self.claims_to_be(caller.identity.user)
         if self.outcome == "running" and self.status in (None, 499):
             self.outcome = "cancelled"
@@ -283,7 +286,14 @@ class CallSpan(Span):
     refused_by: str | None = None
 
     def __init__(
-        self, call_id: str, tool: str, arguments: str, *, server: str | None = None, is_valid: bool = True, is_write: bool = False
+        self,
+        call_id: str,
+        tool: str,
+        arguments: str,
+        *,
+        server: str | None = None,
+        is_valid: bool = True,
+        is_write: bool = False,
     ) -> None:
         super().__init__()
         self.id = call_id[:MAX_NAME]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -11,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from toolbridge.core.errors import BridgeError, RequestError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 from toolbridge.dialects.base import NO_TOOLS, Dialect
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
@@ -20,15 +21,17 @@ from toolbridge.dialects.translation import DIALECTS
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
 from toolbridge.memory.responses import StoredResponses
+from toolbridge.profiles.clients import own_text
+from toolbridge.telemetry.spans import current_request
 from toolbridge_server.api.relay import Relay
 from toolbridge_server.web.middleware import cancel_on_disconnect, stopped
 from toolbridge_server.web.responses import (
     KEEP_ALIVE,
     EventStream,
     dialect_of,
-    error_response,
     json_response,
     read_json,
+    refuse,
 )
 
 log = logging.getLogger(__name__)
@@ -125,6 +128,8 @@ class ModelDoor:
         stream, turn = _StreamedOutput(dialect, events), None
         try:
             body = await read_json(Request(scope, receive), engine.config.http.max_body_mb)
+            if span := current_request():
+                span.asks(body.get("model"), body.get("user"), partial(_last_words, body))
             request = dialect.read_request(
                 body | {"model": scope["deployment"]} if "deployment" in scope else body
             )
@@ -147,12 +152,21 @@ class ModelDoor:
             if not (turn and events.has_begun):
                 if not isinstance(failure, BridgeError):
                     raise
-                await error_response(failure, dialect)(scope, receive, send)
+                await refuse(failure, dialect)(scope, receive, send)
                 return
             error = failure if isinstance(failure, BridgeError) else _crash()
             await stream.write(dialect.encode_events(turn.failure(error), last=True), last=True)
         finally:
             stream.stop_keeping_alive()
+
+
+def _last_words(body: Json) -> str:
+    """The user's, in the body of any API. It may be one that was refused, so nothing is taken for granted."""
+    items = body.get("messages") or body.get("input")
+    if isinstance(items, list):
+        items = next((dig(item, "content") for item in reversed(items) if dig(item, "role") == "user"), None)
+    texts = [dig(part, "text") for part in items] if isinstance(items, list) else [items]
+    return own_text("\n".join(text for text in texts if isinstance(text, str)))
 
 
 def _crash() -> BridgeError:

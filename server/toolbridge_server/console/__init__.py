@@ -1,6 +1,6 @@
 """The console at `/`: its routes, and who may use them.
 
-The page is in `static`, and the handlers of `/console/api` are in `tools` and `monitoring`.
+The page is in `static`, and the handlers of `/console/api` are in `activity`, `tools` and `monitoring`.
 `sign_in` takes a person through the issuer's sign-in.
 """
 
@@ -21,7 +21,7 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
 from toolbridge.policy.rights import rights_of
 from toolbridge.telemetry.timeline import Timeline
-from toolbridge_server.console import monitoring, tools
+from toolbridge_server.console import activity, monitoring, tools
 from toolbridge_server.console.sign_in import SignIn
 from toolbridge_server.web.identities import Identities
 
@@ -45,6 +45,7 @@ class Console:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._token = secrets.token_urlsafe(24)
+        self._saves = monitoring.ConfigSaves()
         self._timeline = Timeline()
         engine.telemetry.watch(self._timeline)
 
@@ -52,10 +53,14 @@ class Console:
         """The address that opens the console. The token is in the fragment, which browsers never send."""
         return f"{url}/" if self._has_admin else f"{url}/#token={self._token}"
 
+    def config_saved(self, problem: str | None) -> None:
+        self._saves.note(problem)
+
     def routes(self, identities: Identities) -> list[Route]:
         api = (
-            ("GET", "activity", partial(monitoring.read_activity, self._timeline)),
-            ("GET", "servers", monitoring.list_servers),
+            ("GET", "activity", partial(activity.read_activity, self._timeline)),
+            ("GET", "usage", activity.read_usage),
+            ("GET", "servers", partial(monitoring.list_servers, self._saves)),
             ("POST", "servers/restart", monitoring.restart_server),
             ("GET", "tools", tools.search_tools),
             ("GET", "tool", tools.read_tool),

@@ -32,7 +32,9 @@ _SHOWN: dict[str, Callable[[Json], bool]] = {
     "all": lambda view: True,
     "calls": lambda view: bool(calls_in(view)),
     "changes": lambda view: any(call["is_write"] for call in calls_in(view)),
-    "problems": lambda view: any(each["outcome"] not in ("ok", "running") for each in (view, *calls_in(view))),
+    "problems": lambda view: any(
+        each["outcome"] not in ("ok", "running") for each in (view, *calls_in(view))
+    ),
 }
 
 Time = Annotated[float, Field(ge=0, le=1e11)]
@@ -56,7 +58,9 @@ class ActivityQuery(BaseModel):
 class UsageQuery(BaseModel):
     """Which period to add up, and whose usage."""
 
-    edges: Annotated[list[Time], BeforeValidator(lambda text: text.split(",")), Field(min_length=2, max_length=100)]
+    edges: Annotated[
+        list[Time], BeforeValidator(lambda text: text.split(",")), Field(min_length=2, max_length=100)
+    ]
     """The times that cut it into steps."""
     user: Text = ""
     key: Text = ""
@@ -110,7 +114,9 @@ class _Search:
         self._query = query
         self._spans = dict(timeline.requests)
         self._tool = query.tool if not query.tool or re.search(r"[*?\[]", query.tool) else f"*{query.tool}*"
-        self._wanted = Filter(query.since, query.until, query.user or None, query.key or None, words=query.words)
+        self._wanted = Filter(
+            query.since, query.until, query.user or None, query.key or None, words=query.words
+        )
         self.stopped_at: float | None = None
         """How far back it looked, if it gave up."""
         self.found: dict[str, Json] = {}
@@ -126,7 +132,8 @@ class _Search:
         async for entries in history.find(self._filter(), newest_first=True):
             calls_of: dict[str, list[Json]] = {}
             for entry in entries:
-                if (serial := entry.get("request", entry["serial"])) not in seen:
+                serial = entry.get("request") or entry["serial"]
+                if serial not in seen:
                     calls_of.setdefault(serial, []).extend([entry] * (entry["kind"] == "call"))
             seen.update(calls_of)
             while calls_of:
@@ -149,7 +156,10 @@ class _Search:
         if self._tool:
             return replace(self._wanted, tool=self._tool)
         return replace(
-            self._wanted, calls_only=show == "calls", writes_only=show == "changes", problems_only=show == "problems"
+            self._wanted,
+            calls_only=show == "calls",
+            writes_only=show == "changes",
+            problems_only=show == "problems",
         )
 
     async def _views(self, history: History, calls_of: dict[str, list[Json]]) -> Sequence[Json]:
@@ -157,11 +167,15 @@ class _Search:
         stored = {entry["serial"]: entry for entry in await history.get([*calls_of])}
         for serial in stored.keys() - self._spans.keys():
             calls_of[serial] = []
-        wanted = [call for at, entry in stored.items() if at not in self._spans for call in entry.get("calls", ())]
+        wanted = [
+            call for at, entry in stored.items() if at not in self._spans for call in entry.get("calls", ())
+        ]
         for call in await history.get(wanted):
             calls_of[call["request"]].append(call)
         return [
-            live_view(self._spans[serial]) if serial in self._spans else stored_view(stored.get(serial), calls)
+            live_view(self._spans[serial])
+            if serial in self._spans
+            else stored_view(stored.get(serial), calls)
             for serial, calls in calls_of.items()
             if serial in stored or calls
         ]

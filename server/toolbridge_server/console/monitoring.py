@@ -1,8 +1,6 @@
-"""What the bridge is doing: its servers' states and its latest requests."""
+"""What the bridge is doing: its servers' states, and whether its config was taken up."""
 
-import time
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,8 +11,6 @@ from starlette.responses import Response
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.engine import Engine
-from toolbridge.telemetry import CallSpan, RequestSpan, RoundSpan, SelectionSpan, Span
-from toolbridge.telemetry.timeline import Entry, Timeline
 from toolbridge_server.console import stderr
 from toolbridge_server.web.responses import json_response, read_fields
 
@@ -25,7 +21,17 @@ class RestartBody(BaseModel):
     server: str
 
 
-async def list_servers(engine: Engine, request: Request) -> Response:
+class ConfigSaves:
+    """How often the config has been saved while the bridge ran, and why the last version was refused, if it was."""
+
+    count = 0
+    problem: str | None = None
+
+    def note(self, problem: str | None) -> None:
+        self.count, self.problem = self.count + 1, problem
+
+
+async def list_servers(saves: ConfigSaves, engine: Engine, request: Request) -> Response:
     """Each server's state, tools, tokens and the tail of its stderr."""
     counts, tokens = Counter[str](), Counter[str]()
     tools = engine.toolbox(request.scope["caller"]).tools
@@ -52,6 +58,8 @@ async def list_servers(engine: Engine, request: Request) -> Response:
     return json_response(
         {
             "config": engine.config.path and str(engine.config.path),
+            "reloads": saves.count,
+            "config_problem": saves.problem,
             "is_sent_whole": engine.selector.fits(tools),
             "servers": [
                 view | {"name": name, "tools": counts[name], "tokens": tokens[name]}
@@ -71,55 +79,3 @@ async def restart_server(engine: Engine, request: Request) -> Response:
         )
     await server.restart()
     return json_response({"state": server.state, "problem": server.problem})
-
-
-_SHOWN: dict[type[Span], tuple[str, str]] = {
-    RequestSpan: (
-        "request",
-        "id at door status key user conversation model prompt rounds calls parts_left_out",
-    ),
-    SelectionSpan: ("selection", "available available_tokens defined described offered"),
-    RoundSpan: ("round", "model text asked_for cut_off"),
-    CallSpan: ("call", "tool server arguments result"),
-}
-
-
-class ActivityQuery(BaseModel):
-    """What the page has already seen of the timeline."""
-
-    instance: str = ""
-    after: int = 0
-    """The `version` of the last answer from that `instance`."""
-
-
-async def read_activity(timeline: Timeline, engine: Engine, request: Request) -> Response:
-    """The latest requests to this replica. The page asks every second for those that have changed."""
-    query = await read_fields(request, ActivityQuery, engine.config.http.max_body_mb)
-    changed = timeline.since(query.after if query.instance == timeline.instance else 0)
-    return json_response(
-        {
-            "instance": timeline.instance,
-            "version": timeline.version,
-            "now": time.time(),
-            "oldest": timeline.oldest,
-            "totals": dict(timeline.totals),
-            "requests": [_request_view(entry) for entry in changed],
-        }
-    )
-
-
-def _request_view(entry: Entry) -> Json:
-    request = entry.request
-    return _span_view(request, request) | {
-        "number": entry.number,
-        "saving": request.saving and asdict(request.saving),
-        "parts": [_span_view(part, request) for part in request.parts],
-    }
-
-
-def _span_view(span: Span, request: RequestSpan) -> Json:
-    kind, fields = _SHOWN[type(span)]
-    view = {name: getattr(span, name) for name in ("outcome", "error", "seconds", *fields.split())}
-    if isinstance(span, RequestSpan | RoundSpan):
-        view["tokens"] = span.tokens and span.tokens._asdict()
-    return view | {"kind": kind, "start": span.began - request.began}

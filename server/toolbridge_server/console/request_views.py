@@ -10,7 +10,10 @@ from toolbridge.telemetry import CallSpan, RequestSpan, RoundSpan, SelectionSpan
 _WHOSE = ("door", "client", "key", "user", "conversation", "model")
 _OF_A_CALL = ("serial", "tool", "server", "is_write", "approved_by", "refused_by", "arguments", "result")
 _SHOWN: dict[type[Span], tuple[str, Sequence[str]]] = {
-    RequestSpan: ("request", (*_WHOSE, "serial", "id", "at", "status", "path", "prompt", "calls", "parts_left_out")),
+    RequestSpan: (
+        "request",
+        (*_WHOSE, "serial", "id", "at", "status", "path", "prompt", "calls", "parts_left_out"),
+    ),
     SelectionSpan: ("selection", ("available", "available_tokens", "defined", "described", "offered")),
     RoundSpan: ("round", ("model", "text", "asked_for", "cut_off")),
     CallSpan: ("call", _OF_A_CALL),
@@ -31,8 +34,9 @@ def stored_view(request: Json | None, calls: Sequence[Json]) -> Json:
         first = min(calls, key=lambda call: call["at"])
         request = {name: first.get(name) for name in (*_WHOSE, "request_id", "at")}
         request |= {"serial": first["request"], "outcome": "unknown", "is_unfinished": True}
-    parts = [
-        _entry_view(each, request) | {"kind": "round", "model": request.get("model"), "text": each.get("text")}
+    parts: list[Json] = [
+        _entry_view(each, request)
+        | {"kind": "round", "model": request.get("model"), "text": each.get("text")}
         for each in request.get("rounds", ())
     ]
     parts += [
@@ -41,7 +45,10 @@ def stored_view(request: Json | None, calls: Sequence[Json]) -> Json:
     ]
     return (
         _entry_view(request, request)
-        | {name: request.get(name) for name in (*_WHOSE, "serial", "at", "status", "path", "prompt", "is_unfinished")}
+        | {
+            name: request.get(name)
+            for name in (*_WHOSE, "serial", "at", "status", "path", "prompt", "is_unfinished")
+        }
         | {
             "id": request["request_id"],
             "calls": len(calls),

@@ -188,8 +188,9 @@ async def list_held_calls(engine: Engine, request: Request) -> Response:
 async def decide_held_call(engine: Engine, request: Request) -> Response:
     """Deny a hold, or approve one from the MCP endpoint. It takes effect when its caller comes back."""
     body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
+    admin = request.scope["caller"].identity.name or "an operator"
     with needing_the_store():
-        await engine.held_calls.decide(body.id, body.decision, engine.config)
+        await engine.held_calls.decide(body.id, body.decision, engine.config, by=f"{admin} in the console")
     return json_response({"decision": body.decision})
 
 

@@ -152,7 +152,11 @@ def _may_use_copies(toolbox: Toolbox, request: ClientRequest) -> bool:
 
 async def _initialize(engine: Engine, toolbox: Toolbox, request: ClientRequest) -> Json:
     session = request.session
-    session.negotiate(request.text("protocolVersion"), object_at(request.params, "capabilities"))
+    session.negotiate(
+        request.text("protocolVersion"),
+        object_at(request.params, "capabilities"),
+        object_at(request.params, "clientInfo"),
+    )
     return {
         "protocolVersion": session.revision,
         "capabilities": _CAPABILITIES,

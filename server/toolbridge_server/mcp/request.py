@@ -19,6 +19,7 @@ from toolbridge.servers.protocol import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     META_CAPABILITIES,
+    META_CLIENT,
     META_LOG_LEVEL,
     META_REVISION,
     NEW_REVISION,
@@ -76,6 +77,11 @@ class ClientRequest(RequestContext):
             self.revision = session.revision
             self.capabilities = session.capabilities
             self.log_level = session.log_level
+
+    @property
+    def client_name(self) -> str | None:
+        info = object_at(self.params, "_meta", META_CLIENT) if self.is_new else self.session.client_info
+        return name if isinstance(name := info.get("name"), str) else None
 
     def text(self, name: str, within: Json | None = None) -> str:
         """A parameter that must be a string."""

@@ -64,6 +64,7 @@ class Session:
         """Sends what belongs to no request."""
         self.revision: str = OLD_REVISIONS[-1]
         self.capabilities: Json = {}
+        self.client_info: Json = {}
         self.log_level = "info"
         self.roots: list[Json] | None = None
         """As the client last gave them, until it says that they have changed."""
@@ -85,7 +86,8 @@ class Session:
     def subscription_count(self) -> int:
         return len(self._subscriptions)
 
-    def negotiate(self, revision: str, capabilities: Json) -> None:
+    def negotiate(self, revision: str, capabilities: Json, client_info: Json) -> None:
+        self.client_info = client_info
         self.revision = revision if revision in OLD_REVISIONS else OLD_REVISIONS[-1]
         self.capabilities = relayed_capabilities(capabilities)
 

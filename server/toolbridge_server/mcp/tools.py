@@ -5,6 +5,7 @@ server's reply is passed on: whole if the tool was called by its name, and cut t
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -115,6 +116,7 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
         call,
         partial(_approve, engine, toolbox, request),
         door="mcp",
+        client=request.client_name,
         # An IDE's prompt cannot show what a script will compute.
         script_approver=partial(_ask, engine, toolbox, request),
         context=request,
@@ -138,7 +140,7 @@ async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, ask
     """The IDE has asked its user already, but of a call through `call_tool` it knew only that name."""
     can_ask = request.can_answer("elicitation/create", {})
     if not toolbox.is_asked_for(asked.tool) and not (asked.call.name == CALL_TOOL and can_ask):
-        return ONCE
+        return replace(ONCE, by="the MCP client")
     return await _ask(engine, toolbox, request, [asked])
 
 

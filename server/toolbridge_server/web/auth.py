@@ -15,10 +15,11 @@ from toolbridge.core.patterns import matcher
 from toolbridge.engine import Engine
 from toolbridge.policy.rights import rights_of
 from toolbridge.profiles import clients
+from toolbridge.telemetry.spans import current_request
 from toolbridge.upstreams import VIA_HEADER
 from toolbridge_server.web.identities import Identities
 from toolbridge_server.web.protected_resource import METADATA_PATHS, challenge
-from toolbridge_server.web.responses import dialect_of, error_response
+from toolbridge_server.web.responses import dialect_of, refuse
 
 _PROBES = ("/healthz", "/readyz")
 _PROVIDER_HEADERS = (
@@ -88,9 +89,12 @@ class Guard:
         await cors(scope, receive, send)
 
     def _refusal(self, error: BridgeError, scope: Scope) -> ASGIApp:
+        if "caller" not in scope and (request := current_request()):
+            headers = Headers(scope=scope)
+            request.claims_to_be(headers.get("x-toolbridge-user") or clients.user_in(headers))
         if error.status == 401:
             error.headers["www-authenticate"] = challenge(error, scope, self._engine.config)
-        return error_response(error, dialect_of(scope))
+        return refuse(error, dialect_of(scope))
 
     def _check_source(self, headers: Mapping[str, str]) -> None:
         settings = self._engine.config.http

@@ -28,7 +28,7 @@ _DOORS = {
 # Probes, scrapes and an open console ask every few seconds, and would drown out the rest.
 _is_polled = re.compile(r"/(healthz|readyz|metrics|console/.*)?").fullmatch
 _is_plain_id = re.compile(r"[\w.:-]{1,100}", re.ASCII).fullmatch
-_CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate"))
+_CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate", b"user-agent"))
 
 
 class Observing:
@@ -46,6 +46,7 @@ class Observing:
             name.decode(): value.decode("latin-1") for name, value in scope["headers"] if name in _CARRIED
         }
         their_id = carried.pop("x-request-id", "")
+        client = carried.pop("user-agent", None)
         request = RequestSpan(
             self._observers,
             _DOORS.get(scope["path"], "other"),
@@ -53,6 +54,7 @@ class Observing:
             carried,
         )
         request.arrived(scope["method"], scope["path"])
+        request.sent_with(client)
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -14,6 +14,7 @@ from toolbridge.core.json import Json, dumps, loads
 from toolbridge.dialects.base import Dialect
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.messages import MESSAGES
+from toolbridge.telemetry.spans import current_request
 
 Fields = TypeVar("Fields", bound=BaseModel)
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -77,6 +78,13 @@ def dialect_of(scope: Scope) -> Dialect:
     """The dialect in whose shape a request's errors go. The two of OpenAI share one."""
     is_anthropic = any(name == b"anthropic-version" for name, _ in scope["headers"])
     return MESSAGES if is_anthropic or scope["path"].startswith("/v1/messages") else CHAT
+
+
+def refuse(error: BridgeError, dialect: Dialect) -> Response:
+    """Note on the open request why it failed, and give the response that says so."""
+    if request := current_request():
+        request.failed(error)
+    return error_response(error, dialect)
 
 
 def error_response(error: BridgeError, dialect: Dialect = CHAT) -> Response:

@@ -22,12 +22,16 @@ from toolbridge import Bridge
 @pytest.fixture(params=["sqlite", "redis"])
 def store(request, tmp_path):
     with ExitStack() as running:
-        yield running.enter_context(redis_server()) if request.param == "redis" else str(tmp_path / "store.db")
+        yield (
+            running.enter_context(redis_server()) if request.param == "redis" else str(tmp_path / "store.db")
+        )
 
 
 @pytest.fixture
 def bridge(store, start, rig):
-    return start({"rig": rig.entry}, store=store, keys={"app": {"key": "client-key"}}, loop={"max_result_tokens": 100})
+    return start(
+        {"rig": rig.entry}, store=store, keys={"app": {"key": "client-key"}}, loop={"max_result_tokens": 100}
+    )
 
 
 def as_user(name):
@@ -53,7 +57,7 @@ def all_bytes(store):
         return b"".join(file.read_bytes() for file in Path(store).parent.glob("store.db*"))
     with redis.from_url(store) as client:
         readers = {b"hash": client.hgetall, b"string": client.get, b"zset": client.zcard}
-        return repr([(key, readers[client.type(key)](key)) for key in client.keys()]).encode()
+        return repr([(key, readers[client.type(key)](key)) for key in client.scan_iter()]).encode()
 
 
 def settle(bridge):
@@ -70,13 +74,21 @@ def test_a_write_is_on_record_with_its_approver_though_the_bridge_is_killed(brid
         eventually(rig.ran)
         bridge.process.kill()
     sent = log(tmp_path, "--user", "ada", "--writes")[-1]
-    expected = {"user": "ada", "key": "app", "tool": "rig__delete", "outcome": "unknown", "approved_by": "ada"}
+    expected = {
+        "user": "ada",
+        "key": "app",
+        "tool": "rig__delete",
+        "outcome": "unknown",
+        "approved_by": "ada",
+    }
     assert expected.items() <= sent.items() and "draft" in sent["arguments"]
     assert usage(tmp_path, "tool") == {"rig__delete": {"calls": 1, "failed_calls": 0}}
 
 
 def test_calls_are_filtered_and_added_up(bridge, model, tmp_path):
-    model.script(calls(call("rig__put", {"key": "k", "value": "v"}), call("rig__add", {"x": "many"})), "Done.")
+    model.script(
+        calls(call("rig__put", {"key": "k", "value": "v"}), call("rig__add", {"x": "many"})), "Done."
+    )
     Chat(bridge.client.with_options(default_headers=as_user("ada"))).say("Store it.")
     bridge.run(call("rig__now"), headers=as_user("Ada"))
     bridge.run(call("rig__now"))
@@ -89,7 +101,14 @@ def test_calls_are_filtered_and_added_up(bridge, model, tmp_path):
     ]
     assert [each["tool"] for each in log(tmp_path, "--user", "ada", "--tool", "*__[op]u?")] == ["rig__put"]
     assert log(tmp_path, "--until", "1h") == []
-    counts = {"requests": 1, "calls": 2, "failed_calls": 1, "input_tokens": 20, "cached_tokens": 0, "output_tokens": 10}
+    counts = {
+        "requests": 1,
+        "calls": 2,
+        "failed_calls": 1,
+        "input_tokens": 20,
+        "cached_tokens": 0,
+        "output_tokens": 10,
+    }
     users = usage(tmp_path, "user")
     assert (users["ada"], [*users]) == (counts, ["ada", None, "Ada"])
     assert (usage(tmp_path, "model")["m"], usage(tmp_path, "key")["app"]["calls"]) == (counts, 4)
@@ -110,19 +129,29 @@ def test_forget_leaves_no_byte_of_one_user_and_all_of_another(bridge, store, mod
     for user in ("quokka", "wombat"):
         client = bridge.client.with_options(default_headers=as_user(user))
         word = f"{user[::-1]}-text"
-        long, write = call("rig__repeat", {"text": word, "times": 500}), call("rig__put", {"key": word, "value": "v"})
+        long, write = (
+            call("rig__repeat", {"text": word, "times": 500}),
+            call("rig__put", {"key": word, "value": "v"}),
+        )
         model.script(calls(long, write), word, calls(call("rig__delete", {"key": word})))
         chat = Chat(client)
         chat.say(word)
         chat.say(f"Delete {word}")
         model.script(calls(call("rig__put", {"key": word, "value": "w"})), word)
         client.responses.create(model="m", input=word)
-        bridge.run(call("rig__put", {"key": word, "value": "x"}), headers=as_user(user) | {"Idempotency-Key": "1"})
+        bridge.run(
+            call("rig__put", {"key": word, "value": "x"}), headers=as_user(user) | {"Idempotency-Key": "1"}
+        )
     settle(bridge)
     before = usage(tmp_path, "user")["wombat"]
     assert "Forgot quokka" in printed(tmp_path, "forget", "--user", "quokka")
     kept = all_bytes(store)
-    assert [word in kept for word in (b"quokka", b"akkouq", b"wombat", b"tabmow")] == [False, False, True, True]
+    assert [word in kept for word in (b"quokka", b"akkouq", b"wombat", b"tabmow")] == [
+        False,
+        False,
+        True,
+        True,
+    ]
     assert (usage(tmp_path, "user"), usage(tmp_path, "key")) == ({"wombat": before}, {"app": before})
     assert "akkouq" not in console_api(bridge, "activity").text
     assert "Nothing is stored" in printed(tmp_path, "forget", "--user", "quokka")
@@ -138,16 +167,30 @@ def test_the_history_expires_with_the_rest(start, rig, tmp_path):
 
 @pytest.mark.anyio
 async def test_every_process_writes_to_the_one_history(tmp_path, rig):
-    config = {"mcpServers": {"rig": rig.entry}, "selection": {"model": False}, "store": str(tmp_path / "store.db")}
+    config = {
+        "mcpServers": {"rig": rig.entry},
+        "selection": {"model": False},
+        "store": str(tmp_path / "store.db"),
+    }
     (tmp_path / "toolbridge.json").write_text(json.dumps(config))
     printed(tmp_path, "call", "rig__delete", '{"key": "k"}', "--yes")
-    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "an-ide", "version": "1"}}
-    options = {"cwd": tmp_path, "env": isolated_environment(tmp_path), "stdin": -1, "stdout": -1, "text": True}
-    with subprocess.Popen([COMMAND, "stdio"], **options) as ide:
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "an-ide", "version": "1"},
+    }
+    options = {
+        "cwd": tmp_path,
+        "env": isolated_environment(tmp_path),
+        "stdin": -1,
+        "stdout": -1,
+        "text": True,
+    }
+    with subprocess.Popen([COMMAND, "stdio", "--config", "toolbridge.json"], **options) as ide:
         for message in (request("initialize", **hello), request("tools/call", 2, name="rig__now")):
             print(json.dumps(message), file=ide.stdin, flush=True)
             next(line for line in ide.stdout if json.loads(line).get("id") == message["id"])
-    async with Bridge(tmp_path / "toolbridge.json") as library:
+    async with Bridge.open(tmp_path / "toolbridge.json") as library:
         await library.call([call("rig__add", {"x": 1})])
     first, second, third = log(tmp_path)
     assert (first["door"], first["approved_by"]) == ("cli", "the user")
@@ -160,7 +203,10 @@ def test_follow_prints_each_call_once_with_its_outcome(bridge, tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=isolated_environment(tmp_path), stdout=-1) as follower:
         try:
             lines = [follower.stdout.readline()]
-            for each in (call("rig__put", {"key": "k", "value": "v", "seconds": 1}), call("rig__add", {"x": 1})):
+            for each in (
+                call("rig__put", {"key": "k", "value": "v", "seconds": 1}),
+                call("rig__add", {"x": 1}),
+            ):
                 bridge.run(each)
                 lines.append(follower.stdout.readline())
         finally:

@@ -52,7 +52,9 @@ async def test_searches_and_sums_agree_with_a_plain_scan(history):
     pick, now = random.Random(1), time.time()
     entries = [made_up(pick, now, number) for number in range(3000)]
     await history.add([Addition(entry) for entry in entries])
-    kept = sorted((entry for entry in entries if entry["at"] > now - 3 * DAY), key=lambda entry: entry["serial"])
+    kept = sorted(
+        (entry for entry in entries if entry["at"] > now - 3 * DAY), key=lambda entry: entry["serial"]
+    )
     for _ in range(40):
         since, until = sorted(now - pick.choice([100, DAY, 6 * DAY]) * pick.random() for _ in range(2))
         user, tool = pick.choice([None, "ada", "Зоя"]), pick.choice([None, "git__*", "*log", "git__pus"])

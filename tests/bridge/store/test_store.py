@@ -76,7 +76,7 @@ def test_the_default_store_is_private_versioned_and_bounded(start, model, tmp_pa
     files = list((tmp_path / "state" / "toolbridge").glob("store.db*"))
     assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
     with closing(sqlite3.connect(min(files))) as db:
-        assert db.execute("pragma user_version").fetchone() == (1,)
+        assert db.execute("pragma user_version").fetchone() == (2,)
     time.sleep(1.1)
     chat.say("And?")
     assert model.results() == []

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from toolbridge_server.api import tools
-from toolbridge_server.console import Console, monitoring
+from toolbridge_server.console import Console, activity, monitoring
 from toolbridge_server.console import tools as console_tools
 
 DOCUMENT = json.loads((files("toolbridge_server.api") / "openapi.json").read_text())
@@ -19,14 +19,15 @@ BODIES = [
     monitoring.RestartBody,
 ]
 QUERIES = {
-    "activity": monitoring.ActivityQuery,
+    "activity": activity.ActivityQuery,
+    "usage": activity.UsageQuery,
     "tools": console_tools.SearchQuery,
     "tool": console_tools.ToolQuery,
 }
 
 
 def test_it_has_every_route_of_the_tools_and_the_console():
-    routes = [*tools.tool_routes(Mock()), *Console(Mock()).routes()]
+    routes = [*tools.tool_routes(Mock()), *Console(Mock()).routes(Mock())]
     own = ("/v1/", "/console/api/")
     served = {(method.lower(), route.path) for route in routes for method in route.methods - {"HEAD"}}
     described = {(method, path) for path, methods in DOCUMENT["paths"].items() for method in methods}

@@ -130,12 +130,10 @@ def test_a_bad_action_says_what_is_wrong(sidecar, path, body, status, words):
     assert (reply.status_code, words in reply.json()["error"]["message"]) == (status, True)
 
 
-def test_the_timeline_keeps_a_bounded_number_of_clipped_requests(sidecar):
+def test_only_the_latest_requests_have_their_results_and_those_are_cut(start, rig):
+    bridge = start({"rig": rig.entry})
     for _ in range(305):
-        sidecar.run(call("rig__repeat", {"text": "x", "times": 5000}))
-    news = console_api(sidecar, "activity").json()
-    assert len(news["requests"]) == 300
-    assert news["requests"][-1]["parts"][0]["result"] == "x" * 4000 + "… (1,000 more characters)"
-    sidecar.run(call("rig__now"))
-    later = console_api(sidecar, "activity", instance=news["instance"], after=news["version"]).json()
-    assert [request["parts"][0]["tool"] for request in later["requests"]] == ["rig__now"]
+        bridge.run(call("rig__repeat", {"text": "x", "times": 5000}))
+    shown = console_api(bridge, "activity", limit=400).json()["requests"]
+    results = [request["parts"][0]["result"] for request in shown]
+    assert results == [None] * 5 + ["x" * 4000 + "… (1,000 more characters)"] * 300

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.chat import Chat
-from support.console import console_link
+from support.console import console_link, open_tool, request_row, unfold
 from support.model import call, calls
 from support.rig import Rig
 from support.rig_server import DESTRUCTIVE, READ, tool
@@ -40,22 +40,6 @@ def bridge(tmp_path_factory, upstreams, shared_rig):
     with Sidecar(folder, config | {"policy": {"deny": ["rig__crash"]}}) as running:
         yield running
     assert "Traceback" not in running.log
-
-
-def request_row(page, words):
-    return page.locator("details.request").filter(has=page.locator(".words", has_text=words)).first
-
-
-def unfold(details):
-    if details.get_attribute("open") is None:
-        details.locator("summary").first.click()
-    return details
-
-
-def open_tool(page, name):
-    page.get_by_role("searchbox").fill(name)
-    page.locator(f"#row-{name}").click()
-    return page.get_by_role("complementary", name=name)
 
 
 def test_the_page_shows_no_data_until_it_has_the_token(bridge, page):
@@ -312,8 +296,7 @@ def test_3000_tools_come_a_page_at_a_time_with_tiers_and_a_chart(start, tmp_path
     )
     assert billed["height"] < everything["height"] / 5
     row = request_row(page, "Thanks!")
-    chart.get_by_role("button").last.click()
-    expect(row.locator("summary").first).to_be_focused()
+    unfold(row)
     expect(unfold(row.locator("details.selection"))).to_contain_text("in earlier turnsbig__forecast")
     expect(unfold(row.locator("details.call").first)).to_contain_text("An earlier turn had described it.")
     expect(unfold(row.locator("details.call").last)).to_contain_text("Selection had not offered it.")

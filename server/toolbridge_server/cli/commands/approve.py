@@ -1,5 +1,6 @@
 """`toolbridge approve`."""
 
+import getpass
 import signal
 import sys
 from pathlib import Path
@@ -9,8 +10,8 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, loads
 from toolbridge.execution.approvals import spell_call
 from toolbridge.execution.held_calls import Decision, HeldCalls
-from toolbridge.store import StoreError, open_store
 from toolbridge_server.cli.running import ConfigOption, run_command
+from toolbridge_server.cli.stored import the_store
 from toolbridge_server.cli.terminal import discard_typed_keys, print_lines
 
 _DECISIONS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "refused", "no": "refused"}
@@ -32,8 +33,7 @@ async def _approve(config_path: Path | None) -> int:
     # The event loop would put off a Ctrl-C until the question had been answered.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config = load_config(config_path, tools_only=True)
-    store = open_store(config)
-    try:
+    async with the_store(config) as store:
         held = HeldCalls(store)
         cards = [
             card for card in await held.waiting(config) if card.get("can_approve") and not card["decision"]
@@ -42,10 +42,6 @@ async def _approve(config_path: Path | None) -> int:
             print("No call is waiting for approval.")
         for card in reversed(cards):
             await _ask_about(card, held, config)
-    except StoreError as error:
-        raise BridgeError(f"the store cannot be reached: {error}", status=503) from None
-    finally:
-        await store.close()
     return 0
 
 
@@ -57,7 +53,7 @@ async def _ask_about(card: Json, held: HeldCalls, config: Config) -> None:
     print_lines(*(f"  {spell_call(call['tool'], loads(call['arguments'].encode()))}" for call in calls))
     if decision := _DECISIONS.get(_answer("Run once? [y]es, [n]o, or Enter to leave it waiting: ")):
         try:
-            await held.decide(card["id"], decision, config)
+            await held.decide(card["id"], decision, config, by=f"{getpass.getuser()} at a terminal")
             print(_NEXT[decision])
         except BridgeError as error:
             print(error)

@@ -16,8 +16,8 @@ from toolbridge.config import load_config
 from toolbridge.core.json import Json
 from toolbridge.history import Filter, History, open_history
 from toolbridge.telemetry.logs import as_pairs
-from toolbridge_server.cli.stored import moment, the_store
 from toolbridge_server.cli.running import ConfigOption, run_command
+from toolbridge_server.cli.stored import moment, the_store
 from toolbridge_server.cli.terminal import print_lines
 
 _POLL_S = 0.5
@@ -64,7 +64,9 @@ def command(
 
     async def run() -> int:
         end = None if until is None else moment("--until", until)
-        wanted = Filter(moment("--since", since), end, user=user, tool=tool, calls_only=True, writes_only=writes)
+        wanted = Filter(
+            moment("--since", since), end, user=user, tool=tool, calls_only=True, writes_only=writes
+        )
         return await _print_calls(wanted, config, _json_line if as_json else _text_line, follow=follow)
 
     return run_command(run())
@@ -107,6 +109,6 @@ def _json_line(call: Json) -> str:
 
 
 def _text_line(call: Json) -> str:
-    when = datetime.fromtimestamp(call["at"]).strftime("%a %Y-%m-%d %H:%M:%S")
+    when = datetime.fromtimestamp(call["at"], UTC).astimezone().strftime("%a %Y-%m-%d %H:%M:%S")
     pairs = as_pairs({name: call[name] for name in ("tool", "outcome", *_IN_TEXT) if name in call})
     return f"{when} {'  ' * ('parent' in call)}{pairs} {call.get('arguments', '')}".rstrip()

@@ -10,8 +10,8 @@ from toolbridge.config import load_config
 from toolbridge.core.json import Json
 from toolbridge.history import Dimension, open_history
 from toolbridge.history.tallies import ranked
-from toolbridge_server.cli.stored import moment, the_store
 from toolbridge_server.cli.running import ConfigOption, run_command
+from toolbridge_server.cli.stored import moment, the_store
 from toolbridge_server.cli.terminal import print_lines
 
 _OF_TOOLS = ("calls", "failed_calls")
