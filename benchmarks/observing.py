@@ -23,10 +23,14 @@ from support.console import console_link
 from support.rig import Rig
 from support.rig_server import TOOLS
 from support.sidecar import Sidecar, eventually
+from toolbridge.config import Config
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
 from toolbridge.core.tokens import Saving
 from toolbridge.core.tools import Catalogue
+from toolbridge.history import open_history
+from toolbridge.history.recorder import Recorder
+from toolbridge.store import Store, open_store
 from toolbridge.telemetry import CallSpan, RoundSpan, SelectionSpan, Telemetry
 from toolbridge.telemetry.metrics import Metrics
 from toolbridge.telemetry.timeline import Timeline
@@ -37,10 +41,12 @@ REQUESTS = 5000
 QUERIES = ["open a pull request", "take a screenshot", "what time is it", "list the tables", "read a file"]
 
 
-async def watching_costs(calls: int) -> float:
-    """CPU milliseconds that the spans and all of `serve`'s observers add to a turn."""
+async def watching_costs(calls: int, store: Store | None) -> float:
+    """CPU milliseconds that the spans and all of `serve`'s observers add to a turn. The history needs a `store`."""
     telemetry, caller, tools = Telemetry(), Caller(), Catalogue.build({"rig": TOOLS})
     telemetry.observers += [Timeline(), Metrics(list, lambda: tools)]
+    if recorder := store and Recorder(open_history(store), lambda: False):
+        telemetry.watch(recorder)
     block = [tool.definition for tool in tools.values()]
     usage = {"prompt_tokens": 900, "completion_tokens": 20}
 
@@ -63,8 +69,11 @@ async def watching_costs(calls: int) -> float:
     app = Observing(turn, telemetry)
     scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": [(b"a", b"b")] * 16}
     began = time.process_time()
-    for _ in range(REQUESTS):
+    for number in range(REQUESTS):
         await app(scope, None, discard)
+        # A busy bridge has about this many requests in each batch.
+        if recorder and number % 100 == 99:
+            await recorder.flush()
     return 1000 * (time.process_time() - began) / REQUESTS
 
 
@@ -117,7 +126,9 @@ def main() -> None:
         with redirect_stderr(log):
             start_logging(logging.INFO)
         for name, calls in (("plain request", 0), ("tool round", 1)):
-            print(f"watching a {name}: {asyncio.run(watching_costs(calls)):.3f} ms of CPU")
+            store = open_store(Config(store=f"{folder}/{calls}.db"))
+            bare, recorded = (asyncio.run(watching_costs(calls, each)) for each in (None, store))
+            print(f"watching a {name}: {bare:.3f} ms of CPU, and {recorded:.3f} with the history")
         if len(sys.argv) > 1:
             tools_view(Path(folder), Path(sys.argv[1]))
 
