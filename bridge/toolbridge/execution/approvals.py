@@ -195,7 +195,19 @@ def ask_for_approval(calls: Sequence[ValidatedCall], code: str, config: Config) 
         f"To also cover {tool} for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
         f"Any other reply refuses {it}."
     )
+    if waiting := awaiting_admin(calls):
+        return f"{text}\n\n{waiting} Send your approval once you have theirs."
     return text if config.needs_key else f"{text} {_how_to_allow(calls, tool, config)}"
+
+
+def awaiting_admin(held: Sequence[ValidatedCall]) -> str | None:
+    """Says which of the calls wait for an admin, if any do."""
+    names = ", ".join(dict.fromkeys(call.tool.name for call in held if call.awaits_admin))
+    return (
+        f"For {names}, an admin must first approve in the console of toolbridge (`policy.ask_admin`)."
+        if names
+        else None
+    )
 
 
 def cannot_ask(calls: Sequence[ValidatedCall]) -> str:

@@ -5,6 +5,9 @@ when the caller comes back. Fields are written once, so of two decisions, or a d
 
 A hold in a chat can only be denied from outside, since approving it is for its user. A caller with no way to ask its
 user (`ask`) has a hold that is approved from outside too, after which the same calls run once.
+
+A call that needs an admin (`ask_admin`) has such a hold of its own, whatever its door. A chat's card lists those of its
+calls in `for_admins` and is shown in their place, so that an admin decides once, with the conversation in view.
 """
 
 import secrets
@@ -60,54 +63,64 @@ class HeldCalls:
         """
         waiting = [{"tool": call.name, "arguments": call.arguments} for call in behind]
         card = _card(digest(hold.code), held, caller, hold.expires)
+        card |= {"behind": waiting, "prompt": prompt, "place": place}
         with suppress(StoreError):
+            asked = await self._store.read([_admin_key(each, caller) for each in held])
             await self._store.add(
-                _entries(card | {"behind": waiting, "prompt": prompt, "place": place}, caller)
+                _entries(card | {"for_admins": [_latest(each) for each in asked if each]}, caller)
             )
 
     async def settle(self, hold: Hold, said: Verdict) -> Verdict:
         """The verdict on a chat's hold, now that its user has `said` something. An operator's denial comes first."""
         key = _key(digest(hold.code))
         try:
-            is_first, _ = await self._store.add(
-                [Entry(key, "decision", b"answered"), Entry(key, "closed", b"")]
-            )
-            fields = {} if is_first else (await self._store.read([key]))[0]
+            await self._store.add([Entry(key, "decision", b"answered"), Entry(key, "closed", b"")])
+            (fields,) = await self._store.read([key])
+            verdict = _verdict_in(fields) if fields.get("decision") == b"denied" else said
+            if verdict.decision == "refused" and (
+                names := loads(fields.get("call", b"{}")).get("for_admins")
+            ):
+                await self._store.add([Entry(_key(name), "closed", b"") for name in names])
         except StoreError:
             # There may be a denial that cannot be read.
             return said if said.decision == "refused" else HELD
-        return _verdict_in(fields) if fields.get("decision") == b"denied" else said
+        return verdict
 
     async def ask(self, calls: Sequence[ValidatedCall], caller: Caller, timeout_s: float) -> Verdict:
         """The verdict on `calls` from outside, which is given once. With none yet, they are held together."""
-        # The fields of this key name the holds that these very calls have had, in order.
         key = f"asked:{digest(caller.scope, [each.fingerprint for each in calls])}"
-        try:
-            (earlier,) = await self._store.read([key])
-            if earlier and (verdict := await self._take_verdict(earlier[str(len(earlier) - 1)].decode())):
-                return verdict
-            name = secrets.token_hex(16)
-            if all(await self._store.add([Entry(key, str(len(earlier)), name.encode())])):
-                card = _card(name, calls, caller, time.time() + timeout_s)
-                await self._store.add(_entries(card | {"can_approve": True}, caller))
-        except StoreError:
-            return _STORE_DOWN
-        return HELD
+        card = _card(secrets.token_hex(16), calls, caller, time.time() + timeout_s)
+        return await self._ask(key, card, caller, spend=True)
+
+    async def ask_admin(
+        self, call: ValidatedCall, caller: Caller, timeout_s: float, *, spend: bool
+    ) -> Verdict:
+        """As `ask`, but only the console can answer. Without `spend`, its verdict stays to be given again."""
+        card = _card(secrets.token_hex(16), [call], caller, time.time() + timeout_s) | {"needs_admin": True}
+        return await self._ask(_admin_key(call, caller), card, caller, spend=spend)
 
     async def waiting(self, config: Config) -> list[Json]:
         """The cards of the holds whose caller has yet to come back, newest first."""
+        cards = await self._unexpired(config)
+        in_chats = {name for card in cards if not card["closed"] for name in card.get("for_admins", ())}
         newest: dict[str, Json] = {}
-        for card in await self._unexpired(config):
+        for card in cards:
             newest.setdefault(_place(card), card)
-        return [card for card in newest.values() if not card.pop("closed")][:_MOST_LISTED]
+        shown = [card for card in newest.values() if not card["closed"] and card["id"] not in in_chats]
+        return [_as_shown(card, _for_admins(card, cards)) for card in shown[:_MOST_LISTED]]
 
     async def decide(self, name: str, decision: Decision, config: Config, *, by: str) -> None:
         """Mark a hold, and those that it replaced. Raises `BridgeError` if that would have no effect."""
-        cards = await self._unexpired(config)
-        place = next((_place(card) for card in cards if card["id"] == name), None)
-        cards = [card for card in cards if _place(card) == place]
-        if cards and cards[0]["id"] == name and not cards[0]["decision"]:
-            if decision == "approved" and not cards[0].get("can_approve"):
+        everything = await self._unexpired(config)
+        place = next((_place(card) for card in everything if card["id"] == name), None)
+        cards = [card for card in everything if _place(card) == place]
+        if cards and cards[0]["id"] == name and not cards[0]["decision"] and not cards[0]["closed"]:
+            for_admins = _for_admins(cards[0], everything)
+            if decision != "approved":
+                cards += for_admins
+            elif for_admins:
+                cards = sorted(for_admins, key=lambda card: bool(card["decision"]))
+            elif not cards[0].get("can_approve"):
                 message = "In a chat only its user can approve a call, with the code that they were shown."
                 raise BridgeError(message, status=409, code="user_must_approve")
             fields = {"decision": decision, "decided by": by}
@@ -121,14 +134,26 @@ class HeldCalls:
         message = "Too late: the call has expired, or has already been decided, answered or replaced."
         raise BridgeError(message, status=409, code="already_decided")
 
-    async def _take_verdict(self, name: str) -> Verdict | None:
-        """None if the hold is over: it has expired, or another request has taken its verdict."""
+    async def _ask(self, key: str, card: Json, caller: Caller, *, spend: bool) -> Verdict:
+        """The fields of `key` name the holds that these very calls have had, in order. `card` is for a new one."""
+        try:
+            (earlier,) = await self._store.read([key])
+            if earlier and (verdict := await self._verdict_on(_latest(earlier), spend=spend)):
+                return verdict
+            if all(await self._store.add([Entry(key, str(len(earlier)), card["id"].encode())])):
+                await self._store.add(_entries(card | {"can_approve": True}, caller))
+        except StoreError:
+            return _STORE_DOWN
+        return HELD
+
+    async def _verdict_on(self, name: str, *, spend: bool) -> Verdict | None:
+        """None if the hold is over: it has expired or been withdrawn, or another request has spent its verdict."""
         (fields,) = await self._store.read([_key(name)])
-        if "call" not in fields or loads(fields["call"])["expires"] < time.time():
+        if "call" not in fields or "closed" in fields or loads(fields["call"])["expires"] < time.time():
             return None
         if "decision" not in fields:
             return HELD
-        (is_ours,) = await self._store.add([Entry(_key(name), "closed", b"")])
+        is_ours = not spend or all(await self._store.add([Entry(_key(name), "closed", b"")]))
         return _verdict_in(fields) if is_ours else None
 
     async def _unexpired(self, config: Config) -> list[Json]:
@@ -145,6 +170,29 @@ class HeldCalls:
             if "call" in fields
         ]
         return sorted(cards, key=lambda card: -card["at"])
+
+
+def _for_admins(card: Json, cards: Sequence[Json]) -> list[Json]:
+    """The open cards that a chat's card stands for."""
+    names = card.get("for_admins")
+    return [each for each in cards if each["id"] in names and not each["closed"]] if names else []
+
+
+def _as_shown(card: Json, for_admins: Sequence[Json]) -> Json:
+    shown = {field: value for field, value in card.items() if field not in ("closed", "for_admins")}
+    if not for_admins:
+        return shown
+    is_approved = all(each["decision"] == "approved" for each in for_admins)
+    decision = card["decision"] or ("approved" if is_approved else None)
+    return shown | {"needs_admin": True, "can_approve": True, "decision": decision}
+
+
+def _admin_key(call: ValidatedCall, caller: Caller) -> str:
+    return f"asked:{digest('admin', caller.scope, call.fingerprint)}"
+
+
+def _latest(holds: dict[str, bytes]) -> str:
+    return holds[str(len(holds) - 1)].decode()
 
 
 def _verdict_in(fields: dict[str, bytes]) -> Verdict:

@@ -36,6 +36,8 @@ class ValidatedCall:
     """The id of the script that makes the call, if one does."""
     was_shown: bool = False
     """That script's latest hold showed this very call."""
+    awaits_admin: bool = False
+    """It is held, and lacks the approval that `policy.ask_admin` asks for."""
 
     @property
     def outer_id(self) -> str:

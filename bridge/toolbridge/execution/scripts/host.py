@@ -163,7 +163,8 @@ class ScriptHost:
         except StoreError:
             problem = "needs approval, which cannot be taken while the bridge's store is down."
             raise Stop(f"{held[0].tool.name} {problem}") from None
-        verdict = await self._outer.script_approver(held) if self._outer.script_approver else HELD
+        approver = None if any(each.awaits_admin for each in held) else self._outer.script_approver
+        verdict = await approver(held) if approver else HELD
         if verdict.decision == "held":
             raise Held(held)
         if verdict.decision == "refused":

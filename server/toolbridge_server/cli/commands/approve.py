@@ -36,7 +36,9 @@ async def _approve(config_path: Path | None) -> int:
     async with the_store(config) as store:
         held = HeldCalls(store)
         cards = [
-            card for card in await held.waiting(config) if card.get("can_approve") and not card["decision"]
+            card
+            for card in await held.waiting(config)
+            if card.get("can_approve") and not card["decision"] and not card.get("needs_admin")
         ]
         if not cards:
             print("No call is waiting for approval.")

@@ -17,7 +17,7 @@ from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import to_text
 from toolbridge.core.tools import RUN_SCRIPT
 from toolbridge.engine import Engine
-from toolbridge.execution.approvals import HELD, ONCE, REFUSED, Verdict, spell_call
+from toolbridge.execution.approvals import HELD, ONCE, REFUSED, Verdict, awaiting_admin, spell_call
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
@@ -58,6 +58,7 @@ async def _run_script(file: str, config_path: Path | None, *, yes: bool) -> int:
         lines = [
             "Held for your approval:",
             _spelled(execution.held),
+            *filter(None, [awaiting_admin(execution.held)]),
             way_on,
             *execution.scripts_so_far.values(),
         ]

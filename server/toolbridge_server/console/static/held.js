@@ -37,7 +37,7 @@ export function alerts() {
 export function draw() {
   // Oldest first, so that a new call cannot slide under a pointer that is on its way to Approve.
   return [
-    heading(title, "Calls that wait for a person. You can deny any. In a chat, only its user can approve."),
+    heading(title, "Calls that wait for a person. You can deny any. In a chat, nothing runs unless its user approves."),
     problem && h("p.note.bad", { role: "alert" }, problem),
     calls.toReversed().map(card),
     !calls.length && !problem && nothingHeld(),
@@ -88,7 +88,7 @@ function card(call) {
       call.decision
         ? [
             badge(call.decision, call.decision === "approved" ? "good" : "bad"),
-            h("span.muted", null, NEXT[call.decision]),
+            h("span.muted", null, nextStep(call)),
           ]
         : [
             call.can_approve &&
@@ -99,11 +99,20 @@ function card(call) {
                 "Approve",
               ),
             h("button.danger", { onclick: decide("denied"), "aria-busy": waits }, icon("close"), "Deny"),
-            h("span.muted", null, call.can_approve ? "Its client cannot ask its user." : "The user approves it in their chat."),
+            h("span.muted", null, whyHeld(call)),
           ],
       facts({ Key: call.key, User: call.user, Conversation: call.conversation }),
     ),
   );
+}
+
+function whyHeld(call) {
+  if (call.needs_admin) return "It needs an admin's approval as well as its user's.";
+  return call.can_approve ? "Its client cannot ask its user." : "The user approves it in their chat.";
+}
+
+function nextStep({ decision, needs_admin }) {
+  return needs_admin && decision === "approved" ? "It runs once, when its user approves it too." : NEXT[decision];
 }
 
 function nothingHeld() {

@@ -11,6 +11,7 @@ const POLICIES = {
   runs: "Runs without asking",
   held: "Held for approval, as it is destructive",
   ask: "Held for approval, by policy.ask",
+  ask_admin: "Held for an admin and its user, by policy.ask_admin",
   denied: "Hidden from models, by policy.deny or this key's tools",
 };
 
@@ -105,7 +106,8 @@ function callForm(state) {
       session.redraw();
       focus("run");
       const answer = await post("call", { name: tool.name, arguments: text, approve });
-      if (answer.held) state.asking = text;
+      if (answer.awaits_admin) notify(`Approve ${tool.name} under Held calls, then run it again.`);
+      else if (answer.held) state.asking = text;
       else state.result = { ...answer, seconds: (performance.now() - began) / 1000, shown: PAGE_CHARACTERS };
       if (state !== panel && !answer.held) {
         notify(`${tool.name} ${answer.is_error ? "failed" : "has run"}. Open it to see the outcome.`, answer.is_error ? "bad" : "good");

@@ -179,7 +179,7 @@ function row(tool) {
         servers.isDown(tool.server) && badge("server down", "bad"),
         tool.effect !== "read" && effectBadge(tool.effect),
         tool.policy === "denied" && badge("denied", "bad"),
-        ["ask", "held"].includes(tool.policy) && badge("asks", "warn", "A call waits for approval"),
+        ["ask", "ask_admin", "held"].includes(tool.policy) && badge("asks", "warn", "A call waits for approval"),
       ),
       tool.tier && h("span.tier", null, badge(...TIERS[tool.tier])),
       found.offer
