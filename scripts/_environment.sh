@@ -19,7 +19,7 @@ find_python() {
 prepare() {
     stamp="$venv/prepared-$1"
     shift
-    wanted=$({ echo "$root"; cat "$root/pyproject.toml" "$pins" "$guest"/*.py "$guest"/*.wit; } | cksum)
+    wanted=$({ echo "$root"; cat "$root/pyproject.toml" "$pins" "$guest"/*.*; } | cksum)
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
     echo "Installing into $venv. This takes a minute or two, once." >&2
     if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then

@@ -61,4 +61,6 @@ def test_an_installed_bridge_does_its_job(source, version, model, tmp_path, monk
         assets = re.findall(r'(?:src|href)="([^"#:]+\.(?:js|css))"', bridge.http.get("/").text)
         assert {bridge.http.get(asset).status_code for asset in assets} == {200}
     assert "Traceback" not in bridge.log
+    assert len(list(environment.glob("lib/*/site-packages/toolbridge/sandbox/guest-*.wasm"))) == 1
+    assert not list(environment.glob("lib/*/site-packages/componentize_py"))
     assert len(list(environment.glob("lib/*/site-packages/toolbridge*/py.typed"))) == 3

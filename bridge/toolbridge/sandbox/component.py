@@ -1,6 +1,6 @@
 """Finds or builds the component: CPython and `guest/` in one WebAssembly file.
 
-The wheel's build hook loads this file by its path, so it imports only the standard library.
+The wheel's build hook loads this file by its path, so it imports nothing of the bridge.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ class BuildError(Exception):
 
 def file_name() -> str:
     """It changes with the guest's source, so a stale component is never found."""
-    sources = [*sorted(HERE.glob("guest/*.py")), HERE / "guest/world.wit"]
+    sources = [source for kind in ("py", "wat", "wit") for source in sorted(HERE.glob(f"guest/*.{kind}"))]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"guest-{digest.hexdigest()[:16]}.wasm"
 
@@ -32,12 +32,16 @@ def can_build() -> bool:
 
 
 def build(target: Path) -> None:
+    from wasmtime import wat2wasm
+
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".building-") as scratch:
         app = Path(scratch, "app")
         caches = shutil.ignore_patterns("__pycache__")
         shutil.copytree(HERE / "guest", app / "guest", ignore=caches)
         shutil.copytree(str(importlib.resources.files("tzdata")), app / "tzdata", ignore=caches)
         (app / "app.py").write_text("from guest.runner import WitWorld\n")
+        hash_seed = wat2wasm((HERE / "guest/hash_seed.wat").read_text())
+        (app / "hash_seed.cpython-314-wasm32-wasi.so").write_bytes(hash_seed)
         # componentize-py links in every native library that it finds in the active environment.
         Path(scratch, "lib", "site-packages").mkdir(parents=True)
         program = [sys.executable, "-c", "import componentize_py; componentize_py.script()"]

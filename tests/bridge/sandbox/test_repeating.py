@@ -66,3 +66,7 @@ async def test_nothing_is_left_for_the_next_script(run):
     assert (await run("import builtins; hasattr(builtins, 'secret'), hasattr(json, 'secret')")).value == [
         False
     ] * 2
+
+
+async def test_every_build_hashes_text_alike(run):
+    assert (await run("sys.flags.hash_randomization, hash('a')")).value == [0, -468864544]
