@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from support.programs import free_port
 from toolbridge_tools import SetupError
-from toolbridge_tools.fetch.download import AddressGuard
+from toolbridge_tools.addresses import AddressGuard
 from toolbridge_tools.fetch.server import fetch_tools, split_into_parts
 from tools.processes import stdio_server
 from tools.site import running
@@ -175,7 +175,7 @@ def test_a_name_is_judged_by_the_address_it_resolves_to(site, monkeypatch, allow
     answer = [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", site.server_address)]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: answer)
     (tool,) = fetch_tools(allowed, 20)
-    result = anyio.run(tool.call, {"url": f"http://public.test:{site.server_port}/"})
+    result = anyio.run(tool.call, {"url": f"http://public.test:{site.server_port}/"}, {})
     assert ("inside" if visits else "private or loopback") in result.content[0].text
     assert site.visits == visits
 
@@ -199,3 +199,11 @@ def test_parts_lose_nothing_and_keep_to_their_size(text, size):
     parts = split_into_parts(text, size)
     assert "".join(parts) == text
     assert max(map(len, parts)) <= size
+
+
+def test_a_page_that_react_streams_is_read_in_order_whatever_its_headers(fetch, site):
+    html = """<body><h1>Shop</h1><!--$?--><template id="B:0"></template><p>Loading…</p><!--/$--><p>Bye</p>
+    <div hidden id="S:0"><p>Tea</p><template id="P:1"></template></div><div hidden id="S:1"><p>Cups</p></div>
+    <div hidden id="menu">Unseen</div><script>$RS("S:1","P:1");$RC("B:0","S:0")</script></body>"""
+    url = site.serve("/", html.encode(), headers={"Content-Security-Policy": "x" * 30_000})
+    assert fetch.text("fetch", url=url) == "# Shop\n\nTea\n\nCups\n\nBye"

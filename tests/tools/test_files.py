@@ -310,3 +310,29 @@ def test_a_search_says_what_it_could_not_do(files, root):
     (root / "a.txt").write_text("one\ntwo\n", encoding="utf-16")
     assert files.text("search_files", query="one").endswith("files left out: 1.")
     assert "one line" in files.error("search_files", query="one\ntwo")
+
+
+def test_what_git_ignores_is_left_out_unless_it_is_asked_for(files, root):
+    names = ["dist/a.js", ".env", "src/a.js", "src/a.log", "src/keep.log", "src/gen/b.js", "src/dist"]
+    fill(root, dict.fromkeys(names, "needle\n"))
+    (root / ".gitignore").write_bytes("dist/\r\n.env\r\n*.log\r\n\\\r\n".encode("utf-8-sig"))
+    (root / "src/.gitignore").write_text("!keep.log\n/gen\n")
+
+    def found(**options):
+        return re.findall(r"^(\S+):1: ", files.text("search_files", query="needle", **options), re.MULTILINE)
+
+    assert found() == found(path="src") == ["src/a.js", "src/dist", "src/keep.log"]
+    assert (found(path="dist"), found(path=".env")) == (["dist/a.js"], [".env"])
+    assert found(include_ignored=True) == sorted(names)
+    listed, note = files.text("list_files", glob="*.js").splitlines()
+    assert (listed, "include_ignored" in note) == ("src/a.js (7 bytes)", True)
+
+
+@pytest.mark.parametrize("name", ["Shot at 9.41\u202fAM.txt", "Ann’s\xa0notes.txt"])
+def test_a_name_is_found_as_it_is_typed(files, root, name):
+    typed = name.replace("’", "'").replace("\u202f", " ").replace("\xa0", " ")
+    fill(root, {f"{name}/{name}": "found"})
+    assert files.text("read_file", path=f"{typed}/{typed}") == "found"
+    assert f"{name}/{name}" in files.text("list_files", glob=typed)
+    files.text("move_file", source=typed, destination=typed)
+    assert [each.name for each in root.iterdir()] == [typed]

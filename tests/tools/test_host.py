@@ -1,9 +1,12 @@
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.model import call
+from support.sidecar import eventually
 from tools.processes import COMMAND, stdio_server
 
 SOURCE = '''
@@ -228,3 +231,35 @@ def test_results_arrive_whole_as_data(script):
 
 def test_a_worker_process_finds_the_file(script):
     assert script.text("squares", count=3) == "[0,1,4]"
+
+
+def test_bytes_and_pictures_come_back_as_what_they_are(tmp_path):
+    (tmp_path / "art.py").write_text("""
+import io, PIL.Image
+def picture() -> PIL.Image.Image: return PIL.Image.new("RGB", (2, 2))
+def png() -> bytes:
+    picture().save(file := io.BytesIO(), "png")
+    return file.getvalue()
+def both() -> list: return ["A chart", png()]
+def words() -> bytes: return b"plain"
+def other() -> bytes: return bytes(range(256))
+""")
+    with stdio_server("host", tmp_path / "art.py") as server:
+        kinds = {name: [part.type for part in server.call(name).content] for name in server.tools}
+    assert list(kinds.values()) == [["image"], ["image"], ["text", "image"], ["text"], ["resource"]]
+
+
+@pytest.mark.parametrize("revision", ["auto", "old"])
+def test_a_saved_file_is_loaded_again_and_a_broken_one_is_not(start, tmp_path, revision):
+    file = tmp_path / "live.py"
+    file.write_text("def get_a() -> int: return 1")
+    bridge = start(
+        {"live": {"command": COMMAND[0], "args": [*COMMAND[1:], "host", str(file)], "revision": revision}}
+    )
+    file.write_text("def get_b() -> int: return 2")
+    eventually(lambda: bridge.tool_names() == ["live__get_b"])
+    file.write_text("def get_b( -> int")
+    time.sleep(1)
+    assert bridge.run(call("live__get_b")) == ["2"]
+    file.write_text("def get_b() -> int: return 3")
+    eventually(lambda: bridge.run(call("live__get_b")) == ["3"])

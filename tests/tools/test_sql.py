@@ -234,3 +234,16 @@ def test_postgres_refuses_a_function_that_writes_unless_the_entry_says_so(postgr
         assert sql.effects() == {"unmarked": "read", "marked": "destructive"}
         assert "can only read" in sql.error("unmarked")
         assert sql.data("marked")["rows"] == [[1]]
+
+
+def test_a_database_file_is_served_as_it_is_with_large_integers_exact(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "app.db")) as database:
+        database.executescript(
+            "create table t (id); insert into t values (9007199254740991), (-9007199254740993)"
+        )
+    with stdio_server("sql", tmp_path / "app.db") as server:
+        assert server.effects() == {"schema": "read", "query": "read"}
+        assert server.data("query", sql="select id from t")["rows"] == [
+            [9007199254740991],
+            ["-9007199254740993"],
+        ]

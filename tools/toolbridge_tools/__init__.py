@@ -1,7 +1,8 @@
 """Standalone MCP servers. This file has the errors and the decorators that their tools, and yours, are written with.
 
-`cli` picks a server: `calc`, `clock`, `fetch`, `files`, `host` or `sql`. Each is a list of `tool.Tool`, made from
-Python functions, and `serving` serves that list. `read_only`, `writes` and `destructive` set a tool's MCP annotations.
+`cli` picks a server: `calc`, `clock`, `fetch`, `files`, `host`, `openapi` or `sql`. Each is a list of tools, most of
+them made from Python functions by `tool.Tool`, and `serving` serves that list.
+`read_only`, `writes` and `destructive` set a tool's MCP annotations.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,9 @@
 """`toolbridge-tools NAME`. Each command imports its own server, so that the others cost nothing."""
 
+import gc
+import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +13,7 @@ from cyclopts import App, Parameter, validators
 from toolbridge_tools import SetupError
 
 if TYPE_CHECKING:
-    from toolbridge_tools.tool import Tool
+    from toolbridge_tools.serving import Servable, Updates
 
 app = App(
     name="toolbridge-tools",
@@ -31,18 +34,18 @@ class Transport:
     host: str | None = None
     """The address for --http, by default 127.0.0.1. Beyond loopback, set TOOLBRIDGE_TOOLS_TOKEN."""
 
-    def serve(self, name: str, tools: "list[Tool]") -> None:
+    def serve(self, name: str, tools: "Sequence[Servable]", updates: "Updates | None" = None) -> None:
         import anyio
 
-        from toolbridge_tools.serving import build_server, serve_http, serve_stdio
+        from toolbridge_tools.serving import ToolServer, serve_http
 
-        server = build_server(name, tools)
+        server = ToolServer(name, tools, updates)
         if self.http is not None:
-            serve_http(server, self.host or "127.0.0.1", self.http)
+            serve_http(server.sdk, self.host or "127.0.0.1", self.http)
         elif self.host:
             raise SetupError("--host needs --http PORT.")
         else:
-            anyio.run(serve_stdio, server)
+            anyio.run(server.serve_stdio)
 
 
 _STDIO = Transport()
@@ -82,7 +85,7 @@ def sql(file: Path, /, *, transport: Transport = _STDIO) -> None:
     """SQL statements as tools, on SQLite or PostgreSQL.
 
     Args:
-        file: A TOML file that names the database and the statements.
+        file: A SQLite database to query, or a TOML file that names a database and statements.
     """
     from toolbridge_tools.sql import sql_tools
 
@@ -114,14 +117,53 @@ def host(file: Path, /, *, transport: Transport = _STDIO) -> None:
     """The public, typed functions of a Python file as tools.
 
     Args:
-        file: The Python file.
+        file: The Python file. It is loaded again whenever it is saved.
     """
-    from toolbridge_tools.host import hosted_tools
+    from toolbridge_tools.host import HostedFile
 
-    transport.serve(file.stem, hosted_tools(file))
+    hosted = HostedFile(file)
+    transport.serve(file.stem, hosted.load(), hosted.reloads)
+
+
+@app.command
+def openapi(
+    spec: str,
+    /,
+    *,
+    base_url: str | None = None,
+    header: tuple[str, ...] = (),
+    forward_header: tuple[str, ...] = (),
+    timeout: _Seconds = 55,
+    transport: Transport = _STDIO,
+) -> None:
+    """The operations of a REST API as tools.
+
+    Args:
+        spec: Its OpenAPI 3 or Swagger 2 description: a file or a URL, in JSON or YAML.
+        base_url: Where the API is, in place of the address in the description.
+        header: 'Name: value', sent with each request. May be repeated, or be lines of TOOLBRIDGE_OPENAPI_HEADERS.
+        forward_header: With --http, a header of the caller's to pass on: NAME, or NAME=NAME-AT-THE-API.
+        timeout: Seconds allowed for one request, by default 55.
+    """
+    from toolbridge_tools.openapi import api_tools
+    from toolbridge_tools.openapi.client import HEADERS_VARIABLE, Credentials
+    from toolbridge_tools.serving import TOKEN_VARIABLE
+
+    lines = filter(str.strip, os.environ.get(HEADERS_VARIABLE, "").splitlines())
+    credentials = Credentials([*lines, *header], forward_header)
+    if forward_header and transport.http is None:
+        raise SetupError("--forward-header needs --http PORT.")
+    if "authorization" in credentials.forwarded and os.environ.get(TOKEN_VARIABLE, "").strip():
+        raise SetupError(
+            f"Authorization holds this server's own {TOKEN_VARIABLE}, which is not for the API. "
+            "Have callers use another header: --forward-header X-Api-Token=Authorization."
+        )
+    transport.serve("openapi", api_tools(spec, base_url, credentials, timeout))
 
 
 def main() -> None:
+    # Nearly all that a start makes lives for good, so collecting as often as Python does by default only slows it.
+    gc.set_threshold(50_000)
     try:
         app()
     except SetupError as error:

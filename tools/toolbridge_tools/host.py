@@ -7,12 +7,13 @@ import os
 import sys
 import traceback
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import anyio
 import typing_extensions
 from mcp.server.mcpserver.exceptions import InvalidSignature
 from pydantic import PydanticUserError
@@ -20,34 +21,65 @@ from pydantic import PydanticUserError
 from toolbridge_tools import SetupError
 from toolbridge_tools.tool import Tool
 
-
-def hosted_tools(file: Path) -> list[Tool]:
-    tools = []
-    for name, function in _public_functions(_import(file)):
-        try:
-            tools.append(Tool(_as_offered(function), name=name, open_world=None))
-        except (InvalidSignature, PydanticUserError, NameError) as error:
-            print(f"{file}: {name} is not a tool: {str(error).splitlines()[0]}", file=sys.stderr)
-    if not tools:
-        raise SetupError(f"{file} has no public function with type hints, such as `def add(a: int) -> int`.")
-    return tools
+_POLL_S = 0.5
 
 
-def _import(file: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(_module_name(file), file.resolve())
-    if not file.is_file() or spec is None or spec.loader is None:
-        raise SetupError(f"{file} is not a Python file. Give the path of a .py file.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.resolve().parent))
-    sys.argv = [str(file)]  # For a script that reads its options as it loads.
+class HostedFile:
+    """A Python file whose functions are served."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._module_name = _module_name(file)
+        self._source = b""
+        sys.path.insert(0, str(file.resolve().parent))
+        sys.argv = [str(file)]  # For a script that reads its options as it loads.
+
+    def load(self) -> list[Tool]:
+        """Run the file, and give its tools. Raises `SetupError`."""
+        file, tools = self._file, []
+        if not file.is_file() or file.suffix != ".py":
+            raise SetupError(f"{file} is not a Python file. Give the path of a .py file.")
+        self._source = file.read_bytes()
+        for name, function in _public_functions(_import(self._module_name, file, self._source)):
+            try:
+                tools.append(Tool(_as_offered(function), name=name, open_world=None))
+            except (InvalidSignature, PydanticUserError, NameError) as error:
+                print(f"{file}: {name} is not a tool: {str(error).splitlines()[0]}", file=sys.stderr)
+        if not tools:
+            raise SetupError(
+                f"{file} has no public function with type hints, such as `def add(a: int) -> int`."
+            )
+        return tools
+
+    async def reloads(self) -> AsyncIterator[list[Tool]]:
+        """The tools after each save. A file that does not load leaves the last good ones in place."""
+        while True:
+            await anyio.sleep(_POLL_S)
+            try:
+                if self._file.read_bytes() != self._source:
+                    yield await anyio.to_thread.run_sync(self.load, abandon_on_cancel=True)
+            except OSError:
+                # Some editors save by replacing the file, so it is gone for a moment.
+                continue
+            except SetupError as error:
+                print(f"{error}\nThe tools stay as they were.", file=sys.stderr)
+
+
+def _import(name: str, file: Path, source: bytes) -> ModuleType:
+    origin, last_good = str(file.resolve()), sys.modules.get(name)
+    spec = importlib.util.spec_from_file_location(name, origin)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if sys.version_info < (3, 12):  # Pydantic refuses the standard TypedDict of these versions.
         vars(typing)["TypedDict"] = typing_extensions.TypedDict
     try:
         with _output_on_stderr():
-            spec.loader.exec_module(module)
+            # The cache of bytecode would miss a second save within one second.
+            exec(compile(source, origin, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
+        sys.modules[name] = last_good or module
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != spec.origin:
+        while frames and frames.tb_frame.f_code.co_filename != origin:
             frames = frames.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
         raise SetupError(f"{file} failed to load.\n{trace.rstrip()}") from None

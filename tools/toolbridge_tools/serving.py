@@ -3,23 +3,34 @@
 HTTP is open on loopback, and needs a bearer token anywhere else.
 """
 
+import difflib
 import ipaddress
 import os
 import secrets
 import socket
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, redirect_stdout
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
+import anyio
+import mcp_types
 import uvicorn
-from mcp.server import Server
+from mcp.server import NotificationOptions, Server
 from mcp.server.context import ServerRequestContext
+from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.server.transport_security import TransportSecuritySettings
-from mcp_types import CallToolRequestParams, CallToolResult, ListToolsResult, PaginatedRequestParams
+from mcp_types import (
+    CallToolRequestParams,
+    CallToolResult,
+    ListToolsResult,
+    PaginatedRequestParams,
+    TextContent,
+)
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
@@ -27,38 +38,97 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolbridge_tools import SetupError
-from toolbridge_tools.tool import Tool, failure
 
 TOKEN_VARIABLE = "TOOLBRIDGE_TOOLS_TOKEN"
 _SHUTDOWN_TIMEOUT_S = 5
+_MOST_SUGGESTED = 30
 
 
-def build_server(name: str, tools: Sequence[Tool]) -> Server[Any]:
-    by_name = {tool.listing.name: tool for tool in tools}
-    schemas = {tool.listing.name: tool.listing.input_schema for tool in tools}
+class Servable(Protocol):
+    """A tool that a server can offer."""
 
-    async def list_tools(_: ServerRequestContext[Any], __: PaginatedRequestParams | None) -> ListToolsResult:
-        return ListToolsResult(tools=[tool.listing for tool in tools])
+    listing: mcp_types.Tool
 
-    async def call_tool(_: ServerRequestContext[Any], params: CallToolRequestParams) -> CallToolResult:
-        if params.name not in by_name:
-            return failure(f"Unknown tool {params.name!r}. The tools are: {', '.join(by_name)}.")
-        return await by_name[params.name].call(params.arguments or {})
-
-    return Server(
-        name,
-        version=version("toolbridge"),
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-        get_tool_input_schema=schemas.get,
-    )
+    async def call(self, arguments: dict[str, Any], headers: Mapping[str, str]) -> CallToolResult:
+        """`headers` are those of the caller's HTTP request, if there is one. A failure is a result too."""
 
 
-async def serve_stdio(server: Server[Any]) -> None:
-    async with stdio_server() as (incoming, outgoing):
-        # The SDK diverts the descriptor, but a print left in Python's buffer would reach the wire at exit.
-        with redirect_stdout(sys.stderr):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+Updates = Callable[[], AsyncIterator[Sequence[Servable]]]
+"""Gives the whole list of tools again each time that it changes."""
+
+
+def failure(message: str) -> CallToolResult:
+    return CallToolResult(content=[text_content(message)], is_error=True)
+
+
+def text_content(text: str) -> TextContent:
+    # A lone surrogate, as in a file name that is not UTF-8, would end the connection.
+    return TextContent(text=text.encode(errors="replace").decode())
+
+
+class ToolServer:
+    """An MCP server over a list of tools, which tells its clients when `updates` replaces the list."""
+
+    def __init__(self, name: str, tools: Sequence[Servable], updates: Updates | None = None) -> None:
+        self._tools = {tool.listing.name: tool for tool in tools}
+        self._updates = updates
+        self._bus = InMemorySubscriptionBus()
+        self._old_client: ServerSession | None = None
+        """On stdio, a client from before MCP's 2026 revision, which hears of changes without subscribing."""
+        self.sdk: Server[Any] = Server(
+            name,
+            version=version("toolbridge"),
+            lifespan=self._following_updates,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_subscriptions_listen=ListenHandler(self._bus) if updates else None,
+            get_tool_input_schema=lambda name: (
+                tool.listing.input_schema if (tool := self._tools.get(name)) else None
+            ),
+        )
+
+    async def serve_stdio(self) -> None:
+        options = self.sdk.create_initialization_options(
+            NotificationOptions(tools_changed=bool(self._updates))
+        )
+        async with stdio_server() as (incoming, outgoing):
+            # The SDK diverts the descriptor, but a print left in Python's buffer would reach the wire at exit.
+            with redirect_stdout(sys.stderr):
+                await self.sdk.run(incoming, outgoing, options)
+
+    async def _list_tools(
+        self, context: ServerRequestContext[Any], _: PaginatedRequestParams | None
+    ) -> ListToolsResult:
+        if context.request is None and context.protocol_version < "2026":
+            self._old_client = context.session
+        return ListToolsResult(tools=[tool.listing for tool in self._tools.values()])
+
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: CallToolRequestParams
+    ) -> CallToolResult:
+        if params.name not in self._tools:
+            near = difflib.get_close_matches(params.name[:200], self._tools, _MOST_SUGGESTED, cutoff=0)
+            some = "The tools are" if len(near) == len(self._tools) else "The nearest are"
+            return failure(
+                f"Unknown tool {params.name!r}. {some}: {', '.join(name for name in self._tools if name in near)}."
+            )
+        headers = context.request.headers if context.request else {}
+        return await self._tools[params.name].call(params.arguments or {}, headers)
+
+    @asynccontextmanager
+    async def _following_updates(self, _: Server[Any]) -> AsyncIterator[None]:
+        async with anyio.create_task_group() as tasks:
+            if self._updates:
+                tasks.start_soon(self._follow, self._updates)
+            yield
+            tasks.cancel_scope.cancel()
+
+    async def _follow(self, updates: Updates) -> None:
+        async for tools in updates():
+            self._tools = {tool.listing.name: tool for tool in tools}
+            await self._bus.publish(ToolsListChanged())
+            if self._old_client:
+                await self._old_client.send_tool_list_changed()
 
 
 def serve_http(server: Server[Any], host: str, port: int) -> None:

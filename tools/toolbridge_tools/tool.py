@@ -2,18 +2,19 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import docstring_parser
 import mcp_types
-from mcp.server.mcpserver import Audio, Image
 from mcp.server.mcpserver.utilities.func_metadata import UntitledJsonSchema, func_metadata
-from mcp_types import CallToolResult, ContentBlock, TextContent, ToolAnnotations
+from mcp_types import CallToolResult, ContentBlock, ToolAnnotations
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from toolbridge_tools import ToolError, hints_of
+from toolbridge_tools.media import is_media, media_content
+from toolbridge_tools.serving import failure, text_content
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,8 @@ class Tool:
     ) -> None:
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
-        self._metadata = func_metadata(function)
+        gives_media = is_media(inspect.signature(function).return_annotation)
+        self._metadata = func_metadata(function, structured_output=False if gives_media else None)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         hints = hints_of(function)
         self.listing = mcp_types.Tool(
@@ -43,7 +45,7 @@ class Tool:
             annotations=ToolAnnotations(**hints, open_world_hint=open_world) if hints else None,
         )
 
-    async def call(self, arguments: dict[str, Any]) -> CallToolResult:
+    async def call(self, arguments: dict[str, Any], headers: Mapping[str, str]) -> CallToolResult:
         """Run the function, a sync one on a thread. Every failure becomes a result for the model."""
         try:
             value = await self._metadata.call_fn(self._function, self._is_async, self._validated(arguments))
@@ -86,7 +88,7 @@ class Tool:
 
     def _result(self, value: object) -> CallToolResult:
         if not self.listing.output_schema:
-            if isinstance(value, list | tuple) and any(isinstance(part, Image | Audio) for part in value):
+            if isinstance(value, list | tuple) and any(is_media(type(part)) for part in value):
                 return CallToolResult(content=[_content(part) for part in value])
             return CallToolResult(content=[_content(value)])
         try:
@@ -97,10 +99,6 @@ class Tool:
             ) from None
         assert isinstance(result, CallToolResult)
         return result
-
-
-def failure(message: str) -> CallToolResult:
-    return CallToolResult(content=[_content(message)], is_error=True)
 
 
 def describe_invalid(error: ValidationError) -> str:
@@ -133,10 +131,8 @@ def _as_data(value: Any) -> object:
 
 
 def _content(value: object) -> ContentBlock:
-    if isinstance(value, Image):
-        return value.to_image_content()
-    if isinstance(value, Audio):
-        return value.to_audio_content()
-    text = value if isinstance(value, str) else to_json(value, fallback=_as_data).decode()
-    # A lone surrogate, as in a file name that is not UTF-8, would end the connection.
-    return TextContent(text=text.encode(errors="replace").decode())
+    if is_media(type(value)):
+        return media_content(value)
+    return text_content(
+        value if isinstance(value, str) else to_json(value, fallback=_as_data, bytes_mode="base64").decode()
+    )

@@ -15,18 +15,20 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from toolbridge.config.bundled import bundled_command, serving_api
 from toolbridge.config.checking import check, refuse_misspellings
 from toolbridge.config.client_formats import OURS, Format, Keys, entries_in, format_of_entry
 from toolbridge.config.client_rules import Limits, Rule, limits_for
 from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.model import ServerEntry
+from toolbridge.config.strays import refuse_rules_in_entry
 from toolbridge.config.variables import PLACEHOLDER, Scope, expand
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, object_at
 
 log = logging.getLogger(__name__)
 
-OWN_KEYS = (*ServerEntry.model_fields, "env_file")
+OWN_KEYS = (*ServerEntry.model_fields, "env_file", "openapi", "base_url")
 
 # Our key, and the others that mean the same. The first that an entry has is taken.
 SYNONYMS = {
@@ -93,6 +95,7 @@ def respell(written: Any, key: str, file_format: Format) -> Json:
         written = written | {"transport": None} | written["transport"]
     written = {name: value for name, value in written.items() if value is not None}
     if file_format is OURS:
+        refuse_rules_in_entry(written, key)
         refuse_misspellings(written, _KNOWN_KEYS, key)
         refuse_misspellings(object_at(written, "oauth"), _KNOWN_OAUTH_KEYS, f"{key}.oauth")
     else:
@@ -265,11 +268,7 @@ _LOCAL_ENDPOINT = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/
 
 
 def bundled_servers() -> dict[str, ServerEntry]:
-    # -P keeps a stray `toolbridge_tools` in the working folder from being run instead.
-    return {
-        name: ServerEntry(command=sys.executable, args=("-P", "-m", "toolbridge_tools", name))
-        for name in ("calc", "clock")
-    }
+    return {name: ServerEntry(**bundled_command(name)) for name in ("calc", "clock")}
 
 
 def policy_patterns(server: str, tools: list[str]) -> list[str]:
@@ -340,7 +339,7 @@ def build_entry(spelled: Json, key: str, scope: Scope) -> ServerEntry:
             fields[name] = scope.folder / os.path.expanduser(fields[name])  # noqa: PTH111
     if (env_file := fields.pop("env_file", None)) and isinstance(fields.setdefault("env", {}), dict):
         fields["env"] = _read_env_file(env_file, f"{key}.env_file") | fields["env"]
-    return check(ServerEntry, fields, key)
+    return check(ServerEntry, serving_api(fields, key, scope.folder) if "openapi" in fields else fields, key)
 
 
 def _read_env_file(path: Any, key: str) -> dict[str, str]:

@@ -15,7 +15,7 @@ from toolbridge.config.client_formats import (
     is_comment,
     stray_servers,
 )
-from toolbridge.config.model import Config
+from toolbridge.config.model import Config, PolicySettings
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at
 
@@ -86,3 +86,9 @@ def _refuse_strays_in_projects(document: Json, projects: str) -> None:
             raise ConfigError(
                 f'{projects}.{folder}.{stray}: is not a setting here; a project has "{SECTION}" and "policy"'
             )
+
+
+def refuse_rules_in_entry(written: Json, key: str) -> None:
+    for stray in ("policy", "permissions", *PolicySettings.model_fields):
+        if stray in written:
+            raise ConfigError(f'{key}.{stray}: is not a setting here; write rules in the top-level "policy"')

@@ -42,3 +42,7 @@ def test_comments_and_an_ides_own_settings_load(load, name, document):
 def test_a_store_in_nobodys_home_is_named(load):
     with pytest.raises(ConfigError, match="store: ~nobody-here"):
         load({"store": "~nobody-here/x.db"})
+
+
+def test_a_server_with_a_rule_in_its_entry_is_left_out(entry):
+    assert 'write rules in the top-level "policy"' in entry({"command": "x", "deny": ["x"]})

@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup, Tag
+from bs4 import BeautifulSoup, Comment, Tag
+from bs4.element import PageElement
 from markdownify import MarkdownConverter
 
 from toolbridge_tools import ToolError
@@ -61,6 +62,7 @@ def html_to_markdown(html: str, url: str) -> str:
         raise ToolError(f"The page has more than {MAX_TAGS} HTML tags, the limit.")
     # Old pages open <font> on each line and never close it, which would nest too deeply.
     page = BeautifulSoup(re.sub(r"(?i)</?font\b[^<>]*>", "", html), "lxml")
+    _place_streamed_parts(page)
     title = page.select_one("head > title")
     heading = " ".join(title.get_text().split()) if title else ""
     _link_refresh_target(page)
@@ -74,6 +76,36 @@ def html_to_markdown(html: str, url: str) -> str:
     except RecursionError:
         raise ToolError("The page's HTML is nested too deeply to convert.") from None
     return f"# {heading}\n\n{markdown}" if markdown and heading and not page.h1 else markdown
+
+
+def _place_streamed_parts(page: BeautifulSoup) -> None:
+    """React sends a slow part of a page at its end, hidden, and a script then moves it to its place.
+
+    The part `S:3` belongs where `<template id="B:3">` (before a "Loading…" fallback) or `P:3` stands.
+    """
+    places = {str(each["id"]): each for each in page.select("template[id]")}
+    for part in page.select("[hidden][id*='S:'], [hidden] > [id*='S:'], [hidden] > tbody > [id*='S:']"):
+        prefix, _, number = str(part["id"]).rpartition("S:")
+        if place := places.pop(f"{prefix}B:{number}", None):
+            _remove_fallback(place)
+        if place := place or places.pop(f"{prefix}P:{number}", None):
+            if not any(parent is part for parent in place.parents):
+                place.replace_with(*part.contents)
+        else:
+            del part["hidden"]
+
+
+def _remove_fallback(place: Tag) -> None:
+    """It ends at the comment `/$`, and may hold other such pairs."""
+    depth, fallback = 0, list[PageElement]()
+    for node in place.next_siblings:
+        if isinstance(node, Comment):
+            depth += node.startswith("$") - (node == "/$")
+        if depth < 0:
+            for each in fallback:
+                each.extract()
+            return
+        fallback.append(node)
 
 
 def _link_refresh_target(page: BeautifulSoup) -> None:

@@ -9,7 +9,8 @@ from cachetools import TTLCache
 from pydantic import Field
 
 from toolbridge_tools import ToolError, read_only
-from toolbridge_tools.fetch.download import AddressGuard, download
+from toolbridge_tools.addresses import AddressGuard
+from toolbridge_tools.fetch.download import download
 from toolbridge_tools.fetch.markdown import html_to_markdown
 from toolbridge_tools.tool import Tool
 

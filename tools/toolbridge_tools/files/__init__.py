@@ -85,7 +85,11 @@ class Files:
 
     @read_only
     def list_files(
-        self, path: str = ".", glob: str | None = None, offset: Annotated[int, Field(ge=0)] = 0
+        self,
+        path: str = ".",
+        glob: str | None = None,
+        offset: Annotated[int, Field(ge=0)] = 0,
+        include_ignored: bool = False,
     ) -> str:
         """List the files in a folder, with their sizes.
 
@@ -94,7 +98,9 @@ class Files:
             offset: How many entries to skip.
         """
         with _explained(path):
-            return finding.list_folder(self.roots, self.roots.resolve(path), glob, offset)
+            return finding.list_folder(
+                self.roots, self.roots.resolve(path), glob, offset, with_ignored=include_ignored
+            )
 
     @read_only
     def search_files(
@@ -104,6 +110,7 @@ class Files:
         glob: str | None = None,
         regex: bool = False,
         case_sensitive: bool = False,
+        include_ignored: bool = False,
     ) -> str:
         """Find the lines that contain some text, in one file or in all files under a folder.
 
@@ -113,7 +120,9 @@ class Files:
         """
         pattern = finding.compile_query(query, is_regex=regex, case_sensitive=case_sensitive)
         with _explained(path):
-            return finding.search(self.roots, self.roots.resolve(path), glob, pattern)
+            return finding.search(
+                self.roots, self.roots.resolve(path), glob, pattern, with_ignored=include_ignored
+            )
 
     @destructive
     def write_file(self, path: str, content: str) -> str:
@@ -145,6 +154,9 @@ class Files:
         """
         with self._changing, _explained(source):
             old, new = self.roots.entry(source), self.roots.resolve_parent(destination)
+            if new == old:
+                # The file is being given the name that its own only looks like.
+                new = new.with_name(Path(destination).name)
             if not stat.S_ISDIR(old.lstat().st_mode):
                 _refuse_folder_path(destination)
             if new.exists() or new.is_symlink():

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,8 +13,9 @@ import regex
 import wcmatch.glob
 
 from toolbridge_tools import ToolError
+from toolbridge_tools.files.ignoring import IgnoreRules
 from toolbridge_tools.files.reading import CHUNK_CHARS, open_text
-from toolbridge_tools.files.roots import Roots
+from toolbridge_tools.files.roots import Roots, as_typed
 
 MAX_ENTRIES = 500
 MAX_MATCHES = 100
@@ -30,6 +30,7 @@ _GLOB_FLAGS = (
     | wcmatch.glob.MATCHBASE
     | wcmatch.glob.IGNORECASE
 )
+_IGNORED = "\n[What .gitignore names was left out. include_ignored takes it in.]"
 _OUT_OF_TIME = f"[Stopped after {TIME_LIMIT_S} s. Use a narrower path or a simpler pattern.]"
 
 
@@ -43,16 +44,17 @@ class _Deadline:
         return left
 
 
-def list_folder(roots: Roots, folder: Path, glob: str | None, offset: int) -> str:
+def list_folder(
+    roots: Roots, folder: Path, glob: str | None, offset: int, *, with_ignored: bool = False
+) -> str:
     if folder.is_file():
         raise ToolError(f"{folder.name} is a file. Use read_file.")
-    entries = (
-        _walk(folder, glob, _Deadline()) if glob else ((entry.name, entry) for entry in _entries(folder))
-    )
+    walk = _Walk(roots, folder, glob, _Deadline(), with_ignored=with_ignored) if glob else None
+    entries = walk or ((entry.name, entry) for entry in _entries(folder))
     prefix = roots.prefix(folder)
     lines = (prefix + name + _suffix(entry) for name, entry in islice(entries, offset, None))
     more = f"[There are more. Continue with offset={offset + MAX_ENTRIES}.]"
-    return _first(lines, MAX_ENTRIES, more) or "No files."
+    return (_first(lines, MAX_ENTRIES, more) or "No files.") + (walk.note if walk else "")
 
 
 def compile_query(query: str, *, is_regex: bool, case_sensitive: bool) -> regex.Pattern[str]:
@@ -76,8 +78,11 @@ def _refuse_memory_hungry(pattern: str) -> None:
         raise ToolError("Recursive patterns are not supported.")
 
 
-def search(roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[str]) -> str:
+def search(
+    roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[str], *, with_ignored: bool = False
+) -> str:
     deadline = _Deadline()
+    walk = _Walk(roots, start, glob or "*", deadline, with_ignored=with_ignored) if start.is_dir() else None
     skipped = 0
 
     def in_file(file: Path, name: str) -> Iterator[str]:
@@ -85,20 +90,20 @@ def search(roots: Roots, start: Path, glob: str | None, pattern: regex.Pattern[s
             for number, line in _matching_lines(stream, pattern, deadline):
                 yield f"{name}:{number}: {line}"
 
-    def in_folder() -> Iterator[str]:
+    def in_folder(walk: _Walk) -> Iterator[str]:
         nonlocal skipped
         prefix = roots.prefix(start)
-        for name, entry in _walk(start, glob or "*", deadline):
+        for name, entry in walk:
             if entry.is_file(follow_symlinks=False):
                 try:
                     yield from in_file(Path(entry.path), prefix + name)
                 except (ToolError, PermissionError, FileNotFoundError):
                     skipped += 1
 
-    lines = in_folder() if start.is_dir() else in_file(start, roots.prefix(start.parent) + start.name)
-    if found := _first(lines, MAX_MATCHES, "[There are more. Narrow the query, path or glob.]"):
-        return found
-    return "No matches." + (f" Binary, UTF-16 or unreadable files left out: {skipped}." if skipped else "")
+    lines = in_folder(walk) if walk else in_file(start, roots.prefix(start.parent) + start.name)
+    found = _first(lines, MAX_MATCHES, "[There are more. Narrow the query, path or glob.]")
+    unread = f" Binary, UTF-16 or unreadable files left out: {skipped}." if skipped else ""
+    return (found or f"No matches.{unread}") + (walk.note if walk else "")
 
 
 def _first(lines: Iterator[str], limit: int, more: str) -> str:
@@ -125,24 +130,42 @@ def _suffix(entry: os.DirEntry[str]) -> str:
     return "/" if entry.is_dir() else f" ({entry.stat().st_size} bytes)"
 
 
-def _walk(folder: Path, glob: str, deadline: _Deadline) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """The entries at any depth that match `glob`, in name order, each with its path from `folder`."""
-    if glob.startswith(("/", "~/", "../")):
-        raise ToolError("A glob is matched inside path. Put the folder in path and only the rest in glob.")
-    alternatives, _ = wcmatch.glob.translate(_composed(glob.removeprefix("./")), flags=_GLOB_FLAGS)
-    wanted = regex.compile("|".join(alternatives))
-    pending = [(entry.name, entry) for entry in reversed(_entries(folder))]
-    while pending:
-        name, entry = pending.pop()
-        if wanted.match(_composed(name), timeout=deadline.seconds_left()):
-            yield name, entry
-        if entry.is_dir(follow_symlinks=False) and entry.name not in _SKIPPED_FOLDERS:
-            with suppress(PermissionError, FileNotFoundError):
-                pending += [(f"{name}/{child.name}", child) for child in reversed(_entries(entry.path))]
+class _Walk:
+    """The entries at any depth that match a glob, in name order, each with its path from the folder."""
 
+    def __init__(
+        self, roots: Roots, folder: Path, glob: str, deadline: _Deadline, *, with_ignored: bool
+    ) -> None:
+        if glob.startswith(("/", "~/", "../")):
+            raise ToolError(
+                "A glob is matched inside path. Put the folder in path and only the rest in glob."
+            )
+        alternatives, _ = wcmatch.glob.translate(as_typed(glob.removeprefix("./")), flags=_GLOB_FLAGS)
+        self._wanted = regex.compile("|".join(alternatives))
+        self._folder = folder
+        self._deadline = deadline
+        self._rules = None if with_ignored else IgnoreRules.at(folder, roots.top_of(folder))
+        self.note = ""
+        """Says so once something has been left out."""
 
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+    def __iter__(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        pending = [(entry.name, entry, self._rules) for entry in reversed(_entries(self._folder))]
+        while pending:
+            name, entry, rules = pending.pop()
+            is_wanted = self._wanted.match(as_typed(name), timeout=self._deadline.seconds_left())
+            is_folder = entry.is_dir(follow_symlinks=False)
+            descends = is_folder and entry.name not in _SKIPPED_FOLDERS
+            if (is_wanted or descends) and rules and rules.ignores(entry.path, is_folder=is_folder):
+                self.note = self.note if entry.name in _SKIPPED_FOLDERS else _IGNORED
+                continue
+            if is_wanted:
+                yield name, entry
+            if descends:
+                with suppress(PermissionError, FileNotFoundError):
+                    inner = rules and rules.within(Path(entry.path))
+                    pending += [
+                        (f"{name}/{child.name}", child, inner) for child in reversed(_entries(entry.path))
+                    ]
 
 
 def _matching_lines(

@@ -8,6 +8,13 @@ from pathlib import Path
 
 from toolbridge_tools import SetupError, ToolError
 
+_LOOK_ALIKES = str.maketrans(
+    dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
+    | dict.fromkeys([0x200B, 0x200E, 0x200F, 0x202A, 0x202C, 0xFEFF], "")
+    | dict.fromkeys([0x2018, 0x2019], "'")
+    | dict.fromkeys([0x2010, 0x2011], "-")
+)
+
 
 class Roots:
     """The folders that are served. It resolves paths, and refuses those that lead outside."""
@@ -40,6 +47,12 @@ class Roots:
             raise ToolError(f"{path} is a served folder, or holds one, so it cannot be moved or deleted.")
         return entry
 
+    def top_of(self, folder: Path) -> Path:
+        """The outermost served folder that holds `folder`."""
+        return min(
+            (each for each in self._folders if folder.is_relative_to(each)), key=lambda each: len(each.parts)
+        )
+
     def prefix(self, folder: Path) -> str:
         """What goes before a name in `folder` to make a path that the caller can send back."""
         first = self._folders[0]
@@ -53,7 +66,7 @@ class Roots:
         base, rest = (
             (Path.home(), path[2:]) if path == "~" or path.startswith("~/") else (self._folders[0], path)
         )
-        return base / rest if rest.isascii() else reduce(_child, Path(rest).parts, base)
+        return base / rest if os.path.lexists(base / rest) else reduce(_child, Path(rest).parts, base)
 
     def _confined(self, path: str, real: Path) -> Path:
         if not any(real.is_relative_to(folder) for folder in self._folders):
@@ -61,10 +74,24 @@ class Roots:
         return real
 
 
+def as_typed(name: str) -> str:
+    """A name as a person or a model would type it.
+
+    A Mac keeps é as two characters, and puts a narrow no-break space in a screenshot's name. Word processors curl
+    quotes. Each looks the same as what a keyboard gives.
+    """
+    return name if name.isascii() else unicodedata.normalize("NFC", name).translate(_LOOK_ALIKES)
+
+
 def _child(folder: Path, name: str) -> Path:
-    """A name that came from a Mac keeps é as two characters, which looks the same and is never typed."""
-    spellings = (folder / name, folder / unicodedata.normalize("NFD", name))
-    return next(filter(os.path.lexists, spellings), folder / name)
+    """The entry with this name, or else the only one whose name looks the same."""
+    if os.path.lexists(folder / name):
+        return folder / name
+    try:
+        alike = [entry for entry in folder.iterdir() if as_typed(entry.name) == as_typed(name)]
+    except OSError:
+        alike = []
+    return alike[0] if len(alike) == 1 else folder / name
 
 
 def _real(path: Path) -> Path:

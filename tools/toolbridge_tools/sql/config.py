@@ -24,6 +24,7 @@ from toolbridge_tools.tool import describe_invalid
 Value = str | int | float | bool | None
 
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool}
+_SQLITE_MAGIC = b"SQLite format 3\0"
 _BUILT_IN_TOOLS = ("query", "schema")
 
 
@@ -144,13 +145,18 @@ class Config(_Table):
 
 def load(file: Path) -> Config:
     try:
+        with file.open("rb") as opened:
+            start = opened.read(len(_SQLITE_MAGIC))
+        # A database with no table yet is an empty file.
+        if start == _SQLITE_MAGIC or (not start and file.suffix != ".toml"):
+            return Config.model_construct(database=f"sqlite:///{file.absolute()}")
         return Config.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise SetupError(f"{file}: {error.strerror}.") from None
     except ValidationError as error:
         raise SetupError(f"{file}: {describe_invalid(error)}.") from None
     except ValueError as error:
-        raise SetupError(f"{file} is not valid TOML in UTF-8: {error}.") from None
+        raise SetupError(f"{file} is no SQLite database, and is not valid TOML in UTF-8: {error}.") from None
 
 
 def _accepts(annotation: Any, value: Value) -> bool:

@@ -15,6 +15,7 @@ from toolbridge_tools.sql.statements import Statement
 MAX_CHARS = 100_000
 MAX_VALUE_CHARS = 10_000
 _MAX_HEX_BYTES = 32
+_MAX_EXACT_INTEGER = 2**53 - 1
 
 
 # What a statement returns. A docstring would end up in every tool's output schema.
@@ -40,7 +41,10 @@ def take_rows(rows: Iterable[Sequence[object]], max_rows: int) -> Result:
 
 
 def _plain(value: object) -> object:
-    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, int):
+        # JavaScript would round a larger one, and so turn an id into another row's.
+        return value if abs(value) <= _MAX_EXACT_INTEGER else str(value)
+    if value is None or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, bytes):
         return f"0x{value.hex()}" if len(value) <= _MAX_HEX_BYTES else f"[{len(value)} bytes]"

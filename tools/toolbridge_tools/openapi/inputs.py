@@ -1,0 +1,238 @@
+"""The arguments of an operation's tool: their names, their schema, and which part of the request each one is."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from toolbridge_tools import ToolError
+from toolbridge_tools.openapi.description import Json, list_at
+from toolbridge_tools.openapi.encoding import FILE_HINT, NO_BODY, File
+from toolbridge_tools.openapi.operations import FORM, JSON, MULTIPART, Body, Operation, Parameter
+from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge
+
+if TYPE_CHECKING:
+    import jsonschema_rs
+
+# About 4,000 tokens, with the tool's description.
+_MAX_SCHEMA_BYTES = 14_500
+# A schema gets the first of these with which it fits.
+_DETAILS = (
+    Detail(depth=6, prose=400, choices=100),
+    Detail(depth=3, prose=200, choices=60),
+    Detail(depth=2, prose=160, choices=40),
+    Detail(depth=1, prose=120, choices=30),
+    Detail(depth=0, prose=100, choices=20),
+    Detail(depth=0, prose=0, choices=10),
+)
+# The specification has the first three ignored. The others would let an argument steer the connection.
+_NOT_ARGUMENTS = (
+    "accept",
+    "content-type",
+    "authorization",
+    "host",
+    "content-length",
+    "transfer-encoding",
+    "connection",
+)
+
+
+class Inputs:
+    """Parameters are arguments under their own names. So are an object body's properties, unless a name clashes."""
+
+    def __init__(self, operation: Operation, schemas: Schemas, given_headers: Collection[str]) -> None:
+        self.note = ""
+        """What the schema cannot say, for the tool's description."""
+        self._schemas = schemas
+        self._parameters: dict[str, Parameter] = {}
+        self._nodes: dict[str, tuple[Any, str]] = {}
+        """Each argument's schema as the description has it, and its description."""
+        self._required: list[str] = []
+        self._body = body = operation.body
+        self._whole_body: str | None = None
+        """The argument that holds the body, if its properties are not arguments."""
+        self._files: set[str] = set()
+        self._is_open = False
+        """The body takes properties that it does not name."""
+        for parameter in sorted(operation.parameters, key=lambda each: each.place != "path"):
+            if parameter.place != "header" or parameter.name.lower() not in (*_NOT_ARGUMENTS, *given_headers):
+                name = self._add(
+                    parameter.name, parameter.place, parameter.schema, parameter.about, parameter.required
+                )
+                self._parameters[name] = parameter
+        if body:
+            self._add_body(body)
+        self.schema = self._fitted_schema()
+
+    def sort(self, arguments: Json) -> tuple[dict[Parameter, Any], Any]:
+        """The value of each parameter, and the body or `NO_BODY`. Raises `ToolError`."""
+        given = self._checked(arguments)
+        values = {parameter: given.pop(name) for name, parameter in self._parameters.items() if name in given}
+        if self._body is None:
+            return values, NO_BODY
+        body = given.get(self._whole_body, NO_BODY) if self._whole_body else given
+        if not self._whole_body and not given and not self._body.required:
+            body = NO_BODY
+        if isinstance(body, dict) and self._files:
+            body = {
+                name: _as_files(name, value) if name in self._files else value for name, value in body.items()
+            }
+        return values, body
+
+    def _add(self, name: str, place: str, node: Any, about: str, required: bool) -> str:
+        while name in self._nodes:
+            name = f"{name}_{place}"
+        self._nodes[name] = node, about
+        if required:
+            self._required.append(name)
+        return name
+
+    def _add_body(self, body: Body) -> None:
+        if body.kind not in (JSON, FORM, MULTIPART):
+            about = f"The request body, in {body.kind}. {FILE_HINT} {body.about}"
+            self._whole_body = self._add("body", "content", {"type": "string"}, about, body.required)
+            return
+        variants = self._variants(self._schemas.merged(body.schema))
+        fields = [self._schemas.fields(each) for each in variants]
+        properties = _union([properties for properties, _ in fields])
+        required = [name for name in fields[0][1] if all(name in names for _, names in fields)]
+        properties |= {name: {} for name in required if name not in properties}
+        if body.kind == MULTIPART:
+            self._files = {name for name, node in properties.items() if self._holds_files(node)}
+            properties |= {name: self._file_schema(properties[name]) for name in self._files}
+        is_object = all(each.get("type", "object") in ("object", ["object", "null"]) for each in variants)
+        is_closed = all(each.get("additionalProperties") is False for each in variants)
+        if not (is_object and (properties or is_closed)) or not self._nodes.keys().isdisjoint(properties):
+            node = (
+                {"type": "object", "properties": properties, "required": required}
+                if self._files
+                else body.schema
+            )
+            self._whole_body = self._add("body", "content", node, body.about, body.required)
+            return
+        for name, node in properties.items():
+            self._add(name, "body", node, "", body.required and name in required)
+        self._is_open = any(
+            each.get("additionalProperties", False) is not False or "discriminator" in each
+            for each in variants
+        )
+        needs = dict.fromkeys(", ".join(names) for _, names in fields)
+        if all(needs) and (len(needs) > 1 or not body.required):
+            self.note = f"The body needs: {'; or '.join(needs)}"[:400] + "."
+
+    def _variants(self, schema: Json, depth: int = 0) -> list[Json]:
+        """The shapes that a body may have: one for each branch of its `oneOf` or `anyOf`."""
+        branches = map(self._schemas.merged, (list_at(schema, "oneOf") or list_at(schema, "anyOf"))[:100])
+        shared = {key: value for key, value in schema.items() if key not in ("oneOf", "anyOf")}
+        variants = [
+            self._schemas.joined([shared, variant])
+            for branch in branches
+            if branch.get("type") != "null"
+            for variant in (self._variants(branch, depth + 1) if depth < 1 else [branch])
+        ]
+        return variants or [schema]
+
+    def _holds_files(self, node: Any) -> bool:
+        options = self._variants(self._schemas.merged(node))
+        return any(_is_file(each) or _is_file(self._schemas.merged(each.get("items"))) for each in options)
+
+    def _file_schema(self, node: Any) -> Json:
+        schema = self._variants(self._schemas.merged(node))[0]
+        about = {"description": f"{FILE_HINT} {schema.get('description', '')}"}
+        return about | (
+            {"type": "array", "items": {"type": "string"}} if "items" in schema else {"type": "string"}
+        )
+
+    def _fitted_schema(self) -> Json:
+        for detail in _DETAILS:
+            with suppress(TooLarge):
+                writer = SchemaWriter(self._schemas, detail)
+                properties = {name: writer.write(*node) for name, node in self._nodes.items()}
+                if len(to_json(properties)) <= _MAX_SCHEMA_BYTES:
+                    break
+        else:
+            properties = self._first_that_fit(properties)
+        required = [name for name in self._required if name in properties]
+        return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+    def _first_that_fit(self, properties: Json) -> Json:
+        """The others can still be given, by a model that knows their names."""
+        kept, room = {}, _MAX_SCHEMA_BYTES
+        for name in dict.fromkeys([*self._required, *properties]):
+            room -= len(to_json({name: properties[name]})) + len(name) * (name in self._required)
+            if room < 0:
+                break
+            kept[name] = properties[name]
+        self.note += f" {len(properties) - len(kept)} more arguments are not shown."
+        return kept
+
+    def _checked(self, arguments: Json) -> Json:
+        if (
+            self._body
+            and not self._whole_body
+            and "body" not in self._nodes
+            and isinstance(arguments.get("body"), dict)
+        ):
+            # A model that knows the API may wrap the body all the same.
+            arguments = arguments["body"] | {
+                name: value for name, value in arguments.items() if name != "body"
+            }
+        # Ignoring a misspelt filter would answer a different question than the one asked.
+        if not self._is_open and (unknown := [name for name in arguments if name not in self._nodes]):
+            known = ", ".join(islice(self._nodes, 100)) or "none"
+            raise ToolError(f"Unknown argument {unknown[0]!r}. The arguments are: {known}.")
+        # Models send null for what they mean to leave out. Only in a body that admits it does it clear a field.
+        given = {
+            name: value for name, value in arguments.items() if value is not None or self._takes_null(name)
+        }
+        if missing := [name for name in self._required if name not in given]:
+            raise ToolError(f"The argument {missing[0]!r} is required.")
+        errors = islice(self._validator.iter_errors(given), 5) if self._validator else ()
+        if problems := [
+            f"{'.'.join(map(str, each.instance_path))}: {each.message[-300:]}" for each in errors
+        ]:
+            raise ToolError(f"Invalid arguments. {'; '.join(problems)}.")
+        return given
+
+    def _takes_null(self, name: str) -> bool:
+        if name in self._parameters:
+            return False
+        schema = self.schema["properties"].get(name, {})
+        return any("null" in each.get("type", "null") for each in schema.get("anyOf", [schema]))
+
+    @cached_property
+    def _validator(self) -> "jsonschema_rs.Validator | None":
+        import jsonschema_rs
+
+        # It may refuse a pattern that Python took. The API then judges.
+        with suppress(ValueError):
+            return jsonschema_rs.validator_for(self.schema, validate_formats=False)
+        return None
+
+
+def _union(variants: list[Json]) -> Json:
+    """The properties of all the variants. One that they define differently takes any of those forms."""
+    forms: dict[str, dict[int, Any]] = {}
+    for properties in variants:
+        for name, node in properties.items():
+            forms.setdefault(name, {})[id(node)] = node
+    return {
+        name: {"anyOf": [*nodes.values()]} if len(nodes) > 1 else next(iter(nodes.values()))
+        for name, nodes in forms.items()
+    }
+
+
+def _is_file(schema: Json) -> bool:
+    is_binary = schema.get("format") == "binary" or (
+        "contentMediaType" in schema and "contentEncoding" not in schema
+    )
+    return is_binary or schema.get("type") == "file"
+
+
+def _as_files(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_files(name, each) for each in value]
+    return File.given_as(value, name) if isinstance(value, str) else value

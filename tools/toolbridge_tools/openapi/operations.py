@@ -1,0 +1,283 @@
+"""The operations of a description, in one form whether it is OpenAPI 3 or Swagger 2."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from toolbridge_tools.openapi.description import (
+    Description,
+    Json,
+    Unusable,
+    list_at,
+    object_at,
+    shortened,
+    text_at,
+)
+
+log = logging.getLogger(__name__)
+
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+JSON = "application/json"
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+_MAX_ABOUT = 800
+_DEFAULT_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form"}
+_DELIMITERS = {"spaceDelimited": " ", "ssv": " ", "pipeDelimited": "|", "pipes": "|", "tsv": "\t"}
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a list or an object is written in a URL, a header or a form."""
+
+    name: str
+    """OpenAPI's name for it, or `json` for a value that is written as JSON."""
+    explode: bool = False
+    delimiter: str = ","
+    allow_reserved: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A value that goes in the path, the query, a header or a cookie."""
+
+    name: str
+    place: str
+    schema: Any
+    required: bool
+    style: Style
+    about: str = ""
+
+
+@dataclass(frozen=True)
+class Body:
+    """The one kind of request body that is sent, of those that the operation takes."""
+
+    media_type: str
+    schema: Any
+    required: bool
+    about: str = ""
+    styles: dict[str, Style] = field(default_factory=dict)
+    """For the fields of a form that state one."""
+    part_types: dict[str, str] = field(default_factory=dict)
+    """The media types that fields of a form state."""
+
+    @property
+    def kind(self) -> str:
+        """`JSON`, `FORM`, `MULTIPART`, or else the media type of a body that is sent as it is given."""
+        return JSON if is_json(self.media_type) else _bare(self.media_type)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One method on one path."""
+
+    id: str
+    method: str
+    base_url: str
+    path: str
+    about: str
+    parameters: list[Parameter]
+    body: Body | None
+    produces: list[str]
+
+    @property
+    def only_reads(self) -> bool:
+        return self.method in ("GET", "HEAD")
+
+
+def is_json(media_type: str) -> bool:
+    return _bare(media_type).endswith(("/json", "+json"))
+
+
+def operations_in(description: Description, base_url: str | None) -> Iterator[Operation]:
+    """Those that can be used. Each of the others gets a log line."""
+    default_url = base_url or own_address(description)
+    for path, written in object_at(description.root, "paths").items():
+        if path.startswith("x-"):
+            continue
+        try:
+            item = description.follow(written)
+        except Unusable as reason:
+            log.warning("%r is left out: %s", path, reason)
+            continue
+        for method in (method for method in item if method.lower() in _METHODS):
+            try:
+                operation = description.follow(item[method])
+                url = base_url or _server_of(operation, description) or _server_of(item, description)
+                yield _operation(description, method.upper(), url or default_url, path, item, operation)
+            except Unusable as reason:
+                log.warning("%s %r is left out: %s", method.upper(), path, reason)
+
+
+def own_address(description: Description) -> str:
+    """Where the description says that the API is. What it leaves unsaid is taken from its own address."""
+    root, found_at = description.root, urlsplit(description.address)
+    if "swagger" not in root:
+        return _server_of(root, description) or urljoin(description.address, "/")
+    host = text_at(root, "host") or found_at.netloc
+    schemes = [each for each in ("https", "http") if each in list_at(root, "schemes")]
+    is_here = description.is_remote and host == found_at.netloc
+    scheme = found_at.scheme if is_here else next(iter(schemes), "https")
+    return f"{scheme}://{host}/{text_at(root, 'basePath').lstrip('/')}"
+
+
+def _server_of(holder: Json, description: Description) -> str:
+    for server in list_at(holder, "servers"):
+        if isinstance(server, dict) and (
+            url := _filled_in(text_at(server, "url"), object_at(server, "variables"))
+        ):
+            try:
+                return urljoin(description.address, url)
+            except ValueError:
+                continue
+    return ""
+
+
+def _filled_in(url: str, variables: Json) -> str:
+    return PLACEHOLDER.sub(lambda name: str(object_at(variables, name[1]).get("default", name[0])), url)
+
+
+def _operation(
+    description: Description, method: str, url: str, path: str, item: Json, own: Json
+) -> Operation:
+    # A path may end in a fragment, only to differ from another.
+    path = "/" + path.partition("#")[0].lstrip("/")
+    listed = map(description.follow, (*list_at(item, "parameters"), *list_at(own, "parameters")))
+    # The operation's own replace those of its path.
+    declared = {(text_at(each, "in"), str(each.get("name", ""))): each for each in listed}
+    in_path = PLACEHOLDER.findall(path)
+    declared |= {("path", name): {"type": "string"} for name in in_path if ("path", name) not in declared}
+    is_swagger = "swagger" in description.root
+    parameters = [
+        _parameter(name, place, each, is_swagger=is_swagger)
+        for (place, name), each in declared.items()
+        if name and place in _DEFAULT_STYLES and (place != "path" or name in in_path)
+    ]
+    if is_swagger:
+        body = _swagger_body(declared, _media_types(description.root | own, "consumes"))
+        produces = _media_types(description.root | own, "produces")
+    else:
+        body = _body(description.follow(own["requestBody"])) if own.get("requestBody") else None
+        successes = (each for status, each in object_at(own, "responses").items() if status.startswith("2"))
+        produces = [
+            kind for each in successes if isinstance(each, dict) for kind in object_at(each, "content")
+        ]
+    about = _about(own) or _about(item) or f"{method} {path}"
+    about += " Deprecated." if own.get("deprecated") is True else ""
+    return Operation(text_at(own, "operationId"), method, url, path, about, parameters, body, produces)
+
+
+def _about(operation: Json) -> str:
+    summary, detail = (
+        shortened(text_at(operation, "summary"), 200).rstrip("."),
+        shortened(text_at(operation, "description"), _MAX_ABOUT),
+    )
+    # Some frameworks make a summary out of the operation's name.
+    repeats_name = summary.lower().replace(" ", "_") in text_at(operation, "operationId").lower()
+    if summary.lower() in detail.lower() or (detail and repeats_name):
+        return detail
+    return f"{summary}. {detail}".strip()
+
+
+def _parameter(name: str, place: str, written: Json, *, is_swagger: bool) -> Parameter:
+    required = place == "path" or written.get("required") is True
+    if is_swagger:
+        # The schema's keywords stand in the parameter itself.
+        schema, style = written.get("schema", written), _swagger_style(written, place)
+    elif content := object_at(written, "content"):
+        kind = next(iter(content))
+        schema, style = (
+            object_at(content, kind).get("schema"),
+            Style("json") if is_json(kind) else _style({}, place),
+        )
+    else:
+        schema, style = written.get("schema", written), _style(written, place)
+    return Parameter(name, place, schema, required, style, text_at(written, "description"))
+
+
+def _style(written: Json, place: str) -> Style:
+    name = text_at(written, "style") or _DEFAULT_STYLES[place]
+    explode = written.get("explode", name == "form") is True
+    return Style(name, explode, _DELIMITERS.get(name, ","), written.get("allowReserved") is True)
+
+
+def _swagger_style(written: Json, place: str) -> Style:
+    listing = text_at(written, "collectionFormat")
+    return Style(_DEFAULT_STYLES[place], listing == "multi", _DELIMITERS.get(listing, ","))
+
+
+def _body(written: Json) -> Body | None:
+    if not (content := object_at(written, "content")):
+        return None
+    media_type = _preferred(list(content))
+    media = object_at(content, media_type)
+    fields = {name: each for name, each in object_at(media, "encoding").items() if isinstance(each, dict)}
+    styles = {
+        name: _style(each, "query") for name, each in fields.items() if each.keys() & {"style", "explode"}
+    }
+    part_types = {name: text_at(each, "contentType").partition(",")[0] for name, each in fields.items()}
+    sent = _concrete(media_type, object_at(media, "schema"))
+    return Body(
+        sent,
+        media.get("schema"),
+        written.get("required") is True,
+        text_at(written, "description"),
+        styles,
+        part_types,
+    )
+
+
+def _swagger_body(declared: dict[tuple[str, str], Json], consumes: list[str]) -> Body | None:
+    for (place, _), each in declared.items():
+        if place == "body":
+            media_type = _concrete(_preferred(consumes or [JSON]), object_at(each, "schema"))
+            return Body(
+                media_type, each.get("schema"), each.get("required") is True, text_at(each, "description")
+            )
+    if not (fields := {name: each for (place, name), each in declared.items() if place == "formData"}):
+        return None
+    required = [name for name, each in fields.items() if each.get("required") is True]
+    has_file = any(each.get("type") == "file" for each in fields.values())
+    return Body(
+        MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM,
+        {"type": "object", "properties": fields, "required": required},
+        bool(required),
+        styles={name: _swagger_style(each, "query") for name, each in fields.items()},
+    )
+
+
+def _preferred(media_types: Sequence[str]) -> str:
+    """The one whose fields are easiest for a model to fill."""
+
+    def rank(media_type: str) -> tuple[bool, ...]:
+        bare = _bare(media_type)
+        return (
+            bare == JSON,
+            bare == "application/merge-patch+json",
+            is_json(bare),
+            bare == FORM,
+            bare == MULTIPART,
+        )
+
+    return max(media_types, key=rank)
+
+
+def _concrete(media_type: str, schema: Json) -> str:
+    """A request cannot be labelled with a range, such as `*/*`."""
+    if "*" not in media_type:
+        return media_type
+    is_data = schema.get("format") == "binary" or not media_type.startswith(("*", "application/"))
+    return "application/octet-stream" if is_data else JSON
+
+
+def _media_types(holder: Json, key: str) -> list[str]:
+    return [each for each in list_at(holder, key) if isinstance(each, str)]
+
+
+def _bare(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()

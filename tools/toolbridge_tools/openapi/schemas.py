@@ -1,0 +1,236 @@
+"""Turns a description's schemas into JSON Schema that is valid, stands alone and is small enough for a prompt.
+
+Only keywords with a valid value are carried over. Whatever is left out makes the schema accept more, never less, and
+the API then judges.
+"""
+
+import logging
+import math
+import re
+import warnings
+from functools import cache
+from typing import Any, NamedTuple
+
+from toolbridge_tools.openapi.description import (
+    Description,
+    Json,
+    Unusable,
+    list_at,
+    object_at,
+    shortened,
+    text_at,
+)
+
+log = logging.getLogger(__name__)
+
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
+# These say no more than the type does.
+_PLAIN_FORMATS = ("int32", "int64", "uint32", "uint64", "float", "double", "")
+# What Python reads as a pattern and JavaScript, whose dialect JSON Schema uses, does not.
+_is_not_portable = re.compile(r"\(\?[^:=!<]|\\[AZz]|[*+?}]\+|\[:").search
+# More than any schema of a usable size has, which bounds the work on one that references blow up.
+_MAX_NODES = 1500
+_MAX_CHOICE_NESTING = 4
+
+
+class Detail(NamedTuple):
+    """How much of a schema is kept."""
+
+    depth: int
+    """Levels of objects within an argument."""
+    prose: int
+    """Characters of an argument's description. Those of the fields within it get half."""
+    choices: int
+    """Values of an enum. A longer one is left out."""
+
+
+class TooLarge(Exception):
+    """The schema has to be written with less detail."""
+
+
+class Schemas:
+    """The schemas of one description."""
+
+    def __init__(self, description: Description) -> None:
+        self._description = description
+        self._merged: dict[int, tuple[Json, Json]] = {}
+
+    def merged(self, node: Any) -> Json:
+        """One level of a schema, with its `$ref` followed and its `allOf` joined."""
+        if not isinstance(node, dict):
+            return {}
+        if "$ref" not in node and "allOf" not in node:
+            return node
+        if id(node) not in self._merged:
+            # The node is kept so that its id stays its own. A part that includes itself finds it empty.
+            self._merged[id(node)] = node, {}
+            self._merged[id(node)] = node, self._merge(node)
+        return self._merged[id(node)][1]
+
+    def joined(self, parts: list[Json]) -> Json:
+        """What meets all of these schemas, each of which is `merged`."""
+        whole: Json = {}
+        properties: Json = {}
+        required: list[Any] = []
+        for part in parts:
+            whole |= part
+            required += list_at(part, "required")
+            for name, child in object_at(part, "properties").items():
+                is_refined = name in properties and properties[name] is not child
+                properties[name] = {"allOf": [properties[name], child]} if is_refined else child
+        names = list(dict.fromkeys(name for name in required if isinstance(name, str)))
+        return whole | ({"properties": properties} if properties else {}) | {"required": names}
+
+    def fields(self, schema: Json) -> tuple[Json, list[str]]:
+        """The properties that a request may hold, and the names of those that it must."""
+        properties = object_at(schema, "properties")
+        sendable = {
+            name: child
+            for name, child in properties.items()
+            if self.merged(child).get("readOnly") is not True
+        }
+        names = (name for name in list_at(schema, "required") if isinstance(name, str))
+        return sendable, [name for name in dict.fromkeys(names) if name in sendable or name not in properties]
+
+    def _merge(self, node: Json) -> Json:
+        parts = list(list_at(node, "allOf"))
+        if isinstance(reference := node.get("$ref"), str | tuple):
+            try:
+                parts.insert(0, self._description.target(reference))
+            except Unusable as reason:
+                log.warning("a schema is taken to accept anything: %s", reason)
+        own = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
+        if len(parts) == 1 and not own:
+            return self.merged(parts[0])
+        return self.joined([*map(self.merged, parts), own])
+
+
+class SchemaWriter:
+    """Writes the schemas of one tool's arguments. Raises `TooLarge`."""
+
+    def __init__(self, schemas: Schemas, detail: Detail) -> None:
+        self._schemas = schemas
+        self._detail = detail
+        self._nodes = 0
+
+    def write(self, node: Any, about: str = "") -> Json:
+        """`about` replaces the schema's own description."""
+        written = self._write(node, 0, ())
+        about = shortened(about, self._detail.prose)
+        return written | {"description": about} if about else written
+
+    def _write(self, node: Any, level: int, trail: tuple[int, ...], choices_within: int = 0) -> Json:
+        self._nodes += 1
+        if self._nodes > _MAX_NODES and self._detail.depth:
+            raise TooLarge
+        schema, detail = self._schemas.merged(node), self._detail
+        written = _scalar_keywords(schema, detail.choices)
+        if about := shortened(text_at(schema, "description"), detail.prose // 2 if level else detail.prose):
+            written["description"] = about
+        # A schema that contains itself is cut there, and accepts any depth from then on.
+        inside = schema.get("properties") or schema.get("items") or schema
+        if id(inside) in trail or level > detail.depth:
+            return written
+        trail = (*trail, id(inside))
+        if "items" in schema and written.get("type") != "object":
+            written["items"] = {} if "prefixItems" in schema else self._write(schema["items"], level, trail)
+        elif written.get("type") == "array":
+            written["items"] = {}
+        if level < detail.depth:
+            written |= self._object_keywords(schema, level + 1, trail)
+        # Branches overlap more often than their authors know, and more once they are cut. So `oneOf` is `anyOf`.
+        branches = list_at(schema, "oneOf") or list_at(schema, "anyOf")
+        if branches and detail.depth and choices_within < _MAX_CHOICE_NESTING:
+            options = [self._write(branch, level, trail, choices_within + 1) for branch in branches]
+            written = _with_options(written, options, schema)
+        return written
+
+    def _object_keywords(self, schema: Json, level: int, trail: tuple[int, ...]) -> Json:
+        written: Json = {}
+        if "properties" in schema or "required" in schema:
+            properties, required = self._schemas.fields(schema)
+            if properties:
+                written["properties"] = {
+                    name: self._write(child, level, trail) for name, child in properties.items()
+                }
+            if required:
+                written["required"] = required
+        if (values := object_at(schema, "additionalProperties")) and "patternProperties" not in schema:
+            written["additionalProperties"] = self._write(values, level, trail)
+        return written
+
+
+def _with_options(written: Json, options: list[Json], schema: Json) -> Json:
+    if _is_nullable(schema):
+        options.append({"type": "null"})
+    distinct = [option for place, option in enumerate(options) if option not in options[:place]]
+    if {} in distinct:
+        return written
+    match distinct:
+        case [{"type": str(kind)} as only, {"type": "null"}] if only.keys().isdisjoint(
+            {"enum", "anyOf", *written} - {"description", "default"}
+        ):
+            return only | written | {"type": list(dict.fromkeys((kind, "null")))}
+    return written | {"anyOf": distinct}
+
+
+def _scalar_keywords(schema: Json, most_choices: int) -> Json:
+    written: Json = {}
+    named = schema.get("type")
+    kinds = named if isinstance(named, list) else ["string" if named == "file" else named]
+    if all(kind in _TYPES for kind in kinds) and kinds:
+        kinds = list(dict.fromkeys([*kinds, "null"] if _is_nullable(schema) else kinds))
+        written["type"] = kinds[0] if len(kinds) == 1 else kinds
+    values = [schema["const"]] if "const" in schema else list_at(schema, "enum")
+    # Swagger files put the enum of a list's items on the list.
+    if 0 < len(values) <= most_choices and all(map(_is_scalar, values)) and "array" not in kinds:
+        if "string" in kinds and not {"integer", "number"} & {*map(str, kinds)}:
+            # YAML makes numbers of the unquoted values of a text enum.
+            values = [str(value) if _is_number(value) else value for value in values]
+        written["enum"] = [*values, None] if _is_nullable(schema) and None not in values else values
+    if (default := schema.get("default")) is not None and _is_scalar(default):
+        written["default"] = default
+    if "format" in schema and (form := shortened(text_at(schema, "format"), 40)) not in _PLAIN_FORMATS:
+        written["format"] = form
+    if isinstance(pattern := schema.get("pattern"), str) and _is_usable_pattern(pattern):
+        written["pattern"] = pattern
+    for keyword in _BOUNDS:
+        if keyword in schema and _is_number(schema[keyword]):
+            # Before OpenAPI 3.1, an exclusive bound was a flag beside the bound.
+            exclusive = f"exclusive{keyword.title()}"
+            written[exclusive if schema.get(exclusive) is True else keyword] = schema[keyword]
+    return written | {
+        name: schema[name] for name in _COUNTS if type(schema.get(name)) is int and schema[name] > 0
+    }
+
+
+def _is_nullable(schema: Json) -> bool:
+    return schema.get("nullable") is True or schema.get("x-nullable") is True
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _is_scalar(value: object) -> bool:
+    return (
+        value is None
+        or isinstance(value, bool)
+        or _is_number(value)
+        or (isinstance(value, str) and value.isprintable())
+    )
+
+
+@cache
+def _is_usable_pattern(pattern: str) -> bool:
+    # Some authors write the slashes of a JavaScript literal, with which nothing would match.
+    if len(pattern) > 300 or pattern.startswith("/^") or _is_not_portable(pattern):
+        return False
+    try:
+        with warnings.catch_warnings(action="error"):
+            re.compile(pattern)
+    except (re.error, Warning, OverflowError):
+        return False
+    return True
