@@ -67,7 +67,7 @@ def gitea():
 
         run("migrate")
         run(
-            "admin user create --username demo --password demo-pass-1 --email demo@example.com --must-change-password=false"
+            "admin user create --username demo --random-password --email demo@example.com --must-change-password=false"
         )
         token = run("admin user generate-access-token --username demo --scopes all --raw").split()[-1]
         with subprocess.Popen([program, "web"], stdout=subprocess.DEVNULL, **options) as process:
