@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
 
 class Store(ABC):
-    """A write-once store of keys that each hold fields. No field is ever changed, so replicas need no locks.
+    """A write-once store of keys that each hold fields. Only `swap` changes a field, so replicas need no locks.
 
     A key expires whole, one retention period after it was last added to or renewed. Counters are apart from all that.
     """
@@ -79,6 +79,13 @@ class Store(ABC):
         marks = [Entry(key, OWNER_FIELD, owner.encode()) for key, owner in owners.items()]
         marked = [entry._replace(most_fields=entry.most_fields + (entry.key in owners)) for entry in entries]
         return (await self._add(marks + marked))[len(marks) :]
+
+    @abstractmethod
+    async def swap(self, entry: Entry, expected: bytes | None) -> bool:
+        """Write `entry` if its field holds `expected`, or with `None` is absent, and say whether it did.
+
+        It is for the few values that must replace their old one, such as a user's tokens.
+        """
 
     @abstractmethod
     async def renew(self, keys: Sequence[str]) -> None:

@@ -35,6 +35,12 @@ for i, key in ipairs(KEYS) do
 end
 return added
 """
+_SWAP = """
+if redis.call('HGET', KEYS[1], ARGV[2]) ~= (ARGV[6] or false) then return 0 end
+redis.call('HSET', KEYS[1], ARGV[2], ARGV[3])
+if ARGV[5] ~= '' then redis.call('HSET', KEYS[1], ARGV[4], ARGV[5]) end
+return redis.call('PEXPIRE', KEYS[1], ARGV[1])
+"""
 _READ = """
 local found = {}
 for i, key in ipairs(KEYS) do found[i] = redis.call('HGETALL', key) end
@@ -96,6 +102,14 @@ class RedisStore(Store):
         self.retention_s = retention_s
         self._has_warned = False
         self._retention_ms = max(1, round(retention_s * 1000))
+
+    async def swap(self, entry: Entry, expected: bytes | None) -> bool:
+        arguments = [self._retention_ms, entry.field, entry.value, OWNER_FIELD, entry.owner or ""]
+        return bool(
+            await self.run(
+                _SWAP, [entry.key], arguments if expected is None else [*arguments, expected], writing=True
+            )
+        )
 
     async def renew(self, keys: Sequence[str]) -> None:
         if keys:

@@ -96,6 +96,22 @@ class SqliteStore(Store):
         self._in_use = threading.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
 
+    async def swap(self, entry: Entry, expected: bytes | None) -> bool:
+        def update(db: sqlite3.Connection) -> bool:
+            now, (key, field, value) = time.time(), entry[:3]
+            db.execute(_CLEAR_EXPIRED, (key, now))
+            found = db.execute(
+                "select value from fields where key = ? and field = ?", (key, field)
+            ).fetchone()
+            if (found[0] if found else None) != expected:
+                return False
+            mark = [(key, OWNER_FIELD, entry.owner.encode())] if entry.owner else []
+            db.execute("insert or replace into keys values (?, ?)", (key, now + self.retention_s))
+            db.executemany("insert or replace into fields values (?, ?, ?)", [(key, field, value), *mark])
+            return True
+
+        return await self.write(update, len(entry.value), _PAGES_PER_ENTRY)
+
     async def renew(self, keys: Sequence[str]) -> None:
         def update(db: sqlite3.Connection) -> None:
             now = time.time()

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from cachetools import LRUCache
@@ -26,7 +27,7 @@ _GRACE_S = 3.0
 # A bridge that says it is ready should give its best answer. So a model that is loaded on first need is
 # waited for longer, unless the hub has not begun to send it.
 _PATIENCE_S = 10.0
-# Callers who forward their own credentials may each see a catalogue of their own.
+# Callers share an index, unless their own servers give them very different tools.
 _MAX_INDEXES = 8
 # Every ranking goes at least this deep, so that callers with different limits can share one.
 _DEPTH = 32
@@ -180,7 +181,7 @@ class Ranker:
         ranking = await rank_after(index.improve(self._add_meaning), self._model)
         if ranking.lacks_translation and self._multilingual_model:
             ranking = await rank_after(index.improve(self._add_languages), self._multilingual_model)
-        return ranking.matches[:limit]
+        return [_own(match, tools) for match in ranking.matches[:limit]]
 
     async def vector(self, tools: Catalogue, query: Query) -> bytes | None:
         """The meaning of a request, for an `Example`. None if no model can read it, or if it has none of its own."""
@@ -241,6 +242,16 @@ class Ranker:
     def _checkpoint(self) -> None:
         if self._stop.is_set():
             raise _Stopped
+
+
+def _own(match: Match, tools: Catalogue) -> Match:
+    """The index has one tool of each name, and a caller's own list may define it differently."""
+    tool = tools[match.tool.name]
+    if tool is match.tool:
+        return match
+    return replace(
+        match, tool=tool, gist=match.gist if tool.description == match.tool.description else tool.description
+    )
 
 
 def _new_index(tools: list[Tool]) -> "Index":
