@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from toolbridge.config.model import Door
 from toolbridge.core.caller import Caller, Identity
@@ -55,7 +56,7 @@ class Identities:
 
     def is_in(self, header: str) -> bool:
         """Whether a header's value has something that opens the bridge. A proxy may put a token in a cookie."""
-        return any(map(self.opens_bridge, (header, *_JWT.findall(header))))
+        return any(map(self.opens_bridge, (header, *_JWT.findall(unquote(header)))))
 
     def _key_named(self, secret: str) -> str | None:
         for name, entry in self._engine.config.keys.items():
