@@ -9,7 +9,6 @@ import os
 import secrets
 import shutil
 import signal
-import subprocess
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
@@ -30,6 +29,7 @@ from toolbridge.servers.cycles import CONFIGS_ABOVE
 from toolbridge.servers.framing import Line, LineSplitter, error_in_place_of
 from toolbridge.servers.protocol import MAX_MESSAGE_BYTES, NOT_READING
 from toolbridge.servers.transport import ConnectionState
+from toolbridge.servers.watchdog import TREE_MARK, watched
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +58,10 @@ _INHERITED = frozenset(
 # How long a server gets to leave after its input closes, and again after SIGTERM.
 _GRACE_S = 1.5
 
-_TREE_MARK = "TOOLBRIDGE_PROCESS_TREE"
-"""A server's descendants inherit this variable. On Linux it finds those that left its group and lost their parent."""
-_WATCHDOG = """
-read _ || { kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"; }
-for path in $(grep -lzxF "$1" /proc/[0-9]*/environ); do path=${path#/proc/}; kill -s KILL "${path%/*}"; done
-"""
-
 
 @asynccontextmanager
 async def stdio_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIterator[tuple[Any, Any]]:
-    environment = _child_environment(entry.env) | {_TREE_MARK: secrets.token_hex(8)}
+    environment = _child_environment(entry.env) | {TREE_MARK: secrets.token_hex(8)}
     process, pipes = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Pipes(state),
         _find_command(entry, environment.get("PATH")),
@@ -79,7 +72,7 @@ async def stdio_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIt
     )
     stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
     with closing(process), closing(pipes):
-        async with _watchdog(process.get_pid(), environment[_TREE_MARK]):
+        async with watched(process.get_pid(), environment[TREE_MARK]):
             try:
                 yield pipes, _Input(stdin, pipes.has_room, state)
             finally:
@@ -238,28 +231,6 @@ def _child_environment(own: Mapping[str, str]) -> dict[str, str]:
     # `toolbridge-tools` lies beside our Python, which is on no PATH when the environment is not activated.
     folders = (environment.get("PATH", os.defpath), os.path.dirname(sys.executable))  # noqa: PTH120
     return environment | {"PATH": os.pathsep.join(folders)} | dict(own)
-
-
-@asynccontextmanager
-async def _watchdog(group: int, mark: str) -> AsyncIterator[None]:
-    """Keep a shell waiting on a pipe from us, which clears up after a server even if we are killed outright."""
-    if sys.platform == "win32":
-        yield
-        return
-    quiet = subprocess.DEVNULL
-    watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, str(group), f"{_TREE_MARK}={mark}"],
-        stdin=subprocess.PIPE,
-        stdout=quiet,
-        stderr=quiet,
-        env={"PATH": os.defpath},
-        start_new_session=True,
-    )
-    try:
-        yield
-    finally:
-        with anyio.CancelScope(shield=True), suppress(subprocess.TimeoutExpired):
-            await anyio.to_thread.run_sync(watchdog.communicate, b"ended\n", _GRACE_S)
 
 
 async def _end_process_tree(pid: int, stdin: asyncio.BaseTransport, exited: asyncio.Event) -> None:

@@ -1,10 +1,12 @@
 """Output for a terminal. What a server or a model wrote stays text: it can neither move the cursor nor forge a line."""
 
+import getpass
 import json
 import logging
 import os
 import re
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TextIO
 
@@ -49,6 +51,23 @@ def discard_typed_keys(terminal: int) -> None:
         import termios
 
         termios.tcflush(terminal, termios.TCIFLUSH)
+
+
+def answer_to(question: str, *, is_secret: bool = False) -> str:
+    """One line from the user. It is empty where the input has ended."""
+    question = printable(question).replace("\n", " ")
+    if is_secret and sys.stdin.isatty():
+        with suppress(EOFError):
+            return getpass.getpass(question).strip()
+        return ""
+    print(question, end="", flush=True)
+    answer = sys.stdin.readline()
+    print(end="" if sys.stdin.isatty() and answer else "\n")
+    return answer.strip()
+
+
+def confirmed(question: str) -> bool:
+    return answer_to(f"{question} [y/N] ").lower() in ("y", "yes")
 
 
 def print_lines(*lines: str, file: TextIO | None = None) -> None:

@@ -1,29 +1,27 @@
 """`toolbridge tools`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
-from toolbridge.config import load_config
+from toolbridge.config import Config, load_config
 from toolbridge.core.caller import Caller
+from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
 from toolbridge.selection import Query
 from toolbridge_server.cli.running import ConfigOption, run_command
-from toolbridge_server.cli.terminal import printable
+from toolbridge_server.cli.tool_table import print_tool_table
 from toolbridge_server.web.views import match_view, tool_view
 
 
 def command(
-    query: str | None = None,
-    /,
-    *,
+    *query: str,
+    server: Sequence[str] = (),
     config: ConfigOption = None,
     limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20,
     json: bool = False,
@@ -32,17 +30,21 @@ def command(
     Parameters
     ----------
     query
-        A request, as a user would word it.
+        A request, as a user would word it. It needs no quotes.
+    server
+        Only this server's tools. May be repeated.
     limit
         How many ranked tools to show.
     json
         Print JSON.
     """
-    return run_command(_list_tools(query, config, limit, as_json=json))
+    return run_command(_list_tools(" ".join(query) or None, server, config, limit, as_json=json))
 
 
-async def _list_tools(query: str | None, config_path: Path | None, limit: int, *, as_json: bool) -> int:
-    async with Engine.running(load_config(config_path)) as engine:
+async def _list_tools(
+    query: str | None, servers: Sequence[str], config_path: Path | None, limit: int, *, as_json: bool
+) -> int:
+    async with Engine.running(_narrowed(load_config(config_path), servers)) as engine:
         await engine.wait_for_servers()
         tools = engine.toolbox(Caller()).tools
         if query is None:
@@ -58,9 +60,18 @@ async def _list_tools(query: str | None, config_path: Path | None, limit: int, *
         if as_json:
             print(json.dumps(report, indent=2))
         else:
-            _print_table(report["tools"], columns, footer)
+            print_tool_table(report["tools"], columns, footer)
         has_failed = engine.config.broken_servers or any(s.tools is None for s in engine.servers.values())
         return 1 if has_failed and not tools else 0
+
+
+def _narrowed(config: Config, names: Sequence[str]) -> Config:
+    known = [*config.servers, *config.broken_servers]
+    if unknown := [name for name in names if name not in known]:
+        raise ConfigError(f"there is no server {unknown[0]}; the config has {', '.join(known) or 'none'}")
+    servers = {name: entry for name, entry in config.servers.items() if name in (names or known)}
+    broken = {name: problem for name, problem in config.broken_servers.items() if name in (names or known)}
+    return config.model_copy(update={"servers": servers, "broken_servers": broken})
 
 
 async def _rank(engine: Engine, tools: Catalogue, query: Query, limit: int) -> Json:
@@ -73,21 +84,3 @@ async def _rank(engine: Engine, tools: Catalogue, query: Query, limit: int) -> J
         for match in ranking
     ]
     return {"tools": rows, "tokens": offered.tokens()}
-
-
-def _print_table(rows: list[Json], columns: list[str], footer: str) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 200
-    headings = [Column(name, justify="right" if name in ("tokens", "score") else "left") for name in columns]
-    table = Table(*headings, "description", box=None, pad_edge=False)
-    cells = [[f"{row[name]:.3f}" if name == "score" else str(row[name]) for name in columns] for row in rows]
-    # Names are for copying, so the description is what gives way on a narrow screen.
-    taken = sum(max(map(len, column)) + 2 for column in zip(columns, *cells, strict=True))
-    for row, values in zip(rows, cells, strict=True):
-        description = Text(printable(" ".join(row["description"][:400].split())))
-        description.truncate(max(console.width - taken, len("description")), overflow="ellipsis")
-        table.add_row(*values, description)
-    console.width = max(console.width, taken + len("description"))
-    console.print(table)
-    console.print(footer, style="dim", markup=False)
