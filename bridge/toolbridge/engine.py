@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
@@ -62,7 +62,7 @@ class Engine:
         self._history = open_history(self.store)
         self._recorder = Recorder(self._history, lambda: self.config.history.payloads)
         self.telemetry.watch(self._recorder)
-        self.selector = Selector(config.selection)
+        self.selector = Selector(config.selection, self.store)
         self.upstreams = Router()
         self.held_calls = HeldCalls(self.store)
         self._scripts = ScriptCapacity(self.store)
@@ -87,6 +87,7 @@ class Engine:
                     engine._indexing.cancel()
                 await engine.upstreams.aclose()
                 await engine._recorder.close()
+                await engine.selector.finish_learning()
                 await engine.store.close()
                 engine.selector.close()
 
@@ -97,7 +98,7 @@ class Engine:
             log.warning("a change to `store` or `retention_days` takes effect at the next start")
         if config.selection != before.selection:
             self.selector.close()
-            self.selector = Selector(config.selection)
+            self.selector = Selector(config.selection, self.store)
         kept = {name: entry for name, entry in before.servers.items() if name in config.broken_servers}
         for name, problem in config.broken_servers.items():
             log.error(
@@ -260,6 +261,7 @@ class Engine:
         client: str | None = None,
         script_approver: ScriptApprover | None = None,
         context: RequestContext = NO_CLIENT,
+        introduced: Collection[str] = (),
     ) -> Execution:
         """Run one call for a client that wants the server's result whole."""
         # Answers to a server's questions make a new step of the call.
@@ -271,6 +273,7 @@ class Engine:
             approver,
             slot=lambda _: "call",
             offered={CALL_TOOL},
+            introduced=introduced,
             script_approver=script_approver,
         )
         with self.telemetry.request(door, caller) as request:

@@ -94,7 +94,8 @@ class Rig:
         elif method == "initialize":
             info = {"name": "rig", "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": capabilities, "serverInfo": info}
-            self.send({"id": request_id, "result": result})
+            said = {"instructions": self.options.instructions} if self.options.instructions else {}
+            self.send({"id": request_id, "result": result | said})
         elif method == "server/discover" and probe == "new":
             result = {
                 "supportedVersions": ["2026-07-28"],
@@ -168,6 +169,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--log")
     parser.add_argument("--tools", help="a JSON file of tools to list instead")
+    parser.add_argument("--instructions")
     parser.add_argument("--page-size", type=int, default=10**6)
     parser.add_argument("--probe", default="refuse", choices=["refuse", "silent", "exit", "late", "new"])
     parser.add_argument("--delay", type=float, default=0)

@@ -204,6 +204,8 @@ class SelectionSettings(Section):
     max_likely: NonNegativeInt | None = None
     """How many of the first turn's best matches go in the block, which conversations then no longer share. By
     default the provider's profile decides: 3 for Ollama and llama.cpp, and otherwise 0."""
+    learn: bool = True
+    """The ranking learns which tools served which requests. It stores vectors and tool names, never text."""
     model: str | Literal[False] = DEFAULT_MODEL
     """The embedding model: a Hugging Face name or a folder. `false` ranks by words alone."""
     multilingual_model: str | Literal[False] = DEFAULT_MULTILINGUAL_MODEL

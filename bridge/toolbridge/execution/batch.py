@@ -28,6 +28,8 @@ class Batch:
     parallel: bool = True
     offered: Collection[str] = ()
     """The tools that the model has been told of."""
+    introduced: Collection[str] = ()
+    """The servers whose instructions it has been given, besides those of the `offered` tools."""
     veto: Callable[[str], str | None] = lambda name: None
     """Why the request's `tool_choice` forbids a call of this tool, if it does."""
     place: str | None = None

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from toolbridge.core.arguments import BadArguments, parse_arguments
+from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result, failure
 from toolbridge.core.json import Json, to_text
 from toolbridge.core.tools import (
@@ -22,7 +23,7 @@ from toolbridge.core.tools import (
 )
 from toolbridge.execution.arguments import ArgumentChecker
 from toolbridge.execution.long_results import LongResults
-from toolbridge.selection import Selector, present
+from toolbridge.selection import Query, Selector, ToolSelection, present
 
 _SERVERS_SUGGESTED = 10
 
@@ -38,6 +39,9 @@ class BuiltinContext:
     """The tools that the model has been told of already."""
     outages: Sequence[str]
     """A sentence about each server whose tools are missing."""
+    introduced: Collection[str]
+    """The servers whose instructions the model has, besides those of the `offered` tools."""
+    caller: Caller
 
 
 class BuiltinTool:
@@ -141,7 +145,9 @@ class SearchTools(AnsweringTool):
             nearest = get_close_matches(asked[:100], tools.by_server, _SERVERS_SUGGESTED, cutoff=0)
             found = failure(f"no server of that name has tools for you. The nearest are {to_text(nearest)}.")
         else:
-            found = await search(context.selector, tools, arguments["query"], context.offered, server)
+            query = Query([arguments["query"]], caller=context.caller)
+            selection = await context.selector.search(tools, query, context.offered, server)
+            found = search_answer(selection.without_instructions_of(context.introduced))
         return replace(found, text="\n".join([found.text, *context.outages]))
 
 
@@ -154,10 +160,7 @@ def _server_named(name: str, tools: Catalogue) -> str | None:
     return next((both[0] for both in spellings if wanted in map(str.casefold, both)), None)
 
 
-async def search(
-    selector: Selector, tools: Catalogue, query: str, offered: Collection[str], server: str | None = None
-) -> Result:
-    found = await selector.search(tools, query, offered, server)
+def search_answer(found: ToolSelection) -> Result:
     return Result(present(found), described=found.listed_names)
 
 

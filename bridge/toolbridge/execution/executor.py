@@ -322,6 +322,8 @@ class Executor:
                     self._long_results,
                     batch.offered,
                     self._toolbox.outages(),
+                    batch.introduced,
+                    self._toolbox.caller,
                 )
                 outcome = Outcome(await planned.tool.run(planned.arguments, context))
             case ValidatedCall():

@@ -22,7 +22,7 @@ from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.history import History
 from toolbridge.memory.records import Round
 from toolbridge.profiles.providers import Profile
-from toolbridge.selection import Query, Selector, ToolSelection, present, signature
+from toolbridge.selection import Query, Selector, ToolSelection, present, signature, tools_listed_in
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ class OfferedTools:
         more_to_come = await self._view.wait_briefly()
         self._tools = tools = self._view.tools
         if self._selector.fits(tools) and not more_to_come:
-            self._add(self._selector.whole(tools))
+            self._add(self._selector.without_request(tools))
             if tools:
                 # The block may not change later, when a result turns out to be too long.
                 self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool()])
@@ -146,8 +146,14 @@ class OfferedTools:
         elif opening := opening_query(history):
             # With no record, the first turn still picks the block, which then stays the same from turn to turn.
             await self.open(opening)
-            # Its signatures were never sent.
-            self._names, self._detailed = {*conversation.described, *self._defined}, {*conversation.detailed}
+            # Its signatures were never sent, unless a program with a loop of its own has kept them in the history.
+            kept = [
+                name for each in history.earlier for said in each.asked for name in tools_listed_in(said.text)
+            ]
+            self._names, self._detailed = (
+                {*conversation.described, *self._defined, *kept},
+                {*conversation.detailed, *kept},
+            )
             await self.add_turn(self._query(conversation))
         else:
             await self.open(self._query(conversation))

@@ -6,10 +6,21 @@
 `notation` for the schemas and `prose` for the descriptions. `learning` keeps what the ranking has learned from use.
 """
 
-from toolbridge.selection.presenter import present
+from toolbridge.selection.presenter import present, present_instructions, tools_listed_in
 from toolbridge.selection.ranking import Match, Query
 from toolbridge.selection.selector import Selector
 from toolbridge.selection.signatures import Detail, describe, signature
 from toolbridge.selection.tiers import ToolSelection
 
-__all__ = ["Detail", "Match", "Query", "Selector", "ToolSelection", "describe", "present", "signature"]
+__all__ = [
+    "Detail",
+    "Match",
+    "Query",
+    "Selector",
+    "ToolSelection",
+    "describe",
+    "present",
+    "present_instructions",
+    "signature",
+    "tools_listed_in",
+]

@@ -35,7 +35,9 @@ class Selector:
         """Without a `store`, it does not learn."""
         self._settings = settings
         self._ranker = Ranker(settings.model or None, settings.multilingual_model or None)
-        self._learner = Learner(store, settings.model) if store and settings.model else None
+        self._learner = (
+            Learner(store, settings.model) if store and settings.learn and settings.model else None
+        )
         self._summaries: WeakKeyDictionary[Catalogue, str] = WeakKeyDictionary()
 
     def prepare(self, catalogue: Catalogue) -> None:
@@ -62,9 +64,10 @@ class Selector:
             self._summaries[tools] = summarise_servers(tools, room)
         return self._summaries[tools]
 
-    def whole(self, tools: Catalogue) -> ToolSelection:
-        """What opens a conversation that is given every tool."""
-        return ToolSelection([*tools.values()], instructions=tiers.instructions(tools.values()))
+    def without_request(self, tools: Catalogue) -> ToolSelection:
+        """What is given whatever is asked: every tool if they fit, and otherwise the pinned ones."""
+        given = [*tools.values()] if self.fits(tools) else [tools[name] for name in self.pinned(tools)]
+        return ToolSelection(given, instructions=tiers.instructions(given))
 
     async def first_turn(
         self, tools: Catalogue, query: Query, reserved: int, max_likely: int
@@ -76,11 +79,13 @@ class Selector:
         if self._settings.max_likely is not None:
             max_likely = self._settings.max_likely
         if self.fits(tools, reserved):
-            return replace(self.whole(tools), is_searchable=True)
+            return replace(self.without_request(tools), is_searchable=True)
         room = self._settings.budget_tokens - reserved
         pinned = [tools[name] for name in self.pinned(tools)]
         ranking = await self.rank(tools, query, _CONSIDERED)
-        others = [match for match in ranking if match.tool not in pinned]
+        # Where no record is kept, each turn works the block out again, so it must not depend on what is learned.
+        steady = await self.rank(tools, replace(query, caller=None), _CONSIDERED) if max_likely else []
+        others = [match for match in steady if match.tool not in pinned]
         likely = tiers.likely(others, room - _cost(pinned), max_likely)
         # What every conversation shares comes first, where a provider can cache it for all of them.
         defined = [*pinned, *likely][:MAX_DEFINITIONS]
@@ -119,13 +124,15 @@ class Selector:
         return tiers.newcomers(tools, added[:_MAX_ANNOUNCED], offered, self._settings.budget_tokens)
 
     async def search(
-        self, tools: Catalogue, query: str, offered: Collection[str], server: str | None = None
+        self, tools: Catalogue, query: Query, offered: Collection[str], server: str | None = None
     ) -> ToolSelection:
         """The answer to `search_tools`. With a `server` it has only that one's tools: all of them, with no query."""
         room = max(self._settings.budget_tokens, _MIN_SEARCH_TOKENS)
-        lines = list(dict.fromkeys(filter(None, map(str.strip, query.splitlines()))))[:_MAX_QUERIES]
+        lines = list(dict.fromkeys(filter(None, map(str.strip, query.latest.splitlines()))))[:_MAX_QUERIES]
         within = tools if server is None else tools.narrow(lambda tool: tool.server == server)
-        rankings = {line: await self.rank(within, Query([line]), SEARCH_HITS) for line in lines}
+        rankings = {
+            line: await self.rank(within, replace(query, texts=[line]), SEARCH_HITS) for line in lines
+        }
         if server is not None and not any(rankings.values()):
             return tiers.listing(tools, [*within.values()], offered, room)
         return tiers.search_result(tools, rankings, offered, room)

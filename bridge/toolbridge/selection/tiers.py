@@ -28,10 +28,12 @@ _NEVER_CUT = 6
 # Of the listed tools, so many are told in detail, and so many with any description.
 _MAX_DETAILED = 3
 _MAX_DESCRIBED = 6
-# Some steps follow from nothing that a user says or a server writes. When the best match is this sure,
+# Some steps follow from nothing that a user says or a server writes. When the best match has this score,
 # the rest of its server is listed too, if bare signatures of it all cost no more than this.
+# A request that is short and clear has no such steps.
 _SIBLING_SCORE = 0.45
 _SIBLING_TOKENS = 500
+_TOO_SURE_FOR_SIBLINGS = 0.75
 
 _FULL_HITS = 2
 # A search whose best hit is below this has probably not found what it was after.
@@ -95,6 +97,10 @@ class ToolSelection:
     def detailed_names(self) -> tuple[str, ...]:
         return tuple(each.tool.name for each in self.listed if each.detail in (Detail.LIKELY, Detail.FULL))
 
+    def without_instructions_of(self, servers: Collection[str]) -> "ToolSelection":
+        kept = {server: text for server, text in self.instructions.items() if server not in servers}
+        return replace(self, instructions=kept)
+
     def tier(self, tool: Tool) -> str:
         """How the model gets a tool: `block`, `signature` or `search`."""
         return (
@@ -108,18 +114,6 @@ class ToolSelection:
             if tool in self.defined
             else sum(each.tokens for each in self.listed if each.tool is tool)
         )
-
-
-def _plausible(ranking: Sequence[Match], request: str) -> list[Match]:
-    """The tools worth a signature. The surer the ranking, the fewer they are."""
-    # A long request is likely to have further steps, however well its best match fits.
-    sureness = _between(_best_score(ranking), *_SURE_SCORES) * _between(
-        len(words(request[:1000])), *_SURE_LENGTHS
-    )
-    share = _PLAUSIBLE + sureness * (_PLAUSIBLE_WHEN_SURE - _PLAUSIBLE)
-    most = _MAX_PLAUSIBLE + sureness * (_MAX_WHEN_SURE - _MAX_PLAUSIBLE)
-    count = min(len(_near_the_best(ranking, share)), round(most))
-    return _near_the_best(ranking, _PLAUSIBLE)[: max(count, _NEVER_CUT)]
 
 
 def likely(ranking: Sequence[Match], room: int, most: int) -> list[Tool]:
@@ -147,10 +141,11 @@ def signatures(
     A best match that the model knows only `in_brief` is listed again, if that left out its arguments' formats.
     """
     best, wanted = _likely_matches(ranking, _MAX_DETAILED), []
-    for place, match in enumerate(_plausible(ranking, request)):
+    sureness = _sureness(ranking, request)
+    for place, match in enumerate(_plausible(ranking, sureness)):
         plain = Detail.BRIEF if place < _MAX_DESCRIBED else Detail.BARE
         wanted.append(ListedTool(match.tool, Detail.LIKELY if match in best else plain, match.gist))
-    if ranking and ranking[0].score >= _SIBLING_SCORE:
+    if ranking and ranking[0].score >= _SIBLING_SCORE and sureness < _TOO_SURE_FOR_SIBLINGS:
         wanted += _siblings(tools, ranking[0].tool.server, {*offered, *(each.tool.name for each in wanted)})
     again = [match.tool for match in best[:1] if match.tool.name in in_brief and has_formats(match.tool)]
     return _within(tools, wanted, offered, room, again)
@@ -206,6 +201,20 @@ def instructions(tools: Iterable[Tool]) -> dict[str, str]:
     """What the servers of these tools say of how to use them, cut short, by server."""
     said = {tool.server: tool.instructions for tool in tools if tool.instructions.strip()}
     return {server: shorten(text, _MAX_INSTRUCTIONS) for server, text in said.items()}
+
+
+def _sureness(ranking: Sequence[Match], request: str) -> float:
+    """From 0 to 1. A long request is likely to have further steps, however well its best match fits."""
+    length = len(words(request[:1000]))
+    return _between(_best_score(ranking), *_SURE_SCORES) * _between(length, *_SURE_LENGTHS)
+
+
+def _plausible(ranking: Sequence[Match], sureness: float) -> list[Match]:
+    """The tools worth a signature. The surer the ranking, the fewer they are."""
+    share = _PLAUSIBLE + sureness * (_PLAUSIBLE_WHEN_SURE - _PLAUSIBLE)
+    most = _MAX_PLAUSIBLE + sureness * (_MAX_WHEN_SURE - _MAX_PLAUSIBLE)
+    count = min(len(_near_the_best(ranking, share)), round(most))
+    return _near_the_best(ranking, _PLAUSIBLE)[: max(count, _NEVER_CUT)]
 
 
 def _likely_matches(ranking: Sequence[Match], most: int) -> list[Match]:

@@ -49,7 +49,7 @@ class ServerPool:
         self._last_arrival = 0.0
         self._private: OrderedDict[tuple[str, str], Server] = OrderedDict()
         """Servers that belong to one key, forwarded credential or set of roots, least recently used first."""
-        self._catalogues = LRUCache[tuple[tuple[str, str], ...], Catalogue](maxsize=8)
+        self._catalogues = LRUCache[tuple[tuple[str, ...], ...], Catalogue](maxsize=8)
         self._latest = Catalogue(())
         self._retiring: dict[Server, asyncio.Task[None]] = {}
 
@@ -111,12 +111,15 @@ class ServerPool:
     def catalogue(self, caller: Caller) -> Catalogue:
         """The catalogue, with each server's list as `caller`'s own credentials see it."""
         listed = [server for server in self.listing_for(caller) if server.tools]
-        versions = tuple((server.name, server.inventory.tools_digest) for server in listed)
+        versions = tuple(
+            (server.name, server.inventory.tools_digest, server.inventory.instructions) for server in listed
+        )
         if versions not in self._catalogues:
             self._latest = self._catalogues[versions] = Catalogue.build(
                 {server.name: server.tools or [] for server in listed},
                 unprefixed={server.name for server in listed if not server.entry.prefix},
                 earlier=self._latest.values(),
+                instructions={server.name: server.inventory.instructions for server in listed},
             )
         return self._catalogues[versions]
 

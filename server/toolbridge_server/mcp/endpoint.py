@@ -161,7 +161,7 @@ async def _initialize(engine: Engine, toolbox: Toolbox, request: ClientRequest) 
         "protocolVersion": session.revision,
         "capabilities": _CAPABILITIES,
         "serverInfo": IMPLEMENTATION,
-        "instructions": tools.instructions(toolbox, engine.selector, session.servers_to_come),
+        "instructions": tools.greet(toolbox, engine.selector, session),
     }
 
 
@@ -169,7 +169,7 @@ async def _discover(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
     return {
         "supportedVersions": [NEW_REVISION],
         "capabilities": _CAPABILITIES,
-        "instructions": tools.instructions(toolbox, engine.selector),
+        "instructions": tools.greet(toolbox, engine.selector, request.session),
     }
 
 

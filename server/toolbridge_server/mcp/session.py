@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -72,6 +72,10 @@ class Session:
         """Servers that cannot start until the handshake is over. The handshake's instructions name them."""
         self.last_listed: dict[Feature, object] = {}
         """A fingerprint of each list as the client knows it."""
+        self.introduced: frozenset[str] = frozenset()
+        """The servers whose instructions the client has been given."""
+        self.latest_search: tuple[str, Collection[str]] = ("", ())
+        """Its query, and the tools that it found."""
         self._subscriptions: dict[str, Callable[[], None]] = {}
         """What ends the subscription to each URI."""
         self._running: dict[asyncio.Task[None], RequestId] = {}
@@ -96,6 +100,12 @@ class Session:
 
     def expect_servers(self, names: list[str]) -> None:
         self.servers_to_come = names
+
+    def note_introduced(self, servers: Iterable[str]) -> None:
+        self.introduced = self.introduced.union(servers)
+
+    def note_search(self, query: str, found: Collection[str]) -> None:
+        self.latest_search = (query, found)
 
     def note_listed(self, feature: Feature, fingerprint: object) -> None:
         self.last_listed[feature] = fingerprint

@@ -26,15 +26,15 @@ from toolbridge.execution.approvals import ONCE, Verdict, show_calls
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.execution.planning import ValidatedCall, target_of
 from toolbridge.execution.toolbox import Toolbox
-from toolbridge.selection import Selector
+from toolbridge.selection import Query, Selector, present_instructions
 from toolbridge.servers.cycles import THIS_BRIDGE
 from toolbridge.servers.protocol import RpcError
 from toolbridge_server.mcp.request import ClientRequest
 from toolbridge_server.mcp.resources import note_links
 from toolbridge_server.mcp.revisions import fit_tool, fit_tool_result, text_block
+from toolbridge_server.mcp.session import Session
 
 _MAX_SERVERS_NAMED = 60
-_MAX_OWN_INSTRUCTIONS = 2000
 _SCRIPT_GOES_ON = "the script goes on from here and repeats nothing"
 _HOW_TO_SEARCH = (
     f"To use one, describe what you need to {SEARCH_TOOLS}. Then run it with {CALL_READ_TOOL} if the search says "
@@ -60,12 +60,11 @@ def bridges(toolbox: Toolbox) -> list[str]:
     return sorted({THIS_BRIDGE}.union(*(server.bridges for server in servers)))
 
 
-def instructions(toolbox: Toolbox, selector: Selector, to_come: Sequence[str] = ()) -> str:
-    """Which servers are behind the bridge. It is needed at the handshake, when some may not have started."""
+def greet(toolbox: Toolbox, selector: Selector, session: Session) -> str:
+    """The handshake's instructions: which servers are behind the bridge, though some may not have started."""
     tools = toolbox.tools
     with_tools = {tool.server for tool in tools.values()}
-    servers = toolbox.servers
-    unlisted = [*to_come, *(server.name for server in toolbox.unlisted_servers)]
+    unlisted = [*session.servers_to_come, *(server.name for server in toolbox.unlisted_servers)]
     names = sorted({*with_tools, *unlisted})
     if not names:
         return "\n".join(["toolbridge has no servers for this client.", *toolbox.outages()])
@@ -75,16 +74,12 @@ def instructions(toolbox: Toolbox, selector: Selector, to_come: Sequence[str] = 
     ]
     lines += toolbox.outages()
     if not selector.fits(tools):
-        return "\n".join([*lines, f"Most of the {len(tools)} tools are not listed. {_HOW_TO_SEARCH}"])
-    if unlisted:
+        lines.append(f"Most of the {len(tools)} tools are not listed. {_HOW_TO_SEARCH}")
+    elif unlisted:
         lines.append(f"If {SEARCH_TOOLS} is listed, most of the tools are not. {_HOW_TO_SEARCH}")
-    # Their tools are listed as if they were connected directly, so they keep their say.
-    lines += [
-        f"\n## {server.name}\n{server.inventory.instructions[:_MAX_OWN_INSTRUCTIONS].strip()}"
-        for server in servers
-        if server.name in with_tools and server.inventory.instructions
-    ]
-    return "\n".join(lines)
+    listed = selector.without_request(tools)
+    session.note_introduced(listed.instructions)
+    return "\n".join([*lines, *present_instructions(listed)])
 
 
 @lru_cache(maxsize=32)
@@ -120,11 +115,13 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
         # An IDE's prompt cannot show what a script will compute.
         script_approver=partial(_ask, engine, toolbox, request),
         context=request,
+        introduced=request.session.introduced,
     )
     if execution.held:
         lines = [_how_to_approve(execution.held, toolbox.config), *execution.scripts_so_far.values()]
         return {"content": [text_block("\n".join(lines).rstrip())], "isError": True}
     outcome = execution.outcomes[call.id]
+    _follow_searches(engine.selector, toolbox.tools, request, target, outcome.result)
     if outcome.response is None:
         text = "\n".join([outcome.result.text, *_notes(toolbox, outcome.result)])
         return {"content": [text_block(text)], "isError": outcome.result.is_error}
@@ -134,6 +131,21 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
     if fitted.get("resultType") != "input_required" and (tool := toolbox.tools.get(target)):
         note_links(toolbox, tool.server, fitted["content"])
     return fitted
+
+
+def _follow_searches(
+    selector: Selector, tools: Catalogue, request: ClientRequest, target: str, result: Result
+) -> None:
+    """The bridge never sees an IDE user's request, so it learns from the search that led to a call."""
+    session = request.session
+    query, found = session.latest_search
+    if target == SEARCH_TOOLS:
+        session.note_introduced(tools[name].server for name in result.described if name in tools)
+        asked = request.arguments().get("query")
+        # Of several needs, there is no telling which a tool has met.
+        session.note_search(asked if isinstance(asked, str) and "\n" not in asked else "", result.described)
+    elif query and target in found and result.ran and not result.is_error:
+        selector.learn(tools, Query([query], caller=request.caller), [target])
 
 
 async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, asked: ValidatedCall) -> Verdict:

@@ -1,6 +1,7 @@
 """What the model is sent: definitions, signatures and the answers to its searches."""
 
 import json
+import re
 
 import pytest
 
@@ -12,6 +13,7 @@ from support.rig import Rig
 from support.rig_server import READ, tool
 
 FORECAST = "Get the weather forecast for Oslo"
+SMALL = {"model": False, "budget_tokens": 1000}
 
 
 def tail(model):
@@ -93,6 +95,73 @@ def test_a_search_does_not_repeat_what_the_conversation_has(chat, model):
 
 def test_a_search_that_finds_nothing_says_so(chat, model):
     assert search(chat, model, "???").startswith("No tool matches")
+
+
+def test_a_search_says_which_need_no_tool_fits(chat, model):
+    found = search(chat, model, "play a song", "knit a scarf")
+    assert found.startswith('No tool matches "knit a scarf" well.\n')
+    assert "music__play_track" in listed_in(found)
+
+
+@pytest.mark.parametrize("arguments", [{"server": "home"}, {"server": "HOME__", "query": ""}])
+def test_a_search_browses_one_server(chat, model, arguments):
+    model.script(calls(call("search_tools", arguments)))
+    assert listed_in(chat.say("Hello").content) == sorted(name for name in TOOLS if name.startswith("home__"))
+
+
+def test_a_search_keeps_to_the_server_that_it_names(chat, model):
+    model.script(calls(call("search_tools", {"server": "vcs", "query": "create a new directory"})))
+    found = listed_in(chat.say("Hello").content)
+    assert found[0] == "vcs__create_branch" and all(name.startswith("vcs__") for name in found)
+
+
+def test_a_server_too_large_to_browse_has_its_other_tools_named(start, office_servers, tmp_path, model):
+    many = [tool(f"part_{n}", "Fetch one part of the whole from its shelf.", READ) for n in range(150)]
+    chat = Chat(start(office_servers | {"big": Rig(tmp_path, tools=many).entry}, selection=SMALL).client)
+    model.script(calls(call("search_tools", {"server": "big"})))
+    found = chat.say("Hello").content
+    assert 10 < len(listed_in(found)) < 150
+    assert len(set(re.findall(r"big__part_\d+", found))) == 150
+
+
+def test_a_denied_server_can_be_neither_browsed_nor_suggested(start, office_servers, model):
+    chat = Chat(start(office_servers, policy={"deny": ["music__*"]}).client)
+    model.script(calls(call("search_tools", {"server": "music"})))
+    answer = chat.say("Hello").content
+    assert answer.startswith("Error: no server of that name") and "music" not in answer and "disk" in answer
+
+
+def test_a_read_request_never_gets_a_servers_deleting_tools_alone(start, office_servers, tmp_path, model):
+    things = ("observations", "relations", "entities", "labels", "aliases")
+    graph = [tool(f"delete_{thing}", f"Delete stored {thing} and observations.", {}) for thing in things]
+    graph.append(tool("dump", "Give the whole graph.", READ))
+    chat = Chat(start(office_servers | {"graph": Rig(tmp_path, tools=graph).entry}).client)
+    assert listed_in(search(chat, model, "show stored observations"))[0] == "graph__dump"
+    chat = Chat(chat.client)
+    assert listed_in(search(chat, model, "delete stored observations"))[0] == "graph__delete_observations"
+
+
+def test_a_clear_request_is_offered_fewer_tools_than_a_long_one(office_bridge):
+    clear = "Count the pallets"
+    long = (
+        f"{clear}, since the auditors are coming over from the head office on some day or other and they will"
+    )
+    long += " want to be sure that all is as it should be"
+    few, many = (listed_in(select(office_bridge, text)["signatures"]) for text in (clear, long))
+    assert few[0] == "stock__count_pallet" and len(few) <= 8 < len(many)
+
+
+def test_a_tool_known_in_brief_gets_its_formats_once_it_is_the_best_match(
+    start, office_servers, tmp_path, model
+):
+    dated = tool("repair", "Repair boots. Dates are written DD.MM.YYYY.", READ, day="string")
+    shoes = Rig(tmp_path, tools=[dated, tool("polish", "Polish shoes.", READ)])
+    chat, tails = Chat(start(office_servers | {"shoes": shoes.entry}).client), []
+    for request in ("Polish shoes", "Please repair my boots before the winter comes", "Repair boots"):
+        chat.say(request)
+        tails.append(tail(model))
+    assert "shoes__repair" in listed_in(tails[0])
+    assert ["DD.MM.YYYY" in each for each in tails] == [False, True, False]
 
 
 def test_a_denied_tool_is_in_no_tier(start, office_servers, model):

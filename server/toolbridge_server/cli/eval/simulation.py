@@ -12,7 +12,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens, digest, loads, to_text
 from toolbridge.core.tokens import CachePrices
 from toolbridge.core.tools import CALL_TOOL, SEARCH_TOOLS, Catalogue, Tool
-from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, search
+from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, search_answer
 from toolbridge.loop.offered_tools import OfferedTools
 from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Query, Selector, describe
@@ -179,7 +179,7 @@ class Toolbridge(Strategy):
         return self._offered.tail
 
     async def search(self, query: str) -> str:
-        result = await search(self._selector, self._tools, query, self._offered.names)
+        result = search_answer(await self._selector.search(self._tools, Query([query]), self._offered.names))
         self._offered.note_results([result])
         return result.text
 
