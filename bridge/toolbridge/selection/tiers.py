@@ -33,7 +33,7 @@ _MAX_DESCRIBED = 6
 # A request that is short and clear has no such steps.
 _SIBLING_SCORE = 0.45
 _SIBLING_TOKENS = 500
-_TOO_SURE_FOR_SIBLINGS = 0.75
+_TOO_SURE_FOR_SIBLINGS = 0.5
 
 _FULL_HITS = 2
 # A search whose best hit is below this has probably not found what it was after.

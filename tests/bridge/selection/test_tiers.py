@@ -40,7 +40,7 @@ def test_the_first_turn_has_three_tiers(chat, model):
     block, signatures = model.offered(), listed_in(tail(model))
     assert block[:3] == ["search_tools", "call_tool", "run_script"]
     assert signatures[0] == "vcs__create_branch"
-    assert "vcs__show_log(repository, count?)" in tail(model)
+    assert "vcs__checkout(repository, branch)" in tail(model)
     assert not set(block) & set(signatures)
     assert "music__set_volume" not in json.dumps(model.requests[0])
     assert model.requests[0]["messages"][-1]["content"].startswith("Create a new branch\n")
