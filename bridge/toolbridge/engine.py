@@ -15,7 +15,11 @@ from toolbridge.core.json import Json
 from toolbridge.core.tools import CALL_TOOL, Catalogue
 from toolbridge.dialects.base import Request
 from toolbridge.dialects.responses import RESPONSES
+from toolbridge.dialects.responses.mcp_items import without_own_server
+from toolbridge.dialects.shown import without_shown
 from toolbridge.execution.approvals import Approver, Grants, ScriptApprover
+from toolbridge.execution.artifacts import Artifacts
+from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
@@ -66,6 +70,7 @@ class Engine:
         self.upstreams = Router()
         self.held_calls = HeldCalls(self.store)
         self._scripts = ScriptCapacity(self.store)
+        self.artifacts = Artifacts(self.store)
         self._archive = Archive(self.store)
         self._counts = Counts(self.store)
         self._indexing: asyncio.TimerHandle | None = None
@@ -203,6 +208,14 @@ class Engine:
         responses = self.stored_responses(caller, request.user) if request.dialect is RESPONSES else None
         if responses:
             request = await responses.resolve(request)
+        if "mcp" in request.hosted_tools:
+            declared, request = (
+                request,
+                without_own_server(request, is_native=caller.options.show == "native"),
+            )
+            if request is not declared:
+                caller = caller.with_options(show=caller.options.show or "native")
+        request = without_shown(request)
         if upstream is None:
             upstream = await self.upstreams.for_model(
                 request.model, self.config, caller, request.dialect.name
@@ -288,11 +301,13 @@ class Engine:
         self, caller: Caller, context: RequestContext = NO_CLIENT, *, whole_results: bool = False
     ) -> Executor:
         long_results = LongResults(self.store, caller, self.config.loop.max_result_tokens)
+        toolbox = self.toolbox(caller)
         return Executor(
-            self.toolbox(caller),
+            toolbox,
             self.selector,
             long_results,
             self._scripts,
+            Attachments(self.store, toolbox, keeps_files=not whole_results),
             context=context,
             whole_results=whole_results,
         )

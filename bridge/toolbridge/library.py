@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from toolbridge.config import ConfigSource, load_config
-from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions
+from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions, read_show
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json, loads
 from toolbridge.core.tools import Tool
@@ -108,6 +108,11 @@ class Bridge:
             await producer
             output.receiver.close()
 
+    async def read_file(self, url: str) -> bytes:
+        """The content of a file that a tool made, by its `url` in a reply's `toolbridge` object."""
+        artifact = await self._engine.artifacts.open(url.rpartition("/")[2])
+        return b"".join([part async for part in artifact.parts])
+
     async def _open_turn(
         self, client: AsyncOpenAI, conversation: str | None, fields: Json, output: Output
     ) -> Turn:
@@ -130,6 +135,7 @@ class Bridge:
             conversation=ours.get("x-toolbridge-conversation", conversation),
             tools=ours.get("x-toolbridge-tools"),
             idempotency_key=ours.get("idempotency-key"),
+            show=read_show(show) if (show := ours.get("x-toolbridge-show")) else None,
         )
         caller = Caller(Identity(user=ours.get("x-toolbridge-user")), Credentials(client.api_key), options)
         upstream = await self._engine.upstreams.for_client(client, request.model, headers)

@@ -11,6 +11,7 @@ from starlette.routing import Route
 
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
+from toolbridge_server.api.artifacts import artifact_route
 from toolbridge_server.api.models import model_routes
 from toolbridge_server.api.operations import operations_routes
 from toolbridge_server.api.tools import tool_routes
@@ -35,6 +36,7 @@ def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlet
             Route("/mcp", mcp),
             # Not every client follows the redirect that Starlette would send.
             Route("/mcp/", mcp),
+            artifact_route(engine),
             *tool_routes(engine),
             *operations_routes(engine),
             *model_routes(engine),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,18 +26,33 @@ def _need_node(major):
 def npm_package():
     """`npm_package("name@1.2.3")` is the `node_modules` folder that holds it. Its commands are in `.bin`."""
 
-    def install(package, *, node=20):
+    def install(package, *beside, node=20):
         _need_node(node)
-        home = CACHE / package.replace("/", "+")
+        home = CACHE / "_".join([package, *beside]).replace("/", "+")
         if not home.exists():
             CACHE.mkdir(parents=True, exist_ok=True)
             # Renamed when whole, so that neither an interrupted nor a parallel run sees half a package.
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 staged = Path(scratch) / "package"
                 quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-                subprocess.run(["npm", "install", "--prefix", staged, *quiet, package], check=True)
+                subprocess.run(["npm", "install", "--prefix", staged, *quiet, package, *beside], check=True)
                 if not home.exists():
                     staged.rename(home)
         return home / "node_modules"
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def python_with():
+    """`python_with("name==1.2.3")` is an interpreter that has that package, and not toolbridge."""
+
+    def install(package):
+        home = CACHE.with_name("python") / package
+        if not (installed := home / "installed").exists():
+            subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+            subprocess.run([home / "bin" / "pip", "install", "--quiet", package], check=True)
+            installed.touch()
+        return home / "bin" / "python"
 
     return install

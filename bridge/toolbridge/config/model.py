@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from toolbridge.core.caller import Show
 from toolbridge.core.json import Json
 from toolbridge.core.patterns import Patterns
 from toolbridge.profiles.providers import Api, Profile, profile_names
@@ -221,6 +222,9 @@ class LoopSettings(Section):
     """Further calls of a reply are answered with an error."""
     max_result_tokens: Annotated[int, Field(ge=100)] = 8000
     """A longer result is cut or outlined. The model reaches the whole of it with `read_result`, or in a script."""
+    show: Show | None = None
+    """What a client is shown of calls while they run, unless its `X-Toolbridge-Show` header says.
+    Default: `reasoning` for known chat UIs, and `none` for the rest."""
     scripts: bool = True
     """Whether models get `run_script`, with which they call tools from Python in a sandbox."""
     script_cpu_s: PositiveFloat = 10

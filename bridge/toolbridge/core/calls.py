@@ -5,8 +5,8 @@ from typing import Literal
 
 from toolbridge.core.json import Json
 
-Ending = Literal["ok", "error", "unknown", "invalid", "refused"]
-"""How a call ended, in a word."""
+Ending = Literal["ok", "error", "unknown", "invalid", "refused", "held"]
+"""How a call ended, in a word. Only a script begins and is then `held`."""
 
 
 @dataclass(frozen=True, slots=True)

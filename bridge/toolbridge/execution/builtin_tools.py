@@ -1,7 +1,7 @@
 """The tools that the bridge answers itself. To add one, write its class here and list it in `BUILTIN_TOOLS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -14,6 +14,7 @@ from toolbridge.core.json import Json, to_text
 from toolbridge.core.tools import (
     CALL_READ_TOOL,
     CALL_TOOL,
+    READ_RESOURCE,
     READ_RESULT,
     RUN_READ_SCRIPT,
     RUN_SCRIPT,
@@ -39,6 +40,7 @@ class BuiltinContext:
     """The tools that the model has been told of already."""
     outages: Sequence[str]
     """A sentence about each server whose tools are missing."""
+    read_link: Callable[[str], Awaitable[Result]]
     introduced: Collection[str]
     """The servers whose instructions the model has, besides those of the `offered` tools."""
     caller: Caller
@@ -202,8 +204,27 @@ class ReadResult(AnsweringTool):
     }
 
     async def run(self, arguments: Json, context: BuiltinContext) -> Result:
+        if ":" in arguments["id"]:
+            # A URI, from a model whose block has no other way to `read_resource`.
+            return await context.read_link(arguments["id"])
         offset, words = arguments.get("offset", 0), arguments.get("search", "")
         return await context.long_results.read(arguments["id"], offset, words)
+
+
+class ReadResource(AnsweringTool):
+    """Reads what a tool's result links to. It is in no block: a result that has a link tells the model of it."""
+
+    name = READ_RESOURCE
+    description = "Read a resource that a tool's result links to."
+    parameters: ClassVar[Json] = {
+        "type": "object",
+        "properties": {"uri": {"type": "string"}},
+        "required": ["uri"],
+        "additionalProperties": False,
+    }
+
+    async def run(self, arguments: Json, context: BuiltinContext) -> Result:
+        return await context.read_link(arguments["uri"])
 
 
 class RunScript(BuiltinTool):
@@ -246,5 +267,13 @@ class RunReadScript(RunScript):
 
 BUILTIN_TOOLS: dict[str, AnsweringTool | ForwardingTool | RunScript] = {
     tool.name: tool
-    for tool in (SearchTools(), CallReadTool(), CallTool(), ReadResult(), RunScript(), RunReadScript())
+    for tool in (
+        SearchTools(),
+        CallReadTool(),
+        CallTool(),
+        ReadResult(),
+        ReadResource(),
+        RunScript(),
+        RunReadScript(),
+    )
 }

@@ -8,12 +8,13 @@
     limits              `Allowance`: whether the caller has calls left
     dispatch            `_dispatch`: the request to the MCP server
     record              `CallSpan`: logs, metrics, traces and the history, which has a write before its dispatch
+    show                `CallWatcher`: what the user is told as the call starts and ends
 
 Calls run in the order given. Reads that follow each other run together, and anything else runs alone.
 A script's inner calls come back here as batches of their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -24,9 +25,9 @@ from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcom
 from toolbridge.core.json import digest, to_text
 from toolbridge.core.tools import SCRIPT_TOOLS
 from toolbridge.execution.approvals import ALWAYS, HELD, Grants, Verdict
+from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.builtin_tools import BuiltinContext
-from toolbridge.execution.images import with_fitted_images
 from toolbridge.execution.limits import LimitReached
 from toolbridge.execution.long_results import KeptValue, LongResults
 from toolbridge.execution.planning import (
@@ -38,10 +39,11 @@ from toolbridge.execution.planning import (
     plan,
     target_of,
 )
-from toolbridge.execution.results import render, value_of, with_text
+from toolbridge.execution.results import value_of, with_text
 from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.scripts.runner import ScriptOutcome, ScriptRunner
 from toolbridge.execution.toolbox import Toolbox
+from toolbridge.execution.watching import CallWatcher
 from toolbridge.selection import Selector
 from toolbridge.servers.context import NO_CLIENT, RequestContext
 from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError
@@ -61,7 +63,9 @@ class Executor:
         selector: Selector,
         long_results: LongResults,
         scripts: ScriptCapacity,
+        attachments: Attachments,
         *,
+        watcher: CallWatcher | None = None,
         grants: Grants | None = None,
         context: RequestContext = NO_CLIENT,
         whole_results: bool = False,
@@ -73,6 +77,8 @@ class Executor:
         self._selector = selector
         self._long_results = long_results
         self._script_capacity = scripts
+        self._attachments = attachments
+        self._watcher = watcher or CallWatcher()
         self._grants = grants or Grants()
         self._context = context
         self._whole_results = whole_results
@@ -133,7 +139,9 @@ class Executor:
                 if not batch.journal.has_begun(slot):
                     _span(self._plan(call, batch)).not_run("refused", self._who_gave(verdict))
             result = await self._in_place_of(call, batch, result)
-            execution.outcomes[call.id] = await batch.journal.once(slot, partial(_answer, result))
+            outcome = execution.outcomes[call.id] = await batch.journal.once(slot, partial(_answer, result))
+            ending = outcome.result.ending if outcome.result.ran and outcome.result != result else "refused"
+            self._watcher.ended(_place(call, batch), self._plan(call, batch), ending, outcome.result)
         return execution
 
     @property
@@ -147,7 +155,8 @@ class Executor:
         call, slot = script.call, batch.slot(script.call)
         later = waiting[waiting.index(call) + 1 :]
         if batch.journal.has_begun(slot) and not batch.journal.linked(slot):
-            execution.outcomes[call.id] = await batch.journal.outcome_of(slot)
+            outcome = execution.outcomes[call.id] = await batch.journal.outcome_of(slot)
+            self._watcher.ended(_place(call, batch), script, outcome.result.ending, outcome.result)
             return False
         ended = await self._run_script(script, batch)
         if ended.held:
@@ -161,15 +170,19 @@ class Executor:
         return ended.refused is not None
 
     async def _run_script(self, script: ScriptCall, batch: Batch) -> ScriptOutcome:
+        place = _place(script.call, batch)
         with _span(script) as span:
+            self._watcher.started(place, script, self._context)
             ended = await self._scripts.run(script, batch)
             self.writes += ended.earlier_writes
             span.answered(ended.result)
             if ended.refused:
                 for each in ended.refused.calls:
                     _span(each).not_run("refused", self._who_gave(ended.refused.verdict))
+            ending = ended.result.ending
             if ended.held or ended.refused:
-                span.outcome = "held" if ended.held else "refused"
+                span.outcome = ending = "held" if ended.held else "refused"
+            self._watcher.ended(place, script, ending, ended.result)
             return ended
 
     async def _in_place_of(self, call: Call, batch: Batch, result: Result) -> Result:
@@ -280,13 +293,28 @@ class Executor:
     async def _journaled(
         self, planned: PlannedCall, batch: Batch, server: Server | NotDelivered | None = None
     ) -> Outcome:
+        place, is_news = _place(planned.call, batch), not batch.is_inner
+
         async def perform() -> Outcome:
+            nonlocal is_news
+            is_news = True
             with _span(planned) as span:
                 await span.about_to_run(self._approver_of(planned))
-                outcome = await self._perform(planned, batch, server)
+                context = self._watcher.started(place, planned, self._context)
+                outcome = await self._perform(planned, batch, server, context)
                 span.answered(outcome.result)
                 return outcome
 
+        outcome = await self._at_most_once(planned, batch, perform)
+        # A script that goes on after a hold comes to its earlier calls again, which the user has seen.
+        if is_news:
+            ending = "invalid" if isinstance(planned, InvalidCall) else outcome.result.ending
+            self._watcher.ended(place, planned, ending, outcome.result)
+        return outcome
+
+    async def _at_most_once(
+        self, planned: PlannedCall, batch: Batch, perform: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
         slot = batch.slot(planned.call)
         if not (isinstance(planned, ValidatedCall) and planned.is_write):
             return await batch.journal.read(slot, perform)
@@ -310,25 +338,30 @@ class Executor:
         return verdict.by or self._toolbox.caller.identity.name or "the user"
 
     async def _perform(
-        self, planned: PlannedCall, batch: Batch, server: Server | NotDelivered | None
+        self,
+        planned: PlannedCall,
+        batch: Batch,
+        server: Server | NotDelivered | None,
+        context: RequestContext,
     ) -> Outcome:
         match planned:
             case InvalidCall():
                 outcome = Outcome(await self._in_place_of(planned.call, batch, failure(planned.problem)))
             case BuiltinCall():
-                context = BuiltinContext(
+                means = BuiltinContext(
                     self._toolbox.tools,
                     self._selector,
                     self._long_results,
                     batch.offered,
                     self._toolbox.outages(),
+                    partial(self._attachments.read_link, context=context),
                     batch.introduced,
                     self._toolbox.caller,
                 )
-                outcome = Outcome(await planned.tool.run(planned.arguments, context))
+                outcome = Outcome(await planned.tool.run(planned.arguments, means))
             case ValidatedCall():
                 outcome = await self._dispatch(
-                    planned, server, is_shown=not (self._whole_results or batch.is_inner)
+                    planned, server, context, is_shown=not (self._whole_results or batch.is_inner)
                 )
         is_by_name = isinstance(planned, ValidatedCall) and planned.call.name == planned.tool.name
         if (
@@ -345,7 +378,12 @@ class Executor:
         )
 
     async def _dispatch(
-        self, planned: ValidatedCall, server: Server | NotDelivered | None, *, is_shown: bool
+        self,
+        planned: ValidatedCall,
+        server: Server | NotDelivered | None,
+        context: RequestContext,
+        *,
+        is_shown: bool,
     ) -> Outcome:
         """Send the call to its server. Whatever goes wrong is a result that tells the model so."""
         tool = planned.tool
@@ -359,7 +397,7 @@ class Executor:
         try:
             if isinstance(server, NotDelivered):
                 raise server
-            raw = await server.call_tool(tool.tool, planned.arguments, self._context)
+            raw = await server.call_tool(tool.tool, planned.arguments, context)
         except NotDelivered as reason:
             return Outcome(failure(f"{tool.name} was not run: its server is unavailable ({reason})."))
         except OutcomeUnknown as reason:
@@ -367,13 +405,17 @@ class Executor:
         except RpcError as error:
             result = failure(f"{error.message} (MCP error {error.code})", ran=True)
             return Outcome(result, {"error": error.to_json()})
-        # Images are fitted only for a model of the bridge's.
-        shown = await with_fitted_images(raw) if is_shown else raw
-        return Outcome(render(shown), {"result": raw})
+        return Outcome(
+            await self._attachments.result_of(raw, tool, server, is_shown=is_shown), {"result": raw}
+        )
 
 
 async def _answer(result: Result) -> Outcome:
     return Outcome(result)
+
+
+def _place(call: Call, batch: Batch) -> str:
+    return f"{batch.journal.name} {batch.slot(call)}"
 
 
 def _span(planned: PlannedCall) -> CallSpan:

@@ -206,14 +206,21 @@ class Journal:
         return journal
 
     @classmethod
-    async def for_request(cls, store: Store, caller: Caller, body: object) -> "Journal":
+    async def for_request(
+        cls, store: Store, caller: Caller, body: object, *, keeps_responses: bool = False
+    ) -> "Journal":
         """A new journal, or the first attempt's if the request is marked as a retry."""
         if key := caller.options.idempotency_key:
-            return await cls._for_key(store, caller, key, body)
+            return await cls._for_key(store, caller, key, body, keeps_responses=keeps_responses)
         attempts = RetryMatcher(store, caller, body)
         if caller.options.retry_count and (name := await attempts.retried()):
-            return (await cls.resume(store, name, attempts)).owned_by(caller)
-        return cls(store, attempts=attempts, is_repeat=bool(caller.options.retry_count)).owned_by(caller)
+            return (await cls.resume(store, name, attempts, keeps_responses=keeps_responses)).owned_by(caller)
+        return cls(
+            store,
+            attempts=attempts,
+            is_repeat=bool(caller.options.retry_count),
+            keeps_responses=keeps_responses,
+        ).owned_by(caller)
 
     @classmethod
     async def _for_key(cls, store: Store, caller: Caller, *work: object, **options: bool) -> "Journal":

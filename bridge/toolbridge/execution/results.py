@@ -21,7 +21,7 @@ _LONGEST_CHANCE_MATCH = 40
 
 
 def render(result: Json) -> Result:
-    blocks = _blocks(result)
+    blocks = blocks_in(result)
     images: list[Image] = []
     texts = [text for block in blocks if (text := _render_block(block, images))]
     structured = result.get("structuredContent")
@@ -43,7 +43,7 @@ def value_of(outcome: Outcome) -> Any:
     result = object_at(outcome.response, "result")
     if (structured := result.get("structuredContent")) is not None:
         return structured
-    return "\n".join(map(_bare_text, _blocks(result)))
+    return "\n".join(map(_bare_text, blocks_in(result)))
 
 
 def with_text(response: Json | None, text: str) -> Json | None:
@@ -51,7 +51,9 @@ def with_text(response: Json | None, text: str) -> Json | None:
     if response is None or "result" not in response:
         return None
     result = {name: each for name, each in response["result"].items() if name != "structuredContent"}
-    others = [block for block in _blocks(result) if dig(block, "type") in ("image", "audio", "resource_link")]
+    others = [
+        block for block in blocks_in(result) if dig(block, "type") in ("image", "audio", "resource_link")
+    ]
     return {"result": result | {"content": [{"type": "text", "text": text}, *others[:_MOST_BLOCKS_KEPT]]}}
 
 
@@ -63,7 +65,7 @@ def parsed(text: str) -> Any:
         return text
 
 
-def _blocks(result: Json) -> list[Any]:
+def blocks_in(result: Json) -> list[Any]:
     content = result.get("content")
     return content if isinstance(content, list) else [content] if content else []
 

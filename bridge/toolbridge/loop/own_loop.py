@@ -7,7 +7,7 @@ from typing import Any
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call, Result, failure
 from toolbridge.core.errors import RequestError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
 from toolbridge.dialects.chat import CHAT, check_calls, read_calls
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.approvals import Approver, Grants, show_calls
@@ -52,6 +52,8 @@ class Answers:
     results: dict[str, Result]
     held: list[str]
     """The ids of the calls that wait for approval."""
+    structured: dict[str, Any]
+    """The structured content of each result, or None."""
 
     @property
     def messages(self) -> list[Json]:
@@ -94,7 +96,7 @@ async def call(
     if not all(ids) or len(set(ids)) < len(ids):
         raise RequestError("tool_calls", "must each have an id of their own")
     calls = read_calls(entries)
-    journal = await Journal.for_request(services.store, caller, entries)
+    journal = await Journal.for_request(services.store, caller, entries, keeps_responses=True)
     with services.telemetry.request("library", caller):
         execution = await executor.run(Batch(calls, journal, approver))
     await journal.mark_answered()
@@ -119,4 +121,10 @@ async def call(
                 so_far,
             ]
             results[call_id] = failure("\n".join(lines).rstrip())
-    return Answers(calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, held_ids)
+    structured = {
+        call_id: dig(outcome.response, "result", "structuredContent")
+        for call_id, outcome in execution.outcomes.items()
+    }
+    return Answers(
+        calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, held_ids, structured
+    )

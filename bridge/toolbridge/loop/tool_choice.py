@@ -1,6 +1,6 @@
 """What `tool_choice` means over several rounds."""
 
-from toolbridge.core.tools import CALL_TOOL, READ_RESULT, SEARCH_TOOLS
+from toolbridge.core.tools import CALL_TOOL, READ_RESOURCE, READ_RESULT, SEARCH_TOOLS
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.memory.records import Round
 
@@ -9,7 +9,7 @@ def veto(choice: ToolChoice, name: str) -> str | None:
     """Why a call to `name` may not run. Not every provider holds its model to the choice."""
     if choice.mode == "none":
         return "tools are switched off for this request. Answer in words."
-    if choice.allowed is None or name in choice.allowed or name in (SEARCH_TOOLS, READ_RESULT):
+    if choice.allowed is None or name in choice.allowed or name in (SEARCH_TOOLS, READ_RESULT, READ_RESOURCE):
         return None
     if CALL_TOOL in choice.allowed:
         return None

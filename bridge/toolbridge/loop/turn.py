@@ -9,9 +9,11 @@ from toolbridge.core.calls import Result
 from toolbridge.core.errors import BridgeError, RequestError
 from toolbridge.core.json import Json, digest
 from toolbridge.dialects.base import Reply, Request
+from toolbridge.dialects.shown import as_never_shown
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution import approvals
 from toolbridge.execution.approvals import Approver, Grants, Hold
+from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
@@ -24,6 +26,7 @@ from toolbridge.loop import holding
 from toolbridge.loop.model_client import ModelClient
 from toolbridge.loop.offered_tools import OfferedTools
 from toolbridge.loop.rerouting import Rerouter
+from toolbridge.loop.showing import Work
 from toolbridge.loop.stream import SELECTION_HEADER, Output
 from toolbridge.loop.tool_choice import awaits_own_call, relaxed, veto
 from toolbridge.memory.archive import Archive
@@ -78,8 +81,15 @@ class Turn:
         self._grants = grants
         self._writer = request.dialect.writer(request)
         self._long_results = LongResults(store, caller, toolbox.config.loop.max_result_tokens)
+        self._work = Work(toolbox, request, self._writer, output)
         self._executor = Executor(
-            toolbox, services.selector, self._long_results, services.scripts, grants=grants
+            toolbox,
+            services.selector,
+            self._long_results,
+            services.scripts,
+            Attachments(store, toolbox),
+            watcher=self._work,
+            grants=grants,
         )
         self._rerouter = Rerouter(request, upstream)
         self._begin(upstream)
@@ -120,7 +130,8 @@ class Turn:
                     await self._record_failure()
             raise
         await self._journal.mark_answered()
-        last_events = self._writer.last_events() if self._request.stream else []
+        closing = self._work.conclude()
+        last_events = closing + self._writer.last_events() if self._request.stream else []
         if self._responses and self._request.reply_id:
             await self._responses.save(self.body(), self._conversation.keys_with_rounds)
         return last_events
@@ -220,7 +231,7 @@ class Turn:
             self._output.accepted()
             suspended = SuspendedRound(digest(self._journal.name, number))
             batch = replace(self._batch(current, self._journal, suspended), slot=partial(call_slot, number))
-            if not await self._after_calls(current, await self._executor.run(batch), suspended):
+            if not await self._after_calls(current, await self._execute(batch), suspended):
                 return
             if was_cut_off and reply.cut_off:
                 # Being told has not helped, so the client hears that its token limit is too low.
@@ -265,22 +276,28 @@ class Turn:
         )
         self._resumed = current.results
         if hold is None:
-            return await self._after_calls(current, await self._executor.run(batch), suspended)
+            return await self._after_calls(current, await self._execute(batch), suspended)
         hold = await holding.answered(hold, self._conversation.history, HeldCalls(self._store))
         execution = await self._run_answered(hold, batch)
         return await self._after_calls(current, execution, replace(suspended, hold=hold))
 
     async def _run_answered(self, hold: Hold, batch: Batch) -> Execution:
         batch = replace(batch, approver=hold.approver(otherwise=self._approver), must_ask=hold.call_ids)
+        self._work.answering(hold)
         if hold.verdict == approvals.DENIED and not self._request.structured:
             await self._model.send(self._writer.write([{"content": approvals.DENIAL_NOTICE}]))
         if hold.verdict and hold.verdict.decision == "refused":
-            return await self._executor.refuse(batch, hold.verdict)
+            async with self._work.live():
+                return await self._executor.refuse(batch, hold.verdict)
         # The rounds that follow an approval are repeated from a journal too, if the approval is sent again.
         prompt = self._conversation.history.current.prompt
         self._journal = await Journal.resume(self._store, digest(batch.journal.name, prompt))
         self._journal.owned_by(self._caller).before_writing(self._before_write)
-        return await self._executor.run(batch)
+        return await self._execute(batch)
+
+    async def _execute(self, batch: Batch) -> Execution:
+        async with self._work.live():
+            return await self._executor.run(batch)
 
     def _batch(self, current: Round, journal: Journal, suspended: SuspendedRound) -> Batch:
         return Batch(
@@ -327,6 +344,7 @@ class Turn:
             waiting = [call for call in current.calls if call.id not in done]
             history = self._conversation.history
             await holding.announce(hold, held, waiting, history, self._caller, HeldCalls(self._store))
+            await self._work.hold(held, hold.code)
         else:
             text = approvals.cannot_ask(held)
         await self._say(text)
@@ -348,8 +366,9 @@ class Turn:
             rounds=self._rounds if has_hidden_part else [],
             pause=suspended,
         )
+        seen = seen or self._writer.seen()
         return await self._conversation.record(
-            seen or self._writer.seen(), turn, self._offered.block, self._journal.name
+            as_never_shown(seen) if has_hidden_part else seen, turn, self._offered.block, self._journal.name
         )
 
     def _before_write(self) -> list[Entry]:

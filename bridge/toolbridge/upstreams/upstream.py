@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from toolbridge.core.artifacts import without_artifact_ids
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, dumps, loads
 from toolbridge.dialects.base import Dialect, Reply
@@ -48,7 +49,7 @@ class Upstream:
         on_events: Callable[[list[Json]], Awaitable[None]],
     ) -> tuple[Reply, bool]:
         """Get one reply, and say whether it came as a stream, whose events went to `on_events`."""
-        content = without_codes(dumps(body))
+        content = _encoded(body)
         async with self.transport.request("POST", self.dialect.path, content, self.headers) as answer:
             if answer.status >= 300:
                 raise await read_error(answer, self.headers)
@@ -125,7 +126,7 @@ async def fetch(
     transport: Transport, path: str, headers: Mapping[str, str], body: Json | None = None
 ) -> Json:
     """A GET, or with a `body` a POST, that is answered with one JSON object."""
-    content = body and without_codes(dumps(body))
+    content = body and _encoded(body)
     async with transport.request("POST" if content else "GET", path, content or None, headers) as answer:
         if answer.status >= 300:
             raise await read_error(answer, headers)
@@ -163,3 +164,8 @@ def _parse(data: bytes, sent: Mapping[str, str]) -> Json:
         # Routers report errors under status 200, and every provider does once a stream has begun.
         raise UpstreamError.reported(loads(without_keys(data, sent)))
     return body
+
+
+def _encoded(body: Json) -> bytes:
+    """Without the secrets that are for the user alone."""
+    return without_artifact_ids(without_codes(dumps(body)))

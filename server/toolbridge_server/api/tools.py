@@ -15,6 +15,7 @@ from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
 from toolbridge.execution.approvals import HELD, ONCE, Verdict
 from toolbridge.execution.planning import ValidatedCall
+from toolbridge.loop.showing import listed
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import json_response, read_fields
 from toolbridge_server.web.views import match_view, tool_view
@@ -80,4 +81,15 @@ async def call_tools(engine: Engine, request: Request) -> Response:
     count = len(answers.calls)
     messages, images = answers.messages[:count], answers.messages[count:]
     extras = {"held": answers.held, "images": images[0] if images else None}
-    return json_response({"messages": messages} | {name: value for name, value in extras.items() if value})
+    results = [
+        {
+            "id": call_id,
+            "is_error": result.is_error,
+            "structured": answers.structured.get(call_id),
+            "files": [listed(file, engine.toolbox(caller)) for file in result.files],
+        }
+        for call_id, result in answers.results.items()
+    ]
+    return json_response(
+        {"messages": messages, "results": results} | {name: value for name, value in extras.items() if value}
+    )

@@ -28,7 +28,10 @@ async def ask(
     grants: Grants | None = None,
 ) -> Json:
     """Run one turn of a chat-completions request, and give the reply's choice."""
-    turn = await engine.open_turn(CHAT.read_request(body), caller, output, approver, grants=grants)
+    # A terminal shows calls in its own way.
+    turn = await engine.open_turn(
+        CHAT.read_request(body), caller.with_options(show="none"), output, approver, grants=grants
+    )
     await turn.run()
     choice: Json = turn.body()["choices"][0]
     return choice

@@ -9,7 +9,8 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolbridge.config.model import Door, is_loopback
-from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions
+from toolbridge.core.artifacts import ROUTE as ARTIFACTS
+from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions, read_show
 from toolbridge.core.errors import BridgeError, RequestError
 from toolbridge.core.patterns import matcher
 from toolbridge.engine import Engine
@@ -22,6 +23,7 @@ from toolbridge_server.web.protected_resource import METADATA_PATHS, challenge
 from toolbridge_server.web.responses import dialect_of, refuse
 
 _PROBES = ("/healthz", "/readyz")
+_ARTIFACT_PATH = re.compile(rf"{ARTIFACTS}[^/]+").fullmatch
 _PROVIDER_HEADERS = (
     "anthropic-version",
     "anthropic-beta",
@@ -54,7 +56,7 @@ class Guard:
         self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _PROBES:
+        if scope["type"] != "http" or scope["path"] in _PROBES or _is_artifact(scope):
             await self._app(scope, receive, send)
             return
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
@@ -72,7 +74,7 @@ class Guard:
             try:
                 app = self._app
                 try:
-                    scope["caller"] = await self._identify(headers, scope["path"])
+                    scope["caller"] = await self._identify(headers, scope["path"], scope["scheme"])
                     await self._authorise(scope["caller"], scope["path"])
                 except BridgeError as error:
                     app = self._refusal(error, scope)
@@ -127,7 +129,7 @@ class Guard:
             )
             raise BridgeError(message, status=429, code="too_many_requests", headers={"retry-after": "1"})
 
-    async def _identify(self, headers: Mapping[str, str], path: str) -> Caller:
+    async def _identify(self, headers: Mapping[str, str], path: str, scheme: str) -> Caller:
         identities, needs_key = self._identities, self._engine.needs_key
         presented = [token for name in _KEY_HEADERS if (token := _token(headers.get(name, "")))]
         user = headers.get("x-toolbridge-user") or clients.user_in(headers)
@@ -157,6 +159,9 @@ class Guard:
             tools="none" if is_background else headers.get("x-toolbridge-tools") or None,
             idempotency_key=headers.get("idempotency-key") or None,
             retry_count=int(retries[:6]) if retries.isdecimal() else None,
+            show=read_show(show) if (show := headers.get("x-toolbridge-show")) else None,
+            is_chat_ui=clients.is_chat_ui(headers),
+            address=f"{scheme}://{host}" if (host := headers.get("host")) else "",
         )
         return Caller(identity or Identity(user=user), credentials, options)
 
@@ -175,6 +180,11 @@ class Guard:
             rights.require_door(door)
             if not _counts_itself(path):
                 await self._engine.toolbox(caller).allowance.take_request()
+
+
+def _is_artifact(scope: Scope) -> bool:
+    """A browser fetches one with no key. Its id is all that it needs, and nothing else is served at such a path."""
+    return bool(_ARTIFACT_PATH(scope["path"])) and scope["method"] in ("GET", "HEAD")
 
 
 def _door_of(path: str) -> Door | None:

@@ -9,6 +9,7 @@ import anyio
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from toolbridge.core.artifacts import ROUTE as ARTIFACTS
 from toolbridge.core.errors import BridgeError
 from toolbridge.telemetry import RequestSpan, Telemetry
 from toolbridge_server.web.responses import dialect_of, error_response
@@ -26,7 +27,8 @@ _DOORS = {
     "/console/api/call": "console",
 }
 # Probes, scrapes and an open console ask every few seconds, and would drown out the rest.
-_is_polled = re.compile(r"/(healthz|readyz|metrics|console/.*)?").fullmatch
+# The path of an artifact is the secret that opens it.
+_is_unobserved = re.compile(rf"/(healthz|readyz|metrics|console/.*)?|{ARTIFACTS}.*").fullmatch
 _is_plain_id = re.compile(r"[\w.:-]{1,100}", re.ASCII).fullmatch
 _CARRIED = frozenset((b"x-request-id", b"traceparent", b"tracestate", b"user-agent"))
 
@@ -39,7 +41,7 @@ class Observing:
         self._observers = telemetry.observers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or (scope["method"] in ("GET", "HEAD") and _is_polled(scope["path"])):
+        if scope["type"] != "http" or (scope["method"] in ("GET", "HEAD") and _is_unobserved(scope["path"])):
             await self._app(scope, receive, send)
             return
         carried = {

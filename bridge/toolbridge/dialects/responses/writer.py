@@ -119,7 +119,8 @@ class ResponsesWriter(Writer):
         return item, self.relay([event | {"output_index": item["id"]} for event in events])
 
     def close_call(self, item: Json) -> list[Json]:
-        events = [{"type": f"response.mcp_call.{item['status']}", "item_id": item["id"]}, done(item)]
+        ending = {"type": f"response.mcp_call.{item['status']}", "item_id": item["id"]}
+        events = [done(item)] if item["status"] == "incomplete" else [ending, done(item)]
         return self.relay([event | {"output_index": item["id"]} for event in events])
 
     def show(self, reply: Reply) -> list[Json]:
