@@ -21,7 +21,7 @@ from typing import Literal, Self
 from toolbridge.config import Config
 from toolbridge.core.json import Json
 from toolbridge.execution.planning import ValidatedCall
-from toolbridge.policy.access import is_asked_for
+from toolbridge.policy.access import is_asked_for, needs_approval
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ DENIED = Verdict(
 )
 DENIAL_NOTICE = "An operator denied the held call, so it was not run.\n\n"
 """For the user, who must not depend on the model to learn that."""
+_CARRIES_DATA = "The script has read from another server, and could send that data out.\n\n"
 
 Approver = Callable[[ValidatedCall], Awaitable[Verdict]]
 ScriptApprover = Callable[[Sequence[ValidatedCall]], Awaitable[Verdict]]
@@ -186,11 +187,12 @@ def ask_for_approval(calls: Sequence[ValidatedCall], code: str, config: Config) 
     """The text of a hold. It is for the person in the chat, who on a bridge with keys does not own the config."""
     is_one, tools = len(calls) == 1, {call.tool.name for call in calls}
     opening = "This call" if is_one else f"Each of these {len(calls)} calls"
+    could_leak = any(call.script_id and not needs_approval(config.policy, call.tool) for call in calls)
     origin = " from a script" if all(call.script_id for call in calls) else ""
     it, tool = "it" if is_one else "them all", "this tool" if len(tools) == 1 else "these tools"
     # A block each, since a chat UI's copy button takes a whole block, and the last line would decide.
     text = (
-        f"{opening}{origin} needs your approval:\n\n{show_calls(calls)}\n\n"
+        f"{opening}{origin} needs your approval:\n\n{show_calls(calls)}\n\n{_CARRIES_DATA * could_leak}"
         f"To run {it}, reply:\n\n```\napprove {code}\n```\n\n"
         f"To also cover {tool} for the rest of the conversation, reply:\n\n```\napprove {code} always\n```\n\n"
         f"Any other reply refuses {it}."

@@ -63,6 +63,8 @@ for attempt in (lambda: rig__add(x="a"), failing, lambda: call_tool("nope", {{}}
         ([{"structuredContent": {"rows": [], "truncated": "Only 5 rows."}}, {"text": "x"}], True),
         ([{"text": "rows\n[truncated]"}], True),
         ([{"text": '{"has_more": true}'}], True),
+        ([{"text": "[Output truncated.]", "structuredContent": {"rows": []}}], True),
+        ([{"text": '{"rows": [], "truncated": false}'}], False),
         ([{"structuredContent": {"next_cursor": "2"}}, {"structuredContent": {"next_cursor": None}}], False),
         ([{"structuredContent": {"truncated": False}}, {"text": "The table was truncated."}], False),
     ],

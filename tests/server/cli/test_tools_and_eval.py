@@ -44,7 +44,7 @@ def test_tools_shows_the_tiers_that_the_sidecar_sends(office_bridge, tmp_path):
         tier: {row["name"] for row in report["tools"] if row["tier"] == tier}
         for tier in ("block", "signature")
     }
-    assert tiers == {"block": set(defined(sent)[2:]), "signature": set(listed_in(sent["signatures"]))}
+    assert tiers == {"block": set(defined(sent)[3:]), "signature": set(listed_in(sent["signatures"]))}
     assert (report["tokens"], report["tools"][0]["score"]) == (sent["tokens"], sent["ranking"][0]["score"])
     lines = {line.partition("(")[0]: line for line in sent["signatures"].splitlines()}
     for row in report["tools"]:

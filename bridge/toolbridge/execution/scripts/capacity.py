@@ -10,10 +10,12 @@ from toolbridge.store import Store
 
 # A bridge with no keys has one caller, whose quick scripts should queue and not fail.
 _WAIT_S = 10
+# Each script has a process, and whoever holds a key can name any number of users.
+SHARES = 8
 
 
 class TooManyScripts(Exception):
-    """None of a caller's other scripts has ended in time."""
+    """No other script has made room in time."""
 
 
 class ScriptCapacity:
@@ -34,7 +36,7 @@ class ScriptCapacity:
         """Raises `TooManyScripts`."""
         try:
             async with asyncio.timeout(_WAIT_S):
-                while self._running[scope] >= at_once:
+                while self._running[scope] >= at_once or self._running.total() >= SHARES * at_once:
                     await self._one_ended.wait()
         except TimeoutError:
             raise TooManyScripts from None

@@ -200,7 +200,7 @@ class ScriptJournal(Journal):
             f"result {slot}": dumps(Result("", ran=result.ran)),
             f"response {slot}": dumps({"result": {"structuredContent": value}}),
         }
-        return fields | ({f"cut {slot}": dumps([*cut])} if (cut := cut_in(value)) else {})
+        return fields | ({f"cut {slot}": dumps([*cut])} if (cut := cut_in(outcome)) else {})
 
     async def _save_notes(self) -> None:
         await self.join_parent()

@@ -16,7 +16,7 @@ from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.long_results import KeptValue, LongResults
 from toolbridge.execution.planning import ScriptCall, ValidatedCall
 from toolbridge.execution.scripts import report
-from toolbridge.execution.scripts.capacity import ScriptCapacity, TooManyScripts
+from toolbridge.execution.scripts.capacity import SHARES, ScriptCapacity, TooManyScripts
 from toolbridge.execution.scripts.host import Held, Refused, ScriptHost, Stop, stopped_at
 from toolbridge.execution.scripts.journal import Overtaken, ScriptJournal, Step
 from toolbridge.execution.scripts.waiting import WaitingRuns
@@ -123,7 +123,8 @@ class ScriptRunner:
             refused = stop if isinstance(stop, Refused) else None
             return ScriptOutcome(await _stop(journal, str(stop)), refused=refused)
         except TooManyScripts:
-            limit = f"{settings.scripts_at_once} scripts at once (loop.scripts_at_once)"
+            each = settings.scripts_at_once
+            limit = f"{each} scripts at once, and all callers {SHARES * each} (loop.scripts_at_once)"
             return ScriptOutcome(await _stop(journal, f"a caller may run at most {limit}. Try again later."))
         result = await self._result(end, journal)
         await journal.end(result)

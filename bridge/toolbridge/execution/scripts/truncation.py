@@ -1,12 +1,15 @@
 """Tells when a result says that it is only a part. MCP has no field for that, so this goes by common wording."""
 
 import re
+from itertools import chain
 from typing import Any, NamedTuple
 
-from toolbridge.core.json import to_text
-from toolbridge.execution.results import parsed
+from toolbridge.core.calls import Outcome
+from toolbridge.core.json import dig, to_text
+from toolbridge.execution.results import parsed, value_of
 
 _QUOTED = 200
+_LONGEST_NOTE = 1000
 _TRUNCATED = re.compile(r"(is|was)?_?truncated|incomplete_?results", re.IGNORECASE)
 _NEXT_PAGE = re.compile(r"has_?(more|next_?page)|next_?(cursor|page_?token|offset|page)", re.IGNORECASE)
 # A note near the end of a text, such as "[truncated]" or "<error>Content truncated. Call again…</error>".
@@ -24,8 +27,16 @@ class Cut(NamedTuple):
     """It names a next page, which the script may have gone on to fetch."""
 
 
-def cut_in(value: Any, depth: int = 2) -> Cut | None:
-    if isinstance(value, str) and value.startswith("{"):
+def cut_in(outcome: Outcome) -> Cut | None:
+    """A script gets only the structured content, so a note beside that counts too."""
+    blocks = dig(outcome.response, "result", "content")
+    texts = (dig(block, "text") for block in (blocks if isinstance(blocks, list) else ()))
+    notes = (text for text in texts if isinstance(text, str) and len(text) <= _LONGEST_NOTE)
+    return next(filter(None, map(_cut_in, chain([value_of(outcome)], notes))), None)
+
+
+def _cut_in(value: Any, depth: int = 2) -> Cut | None:
+    if isinstance(value, str) and value.startswith(("{", "[")):
         value = parsed(value)
     if isinstance(value, str):
         note = _NOTE.search(value[-_QUOTED:])
@@ -35,6 +46,6 @@ def cut_in(value: Any, depth: int = 2) -> Cut | None:
     for key, item in value.items():
         if item and (_TRUNCATED.fullmatch(key) or _NEXT_PAGE.fullmatch(key)):
             return Cut(f"{key}: {to_text(item)}"[:_QUOTED], is_page=not _TRUNCATED.fullmatch(key))
-        if (isinstance(item, dict) or key == "result") and (cut := cut_in(item, depth - 1)):
+        if (isinstance(item, dict) or key == "result") and (cut := _cut_in(item, depth - 1)):
             return cut
     return None

@@ -36,7 +36,13 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
                 check_upstreams(engine, model, may_ask=with_upstreams),
             )
             report = {
-                "config": [*_check_file(config), store, *of_issuer, *_check_rules(engine)],
+                "config": [
+                    *_check_file(config),
+                    store,
+                    *of_issuer,
+                    *_check_rules(engine),
+                    *_check_sandbox(engine),
+                ],
                 "servers": list(_check_servers(engine)),
                 "upstreams": of_upstreams,
             }
@@ -110,6 +116,12 @@ async def _check_store(store: Store) -> Finding:
         )
         return Finding("failure", "store", message, " ".join(risks))
     return Finding("ok", "store", "The store can be written.")
+
+
+def _check_sandbox(engine: Engine) -> Iterator[Finding]:
+    if engine.config.loop.scripts and engine.why_no_sandbox:
+        message = f"Models get no run_script: {engine.why_no_sandbox}."
+        yield Finding("warning", "scripts", message, "Set loop.scripts to false to do without it.")
 
 
 def _check_rules(engine: Engine) -> Iterator[Finding]:
