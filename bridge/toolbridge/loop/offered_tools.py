@@ -14,7 +14,7 @@ from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens
 from toolbridge.core.tokens import Saving
-from toolbridge.core.tools import CALL_TOOL, READ_RESULT, RUN_SCRIPT, SEARCH_TOOLS, Catalogue
+from toolbridge.core.tools import CALL_TOOL, READ_RESULT, RUN_SCRIPT, SEARCH_TOOLS, Catalogue, Tool
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
@@ -22,7 +22,15 @@ from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.history import History
 from toolbridge.memory.records import Round
 from toolbridge.profiles.providers import Profile
-from toolbridge.selection import Query, Selector, ToolSelection, present, signature, tools_listed_in
+from toolbridge.selection import (
+    Query,
+    Selector,
+    ToolSelection,
+    present,
+    return_types,
+    signature,
+    tools_listed_in,
+)
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +122,7 @@ class OfferedTools:
             self._add(self._selector.without_request(tools))
             if tools:
                 # The block may not change later, when a result turns out to be too long.
-                self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool()])
+                self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool(tools.values())])
             return
         way_to_the_rest = [*self._search_and_call(), *self._script_tool()]
         self._extend(way_to_the_rest)
@@ -319,8 +327,8 @@ class OfferedTools:
         servers = self._selector.server_summary(self._view.tools)
         return [BUILTIN_TOOLS[SEARCH_TOOLS].definition(servers), BUILTIN_TOOLS[CALL_TOOL].definition()]
 
-    def _script_tool(self) -> list[Json]:
-        return [BUILTIN_TOOLS[RUN_SCRIPT].definition()] if self._view.has_scripts else []
+    def _script_tool(self, defined: Iterable[Tool] = ()) -> list[Json]:
+        return [BUILTIN_TOOLS[RUN_SCRIPT].definition(return_types(defined))] if self._view.has_scripts else []
 
     def _query(self, conversation: Conversation) -> Query:
         return query_of(conversation, self._view.tools, self._view.caller)

@@ -9,7 +9,7 @@
 from toolbridge.selection.presenter import present, present_instructions, tools_listed_in
 from toolbridge.selection.ranking import Match, Query
 from toolbridge.selection.selector import Selector
-from toolbridge.selection.signatures import Detail, describe, signature
+from toolbridge.selection.signatures import Detail, describe, return_types, signature
 from toolbridge.selection.tiers import ToolSelection
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "describe",
     "present",
     "present_instructions",
+    "return_types",
     "signature",
     "tools_listed_in",
 ]

@@ -1,8 +1,10 @@
 """How a tool is described in text: as a one-line signature, or in full."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from toolbridge.core import schemas
@@ -34,6 +36,7 @@ class _Room(NamedTuple):
     formats: int = 0
 
 
+_ALL_RETURN_TYPES = 2000
 _TERSE = Notation(optional_room=40, nested_optionals=False)
 _ROOM = {
     Detail.BARE: _Room(_TERSE, returns=160, summary=0),
@@ -64,6 +67,19 @@ def signature(tool: Tool, detail: Detail = Detail.BRIEF, gist: str = "") -> str:
         ]
         parts.append(prose.shorten(" ".join(formats), room.formats))
     return prose.escape(" ".join(parts))
+
+
+def return_types(tools: Iterable[Tool]) -> str:
+    """What a script must know of tools that have function definitions, which have no place for it."""
+    by_type: dict[str, list[str]] = {}
+    for tool in tools:
+        if returned := _output_schema(tool):
+            shape = return_type(schemas.inline_references(returned), _ROOM[Detail.BARE].returns)
+            by_type.setdefault(shape, []).append(tool.name)
+    lines = [prose.escape(f"{', '.join(names)} -> {shape}") for shape, names in by_type.items()]
+    sizes = accumulate(map(len, lines))
+    kept = [line for line, size in zip(lines, sizes, strict=True) if size <= _ALL_RETURN_TYPES]
+    return f"Structured results: {'; '.join(kept)}" if kept else ""
 
 
 def has_formats(tool: Tool) -> bool:

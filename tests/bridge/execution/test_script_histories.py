@@ -28,7 +28,7 @@ _keys = itertools.count()
 
 
 def code_of(groups, *, raises):
-    """Each call has a key of its own. That of a write holds the clock and a random number, which a replay must repeat."""
+    """Each call has a key of its own, with the clock and a random number, which a replay must repeat."""
 
     def one(tool):
         key = f"f'{next(_keys)} {{time.time()}} {{random.random()}}'"
