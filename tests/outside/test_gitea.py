@@ -86,7 +86,7 @@ def test_a_model_finds_its_tools_and_closes_ten_issues_with_one_approval(gitea, 
     assert len(bridge.tool_names()) > 400
     chat = Chat(bridge.client, model="gpt-4.1")
 
-    def use(name, **arguments):
+    def use(name, /, **arguments):
         return calls(call("call_tool", {"name": f"gitea__{name}", "arguments": arguments}))
 
     def states():
