@@ -364,6 +364,7 @@ class Turn:
             self._selection(),
             resumed=self._resumed,
             rounds=self._rounds if has_hidden_part else [],
+            wrote=tuple(sorted(set(self.writes))),
             pause=suspended,
         )
         seen = seen or self._writer.seen()

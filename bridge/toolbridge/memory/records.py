@@ -8,13 +8,14 @@ One key can hold several records: the same words may get the same answer twice, 
 are "twins", and giving a reply the rounds of its twin would tell the model of calls that this conversation never made.
 So each record names its parent, the record that its own turn went on from. Matching starts at the latest reply and
 walks back: once one record is known to be right, it names the one before it. Where twins cannot be told apart, the
-reply gets no rounds, only the selection, which follows from the visible history and so is the same for all of them.
+reply gets no rounds, only the selection, which follows from the visible history and so is the same for all of them,
+and a warning that names the tools which may have written.
 
 The fields of these classes are part of the store's format.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from toolbridge.core.calls import Call, Result
@@ -86,6 +87,8 @@ class Record:
     """Results for the round that an earlier record left paused."""
     rounds: list[Round] = field(default_factory=list)
     """What the client's copy of the reply stands for. Empty if that copy is all there was."""
+    wrote: tuple[str, ...] = ()
+    """The tools that changed something."""
     pause: SuspendedRound | None = None
     granted: tuple[str, ...] = ()
     """Tools approved for the rest of the conversation."""
@@ -154,8 +157,24 @@ def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -
             child = candidates[ids[0]]
             matches[position] = MatchedRecord(ids[0], child)
         else:
-            matches[position] = MatchedRecord(None, candidates[min(ids or candidates)].without_rounds())
+            matches[position] = MatchedRecord(
+                None, _in_doubt([candidates[name] for name in sorted(ids or candidates)])
+            )
     return matches
+
+
+def _in_doubt(twins: Sequence[Record]) -> Record:
+    """Arguments and results may be another conversation's, but a model that is told nothing writes again."""
+    record, names = (
+        twins[0].without_rounds(),
+        ", ".join(sorted({name for twin in twins for name in twin.wrote})),
+    )
+    if not names:
+        return record
+    warning = (
+        f"[The reply to this may have called {names}, with unknown results. Check before calling again.]"
+    )
+    return replace(record, tail=f"{record.tail}\n\n{warning}".lstrip())
 
 
 def _likeliest(position: int, exchange: Exchange, stored: Sequence[Candidates]) -> list[str]:
