@@ -8,5 +8,7 @@
 - `held_calls`: holds as the console and `toolbridge approve` see and decide them.
 - `idempotency`: the journal, which keeps a write from running twice.
 - `results`, `images`, `long_results` and `outlines`: what the model is shown of a server's answer.
+- `attachments`, `artifacts` and `links`: the files in an answer, kept for the user, and the resources that it links to.
+- `watching`: how a turn hears of each call while it runs.
 - `scripts/`: a model's Python, whose inner calls come back to the executor.
 """

@@ -3,5 +3,6 @@
 A `turn` runs the rounds. Before the first, `offered_tools` picks the tools for the conversation's `query`. In each,
 `model_client` sends what `request_builder` wrote and passes the reply to the client through `stream`; the executor then
 runs its calls, as far as `tool_choice` allows. If the provider refuses a request, `mending` changes it, or `rerouting`
-has the turn start again another way. `refused_images` puts a note in the place of an image.
+has the turn start again another way. `refused_images` puts a note in the place of an image. `showing` tells the
+client of the calls.
 """
