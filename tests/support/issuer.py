@@ -75,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
             server.fetches += 1
             private = ("d", "p", "q", "dp", "dq", "qi", "key_ops")
             public = [{name: key[name] for name in key if name not in private} for key in server.keys]
-            self.reply(200, {"keys": [{"kty": "unheard of"}, *public]})
+            self.reply(200, {"keys": [{"kty": "unheard of"}, {"kty": "RSA", "n": 1, "e": []}, 7, *public]})
         elif url.path == "/authorize":
             query = dict(parse_qsl(url.query))
             server.codes[code := secrets.token_hex(8)] = query["code_challenge"], query["redirect_uri"]

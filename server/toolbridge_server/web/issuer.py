@@ -213,7 +213,7 @@ async def _get(http: httpx2.AsyncClient, url: str) -> Json:
 def _signing_key(published: object) -> jwt.PyJWK | None:
     """Issuers also publish keys for encryption, and kinds that the library does not know."""
     if isinstance(published, dict) and published.get("use", "sig") == "sig":
-        with suppress(jwt.PyJWTError):
+        with suppress(jwt.PyJWTError, TypeError, AttributeError):
             key = jwt.PyJWK(published)
             return key if key.algorithm_name in _ALGORITHMS else None
     return None

@@ -2,14 +2,15 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import anyio
 import pytest
+from aiohttp import web
 
 from support.issuer import Issuer, bearer
 from support.mcp_clients import HttpClient, request, text_of
-from support.model import Raw, Says, call, calls, chunk, fails, sse
+from support.model import Model, Raw, Says, call, calls, chunk, fails, sse
 from support.programs import free_port, redis_server
 from support.sidecar import Sidecar, eventually
 from toolbridge.config import Config
@@ -127,6 +128,12 @@ def test_a_call_past_the_limit_gets_an_error_result(replicas, rig, model):
     assert rig.ran() == ["put", "put"]
 
 
+def test_a_scripts_inner_calls_count(replicas, rig):
+    script = call("run_script", {"code": "for _ in range(5): rig__now()"})
+    (told,) = replicas[0].run(script, headers=new_user("calls"))
+    assert ("2 calls per minute" in told, rig.ran()) == (True, ["now", "now"])
+
+
 @pytest.mark.parametrize("ending", ["answered", "failed"])
 def test_tokens_of_every_round_count(replicas, model, stream, ending):
     user, usage = new_user("tokens"), {"prompt_tokens": 400, "completion_tokens": 100}
@@ -150,6 +157,21 @@ def test_hanging_up_before_the_usage_is_not_free(replicas, model):
         next(reply.iter_lines())
     counting = {"json": {"model": "m", "input": "Hi."}, "headers": user}
     eventually(lambda: replicas[1].http.post("/v1/responses/input_tokens", **counting).status_code == 429)
+
+
+def test_a_relayed_route_counts_the_tokens_that_it_reports(start):
+    class Embedder(Model):
+        def _routes(self):
+            return [web.post("/v1/embeddings", self._embed)]
+
+        async def _embed(self, request):
+            return web.json_response({"data": [{"embedding": [0.5] * 9000}], "usage": {"total_tokens": 6}})
+
+    with closing(Embedder()) as provider:
+        keys = {"app": {"key": "client-key", "limits": {"tokens_per_day": 10}}}
+        bridge = start({}, keys=keys, upstreams={"main": {"base_url": provider.url}})
+        replies = [bridge.http.post("/v1/embeddings", json={"model": "m", "input": "Hi."}) for _ in range(3)]
+    assert [reply.status_code for reply in replies] == [200, 200, 429]
 
 
 def test_a_request_that_the_provider_refuses_costs_no_tokens(replicas, model):

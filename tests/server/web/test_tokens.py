@@ -170,7 +170,11 @@ def test_a_token_reaches_neither_a_provider_nor_a_server(start, issuer, model):
         entry = {"url": crm.url, "headers": bearer("crms-own"), "forward_headers": forwarded}
         team = {"auth": issuer.auth, "groups": {"*": {"tools": ["crm__*"]}}}
         bridge = start({"crm": entry}, upstreams={"main": {"base_url": model.url}}, **team)
-        headers = bearer(token) | {"cookie": f"a=b; session={token}", "x-copy": token, "x-team": "blue"}
+        headers = bearer(token) | {
+            "cookie": f"a=b; session={token}",
+            "x-copy": f"Bearer%20{token}",
+            "x-team": "blue",
+        }
         model.script(calls(call("crm__get_secret")))
         bridge.http.post("/v1/chat/completions", json={"model": "m", "messages": HELLO}, headers=headers)
     assert (model.results(), "blue" in seen[-1]) == (["swordfish"], True)
