@@ -233,10 +233,9 @@ class RunScript(BuiltinTool):
     name = RUN_SCRIPT
     # Every request pays for these words.
     description = (
-        "Run Python in which every tool is a function with keyword arguments. It returns the tool's structured "
-        "result (->), or else its text. Use this to pass data between tools, or to loop, filter or total, without "
-        "reading or retyping the data. For one small result, call the tool itself. "
-        "You see only what is printed and the last expression. Standard library only; no files or network."
+        "Run Python in which each tool is a function that takes keywords and returns its structured result, or else "
+        "its text. Use it to move, loop over, filter or total data without reading or retyping it; for one small "
+        "result, call the tool itself. You see only prints and the last expression. No files or network."
     )
     parameters: ClassVar[Json] = {
         "type": "object",

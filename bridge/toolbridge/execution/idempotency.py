@@ -341,8 +341,7 @@ class Journal:
                     await self._store.add(entries)
             return stored
         try:
-            await self._save_notes()
-            (is_ours,) = await self._store.add([Entry(self._key, f"claim {slot}", b"", owner=self._owner)])
+            is_ours = await self._claim(slot)
         except StoreError:
             return _STORE_DOWN if self._is_repeat else await self._run_unclaimed(slot, run)
         if not is_ours:
@@ -358,6 +357,11 @@ class Journal:
                     [Entry(self._key, *field) for field in self._fields(slot, outcome).items()]
                 )
         return outcome
+
+    async def _claim(self, slot: str) -> bool:
+        """Whether this copy of the work is the one to make the call."""
+        await self._save_notes()
+        return all(await self._store.add([Entry(self._key, f"claim {slot}", b"", owner=self._owner)]))
 
     def _fields(self, slot: str, outcome: Outcome) -> dict[str, bytes]:
         fields = {f"result {slot}": dumps(outcome.result)}

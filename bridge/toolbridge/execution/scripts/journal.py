@@ -124,17 +124,13 @@ class ScriptJournal(Journal):
         return outcome
 
     async def read(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        if self.recall(f"write {slot}") and self.has_begun(slot):
+        if self.recall(f"claim {slot}"):
             # It was a write then, whatever has become of its tool since.
             return await self.once(slot, run)
         return self._outcome(slot) or self.answered(slot, await run())
 
     async def once(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        if self.has_begun(slot):
-            outcome = await self.outcome_of(slot)
-        else:
-            self.note(f"write {slot}", b"true")
-            outcome = await super().once(slot, run)
+        outcome = await (self.outcome_of(slot) if self.has_begun(slot) else super().once(slot, run))
         if outcome.result.outcome_unknown:
             self.lost_write = outcome.result.text
         return self.answered(slot, outcome)
@@ -149,7 +145,8 @@ class ScriptJournal(Journal):
     async def held(self, shown: dict[str, str]) -> None:
         """Store the notes, so that the script can go on from here. Raises `Overtaken` and `StoreError`."""
         self.note(f"hold {time.time()}", dumps(shown))
-        await self._add_segment()
+        while not await self._add_segment():
+            pass
 
     async def end(self, report: Result) -> None:
         """Let no copy go on. Raises `Overtaken` if one has meanwhile, so that `report` may be out of date."""
@@ -166,7 +163,7 @@ class ScriptJournal(Journal):
         """The calls that have an outcome. It waits for a write that another copy is still running."""
         steps = []
         for slot, asked in self.all_asked():
-            is_write = self.recall(f"write {slot}") is not None
+            is_write = self.recall(f"claim {slot}") is not None
             if is_write and self.recall(f"result {slot}") is None:
                 # It was cancelled, or is another copy's, so only the store knows if it was sent.
                 with suppress(StoreError):
@@ -202,20 +199,28 @@ class ScriptJournal(Journal):
         }
         return fields | ({f"cut {slot}": dumps([*cut])} if (cut := cut_in(outcome)) else {})
 
-    async def _save_notes(self) -> None:
+    async def _claim(self, slot: str) -> bool:
+        """The claim is a note, so the copy whose segment holds it makes the call."""
+        self.note(claim := f"claim {slot}", b"true")
         await self.join_parent()
-        await self._add_segment()
+        while claim not in self._stored:
+            if await self._add_segment():
+                return True
+        return False
 
-    async def _add_segment(self) -> None:
-        notes = self._unsaved
-        while not self.ending and all(
-            self._stored.get(field, value) == value for field, value in notes.items()
-        ):
-            if await self._add(notes):
-                self._unsaved = {}
-                return
-            await self._load()
-        raise Overtaken
+    async def _add_segment(self) -> bool:
+        """Says false if another copy was first, with notes that agree. Raises `Overtaken` if they do not."""
+        self._check_not_overtaken()
+        if await self._add(self._unsaved):
+            self._unsaved = {}
+            return True
+        await self._load()
+        self._check_not_overtaken()
+        return False
+
+    def _check_not_overtaken(self) -> None:
+        if self.ending or any(self._stored.get(field, ours) != ours for field, ours in self._unsaved.items()):
+            raise Overtaken
 
     async def _add(self, notes: dict[str, bytes]) -> bool:
         # Each note is JSON, which has no line break or tab of its own.
