@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -46,6 +47,9 @@ from toolbridge.store import open_store
 from toolbridge.telemetry import Telemetry
 from toolbridge.upstreams import Router, Upstream
 
+if TYPE_CHECKING:
+    from toolbridge.servers.sign_in import SignIns
+
 log = logging.getLogger(__name__)
 
 _INDEX_DELAY_S = 1.0
@@ -74,7 +78,7 @@ class Engine:
         self._archive = Archive(self.store)
         self._counts = Counts(self.store)
         self._indexing: asyncio.TimerHandle | None = None
-        self._pool = ServerPool(on_change=self._index_soon)
+        self._pool = ServerPool(on_change=self._index_soon, store=self.store)
 
     @classmethod
     @asynccontextmanager
@@ -167,6 +171,10 @@ class Engine:
     def host(self) -> RequestContext | None:
         """The bridge's only client, if it has just one."""
         return self._pool.host
+
+    @property
+    def sign_ins(self) -> "SignIns":
+        return self._pool.sign_ins
 
     def serve_only(self, host: RequestContext) -> None:
         """Make the servers that start from now on this client's own, as if it had started them."""

@@ -14,6 +14,7 @@ from toolbridge.engine import Engine
 from toolbridge_server.api.artifacts import artifact_route
 from toolbridge_server.api.models import model_routes
 from toolbridge_server.api.operations import operations_routes
+from toolbridge_server.api.sign_in import sign_in_routes
 from toolbridge_server.api.tools import tool_routes
 from toolbridge_server.console import Console
 from toolbridge_server.mcp.http import McpOverHttp
@@ -38,6 +39,7 @@ def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlet
             Route("/mcp/", mcp),
             artifact_route(engine),
             *tool_routes(engine),
+            *sign_in_routes(engine),
             *operations_routes(engine),
             *model_routes(engine),
             *metadata_routes(engine),

@@ -22,6 +22,9 @@ class ProtectedServer(ThreadingHTTPServer):
         self.lets_clients_register = self.user_agrees = True
         self.clients, self.codes, self.access_tokens, self.refresh_tokens = {}, {}, set(), set()
         self.grants, self.scopes_asked = [], []
+        # Who is at the browser, whose each code and token is, and who has called a tool.
+        self.account, self.accounts, self.callers = "somebody", {}, []
+        self.more_metadata = {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
@@ -31,20 +34,26 @@ class ProtectedServer(ThreadingHTTPServer):
     def metadata(self):
         endpoints = {"authorization": "authorize", "token": "token", "revocation": "revoke"}
         endpoints |= {"registration": "register"} if self.lets_clients_register else {}
-        return {f"{name}_endpoint": f"{self.issuer}/{path}" for name, path in endpoints.items()} | {
-            "issuer": self.issuer,
-            "response_types_supported": ["code"],
-            "grant_types_supported": ["authorization_code", "refresh_token"],
-            "code_challenge_methods_supported": ["S256"],
-            "token_endpoint_auth_methods_supported": ["none"],
-        }
+        return (
+            {f"{name}_endpoint": f"{self.issuer}/{path}" for name, path in endpoints.items()}
+            | {
+                "issuer": self.issuer,
+                "response_types_supported": ["code"],
+                "grant_types_supported": ["authorization_code", "refresh_token"],
+                "code_challenge_methods_supported": ["S256"],
+                "token_endpoint_auth_methods_supported": ["none", "client_secret_post"],
+            }
+            | self.more_metadata
+        )
 
     def authorise(self, query):
         """Where the user's browser is sent on to."""
         assert query["redirect_uri"] in self.clients[query["client_id"]] and query["resource"] == self.url
         self.codes[code := secrets.token_hex(8)] = query["code_challenge"]
+        self.accounts[code] = self.account
         self.scopes_asked.append(query.get("scope"))
         outcome = {"code": code} if self.user_agrees else {"error": "access_denied"}
+        outcome["iss"] = self.issuer
         return f"{query['redirect_uri']}?{urlencode(outcome | {'state': query['state']})}"
 
     def grant(self, form):
@@ -52,6 +61,8 @@ class ProtectedServer(ThreadingHTTPServer):
         if form["grant_type"] == "authorization_code":
             proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest())
             is_valid = self.codes.pop(form["code"], None) == proof.rstrip(b"=").decode()
+        elif form["grant_type"] == "client_credentials":
+            is_valid = form["client_secret"] == "robot-secret"
         else:
             is_valid = form["refresh_token"] in self.refresh_tokens
             self.refresh_tokens.discard(form["refresh_token"])
@@ -60,6 +71,9 @@ class ProtectedServer(ThreadingHTTPServer):
         self.grants.append(form["grant_type"])
         self.access_tokens.add(access := f"access-{secrets.token_hex(8)}")
         self.refresh_tokens.add(refresh := f"refresh-{secrets.token_hex(8)}")
+        self.accounts[access] = self.accounts[refresh] = self.accounts.get(
+            form.get("code") or form.get("refresh_token")
+        )
         return 200, {
             "access_token": access,
             "refresh_token": refresh,
@@ -110,6 +124,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self.reply(401, **{"www-authenticate": f'Bearer resource_metadata="{metadata}"'})
             case _:
                 message = json.loads(body)
+                if message.get("method") == "tools/call":
+                    server.callers.append(
+                        server.accounts.get(self.headers["authorization"].removeprefix("Bearer "))
+                    )
                 self.reply(200, _answer(message)) if "id" in message else self.reply(202)
 
     def reply(self, status, body=None, **headers):

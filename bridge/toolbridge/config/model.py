@@ -25,6 +25,7 @@ from toolbridge.core.json import Json
 from toolbridge.core.patterns import Patterns
 from toolbridge.profiles.providers import Api, Profile, profile_names
 
+USER_ID = "${user.id}"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -91,7 +92,18 @@ class OAuthSettings(Section):
     scopes: tuple[str, ...] | None = None
     """The scopes to ask for. Default: those that the server names."""
     redirect_uri: Url | None = None
-    """A loopback URL with a port, as registered. Default: a free port."""
+    """A loopback URL with a port, as registered. Default: a free port. It is for `toolbridge login` only."""
+    client_metadata_url: Url | None = None
+    """A Client ID Metadata Document to use as the client's id, where the authorisation server takes one."""
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    """With `client_credentials` the bridge gets tokens in its own name, and nobody logs in."""
+
+    @model_validator(mode="after")
+    def _has_what_the_grant_needs(self) -> Self:
+        # Without an issuer, the server would choose who is sent the secret.
+        if self.grant == "client_credentials" and not (self.client_id and self.client_secret and self.issuer):
+            raise ValueError('"client_credentials" needs "client_id", "client_secret" and "issuer"')
+        return self
 
 
 class ServerEntry(Section):
@@ -107,6 +119,10 @@ class ServerEntry(Section):
     """The folder to start it in. Default: the bridge's own."""
     per_key: bool = False
     """Give each bridge key a process or connection of its own."""
+    per_user: bool = False
+    """Give each user a process or connection of their own, with their `${user.id}` and their own OAuth sign-in."""
+    max_callers: PositiveInt = 500
+    """With `per_user` or `forward_headers`, the most callers at once. The least recent one is then stopped."""
 
     url: Url | None = Field(None, repr=False)
     """The address of a remote server."""
@@ -137,12 +153,25 @@ class ServerEntry(Section):
     call_timeout_s: PositiveFloat = 60
     """Seconds that a call may take, not counting the wait for a user's answer."""
     idle_timeout_s: PositiveFloat | None = None
-    """Seconds without use after which it stops, until the next call. Default: never, since it may keep state."""
+    """Seconds without use after which it stops until the next call. Default: 600 for a caller's own, else never."""
 
     @property
     def can_log_in(self) -> bool:
         has_own_credential = "authorization" in map(str.lower, self.headers)
         return self.url is not None and self.oauth is not False and not has_own_credential
+
+    @property
+    def has_client_credentials(self) -> bool:
+        return self.can_log_in and bool(self.oauth and self.oauth.grant == "client_credentials")
+
+    @property
+    def signs_users_in(self) -> bool:
+        """Whether a server that wants OAuth gets each user's own tokens."""
+        return self.per_user and self.can_log_in and not self.has_client_credentials
+
+    @property
+    def is_per_caller(self) -> bool:
+        return self.per_user or bool(self.forward_headers)
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:

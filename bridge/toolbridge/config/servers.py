@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,8 @@ OAUTH_SYNONYMS = {
     "scopes": ("oauth.scopes", "oauth.scope", "auth.scopes", "scopes"),
     "redirect_uri": ("oauth.redirect_uri", "oauth.redirectUri"),
     "issuer": ("oauth.issuer",),
+    "grant": ("oauth.grant",),
+    "client_metadata_url": ("oauth.client_metadata_url",),
 }
 _IN_MILLISECONDS = {
     "start_timeout_s": ("startup_timeout_ms", "timeout.startup"),
@@ -333,7 +335,7 @@ def start_in_workspace(entry: Json, *, always: bool) -> Json:
 
 def build_entry(spelled: Json, key: str, scope: Scope) -> ServerEntry:
     """Fill in and check an entry that is in our spelling."""
-    fields = expand(spelled, key, scope)
+    fields = expand(spelled, key, replace(scope, has_user=str(spelled.get("per_user")).lower() == "true"))
     for name in ("cwd", "env_file"):
         if isinstance(fields.get(name), str):
             fields[name] = scope.folder / os.path.expanduser(fields[name])  # noqa: PTH111

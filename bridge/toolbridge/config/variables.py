@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.documents import read_text
+from toolbridge.config.model import USER_ID
 from toolbridge.config.workspace import WORKSPACE, is_no_folder
 from toolbridge.core.errors import ConfigError
 
@@ -37,6 +38,8 @@ class Scope:
     folder: Path
     """Where relative paths start."""
     workspace: Path
+    has_user: bool = False
+    """Whether `${user.id}` may stand here. It is left for each user's copy of the server to fill in."""
 
 
 def expand(value: Any, key: str, scope: Scope) -> Any:
@@ -88,6 +91,10 @@ def _fill(text: str, scope: Scope) -> str:
 def _look_up(expression: str, scope: Scope) -> str:
     if expression.startswith("file:"):
         return read_text(scope.folder / os.path.expanduser(_fill(expression[5:], scope))).strip()  # noqa: PTH111
+    if f"${{{expression}}}" == USER_ID:
+        if not scope.has_user:
+            raise ConfigError(f'{USER_ID} works only in the entry of a server that has "per_user": true')
+        return USER_ID
     word = expression.partition(":-")[0]
     if word in _OF_SYSTEM:
         return str(_OF_SYSTEM[word]())

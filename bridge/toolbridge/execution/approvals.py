@@ -20,6 +20,7 @@ from typing import Literal, Self
 
 from toolbridge.config import Config
 from toolbridge.core.json import Json
+from toolbridge.core.sign_in import SIGN_IN_CODE
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.policy.access import is_asked_for, needs_approval
 
@@ -138,12 +139,12 @@ def _new_code() -> str:
 
 
 def without_codes(payload: bytes) -> bytes:
-    """An upstream request with every approval code blanked: a model that saw one could get it said."""
+    """An upstream request with every approval and sign-in code blanked: a model that saw one could get it said."""
 
     def blank(found: re.Match[bytes]) -> bytes:
         return b"[code]" if _is_genuine(found[0].decode()) else found[0]
 
-    return _CODE_IN_REQUEST.sub(blank, payload)
+    return SIGN_IN_CODE.sub(b"[code]", _CODE_IN_REQUEST.sub(blank, payload))
 
 
 def read_verdict(own_texts: Sequence[str], code: str) -> Verdict:

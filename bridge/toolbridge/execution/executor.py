@@ -23,6 +23,7 @@ import anyio
 
 from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
 from toolbridge.core.json import digest, to_text
+from toolbridge.core.sign_in import SIGN_IN
 from toolbridge.core.tools import SCRIPT_TOOLS
 from toolbridge.execution.approvals import ALWAYS, HELD, Grants, Verdict
 from toolbridge.execution.attachments import Attachments
@@ -35,6 +36,7 @@ from toolbridge.execution.planning import (
     InvalidCall,
     PlannedCall,
     ScriptCall,
+    SignInCall,
     ValidatedCall,
     plan,
     target_of,
@@ -42,6 +44,7 @@ from toolbridge.execution.planning import (
 from toolbridge.execution.results import value_of, with_text
 from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.scripts.runner import ScriptOutcome, ScriptRunner
+from toolbridge.execution.signing_in import SignInPrompter, not_run
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.execution.watching import CallWatcher
 from toolbridge.selection import Selector
@@ -73,6 +76,7 @@ class Executor:
         """`context` is the way back to an MCP client. With `whole_results`, a tool called by name is never cut."""
         self.writes: list[str] = []
         """The names of the writes that have run, or may have."""
+        self.sign_in = SignInPrompter(toolbox, context)
         self._toolbox = toolbox
         self._selector = selector
         self._long_results = long_results
@@ -264,6 +268,10 @@ class Executor:
                 server = await self._connect(planned)
                 if not self._is_unchanged(planned) or (self._to_approve(planned, batch) and not is_approved):
                     return
+            elif isinstance(planned, SignInCall) and not batch.journal.has_begun(batch.slot(planned.call)):
+                server = await self.sign_in.connect(planned.server)
+                if planned.wants_tool and server is None:
+                    return
             outcomes[planned.call.id] = await self._journaled(planned, batch, server)
 
         if len(group) == 1:
@@ -279,7 +287,9 @@ class Executor:
         if not self._is_unchanged(planned):
             return NotDelivered("it has been changed")
         try:
-            return await self._toolbox.connect(planned.tool, self._context)
+            return await self.sign_in.around(
+                planned.tool.server, partial(self._toolbox.connect, planned.tool, self._context)
+            )
         except NotDelivered as reason:
             return reason
 
@@ -347,6 +357,10 @@ class Executor:
         match planned:
             case InvalidCall():
                 outcome = Outcome(await self._in_place_of(planned.call, batch, failure(planned.problem)))
+            case SignInCall() if isinstance(server, NotDelivered):
+                outcome = Outcome(not_run(planned.name, server))
+            case SignInCall():
+                outcome = Outcome(self.sign_in.success(planned.server))
             case BuiltinCall():
                 means = BuiltinContext(
                     self._toolbox.tools,
@@ -397,9 +411,11 @@ class Executor:
         try:
             if isinstance(server, NotDelivered):
                 raise server
-            raw = await server.call_tool(tool.tool, planned.arguments, context)
+            raw = await self.sign_in.around(
+                tool.server, partial(server.call_tool, tool.tool, planned.arguments, context)
+            )
         except NotDelivered as reason:
-            return Outcome(failure(f"{tool.name} was not run: its server is unavailable ({reason})."))
+            return Outcome(not_run(tool.name, reason))
         except OutcomeUnknown as reason:
             return Outcome(unknown_outcome(f"the server of {tool.name} gave no answer: {reason}"))
         except RpcError as error:
@@ -425,6 +441,8 @@ def _span(planned: PlannedCall) -> CallSpan:
             return CallSpan(
                 call.id, tool.name, to_text(planned.arguments), server=tool.server, is_write=planned.is_write
             )
+        case SignInCall():
+            return CallSpan(call.id, f"{planned.server}__{SIGN_IN}", "{}", server=planned.server)
         case BuiltinCall(tool=builtin) | ScriptCall(tool=builtin):
             return CallSpan(call.id, builtin.name, call.arguments)
     return CallSpan(call.id, target_of(call), call.arguments, is_valid=False)

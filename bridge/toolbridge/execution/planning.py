@@ -11,11 +11,13 @@ from toolbridge.config import ServerEntry
 from toolbridge.core.arguments import BadArguments, parse_arguments
 from toolbridge.core.calls import Call
 from toolbridge.core.json import Json, digest, to_text
+from toolbridge.core.sign_in import SIGN_IN
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Effect, Tool
 from toolbridge.execution.arguments import ArgumentChecker
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, AnsweringTool, ForwardingTool, RunScript
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import describe
+from toolbridge.servers.per_user import NO_USER
 
 _MOST_COMPARED = 30
 _MOST_DESCRIBED = 2000
@@ -83,6 +85,16 @@ class ScriptCall:
 
 
 @dataclass(frozen=True)
+class SignInCall:
+    """A call that needs the caller's own list of a server: its `sign_in`, or a tool that may be on that list."""
+
+    call: Call
+    name: str
+    server: str
+    wants_tool: bool
+
+
+@dataclass(frozen=True)
 class InvalidCall:
     """A call that cannot run."""
 
@@ -91,7 +103,7 @@ class InvalidCall:
     """Tells the model what to do about it."""
 
 
-PlannedCall = ValidatedCall | BuiltinCall | ScriptCall | InvalidCall
+PlannedCall = ValidatedCall | BuiltinCall | ScriptCall | SignInCall | InvalidCall
 
 
 def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
@@ -104,6 +116,10 @@ def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
         arguments = parse_arguments(call.arguments)
         if isinstance(forwarder := BUILTIN_TOOLS.get(name), ForwardingTool):
             (name, arguments), only_reads = forwarder.target(arguments), forwarder.only_reads
+        if toolbox.lacks_user(name):
+            return InvalidCall(call, f"{name[:200]} was not run: {NO_USER}.")
+        if server := toolbox.server_to_sign_in_to(name):
+            return SignInCall(call, name[:200], server, name not in tools and name != f"{server}__{SIGN_IN}")
         if tool := tools.get(name):
             if only_reads and tool.effect is not Effect.READ:
                 problem = f"{name} was not run, since it may change something. Use {CALL_TOOL} for it."

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
 
 from toolbridge.config import Config, ServerEntry
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
+from toolbridge.core.sign_in import SIGN_IN, is_sign_in
 from toolbridge.core.tools import BUILTIN_NAMES, Catalogue, Tool
 from toolbridge.execution.limits import Allowance, Counts
 from toolbridge.policy.access import Access, is_asked_for, needs_approval, reaches_outside
@@ -13,6 +15,9 @@ from toolbridge.policy.rights import Rights, rights_of
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.pool import ServerPool
 from toolbridge.servers.server import Server
+
+if TYPE_CHECKING:
+    from toolbridge.servers.sign_in import SignIns
 
 _MAX_OUTAGES_NAMED = 10
 _MAX_PROBLEM_LENGTH = 500
@@ -44,6 +49,8 @@ class Toolbox:
         self._has_sandbox = has_sandbox
         self._tools: Catalogue | None = None
         self._tools_version = 0
+        self._own_lists = pool.own_lists(caller)
+        self._has_recalled = False
 
     @property
     def config(self) -> Config:
@@ -89,7 +96,49 @@ class Toolbox:
 
     def is_revoked(self, name: str) -> bool:
         """Whether a tool that is not among `tools` is gone, and does not just wait for its server to come up."""
+        if self.server_to_sign_in_to(name):
+            return False
         return not (self._pool.may_yet_list(name, self.caller) and self.access.could_permit(name))
+
+    def lacks_user(self, name: str) -> bool:
+        """Whether this is a tool of a `per_user` server, and the request names no user."""
+        if self.caller.identity.is_person:
+            return False
+        if tool := self.tools.get(name):
+            return self.entry_of(tool).per_user
+        entries = self.config.servers.items()
+        return any(
+            each.per_user and name.startswith(f"{server}__") for server, each in entries
+        ) and self.access.permits(name)
+
+    def server_to_sign_in_to(self, name: str) -> str | None:
+        """The server of a `sign_in` tool, or of a name that the caller's own list of it, not yet fetched, may have."""
+        if self._own_lists is None:
+            return None
+        if tool := self.tools.get(name):
+            return tool.server if is_sign_in(tool) else None
+        for server in self._pool.servers:
+            if not (name.startswith(f"{server}__") and self._pool.is_own(server, self.caller)):
+                continue
+            if name == f"{server}__{SIGN_IN}" and self.access.permits_sign_in(server):
+                return server
+            if not self._own_lists.get(server) and self.access.permits(name):
+                return server
+        return None
+
+    @property
+    def sign_ins(self) -> "SignIns":
+        return self._pool.sign_ins
+
+    async def connect_own(self, server: str) -> None:
+        """Make `tools` have the caller's own list of a server. Raises `NotDelivered`."""
+        await self._pool.connect_own(server, self.caller)
+
+    async def recall(self) -> None:
+        """Fetch the caller's own lists from the store, once in a request. Each `wait_…` does it."""
+        if self._own_lists and not self._has_recalled:
+            await self._own_lists.recall()
+            self._has_recalled, self._tools = True, None
 
     def has_absent_server(self, name: str) -> bool:
         """Whether a name that is not among `tools` has the prefix of a server that is not up."""
@@ -141,20 +190,24 @@ class Toolbox:
     async def connect(self, tool: Tool, context: RequestContext) -> Server:
         """The server that a call goes to, once it is up and `tools` has its live list. Raises `NotDelivered`."""
         server = await self._pool.server_for_call(tool.server, self.caller, context)
-        await server.wait_connected()
+        await self._pool.connect(server, self.caller)
         return server
 
     async def wait_briefly(self) -> bool:
-        """Give servers that have just been started a moment. Says whether some are starting still."""
-        await self._pool.wait_briefly(self.caller)
-        return self._pool.is_starting(self.caller)
+        """Give servers that have just been started a moment. Says whether more tools may come."""
+        await self.recall()
+        await self._pool.wait_briefly()
+        may_sign_in = self._own_lists is not None and any(is_sign_in(tool) for tool in self.tools.values())
+        return may_sign_in or self._pool.is_starting(self.caller)
 
     async def wait_listed(self) -> None:
         """Wait, within an MCP client's patience, for the servers of which no list is known."""
+        await self.recall()
         await self._pool.wait_listed(self.caller)
 
     async def wait_for(self, names: Collection[str]) -> None:
         """Wait for the servers that these tools may belong to, and for no others."""
+        await self.recall()
         while any(
             server.is_awaited
             for name in names

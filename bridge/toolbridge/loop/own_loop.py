@@ -8,6 +8,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call, Result, failure
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json, dig
+from toolbridge.core.sign_in import SignInLink
 from toolbridge.dialects.chat import CHAT, check_calls, read_calls
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.approvals import Approver, Grants, show_calls
@@ -52,6 +53,8 @@ class Answers:
     results: dict[str, Result]
     held: list[str]
     """The ids of the calls that wait for approval."""
+    sign_in: list[SignInLink]
+    """Links for the user, which must not be shown to the model."""
     structured: dict[str, Any]
     """The structured content of each result, or None."""
 
@@ -68,6 +71,7 @@ async def select(services: Services, toolbox: Toolbox, messages: object, limit: 
     history, offered = conversation.history, OfferedTools(toolbox, services.selector)
     if not is_switched_off(caller.options.tools):
         with services.telemetry.request("library", caller), SelectionSpan() as span:
+            await toolbox.recall()
             await conversation.recall(splice=True)
             await offered.select(conversation, caller.options.tools)
             span.chose(
@@ -126,5 +130,9 @@ async def call(
         for call_id, outcome in execution.outcomes.items()
     }
     return Answers(
-        calls, {each.id: results.get(each.id, _AFTER_HELD) for each in calls}, held_ids, structured
+        calls,
+        {each.id: results.get(each.id, _AFTER_HELD) for each in calls},
+        held_ids,
+        executor.sign_in.links,
+        structured,
     )

@@ -19,7 +19,14 @@ from toolbridge.dialects.base import Request, Writer
 from toolbridge.dialects.responses import mcp_items
 from toolbridge.dialects.responses.writer import ResponsesWriter
 from toolbridge.execution.approvals import Hold
-from toolbridge.execution.planning import InvalidCall, PlannedCall, ScriptCall, ValidatedCall, target_of
+from toolbridge.execution.planning import (
+    InvalidCall,
+    PlannedCall,
+    ScriptCall,
+    SignInCall,
+    ValidatedCall,
+    target_of,
+)
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.execution.watching import CallWatcher
 from toolbridge.loop.stream import Output
@@ -48,7 +55,7 @@ class _Step:
         match planned:
             case ScriptCall():
                 return cls(call.id, planned.tool.name, {"code": planned.code})
-            case InvalidCall():
+            case InvalidCall() | SignInCall():
                 with suppress(BadArguments):
                     return cls(call.id, target_of(call), parse_arguments(call.arguments))
                 return cls(call.id, target_of(call), call.arguments)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from toolbridge.config.model import PolicySettings
 from toolbridge.core.json import dig
 from toolbridge.core.patterns import Patterns, matcher
+from toolbridge.core.sign_in import SIGN_IN, is_sign_in
 from toolbridge.core.tools import CALL_READ_TOOL, Catalogue, Effect, Tool
 
 # Twice what any provider takes. Splitting a name at each of its gaps takes quadratic space.
@@ -57,6 +58,15 @@ class Access:
         )
         return is_granted and is_wanted and not is_denied
 
+    def permits_sign_in(self, server: str) -> bool:
+        """Whoever may use some tools of a server must be able to get at its list."""
+        granted, wanted = (
+            matcher(tuple(pattern.partition("__")[0] for pattern in rule))
+            for rule in (self.key_tools, _read_narrowing(self.narrowing)[1])
+        )
+        name = f"{server}__{SIGN_IN}"
+        return self.permits(name) or bool(granted(server) and wanted(server) and not matcher(self.deny)(name))
+
     def could_permit(self, name: str) -> bool:
         """Judge by name alone a tool whose server has not listed it yet."""
         return self.permits(name) and not _read_narrowing(self.narrowing)[0]
@@ -80,7 +90,7 @@ def _permitted(catalogue: Catalogue, access: Access) -> Catalogue:
     taken = _already_with_client(access.client_tools)
     return catalogue.narrow(
         lambda tool: (
-            access.permits(*_names(tool))
+            (access.permits_sign_in(tool.server) if is_sign_in(tool) else access.permits(*_names(tool)))
             and (tool.effect is Effect.READ or not read_only)
             and tool.name not in taken
         )

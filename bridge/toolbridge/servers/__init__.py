@@ -7,6 +7,9 @@ they read (`framing`, `bodies`) and report to it through `transport`. Each reque
 that it is made for, and `pending` works out which request a server's question belongs to. `cycles` stops a bridge
 from being its own server.
 
+A `per_user` or `forward_headers` server has a copy for each caller who is using it. What such a copy lists is that
+caller's (`own_lists`), and `catalogues` adds the lists up. A user's `sign_in` leaves their tokens in the `token_store`.
+
 Messages are plain dicts (`protocol`), since the SDK's models would lose a whole list over one odd tool. The SDK is
-slow to import, so only `connection` and the modules below it do so.
+slow to import, so only `connection`, `sign_in` and the modules below them do so.
 """

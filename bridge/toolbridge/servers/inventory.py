@@ -21,7 +21,9 @@ _MAX_FILES = 500
 _MAX_FOLDER_BYTES = 256 * 2**20
 
 
-class _Snapshot(BaseModel):
+class Snapshot(BaseModel):
+    """All that a server offers. These fields are part of the store's format."""
+
     capabilities: Json
     instructions: str
     lists: dict[Listed, list[Json]]
@@ -31,10 +33,13 @@ class _Snapshot(BaseModel):
 class Inventory:
     """A server's tools, prompts and resources. It outlasts a crash, so that conversations keep their tools."""
 
-    def __init__(self, entry: ServerEntry, *, load: bool, save: bool) -> None:
-        self._snapshot = _load(entry) if load else None
-        self.is_remembered = self._snapshot is not None
-        """Whether all this is from an earlier run."""
+    def __init__(self, entry: ServerEntry, *, load: bool, save: bool, known: Snapshot | None = None) -> None:
+        self.snapshot = (
+            _load(entry) if load else known and known.model_copy(update={"lists": dict(known.lists)})
+        )
+        self._fingerprint = ""
+        self.is_remembered = self.snapshot is not None
+        """Whether all this is from an earlier run or connection."""
         self.tools: list[Json] | None = None
         """Those that the entry includes, with its descriptions."""
         self.tools_digest = ""
@@ -45,20 +50,26 @@ class Inventory:
 
     @property
     def capabilities(self) -> Json:
-        return self._snapshot.capabilities if self._snapshot else {}
+        return self.snapshot.capabilities if self.snapshot else {}
 
     @property
     def instructions(self) -> str:
-        return self._snapshot.instructions if self._snapshot else ""
+        return self.snapshot.instructions if self.snapshot else ""
 
     @property
     def lists(self) -> dict[Listed, list[Json]]:
-        return self._snapshot.lists if self._snapshot else {}
+        return self.snapshot.lists if self.snapshot else {}
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal snapshots."""
+        self._fingerprint = self._fingerprint or digest(self.capabilities, self.instructions, self.lists)
+        return self._fingerprint
 
     def apply_entry(self, entry: ServerEntry) -> None:
         """Filter and reword the tools as `entry` says."""
         self._entry = entry
-        if self._snapshot is None:
+        if self.snapshot is None:
             return
         included, excluded = matcher(entry.include_tools), matcher(entry.exclude_tools)
         reworded = entry.tool_descriptions
@@ -70,36 +81,37 @@ class Inventory:
         self.tools_digest = digest(self.tools, entry.prefix)
 
     def set_tools(self, tools: list[Json], capabilities: Json, instructions: str) -> None:
-        self._snapshot = _Snapshot(capabilities=capabilities, instructions=instructions, lists=self.lists)
+        self.snapshot = Snapshot(capabilities=capabilities, instructions=instructions, lists=self.lists)
         self.is_remembered = False
         self.set_list("tools", tools)
         self.apply_entry(self._entry)
 
     def set_list(self, listed: Listed, items: list[Json]) -> None:
-        self.lists[listed] = items
-        if self._snapshot and self._saves:
-            _save(self._entry, self._snapshot)
+        self.lists[listed], self._fingerprint = items, ""
+        if self.snapshot and self._saves:
+            _save(self._entry, self.snapshot)
 
     def mark_wanted(self, listed: Listed) -> None:
         """Clients are told of changes only to lists that are here, so add an empty one until it is fetched."""
         self.lists.setdefault(listed, [])
+        self._fingerprint = ""
 
     def count_change(self, feature: Feature) -> None:
         self.changes[feature] += 1
 
     def clear(self) -> None:
-        self._snapshot, self.tools, self.tools_digest = None, None, ""
+        self.snapshot, self.tools, self.tools_digest, self._fingerprint = None, None, "", ""
 
 
-def _load(entry: ServerEntry) -> _Snapshot | None:
+def _load(entry: ServerEntry) -> Snapshot | None:
     try:
-        snapshot = _Snapshot.model_validate_json(_path(entry).read_bytes())
+        snapshot = Snapshot.model_validate_json(_path(entry).read_bytes())
     except (OSError, ValidationError):
         return None
     return snapshot if "tools" in snapshot.lists else None
 
 
-def _save(entry: ServerEntry, snapshot: _Snapshot) -> None:
+def _save(entry: ServerEntry, snapshot: Snapshot) -> None:
     path, content = _path(entry), dumps(dict(snapshot))
     try:
         if path.exists() and path.read_bytes() == content:

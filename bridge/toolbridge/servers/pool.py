@@ -6,17 +6,28 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest
 from toolbridge.core.tools import Catalogue
+from toolbridge.servers.catalogues import Catalogues
 from toolbridge.servers.context import RequestContext
-from toolbridge.servers.protocol import Feature
-from toolbridge.servers.server import Server
+from toolbridge.servers.own_lists import ListHolders, OwnLists
+from toolbridge.servers.per_user import user_id
+from toolbridge.servers.protocol import Feature, NotDelivered
+from toolbridge.servers.server import Server, Tenant
+from toolbridge.store import Store
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from toolbridge.servers.sign_in import SignIns
 
 # A conversation keeps the tools that it starts with, so its first request gives servers a moment to start:
 # this long after the first one is up, and the longer time if none is.
@@ -27,17 +38,18 @@ _LIST_STRAGGLER_WAIT_S = 8
 _LIST_FIRST_SERVER_WAIT_S = 25
 # Servers that are still arriving mean a busy machine rather than a stuck server, so each prolongs the wait.
 _LIST_NEXT_SERVER_WAIT_S = 4
-_MAX_REMOTE_COPIES = 256
+_ACTIVE_FOR_S = 600
 _MAX_COPIES_FOR_ROOTS = 32
 
 
 class ServerPool:
     """Starts and stops the configured servers, merges their tools, and picks the server for a caller's request.
 
-    Most are shared. A caller gets a private copy where its key, forwarded headers or roots must be kept apart.
+    Most are shared. A caller gets a private copy where its user, key, forwarded headers or roots must be kept apart.
     """
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[], None], store: Store | None = None) -> None:
+        """A pool that serves callers needs the `store`, for their own lists and tokens."""
         self.servers: dict[str, Server] = {}
         self.host: RequestContext | None = None
         """The bridge's only client, if it has just one. Servers that start from now on are its own."""
@@ -48,9 +60,14 @@ class ServerPool:
         self._wait_until = 0.0
         self._last_arrival = 0.0
         self._private: OrderedDict[tuple[str, str], Server] = OrderedDict()
-        """Servers that belong to one key, forwarded credential or set of roots, least recently used first."""
-        self._catalogues = LRUCache[tuple[tuple[str, ...], ...], Catalogue](maxsize=8)
-        self._latest = Catalogue(())
+        """Servers that belong to one key or set of roots, least recently used first."""
+        self._callers_copies: dict[str, OrderedDict[str, Server]] = {}
+        """Those of each `per_user` or `forward_headers` server, in the same order."""
+        self._store = store
+        self._holders = ListHolders()
+        self._own_lists = WeakValueDictionary[str, OwnLists]()
+        self._active: TTLCache[str, OwnLists] = TTLCache(maxsize=math.inf, ttl=_ACTIVE_FOR_S)
+        self._catalogues = Catalogues()
         self._retiring: dict[Server, asyncio.Task[None]] = {}
 
     def apply(self, entries: Mapping[str, ServerEntry]) -> None:
@@ -65,6 +82,11 @@ class ServerPool:
         for owner, server in list(self._private.items()):
             if server.name in before or not server.adopt(entries[server.name]):
                 self._retire(self._private.pop(owner))
+        for name, copies in self._callers_copies.items():
+            for caller, server in list(copies.items()):
+                if name in before or name not in entries or not server.adopt(entries[name]):
+                    self._retire(copies.pop(caller))
+        self._holders.apply(entries)
         for server in before.values():
             self._retire(server)
         self._server_changed("tools")
@@ -83,13 +105,10 @@ class ServerPool:
         while not self.settled:
             await self._changed.wait()
 
-    async def wait_briefly(self, caller: Caller) -> None:
+    async def wait_briefly(self) -> None:
         """Give servers that have only just been started a moment to list their tools."""
         while not self.settled and (left := self._wait_until - time.monotonic()) > 0:
             await _at_most(left, self._changed.wait())
-        for server in self.listing_for(caller):
-            if server.entry.forward_headers and not server.settled.is_set():
-                await _at_most(server.created + _STRAGGLER_WAIT_S - time.monotonic(), server.settled.wait())
 
     async def wait_listed(self, caller: Caller) -> None:
         """Wait, within an MCP client's patience, for the servers of which no list is known."""
@@ -110,18 +129,55 @@ class ServerPool:
 
     def catalogue(self, caller: Caller) -> Catalogue:
         """The catalogue, with each server's list as `caller`'s own credentials see it."""
-        listed = [server for server in self.listing_for(caller) if server.tools]
-        versions = tuple(
-            (server.name, server.inventory.tools_digest, server.inventory.instructions) for server in listed
-        )
-        if versions not in self._catalogues:
-            self._latest = self._catalogues[versions] = Catalogue.build(
-                {server.name: server.tools or [] for server in listed},
-                unprefixed={server.name for server in listed if not server.entry.prefix},
-                earlier=self._latest.values(),
-                instructions={server.name: server.inventory.instructions for server in listed},
-            )
-        return self._catalogues[versions]
+        catalogue = self._catalogues.of(self.listing_for(caller))
+        if own := self.own_lists(caller):
+            own.catalogue = catalogue
+        return catalogue
+
+    def own_lists(self, caller: Caller) -> OwnLists | None:
+        """Those of a caller who may have any. They stay in memory while somebody holds them, and a while longer."""
+        is_person = caller.identity.is_person
+        if not self._holders.places or not (is_person or caller.credentials.forwarded):
+            return None
+        scope = _scope(caller)
+        if (own := self._own_lists.get(scope)) is None:
+            assert self._store
+            owner = caller.identity.user if is_person else None
+            own = self._own_lists[scope] = OwnLists(self._store, self._holders, scope, owner, self._wake)
+        self._active[scope] = own
+        return own
+
+    def is_own(self, name: str, caller: Caller) -> bool:
+        """Whether `caller` reaches this server by a connection of their own, which has its own lists."""
+        entry = self.servers[name].entry
+        return caller.identity.is_person if entry.per_user else bool(_forwarded(entry, caller))
+
+    @cached_property
+    def sign_ins(self) -> "SignIns":
+        from toolbridge.servers.sign_in import SignIns
+
+        assert self._store
+        return SignIns(self._store)
+
+    async def connect_own(self, name: str, caller: Caller) -> None:
+        """Fetch and store the caller's own lists of a server. Raises `NotDelivered`."""
+        if name not in self.servers:
+            raise NotDelivered("it has been removed")
+        await self.connect(self.server_for(name, caller), caller)
+        if own := self.own_lists(caller):
+            await own.wait_saved()
+
+    async def connect(self, server: Server, caller: Caller) -> None:
+        """Wait until `server` is up, and `caller` sees its live list. Raises `NotDelivered`."""
+        copies = self._callers_copies.get(server.name, OrderedDict())
+        if server.state in ("idle", "down") and len(copies) > server.entry.max_callers:
+            running = [owner for owner, copy in copies.items() if copy.state in ("starting", "ready")]
+            for owner in running[: max(len(running) + 1 - server.entry.max_callers, 0)]:
+                self._retire(copies.pop(owner))
+        await server.wait_connected()
+        is_current = server.name in self.servers and server.entry is self.servers[server.name].entry
+        if is_current and self.is_own(server.name, caller) and (own := self.own_lists(caller)):
+            own.note(server)
 
     def is_starting(self, caller: Caller) -> bool:
         return not all(server.settled.is_set() for server in self.listing_for(caller))
@@ -134,18 +190,16 @@ class ServerPool:
     def server_for(self, name: str, caller: Caller, roots: Sequence[Json] | None = None) -> Server:
         """The server, shared or private, that takes `caller`'s calls. Raises `KeyError` for a server that is gone."""
         server = self.servers[name]
-        entry = server.entry
-        forwarded = {
-            header: caller.credentials.forwarded[header]
-            for header in entry.forward_headers
-            if header in caller.credentials.forwarded
-        }
-        key = caller.identity.key if entry.per_key else None
-        if forwarded or key is not None:
-            server = self._private_copy(name, key, forwarded)
+        key = caller.identity.key if server.entry.per_key else None
+        if self.is_own(name, caller):
+            copy = partial(self._callers_copy, name, caller)
+            server = copy()
+        else:
+            copy = partial(self._private_copy, name, key)
+            server = server if key is None else copy()
         if roots and server.caches_roots and self.host is None:
             # Given to a shared server, one client's folders would be open to all the others.
-            return self._private_copy(name, key, forwarded, roots)
+            return copy(roots)
         return server
 
     async def server_for_call(self, name: str, caller: Caller, context: RequestContext) -> Server:
@@ -165,35 +219,68 @@ class ServerPool:
 
     async def close(self) -> None:
         servers = [*self.servers.values(), *self._private.values(), *self._retiring]
+        servers += (copy for copies in self._callers_copies.values() for copy in copies.values())
         self._on_change = lambda: None
         await asyncio.gather(*(server.stop() for server in servers), *self._retiring.values())
+        await asyncio.gather(*(own.wait_saved() for own in list(self._own_lists.values())))
 
     def listing_for(self, caller: Caller) -> list[Server]:
         """The servers whose lists `caller` sees."""
-        return [
-            self.server_for(name, caller) if server.entry.forward_headers else server
-            for name, server in self.servers.items()
-        ]
+        own = self.own_lists(caller)
+        return [self._listing(server, caller, own) if own else server for server in self.servers.values()]
 
-    def _private_copy(
-        self, name: str, key: str | None, forwarded: Mapping[str, str], roots: Sequence[Json] | None = None
-    ) -> Server:
-        owner = (name, digest(forwarded, key, roots))
+    def _listing(self, shared: Server, caller: Caller, own: OwnLists) -> Server:
+        """Until a caller has a list of their own, they see the one that the server gives to nobody in particular."""
+        if not self.is_own(shared.name, caller):
+            return shared
+        has_list = shared.tools or shared.is_awaited
+        return own.get(shared.name) or (shared if has_list else self._holders.stand_in(shared.name))
+
+    def _callers_copy(self, name: str, caller: Caller, roots: Sequence[Json] | None = None) -> Server:
+        entry, copies = self.servers[name].entry, self._callers_copies.setdefault(name, OrderedDict())
+        forwarded = _forwarded(entry, caller)
+        owner = digest(_scope(caller), forwarded, roots)
+        if owner not in copies:
+            own = self.own_lists(caller)
+            assert own
+
+            def changed(feature: Feature) -> None:
+                if copies.get(owner) is copy:
+                    own.note(copy)
+                if feature != "tools":
+                    self._wake()
+
+            def drop() -> None:
+                if copies.get(owner) is copy:
+                    self._retire(copies.pop(owner))
+
+            async def login(filled_in: ServerEntry) -> "httpx2.Auth | None":
+                return await self.sign_ins.login(caller, filled_in)
+
+            tenant = Tenant(
+                (own.get(name) or self.servers[name]).inventory.snapshot,
+                user_id(caller.identity) if entry.per_user else None,
+                login if entry.signs_users_in else None,
+                drop,
+            )
+            copy = copies[owner] = Server(
+                name, entry, changed, forwarded=forwarded, roots=roots, tenant=tenant
+            )
+            copy.keep_alive()
+        copies.move_to_end(owner)
+        return copies[owner]
+
+    def _private_copy(self, name: str, key: str | None, roots: Sequence[Json] | None = None) -> Server:
+        owner = (name, digest(key, roots))
         if owner not in self._private:
             entry = self.servers[name].entry
-            self._private[owner] = Server(
-                name, entry, lambda _: self._wake(), forwarded=forwarded, roots=roots
-            )
-            self._close_least_used()
+            self._private[owner] = Server(name, entry, lambda _: self._wake(), forwarded={}, roots=roots)
+            # A process per key holds that key's state, and the config bounds their number.
+            with_roots = [each for each, server in self._private.items() if server.has_own_roots]
+            for least_used in with_roots[:-_MAX_COPIES_FOR_ROOTS]:
+                self._retire(self._private.pop(least_used))
         self._private.move_to_end(owner)
         return self._private[owner]
-
-    def _close_least_used(self) -> None:
-        # A process per key holds that key's state, and the config bounds their number.
-        remote = [owner for owner, server in self._private.items() if server.entry.url]
-        with_roots = [owner for owner, server in self._private.items() if server.has_own_roots]
-        for owner in {*remote[:-_MAX_REMOTE_COPIES], *with_roots[:-_MAX_COPIES_FOR_ROOTS]}:
-            self._retire(self._private.pop(owner))
 
     def _retire(self, server: Server) -> None:
         self._retiring[server] = asyncio.create_task(server.stop(drain=True))
@@ -202,6 +289,7 @@ class ServerPool:
     def _server_changed(self, feature: Feature) -> None:
         self._wake()
         if feature == "tools":
+            self._catalogues.shared_lists_changed()
             self._last_arrival = time.monotonic()
             if any(server.tools is not None for server in self.servers.values()):
                 self._wait_until = min(self._wait_until, time.monotonic() + _STRAGGLER_WAIT_S)
@@ -216,3 +304,13 @@ class ServerPool:
 async def _at_most(seconds: float, waiting: Coroutine[Any, Any, object]) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(waiting, seconds)
+
+
+def _forwarded(entry: ServerEntry, caller: Caller) -> dict[str, str]:
+    sent = caller.credentials.forwarded
+    return {header: sent[header] for header in entry.forward_headers if header in sent}
+
+
+def _scope(caller: Caller) -> str:
+    """Whose connections and lists are these? The user in a body has no say, since it is not a caller."""
+    return caller.scope if caller.identity.is_person else caller.shared_scope

@@ -66,6 +66,15 @@ class NotDelivered(Exception):
     """The request never reached the server."""
 
 
+class LoginRequired(NotDelivered):
+    """The server wants an OAuth login, and there is none that it accepts."""
+
+    def __init__(self, message: str, challenge: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.challenge = challenge
+        """The parameters of the server's `WWW-Authenticate` header."""
+
+
 class SessionForgotten(NotDelivered):
     """The server refused the request unread, so even a write is safe to send again."""
 

@@ -12,7 +12,6 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from toolbridge.config import ServerEntry
 from toolbridge.servers.bodies import guard_body
-from toolbridge.servers.oauth import stored_login
 from toolbridge.servers.protocol import MAX_MESSAGE_BYTES
 from toolbridge.servers.transport import ConnectionState
 
@@ -28,7 +27,7 @@ _tls = cache(httpx2.create_ssl_context)
 @asynccontextmanager
 async def http_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIterator[tuple[Any, Any]]:
     async with (
-        _http_client(entry, await stored_login(entry), state) as http,
+        _http_client(entry, await state.login(entry), state) as http,
         streamable_http_client(
             entry.url or "",
             http_client=http,
@@ -41,7 +40,7 @@ async def http_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIte
 
 @asynccontextmanager
 async def sse_transport(entry: ServerEntry, state: ConnectionState) -> AsyncIterator[tuple[Any, Any]]:
-    url, login = entry.url or "", await stored_login(entry)
+    url, login = entry.url or "", await state.login(entry)
 
     def make_client(*_: object, **__: object) -> httpx2.AsyncClient:
         return _http_client(entry, login, state, sse_url=url)
@@ -81,7 +80,7 @@ def _http_client(
                 # The next connection looks for a login again.
                 state.lose()
         elif status in (401, 403):
-            state.report(f"it refused the credentials (HTTP {status})")
+            state.report_refused(status)
         elif request.method == "POST":
             state.report(f"it answered HTTP {status}" if status >= 400 else None)
             if status == 400 and MCP_SESSION_ID in request.headers:

@@ -4,15 +4,18 @@ One that is not used for its `idle_timeout_s` stops, keeps its lists, and starts
 """
 
 import asyncio
+import contextvars
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import anyio
+import anyio.lowlevel
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json, object_at
@@ -20,12 +23,14 @@ from toolbridge.core.masking import Secrets, credentials_in, private_values
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
 from toolbridge.servers.cycles import CycleDetected
 from toolbridge.servers.idling import IdleTimer
-from toolbridge.servers.inventory import Inventory
+from toolbridge.servers.inventory import Inventory, Snapshot
+from toolbridge.servers.per_user import NO_USER, NOBODY, filled_in, make_folders
 from toolbridge.servers.protocol import (
     LIST_CHANGED,
     LISTS,
     Feature,
     Listed,
+    LoginRequired,
     NotDelivered,
     OutcomeUnknown,
     RpcError,
@@ -36,6 +41,8 @@ _PAUSES_S = (0, 0.25, 1, 2, 4, 8, 15, 30)
 _STABLE_AFTER_S = 30
 
 if TYPE_CHECKING:
+    import httpx2
+
     from toolbridge.servers.connection import Connection, ConnectStrategy
 
 log = logging.getLogger(__name__)
@@ -47,6 +54,9 @@ _SHORT_PAUSE_S = 1
 _STDERR_KEPT = 8192
 # One slow server may hold up the merged prompts or resources for this long.
 _LIST_WAIT_S = 5
+_CALLERS_IDLE_S = 600
+# The process that lists a `per_user` server's tools for nobody has no other work.
+_LISTER_IDLE_S = 1
 _PRESENTATION = {"prefix", "include_tools", "exclude_tools", "tool_descriptions"}
 
 
@@ -74,6 +84,17 @@ class _BackOff:
         self._failures += 1
 
 
+@dataclass(frozen=True)
+class Tenant:
+    """What makes a copy of a server one caller's. Such a copy starts for a request, and is dropped when idle."""
+
+    known: Snapshot | None
+    """Its lists until it has started."""
+    user_id: str | None = None
+    login: Callable[[ServerEntry], Awaitable["httpx2.Auth | None"]] | None = None
+    on_idle: Callable[[], None] = lambda: None
+
+
 class Server:
     """An MCP server as the rest of the bridge sees it: its state, what it offers, and requests to it."""
 
@@ -86,10 +107,12 @@ class Server:
         host: RequestContext | None = None,
         forwarded: Mapping[str, str] | None = None,
         roots: Sequence[Json] | None = None,
+        tenant: Tenant | None = None,
     ) -> None:
         """`host` is the bridge's only client, if it has just one.
 
-        `forwarded` holds a caller's headers. Giving it, even empty, makes this a private copy, which `roots` needs.
+        `forwarded` holds a caller's headers. Giving it, even empty, makes this a private copy, which `roots` and
+        `tenant` need.
         """
         self.name = name
         self.entry = entry
@@ -97,7 +120,12 @@ class Server:
         self.problem: str | None = None
         is_shared = forwarded is None
         # Saved lists are used for a lazy server, and for an IDE that lists at once. Otherwise a list means it is up.
-        self.inventory = Inventory(entry, load=is_shared and bool(entry.lazy or host), save=is_shared)
+        self.inventory = Inventory(
+            entry,
+            load=is_shared and bool(entry.lazy or host) and not entry.per_user,
+            save=is_shared and not entry.per_user,
+            known=tenant.known if tenant else None,
+        )
         self.settled = asyncio.Event()
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
@@ -116,11 +144,26 @@ class Server:
         self._state_changed = asyncio.Event()
         self._lifetime = anyio.CancelScope()
         self._awake = anyio.CancelScope()
-        self._idle = IdleTimer(entry.idle_timeout_s, self._go_idle)
-        if self.inventory.is_remembered and entry.lazy:
+        self._tenant = tenant
+        self._lists_for_nobody = entry.per_user and not (tenant and tenant.user_id)
+        self._missing_login: LoginRequired | None = None
+        self._was_refused = False
+        self._idle = IdleTimer(self._idle_timeout_s(), self._go_idle)
+        self._owner: asyncio.Task[None] | None = None
+        if tenant or (self.inventory.is_remembered and entry.lazy):
             self.state = "idle"
             self.settled.set()
-        self._owner = asyncio.create_task(self._supervise(), name=f"server {name}")
+        else:
+            self._wake()
+
+    @classmethod
+    def showing(cls, name: str, entry: ServerEntry, snapshot: Snapshot) -> "Server":
+        """One that is only there to show these lists. It costs no task."""
+        return cls(name, entry, lambda _: None, forwarded={}, tenant=Tenant(snapshot))
+
+    def keep_alive(self) -> None:
+        """Count its idle time from now."""
+        self._idle.restart()
 
     def adopt(self, entry: ServerEntry) -> bool:
         """Take up a new entry, if it differs only in how the tools are shown, which needs no restart."""
@@ -160,6 +203,8 @@ class Server:
 
     async def request(self, method: str, params: Json, context: RequestContext = NO_CLIENT) -> Json:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
+        if self._lists_for_nobody:
+            raise NotDelivered(NO_USER)
         self._has_had_requests = True
         try:
             with self._idle.in_use():
@@ -177,7 +222,9 @@ class Server:
 
     async def fetch(self, listed: Listed) -> None:
         """Bring what is `known` of the prompts or resources up to date, unless that would mean a wait."""
-        if self.state == "down" or (self.state != "ready" and listed in self.inventory.lists):
+        if self.state == "down" or (
+            self.state != "ready" and (self._tenant or listed in self.inventory.lists)
+        ):
             return
         # A client that has to go without is then told when the server is up.
         self.inventory.mark_wanted(listed)
@@ -187,6 +234,8 @@ class Server:
             self._idle.in_use(),
         ):
             self.inventory.set_list(listed, await (await self.wait_connected()).list_all(listed))
+            if self._tenant:
+                self._on_change("tools")
 
     async def subscribe(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None]:
         """Call `on_update` whenever a resource changes, across restarts, until the returned function is called."""
@@ -224,20 +273,27 @@ class Server:
 
     async def wait_connected(self) -> "Connection":
         """Start the server if it is idle. Raises `NotDelivered` if it is down."""
+        with self._idle.in_use():
+            return await self._connected()
+
+    async def _connected(self) -> "Connection":
         tried = False
         while self._connection is None or self._connection.is_lost:
+            if tried and self._tenant and self._missing_login and self.state == "down":
+                raise LoginRequired(str(self._missing_login), self._missing_login.challenge)
+            if tried and self._lists_for_nobody and self.state == "idle":
+                raise NotDelivered(NO_USER)
             if self.state == "down":
                 pause = self._back_off.seconds_left
                 # Trying a remote server costs nothing here, and it may be back at any moment.
-                if tried or self._owner.done() or (self.entry.command and pause > _SHORT_PAUSE_S):
+                if tried or self._has_stopped or (self.entry.command and pause > _SHORT_PAUSE_S):
                     raise NotDelivered(
                         f"it is down, and will be tried again in {max(pause, 1):.0f} s: {self.problem}"
                     )
             if self.state == "idle" or (self.state == "down" and self.entry.url):
-                self._wanted.set()
+                self._wake()
             tried = tried or self.state == "starting"
             await self._state_changed.wait()
-        self._idle.restart()
         return self._connection
 
     async def restart(self) -> None:
@@ -245,9 +301,9 @@ class Server:
         if self._connection:
             self._connection.close("it was restarted on request")
         self._back_off.reset()
-        self._wanted.set()
-        for states in (("starting",), ("ready", "down")):
-            while self.state not in states and not self._owner.done():
+        self._wake()
+        for states in (("starting",), ("ready", "down", "idle")):
+            while self.state not in states and not self._has_stopped:
                 await self._state_changed.wait()
 
     async def stop(self, *, drain: bool = False) -> None:
@@ -255,7 +311,24 @@ class Server:
             await self._connection.drain()
         self._idle.cancel()
         self._lifetime.cancel()
-        await asyncio.wait([self._owner])
+        await asyncio.wait([self._wake()])
+
+    @property
+    def _has_stopped(self) -> bool:
+        return self._owner is not None and self._owner.done()
+
+    def _wake(self) -> asyncio.Task[None]:
+        """Ask the server's task for a connection. It is made on first need, outside the request that has the need."""
+        self._wanted.set()
+        self._owner = self._owner or asyncio.create_task(
+            self._supervise(), name=f"server {self.name}", context=contextvars.Context()
+        )
+        return self._owner
+
+    def _idle_timeout_s(self) -> float | None:
+        if self._tenant:
+            return self.entry.idle_timeout_s or _CALLERS_IDLE_S
+        return _LISTER_IDLE_S if self._lists_for_nobody and self.entry.command else self.entry.idle_timeout_s
 
     async def _deliver(self, method: str, context: RequestContext, params: Json) -> Json:
         with suppress(SessionForgotten):
@@ -280,6 +353,7 @@ class Server:
     async def _supervise(self) -> None:
         with self._lifetime:
             while True:
+                await anyio.lowlevel.checkpoint_if_cancelled()
                 if self.state == "idle":
                     await self._wanted.wait()
                     self._enter("starting")
@@ -294,15 +368,25 @@ class Server:
             problem = await self._connect_and_serve()
             if self._awake.cancel_called:
                 return
+            if self._lists_for_nobody and self._was_refused:
+                # It works as it should: only a user's credential gets a list.
+                self._connection, self.problem = None, NO_USER
+                self._wanted.clear()
+                self._enter("idle")
+                return
             self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
             self._go_down(self.without_secrets(problem))
             self._wanted.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), self._back_off.seconds_left)
+            # Thousands of callers' connections would otherwise all keep knocking at a server that is down.
+            waits_for_request = self._tenant and self.entry.url and not self._subscribers
+            with anyio.move_on_after(None if waits_for_request else self._back_off.seconds_left):
+                await self._wanted.wait()
             self._enter("starting")
 
     def _go_idle(self) -> None:
-        if self.state != "ready" or self._subscribers:
+        if self._tenant and not self._subscribers:
+            self._tenant.on_idle()
+        if self._tenant or self._subscribers or self.state != "ready":
             return
         log.info("server %s is not in use, and stops until it is", self.name)
         self._connection = None
@@ -315,24 +399,33 @@ class Server:
         # The SDK takes most of a second to import, in which `toolbridge stdio` can greet its client and list.
         await asyncio.to_thread(import_module, "toolbridge.servers.connection")
         from toolbridge.servers.connection import Connection, connect_strategies
-        from toolbridge.servers.transport import ConnectionState, describe_failure, root_cause
+        from toolbridge.servers.transport import ConnectionState, describe_failure, missing_login, root_cause
 
         headers = {header.lower(): value for header, value in self.entry.headers.items()}
         entry = self.entry.model_copy(update={"headers": headers | dict(self._forwarded)})
+        if entry.per_user:
+            user = (self._tenant and self._tenant.user_id) or NOBODY
+            make_folders(entry, user)
+            entry = filled_in(entry, user)
         problems = []
+        self._missing_login, self._was_refused = None, False
         self._strategies = self._strategies or connect_strategies(entry)
         for strategy in list(self._strategies):
             state = ConnectionState(self.name, self._keep_stderr)
+            if self._tenant and self._tenant.login:
+                state.login = self._tenant.login
             connection = Connection(entry, strategy, state, self._host, self._roots, self._on_notification)
             try:
                 await connection.run(partial(self._on_tools, connection, strategy))
             except Exception as error:
                 cause = root_cause(error)
                 problems.append(describe_failure(cause, entry, state))
+                self._missing_login = missing_login(cause, state)
+                self._was_refused |= state.was_refused
                 if isinstance(cause, CycleDetected):
                     self.inventory.clear()
                     return problems[-1]
-                if self._connection or state.is_conclusive:
+                if self._connection or state.is_conclusive or self._missing_login:
                     return problems[-1]
                 if isinstance(cause, OSError):
                     break
@@ -345,13 +438,14 @@ class Server:
             return
         before, initialize_result = self.inventory.tools_digest, connection.initialize_result
         self.inventory.set_tools(tools, initialize_result.capabilities, initialize_result.instructions)
-        if self.inventory.tools_digest != before or connection.bridges:
+        if self.inventory.tools_digest != before or connection.bridges or self._tenant:
             self._on_change("tools")
         if self._connection is connection:
             return
         self._connection, self.problem = connection, None
         self._strategies.sort(key=lambda way: way != strategy)
-        log.info(
+        log.log(
+            logging.DEBUG if self._tenant else logging.INFO,
             "server %s is up with %d tools (MCP %s)",
             self.name,
             len(self.tools or ()),
@@ -361,7 +455,10 @@ class Server:
             connection.in_background(partial(connection.subscribe, uri))
         for listed, (feature, _) in LISTS.items():
             # Clients list these too as they connect, which would otherwise start a lazy server next time.
-            if self.entry.lazy and self.offers(feature) and listed not in self.inventory.lists:
+            is_due = self._tenant or (
+                (self.entry.lazy or self.entry.is_per_caller) and listed not in self.inventory.lists
+            )
+            if is_due and listed != "tools" and self.offers(feature):
                 connection.in_background(partial(self.fetch, listed))
         for feature in {LISTS[listed][0] for listed in self.inventory.lists if listed != "tools"}:
             self._on_notification(LIST_CHANGED[feature], {})
@@ -383,7 +480,8 @@ class Server:
         del self._stderr[: -2 * _STDERR_KEPT]
 
     def _go_down(self, problem: str) -> None:
-        if problem != self.problem:
+        # A user who has yet to sign in is no outage.
+        if problem != self.problem and not (self._tenant and self._missing_login):
             # A crash often prints the arguments of a call, which are not for the log.
             last_output = "" if self._has_had_requests else self.stderr_tail()[-500:].strip()
             ending = f"; it last printed {last_output!r}" if last_output else ""

@@ -1,7 +1,7 @@
 """What the transports know about a connection, and how its failures are put into words for the user."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 import httpx2
@@ -11,8 +11,14 @@ from mcp.shared.exceptions import SessionNotFoundError
 
 from toolbridge.config import ServerEntry
 from toolbridge.servers.framing import TOO_LARGE
-from toolbridge.servers.oauth import explain_refusal, needs_login
-from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError, SessionForgotten
+from toolbridge.servers.oauth import needs_login, refusal, stored_login
+from toolbridge.servers.protocol import (
+    LoginRequired,
+    NotDelivered,
+    OutcomeUnknown,
+    RpcError,
+    SessionForgotten,
+)
 
 # What the Python SDK says when a tool that was written for the old revisions asks its user on the new one.
 _NO_BACK_CHANNEL = "no back-channel for server-initiated requests"
@@ -24,10 +30,14 @@ class ConnectionState:
 
     server: str
     on_stderr: Callable[[bytes], None]
+    login: Callable[[ServerEntry], Awaitable[httpx2.Auth | None]] = stored_login
+    """Finds what signs the requests."""
     problem: str | None = None
     """What went wrong, where the transport knows better than the SDK."""
     needs_login: bool = False
     """The server wants a login, and there is none."""
+    was_refused: bool = False
+    """The server has answered 401 or 403."""
     is_conclusive: bool = False
     """No other way of connecting could get past the problem."""
     _is_lost: asyncio.Event = field(default_factory=asyncio.Event)
@@ -44,7 +54,10 @@ class ConnectionState:
 
     def report_missing_login(self) -> None:
         self.report_conclusive(needs_login(self.server))
-        self.needs_login = True
+        self.needs_login = self.was_refused = True
+
+    def report_refused(self, status: int) -> None:
+        self.problem, self.was_refused = f"it refused the credentials (HTTP {status})", True
 
     def lose(self, problem: str | None = None) -> None:
         self.problem = problem or self.problem
@@ -59,14 +72,16 @@ def request_failure(error: MCPError | OAuthError, state: ConnectionState) -> Exc
     if isinstance(error, SessionNotFoundError):
         return SessionForgotten("it keeps forgetting its sessions")
     if isinstance(error, OAuthError):
-        return NotDelivered(explain_refusal(state.server, error))
+        return refusal(state.server, error)
     if isinstance(error, ConnectionClosedError):
         if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
             return NotDelivered("it cannot be reached")
         return OutcomeUnknown(state.problem or "it crashed or lost its connection")
     if error.message == TOO_LARGE:
         return OutcomeUnknown(TOO_LARGE)
-    if state.problem and (state.needs_login or error.message == "Server returned an error response"):
+    if state.needs_login:
+        return LoginRequired(needs_login(state.server))
+    if state.problem and error.message == "Server returned an error response":
         return RpcError(error.code, state.problem)
     if _NO_BACK_CHANNEL in error.message:
         fix = f'Add "revision": "old" to the entry of {state.server} in the config of toolbridge.'
@@ -80,10 +95,20 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def missing_login(cause: BaseException, state: ConnectionState) -> LoginRequired | None:
+    """The error to give, if it is for want of a login that a connection did not start."""
+    error = refusal(state.server, cause) if isinstance(cause, OAuthError) else cause
+    if isinstance(error, LoginRequired):
+        return error
+    return LoginRequired(needs_login(state.server)) if state.needs_login else None
+
+
 def describe_failure(cause: BaseException, entry: ServerEntry, state: ConnectionState) -> str:
     """What ended a connection, or kept it from starting."""
     if isinstance(cause, OAuthError):
-        return explain_refusal(state.server, cause)
+        return str(refusal(state.server, cause))
+    if isinstance(cause, LoginRequired):
+        return str(cause)
     if state.problem:
         return state.problem
     if isinstance(cause, TimeoutError):

@@ -80,7 +80,7 @@ async def call_tools(engine: Engine, request: Request) -> Response:
         answers = await engine.call_tools(caller, body.tool_calls, is_listed)
     count = len(answers.calls)
     messages, images = answers.messages[:count], answers.messages[count:]
-    extras = {"held": answers.held, "images": images[0] if images else None}
+    extras = {"held": answers.held, "sign_in": answers.sign_in, "images": images[0] if images else None}
     results = [
         {
             "id": call_id,

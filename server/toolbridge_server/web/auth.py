@@ -168,6 +168,9 @@ class Guard:
     def _is_public(self, path: str) -> bool:
         """The console's files are, and its data asks for an admin or the printed token by itself."""
         config = self._engine.config
+        if path.startswith("/oauth/"):
+            # A browser brings no key to a sign-in, whose link says who it is.
+            return True
         is_console = path == "/" or path.startswith("/console/")
         return (config.needs_key and is_console) or (config.auth is not None and path in METADATA_PATHS)
 

@@ -3,14 +3,16 @@
 import sys
 from pathlib import Path
 
-from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
+from mcp.client.oauth import OAuthError
 
 from toolbridge.config import Config, ServerEntry, load_config
 from toolbridge.core.errors import ConfigError
-from toolbridge.servers.oauth import log_in, log_out
+from toolbridge.servers.oauth import explain_failure, log_in, log_out
 from toolbridge.servers.server import Server
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
+
+_REGISTRATION = '"oauth": {"client_id": ..., "redirect_uri": "http://127.0.0.1:PORT/callback"} in the entry'
 
 
 def command(server: str, /, *, config: ConfigOption = None, logout: bool = False) -> int:
@@ -33,7 +35,10 @@ async def _run(name: str, config_path: Path | None, *, logout: bool) -> int:
             return 0
         await log_in(entry)
     except OAuthError as error:
-        print(printable(f"toolbridge: the login to {name} failed: {_explain(error)}"), file=sys.stderr)
+        print(
+            printable(f"toolbridge: the login to {name} failed: {explain_failure(error, _REGISTRATION)}"),
+            file=sys.stderr,
+        )
         return 1
     return await _try_out(name, entry)
 
@@ -52,16 +57,15 @@ def _entry(config: Config, name: str) -> ServerEntry:
     if not entry.can_log_in:
         fix = 'take "oauth": false or the Authorization header out of its entry'
         raise ConfigError(f"{name} would not use a login; {fix}")
-    return entry
-
-
-def _explain(error: OAuthError) -> str:
-    if isinstance(error, PreRegistrationRequiredError):
-        return (
-            f"{error.issuer} does not let clients register themselves. Register one there, and put "
-            '"oauth": {"client_id": ..., "redirect_uri": "http://127.0.0.1:PORT/callback"} in the entry'
+    if entry.has_client_credentials:
+        raise ConfigError(
+            f"{name} needs no login: the bridge gets its tokens with the client's own credentials"
         )
-    return ": ".join(filter(None, (str(error), error.description)))
+    if entry.per_user:
+        raise ConfigError(
+            f'{name} is "per_user": each user signs in by the link that their first call gives them'
+        )
+    return entry
 
 
 async def _try_out(name: str, entry: ServerEntry) -> int:
