@@ -143,13 +143,26 @@ def _check_servers(engine: Engine) -> Iterator[Finding]:
     yield from map(_check_server, engine.servers.values())
 
 
+def _check_sign_in(server: Server) -> Finding:
+    from toolbridge.servers.token_store import SECRET, has_secret
+
+    if server.entry.signs_users_in and not has_secret():
+        fix = "Set it to the output of `openssl rand -hex 32`, the same on every replica."
+        return Finding(
+            "failure", "server", f"{server.name} wants each user to sign in, and {SECRET} is not set.", fix
+        )
+    return Finding("ok", "server", f"{server.name} answers, and lists its tools only to a user.")
+
+
 def _check_server(server: Server) -> Finding:
     name, entry = server.name, server.entry
-    if server.state == "ready" and server.tools:
+    if entry.per_user and server.state == "idle" and not server.tools:
+        return _check_sign_in(server)
+    if server.state in ("ready", "idle") and server.tools:
         hidden = len(server.known("tools")) - len(server.tools)
         more = f" ({hidden:,} more hidden)" if hidden else ""
         return Finding("ok", "server", f"{name} is up, with {counted(len(server.tools), 'tool')}{more}.")
-    if server.state == "ready":
+    if server.state in ("ready", "idle"):
         fix = (
             'Widen its "include_tools" or "exclude_tools".'
             if server.known("tools")
@@ -159,9 +172,7 @@ def _check_server(server: Server) -> Finding:
     problem = server.problem or "it stopped as soon as it had started"
     if entry.forward_headers and ("credentials" in problem or "login" in problem):
         message = f"{name} answers, but wants a client's own {', '.join(entry.forward_headers)} header."
-        return Finding(
-            "note", "server", message, "To check it, send that header to /v1/tools on a running bridge."
-        )
+        return Finding("note", "server", message, "To check it, call one of its tools with that header.")
     # Where the bridge knows the remedy, it follows the problem.
     problem, _, remedy = problem.partition("; ")
     fix = (
