@@ -33,8 +33,11 @@ _SEARCHED = (
 )
 
 
-def call_entry(call: CallSpan, request: RequestSpan, *, payloads: bool) -> Json:
-    """A call that has not ended has the outcome `unknown`, which is the truth if its process dies."""
+def call_entry(call: CallSpan, request: RequestSpan, *, payloads: bool, led_to_write: bool = False) -> Json:
+    """A call that has not ended has the outcome `unknown`, which is the truth if its process dies.
+
+    A script that `led_to_write` was no read, so its code is kept.
+    """
     entry = _shared(call, request) | {
         "kind": "call",
         "request": request.serial,
@@ -45,7 +48,7 @@ def call_entry(call: CallSpan, request: RequestSpan, *, payloads: bool) -> Json:
         "is_write": call.is_write or None,
         "approved_by": call.approved_by,
         "refused_by": call.refused_by,
-        "arguments": call.arguments if payloads or call.is_write else None,
+        "arguments": call.arguments if payloads or call.is_write or led_to_write else None,
         "result": call.result if payloads else None,
     }
     if call.outcome in FAILED:
@@ -61,6 +64,7 @@ def request_entry(request: RequestSpan, calls: Sequence[Json], *, payloads: bool
         | {
             "kind": "request",
             "status": request.status,
+            "is_from_stranger": request.is_from_stranger or None,
             "path": request.path if request.door == "other" else None,
             "calls": [call["serial"] for call in calls] or None,
             "rounds": [_round(each, payloads=payloads) for each in rounds] or None,

@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +25,8 @@ _RETRY_S = 2
 # A batch holds up the event loop for a few milliseconds.
 _BATCH = 200
 _MOST_WAITING = 20_000
+# Someone with no key must not be able to fill the store.
+_STRANGERS_PER_MINUTE = 30
 
 
 class Recorder(Observer):
@@ -33,6 +37,8 @@ class Recorder(Observer):
         self._keeps_payloads = keeps_payloads
         self._waiting = deque[Addition]()
         self._lost = 0
+        self._strangers = deque([-math.inf] * _STRANGERS_PER_MINUTE, _STRANGERS_PER_MINUTE)
+        """When the latest requests of strangers came."""
         self._calls = WeakKeyDictionary[RequestSpan, list[Json]]()
         self._announced = WeakKeyDictionary[CallSpan, Json]()
         self._saving: asyncio.Task[None] | None = None
@@ -47,10 +53,18 @@ class Recorder(Observer):
 
     def ended(self, span: Span, request: RequestSpan) -> None:
         if isinstance(span, CallSpan):
-            entry = call_entry(span, request, payloads=self._keeps_payloads())
-            self._calls.setdefault(request, []).append(entry)
+            calls = self._calls.setdefault(request, [])
+            # A script has no server, and ends after its calls.
+            inner = (call for call in calls if call.get("parent") == span.serial) if not span.server else ()
+            led_to_write = any("is_write" in call for call in inner)
+            entry = call_entry(span, request, payloads=self._keeps_payloads(), led_to_write=led_to_write)
+            calls.append(entry)
             self._queue(Addition(entry, replaces=self._announced.pop(span, None)))
         elif span is request and request.is_notable:
+            if request.is_from_stranger:
+                if time.monotonic() - self._strangers[0] < 60:
+                    return
+                self._strangers.append(time.monotonic())
             calls = self._calls.pop(request, [])
             self._queue(Addition(request_entry(request, calls, payloads=self._keeps_payloads()), calls))
 

@@ -49,7 +49,7 @@ def usage_of(entry: Json) -> Usage:
             calls=int(entry["outcome"] not in ("held", "refused")),
             failed_calls=int(entry["outcome"] in FAILED and "ms" in entry),
         )
-    if entry.get("status") == 401 and "rounds" not in entry:
+    if "is_from_stranger" in entry:
         # Anyone can send such a request, under any name.
         return Usage()
     rounds = len(entry.get("rounds", ()))

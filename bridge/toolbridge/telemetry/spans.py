@@ -114,6 +114,8 @@ class RequestSpan(Span):
     method: str | None = None
     path: str | None = None
     status: int | None = None
+    is_from_stranger = False
+    """It was turned away before its sender was known, so its `user` is only a claim."""
     client: str | None = None
     key: str | None = None
     user: str | None = None
@@ -193,6 +195,7 @@ class RequestSpan(Span):
 
     def concluded(self, caller: Caller | None) -> None:
         """Judge an HTTP request that raised nothing by its status."""
+        self.is_from_stranger = caller is None
         if self.key is None and caller:
             self.key = caller.identity.key
         if caller and caller.identity.user and not self.parts:

@@ -121,6 +121,9 @@ def test_a_request_with_a_wrong_key_is_listed_and_is_nobodys_usage(start):
     (shown,) = eventually(lambda: listed(bridge))
     assert (shown["user"], "bridge key" in shown["error"]) == ("ada", True)
     assert console_api(bridge, "usage", edges=f"0,{time.time() + 600}").json()["users"] == []
+    for _ in range(40):
+        bridge.http.post("/v1/tools/call", headers={"authorization": "Bearer wrong"})
+    assert len(listed(bridge, limit=100)) == 30
 
 
 def test_search_takes_words_in_any_order_from_prompts_results_and_errors(
@@ -149,3 +152,4 @@ def test_a_scripts_calls_are_under_it_also_after_a_restart(start, rig, page, vis
     row = unfold(request_row(page, "run_script"))
     expect(row.locator(".label .name")).to_have_text(["run_script", "rig__add", "rig__put", "rig__now"])
     expect(row.locator(".inner .label .name")).to_have_text(["rig__add", "rig__put"])
+    expect(row.locator(".brief").first).to_contain_text("rig__put(key=")

@@ -139,13 +139,15 @@ def test_a_restart_leaves_a_healthy_row_where_and_as_it_was(start, rig, page, vi
     expect(restart).to_be_focused()
 
 
-def test_a_crash_is_previewed_by_its_cause_without_colour_codes(start, page, visit):
+def test_a_crash_is_previewed_by_its_cause_without_colour_codes(tmp_path, page, visit):
     node = require(shutil.which("node"), "nodejs")
     servers = {
         "node": {"command": node, "args": ["-e", "console.error('\\x1b[31mred\\x1b[0m'); require('absent')"]},
         "python": {"command": sys.executable, "args": ["-c", "import absent"]},
     }
-    visit(start(servers), "Servers")
+    with Sidecar(tmp_path, {"mcpServers": servers, "selection": {"model": False}}) as bridge:
+        visit(bridge, "Servers")
+        expect(page.locator(".server .note.bad")).to_have_count(2)
     previews = page.locator(".stderr summary .name")
     expect(previews).to_have_text(
         ["Error: Cannot find module 'absent'", "ModuleNotFoundError: No module named 'absent'"]

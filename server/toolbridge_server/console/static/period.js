@@ -34,7 +34,8 @@ export function between(since, end) {
 
 /** Cuts a period at round times of the local clock. */
 export function edgesOf({ since, end }) {
-  const least = (end - since) / MOST_STEPS;
+  // From a few days on, people think in days.
+  const least = Math.max((end - since) / MOST_STEPS, end - since > 4 * DAY ? DAY : 0);
   const step = STEPS.find((each) => each >= least) ?? Math.ceil(least / DAY) * DAY;
   const edges = [since];
   const date = new Date(1000 * since);
