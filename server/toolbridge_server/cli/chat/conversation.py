@@ -68,7 +68,10 @@ class Conversation:
         self._screen.request, self._status = None, 0
         try:
             with _until_interrupted() as self._turn:
-                choice = await ask(self._engine, body, self.caller, self._screen, self._approve, self._grants)
+                with self._engine.telemetry.request("cli", self.caller):
+                    choice = await ask(
+                        self._engine, body, self.caller, self._screen, self._approve, self._grants
+                    )
                 self._messages = [*asked, choice["message"]]
                 if choice["finish_reason"] == "length":
                     self._screen.note("The reply was cut off at the model's token limit.", "yellow")
