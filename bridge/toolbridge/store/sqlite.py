@@ -302,14 +302,14 @@ class SqliteStore(Store):
             if version == 0:
                 db.execute("pragma auto_vacuum = incremental")
                 _use_write_ahead_log(db)
-            if version < FORMAT_VERSION:
-                db.executescript(_TABLES)
             # With these, only a checkpoint waits for the disk, and only `sqlite_space` makes one.
             db.executescript("pragma synchronous = normal; pragma wal_autocheckpoint = 0")
             # Writing over the log is cheaper than growing it again, so it is cut back only after a large write.
             db.execute(f"pragma journal_size_limit = {2 * sqlite_space.LOG_BYTES}")
             # Some builds write zeros over all that is deleted, which makes a sweep need as much space as it frees.
             db.execute("pragma secure_delete = fast")
+            if version < FORMAT_VERSION:
+                sqlite_space.add_tables(db, self._path, _TABLES)
             on_failure.pop_all()
         return db
 

@@ -55,6 +55,18 @@ def make_room(db: sqlite3.Connection, path: Path, size: int) -> int:
     return min(room, LOG_BYTES)
 
 
+def add_tables(db: sqlite3.Connection, path: Path, script: str) -> None:
+    """Run a migration. A store that has filled its disk is swept first, in the format that it has."""
+    try:
+        db.executescript(script)
+    except sqlite3.OperationalError as error:
+        db.rollback()
+        if error.sqlite_errorcode not in _OUT_OF_SPACE or not _pragma(db, "user_version"):
+            raise
+        make_room(db, path, 1)
+        db.executescript(script)
+
+
 def sweep(db: sqlite3.Connection, path: Path) -> bool:
     """One step of deleting what has expired and giving its space back. Says whether there was anything to do."""
     for keys in _STEP_KEYS:
@@ -96,9 +108,8 @@ def _sweep(db: sqlite3.Connection, path: Path, keys: int) -> bool:
 
 def _empty_if_all_expired(db: sqlite3.Connection, path: Path) -> None:
     """The way out when the disk has no room to delete even one key, as when another program has filled it."""
-    live = (
-        "select 1 from keys where expires > :now union all select 1 from history where expires > :now limit 1"
-    )
+    tables = ("keys", "history") if _has_history(db) else ("keys",)
+    live = " union all ".join(f"select 1 from {table} where expires > :now" for table in tables) + " limit 1"
     if db.execute(live, {"now": time.time()}).fetchall():
         return
     # This lock is granted only if no other process has the file open.
@@ -118,8 +129,13 @@ def _delete_expired(db: sqlite3.Connection, most: int) -> bool:
         bounds = (time.time(), most)
         expired = db.execute("select key from keys where expires <= ? limit ?", bounds).fetchall()
         delete_keys(db, expired)
-        of_history = sum(db.execute(statement, bounds).rowcount for statement in _EXPIRE_HISTORY)
+        statements = _EXPIRE_HISTORY if _has_history(db) else ()
+        of_history = sum(db.execute(statement, bounds).rowcount for statement in statements)
     return bool(expired or of_history)
+
+
+def _has_history(db: sqlite3.Connection) -> bool:
+    return _pragma(db, "user_version") > 1
 
 
 def delete_keys(db: sqlite3.Connection, keys: list[tuple[str]]) -> None:
