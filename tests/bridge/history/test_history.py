@@ -230,3 +230,18 @@ def test_a_users_text_cannot_forge_a_line_or_move_the_cursor(bridge, model, tmp_
 def test_a_period_that_is_no_period_is_refused(tmp_path):
     done = toolbridge("log", "--since", "tuesday", folder=tmp_path)
     assert (done.returncode, "--since takes an age" in done.stderr) == (2, True)
+
+
+def test_an_operator_who_denies_a_call_is_named(start, rig, model, tmp_path):
+    bridge = start(
+        {"rig": rig.entry}, keys={"app": {"key": "client-key"}, "ops": {"key": "ops-key", "admin": True}}
+    )
+    chat = Chat(bridge.client)
+    model.script(calls(call("rig__delete", {"key": "k"})))
+    chat.say("Delete it.")
+    (card,) = console_api(bridge, "held", credential="ops-key").json()["held"]
+    console_api(bridge, "held/decide", {"id": card["id"], "decision": "denied"}, credential="ops-key")
+    chat.say(f"approve {chat.code}")
+    bridge.stop()
+    shown = [(each["outcome"], each["refused_by"]) for each in log(tmp_path)]
+    assert shown == [("held", None), ("refused", "key ops in the console")]
