@@ -27,8 +27,8 @@ _LINE = re.compile(
 )
 _LINK = re.compile(rf"\n{{0,2}}!?\[[^\[\]\n]{{0,300}}\]\([^\s()]{{0,2000}}{ROUTE}{ID_PATTERN}\)")
 _MCP_ITEM = re.compile(rb'"mcp(?:_call"|_approval_|r?_tb)')
-# The model wrote what is in these.
-_CALL_FIELDS = ("tool_calls", "input")
+# Nothing is shown in these, and a history makes no sense without them.
+_KEPT_FIELDS = ("type", "id", "name", "tool_calls", "input")
 
 
 def line(tool: str, verb: Verb, figure: str = "", detail: str = "") -> str:
@@ -59,12 +59,7 @@ def _harmless(character: str) -> str:
 
 def without_shown(request: Request) -> Request:
     """`request` as it would be if its client had never been shown any work."""
-    replies = [
-        each
-        for each in request.items
-        if each.get("role", "assistant") == "assistant" and "call_id" not in each
-    ]
-    if not replies or not _has_signs(dumps(replies)):
+    if not _may_hold_shown(request.items):
         return request
     items: list[Json] = []
     earlier_ids = {}
@@ -75,9 +70,18 @@ def without_shown(request: Request) -> Request:
     return replace(request, items=items, earlier_ids=earlier_ids)
 
 
-def _has_signs(replies: bytes) -> bool:
+def _may_hold_shown(items: Sequence[Json]) -> bool:
     """A quick look, which spares most requests the rest."""
-    return _MARK.encode() in replies or ROUTE.encode() in replies or bool(_MCP_ITEM.search(replies))
+    others = []
+    for item in items:
+        if item.get("role", "assistant") != "assistant" or "call_id" in item:
+            continue
+        if len(item) > 2 or type(text := item.get("content")) is not str:
+            others.append(item)
+        elif _MARK in text or ("/" in text and ROUTE in text):
+            return True
+    written = dumps(others)
+    return _MARK.encode() in written or ROUTE.encode() in written or bool(_MCP_ITEM.search(written))
 
 
 def as_never_shown(items: Sequence[Json]) -> list[Json]:
@@ -100,9 +104,9 @@ def _cleaned(value: Any) -> Any:
         return _cleaned_text(value)
     if isinstance(value, list):
         parts = zip(value, map(_cleaned, value), strict=True)
-        return [new for old, new in parts if new == old or _has_text(new)]
+        return [new for old, new in parts if _has_text(new) or not _has_text(old)]
     if isinstance(value, dict):
-        fields = {name: old if name in _CALL_FIELDS else _cleaned(old) for name, old in value.items()}
+        fields = {name: old if name in _KEPT_FIELDS else _cleaned(old) for name, old in value.items()}
         return {name: new for name, new in fields.items() if new or new == value[name]}
     return value
 

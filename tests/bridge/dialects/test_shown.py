@@ -40,3 +40,9 @@ def test_a_link_is_one_link_and_can_be_taken_back(name):
 def test_a_models_own_gear_and_links_stay():
     text = "⚙ Settings, then ⚙ `Save`. See [the docs](http://localhost/v1/artifacts/1)."
     assert after_resending(text) == text
+
+
+def test_calls_and_the_types_of_parts_are_never_edited():
+    line = shown.line("a", "started")
+    reply = {"role": "assistant", "content": [{"type": line, "id": line, "name": line, "input": {"a": line}}]}
+    assert shown.as_never_shown([reply]) == [reply]

@@ -181,6 +181,16 @@ def test_memory_holds_however_a_chat_client_resends_a_reply(clients, provider, r
     assert_nothing_shown_went_up(provider)
 
 
+def test_links_and_a_clients_own_call_share_a_reply(connect, door, provider, rig):
+    provider.script(calls(call("rig__reply", CHART), call("pick"), call("rig__now")), "Done.")
+    talk = connect(f"{door}-model", tools=["pick"], **REASONING)
+    seen = talk.say("Go.")
+    assert (seen.text[:12], seen.ending) == ("![reply.png]", "calls")
+    assert (talk.answer(seen, "red").text, rig.ran()) == ("Done.", ["reply", "now"])
+    assert provider.refusals == []
+    assert_nothing_shown_went_up(provider)
+
+
 def test_a_link_that_the_user_quotes_reaches_the_model_without_its_id(clients, provider):
     provider.script(calls(call("rig__reply", CHART)), "Here.", "A title")
     talk = DOORS["chat"](clients, "chat-model", stream=False)
