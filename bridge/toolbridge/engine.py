@@ -315,6 +315,7 @@ class Engine:
             self.selector,
             long_results,
             self._scripts,
+            self.held_calls,
             Attachments(self.store, toolbox, keeps_files=not whole_results),
             context=context,
             whole_results=whole_results,

@@ -164,7 +164,9 @@ def _projects_around(workspace: Path, document: Json) -> dict[str, Path]:
 
 
 def _add_rules(policy: PolicySettings, more: PolicySettings) -> PolicySettings:
-    lists = {name: getattr(policy, name) + getattr(more, name) for name in ("allow", "ask", "deny")}
+    lists = {
+        name: getattr(policy, name) + getattr(more, name) for name in ("allow", "ask", "ask_admin", "deny")
+    }
     return policy.model_copy(update=lists)
 
 

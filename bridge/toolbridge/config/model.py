@@ -275,8 +275,10 @@ class PolicySettings(Section):
     """Destructive tools that run without approval. This is not a whitelist."""
     ask: Patterns = ()
     """Tools that need approval whatever they do. Wins over `allow`."""
+    ask_admin: Patterns = ()
+    """Tools whose every call needs an admin's approval in the console, as well as its user's. Wins over `allow`."""
     deny: Patterns = ()
-    """Tools that are hidden and refused. Wins over `ask`."""
+    """Tools that are hidden and refused. Wins over the rest."""
     approval_timeout_s: PositiveFloat = 3600
     """How long an approval code is good for."""
 

@@ -2,7 +2,8 @@
 
     resolve, validate   `planning.plan`: which tool is meant, and whether the arguments fit it
     policy              `Toolbox`: whether the caller may use the tool, and whether it needs approval
-    approval            the door's `Approver`: run it, refuse it, or hold it until the user answers
+    approval            the door's `Approver`: run it, refuse it, or hold it until the user answers;
+                        before it an admin, through `HeldCalls`, for a tool in `policy.ask_admin`
     check again         `_is_unchanged`: waiting takes time, in which the tool or the config may change
     journal             `Journal`: a write that has run before gives its stored result
     limits              `Allowance`: whether the caller has calls left
@@ -29,6 +30,7 @@ from toolbridge.execution.approvals import ALWAYS, HELD, Grants, Verdict
 from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.builtin_tools import BuiltinContext
+from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.limits import LimitReached
 from toolbridge.execution.long_results import KeptValue, LongResults
 from toolbridge.execution.planning import (
@@ -66,6 +68,7 @@ class Executor:
         selector: Selector,
         long_results: LongResults,
         scripts: ScriptCapacity,
+        held_calls: HeldCalls,
         attachments: Attachments,
         *,
         watcher: CallWatcher | None = None,
@@ -81,6 +84,7 @@ class Executor:
         self._selector = selector
         self._long_results = long_results
         self._script_capacity = scripts
+        self._held_calls = held_calls
         self._attachments = attachments
         self._watcher = watcher or CallWatcher()
         self._grants = grants or Grants()
@@ -106,7 +110,7 @@ class Executor:
                     return execution
                 continue
             if to_approve := self._to_approve(group[0], batch):
-                verdict = await batch.approver(to_approve) if batch.approver else HELD
+                verdict = await self._verdict_on(to_approve, batch)
                 if verdict.decision == "held":
                     later = waiting[waiting.index(to_approve.call) + 1 :]
                     return replace(execution, held=await self._hold([to_approve], later, batch))
@@ -189,6 +193,30 @@ class Executor:
             self._watcher.ended(place, script, ending, ended.result)
             return ended
 
+    async def _verdict_on(self, asked: ValidatedCall, batch: Batch) -> Verdict:
+        """An admin comes first, who may take long: a user's yes lasts only for its request."""
+        admins = await self._ask_admin(asked, spend=False)
+        if admins and admins.decision == "refused":
+            await self._ask_admin(asked, spend=True)
+        if admins and admins.decision != "once":
+            return admins
+        users = await batch.approver(asked) if batch.approver else HELD
+        if users.decision == "held":
+            return users
+        admins = await self._ask_admin(asked, spend=True)
+        if admins is None or users.decision == "refused":
+            return users
+        is_agreed = admins.decision == "once"
+        return replace(admins, by=f"{self._who_gave(users)} and {admins.by}") if is_agreed else admins
+
+    async def _ask_admin(self, asked: ValidatedCall, *, spend: bool) -> Verdict | None:
+        """None if the call needs no admin."""
+        toolbox = self._toolbox
+        if not toolbox.needs_admin(asked.tool):
+            return None
+        timeout_s = toolbox.config.policy.approval_timeout_s
+        return await self._held_calls.ask_admin(asked, toolbox.caller, timeout_s, spend=spend)
+
     async def _in_place_of(self, call: Call, batch: Batch, result: Result) -> Result:
         """The `result` of a call that is not run. A script that was held has done things, which are told too."""
         if batch.place and target_of(call) in SCRIPT_TOOLS:
@@ -205,7 +233,7 @@ class Executor:
         for each in held:
             _span(each).not_run("held")
         await batch.journal.keep()
-        return held
+        return [replace(each, awaits_admin=await self._ask_admin(each, spend=False) == HELD) for each in held]
 
     def _over_the_limit(self, batch: Batch) -> dict[str, Outcome]:
         limit = self._toolbox.config.loop.max_calls_per_reply
@@ -239,7 +267,8 @@ class Executor:
         """The call, if it needs approval."""
         if not isinstance(planned, ValidatedCall):
             return None
-        is_gated = planned.call.id in batch.must_ask or (
+        always_asks = planned.call.id in batch.must_ask or self._toolbox.needs_admin(planned.tool)
+        is_gated = always_asks or (
             (self._toolbox.needs_approval(planned.tool) or batch.is_gated(planned.tool))
             and not self._grants.covers(planned)
         )

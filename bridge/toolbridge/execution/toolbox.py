@@ -10,7 +10,7 @@ from toolbridge.core.json import Json
 from toolbridge.core.sign_in import SIGN_IN, is_sign_in
 from toolbridge.core.tools import BUILTIN_NAMES, Catalogue, Tool
 from toolbridge.execution.limits import Allowance, Counts
-from toolbridge.policy.access import Access, is_asked_for, needs_approval, reaches_outside
+from toolbridge.policy.access import Access, is_asked_for, needs_admin, needs_approval, reaches_outside
 from toolbridge.policy.rights import Rights, rights_of
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.pool import ServerPool
@@ -86,6 +86,9 @@ class Toolbox:
 
     def needs_approval(self, tool: Tool) -> bool:
         return needs_approval(self.config.policy, tool)
+
+    def needs_admin(self, tool: Tool) -> bool:
+        return needs_admin(self.config.policy, tool)
 
     def is_asked_for(self, tool: Tool) -> bool:
         """Whether `policy.ask` names the tool."""

@@ -11,7 +11,7 @@ from toolbridge.core.json import Json, dig
 from toolbridge.core.sign_in import SignInLink
 from toolbridge.dialects.chat import CHAT, check_calls, read_calls
 from toolbridge.dialects.translation import Translation
-from toolbridge.execution.approvals import Approver, Grants, show_calls
+from toolbridge.execution.approvals import Approver, Grants, awaiting_admin, show_calls
 from toolbridge.execution.batch import Batch
 from toolbridge.execution.executor import Executor
 from toolbridge.execution.idempotency import Journal
@@ -110,6 +110,8 @@ async def call(
         if approver
         else "The program must pass `approve` to `Bridge.open`, or list the tool in `policy.allow`."
     )
+    if waiting := awaiting_admin(execution.held):
+        way_on = f"{waiting} {way_on}"
     held_ids = [*dict.fromkeys(held.outer_id for held in execution.held)]
     for call_id in held_ids:
         shown = show_calls([held for held in execution.held if held.outer_id == call_id])

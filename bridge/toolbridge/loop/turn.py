@@ -87,6 +87,7 @@ class Turn:
             services.selector,
             self._long_results,
             services.scripts,
+            HeldCalls(store),
             Attachments(store, toolbox),
             watcher=self._work,
             grants=grants,

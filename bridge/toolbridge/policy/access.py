@@ -27,9 +27,15 @@ def is_asked_for(policy: PolicySettings, tool: Tool) -> bool:
     return _named_by(policy.ask, tool)
 
 
+def needs_admin(policy: PolicySettings, tool: Tool) -> bool:
+    return _named_by(policy.ask_admin, tool)
+
+
 def needs_approval(policy: PolicySettings, tool: Tool) -> bool:
-    return is_asked_for(policy, tool) or (
-        tool.effect is Effect.DESTRUCTIVE and not _named_by(policy.allow, tool)
+    return (
+        is_asked_for(policy, tool)
+        or needs_admin(policy, tool)
+        or (tool.effect is Effect.DESTRUCTIVE and not _named_by(policy.allow, tool))
     )
 
 

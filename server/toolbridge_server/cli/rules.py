@@ -33,7 +33,9 @@ def unmatched_rules(engine: Engine) -> Iterator[Unmatched]:
         *(f"{name}__{tool.get('name')}" for name in servers for tool in servers[name].known("tools")),
     }
     unlisted = [*config.broken_servers, *(name for name, server in servers.items() if server.tools is None)]
-    rules = {f"policy.{field}": getattr(config.policy, field) for field in ("allow", "ask", "deny")}
+    rules = {
+        f"policy.{field}": getattr(config.policy, field) for field in ("allow", "ask", "ask_admin", "deny")
+    }
     rules |= {f"keys.{name}.tools": entry.tools for name, entry in config.keys.items()}
     rules |= {f"groups.{name}.tools": entry.tools for name, entry in config.groups.items()}
     for key, patterns in (rules | {"selection.pinned": config.selection.pinned}).items():

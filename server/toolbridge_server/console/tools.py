@@ -119,7 +119,7 @@ async def call_tool(engine: Engine, request: Request) -> Response:
     with cancel_on_disconnect(request.receive):
         execution = await engine.call_tool(caller, call, as_asked, door="console")
     if execution.held:
-        return json_response({"held": True})
+        return json_response({"held": True, "awaits_admin": execution.held[0].awaits_admin})
     result, tool = execution.results[call.id], engine.catalogue(caller).get(call.name)
     return json_response(
         {
@@ -169,6 +169,8 @@ def _row(tool: Tool, toolbox: Toolbox) -> Json:
 def _policy(tool: Tool, toolbox: Toolbox) -> str:
     if tool.name not in toolbox.tools:
         return "denied"
+    if toolbox.needs_admin(tool):
+        return "ask_admin"
     return "ask" if toolbox.is_asked_for(tool) else "held" if toolbox.needs_approval(tool) else "runs"
 
 
@@ -186,7 +188,7 @@ async def list_held_calls(engine: Engine, request: Request) -> Response:
 
 
 async def decide_held_call(engine: Engine, request: Request) -> Response:
-    """Deny a hold, or approve one from the MCP endpoint. It takes effect when its caller comes back."""
+    """Deny a hold, or approve one that waits for the console. It takes effect when its caller comes back."""
     body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
     admin = request.scope["caller"].identity.name or "an operator"
     with needing_the_store():

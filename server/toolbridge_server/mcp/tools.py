@@ -22,7 +22,7 @@ from toolbridge.core.tools import (
     Effect,
 )
 from toolbridge.engine import Engine
-from toolbridge.execution.approvals import ONCE, Verdict, show_calls
+from toolbridge.execution.approvals import ONCE, Verdict, awaiting_admin, show_calls
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.execution.planning import ValidatedCall, target_of
 from toolbridge.execution.toolbox import Toolbox
@@ -151,7 +151,8 @@ def _follow_searches(
 async def _approve(engine: Engine, toolbox: Toolbox, request: ClientRequest, asked: ValidatedCall) -> Verdict:
     """The IDE has asked its user already, but of a call through `call_tool` it knew only that name."""
     can_ask = request.can_answer("elicitation/create", {})
-    if not toolbox.is_asked_for(asked.tool) and not (asked.call.name == CALL_TOOL and can_ask):
+    is_worth_asking = asked.call.name == CALL_TOOL or toolbox.needs_admin(asked.tool)
+    if not toolbox.is_asked_for(asked.tool) and not (is_worth_asking and can_ask):
         return replace(ONCE, by="the MCP client")
     return await _ask(engine, toolbox, request, [asked])
 
@@ -187,6 +188,11 @@ async def _ask(
 
 
 def _how_to_approve(held: Sequence[ValidatedCall], config: Config) -> str:
+    if waiting := awaiting_admin(held):
+        return (
+            f"This is held, and has not run:\n{show_calls(held)}\n{waiting} "
+            "Tell the user. Once an admin has approved, make exactly this call again."
+        )
     # Only on a bridge with no keys is the user the one who has its config.
     option = f' --config "{config.path}"' if config.path and not config.needs_key else ""
     if held[0].script_id:

@@ -15,7 +15,7 @@ from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import object_at
 from toolbridge.core.tools import Effect
 from toolbridge.engine import Engine
-from toolbridge.execution.approvals import HELD, ONCE, Verdict
+from toolbridge.execution.approvals import HELD, ONCE, Verdict, awaiting_admin
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.telemetry import logs
 from toolbridge_server.cli.running import ConfigOption, run_command
@@ -59,9 +59,8 @@ async def _call_tool(
             logs.log.setLevel(logging.INFO)
         execution = await engine.call_tool(Caller(), call, partial(_approve, yes=yes), door="cli")
     if execution.held:
-        outcome = Outcome(
-            Result(f"Not run: {name} needs your approval. Add --yes to give it.", is_error=True)
-        )
+        need = awaiting_admin(execution.held) or f"{name} needs your approval. Add --yes to give it."
+        outcome = Outcome(Result(f"Not run: {need}", is_error=True))
     else:
         outcome = execution.outcomes[call.id]
     result = outcome.result

@@ -11,7 +11,7 @@ from toolbridge.config import Config
 from toolbridge.core import schemas
 from toolbridge.core.json import Json, count_tokens
 from toolbridge.core.tools import Catalogue, Tool
-from toolbridge.policy.access import is_asked_for, needs_approval
+from toolbridge.policy.access import is_asked_for, needs_admin, needs_approval
 from toolbridge.profiles.providers import Profile, profile_for
 from toolbridge.selection.ranking.terms import terms
 from toolbridge_server.cli.doctor.findings import Finding, counted, listed
@@ -109,6 +109,7 @@ def _annotations(tools: Sequence[Tool], config: Config) -> Iterator[Finding]:
         if not tool.listing.get("annotations")
         and needs_approval(config.policy, tool)
         and not is_asked_for(config.policy, tool)
+        and not needs_admin(config.policy, tool)
     ]
     if held:
         message = f"Held for approval, as the server does not say what they change: {listed(_names(held))}."
