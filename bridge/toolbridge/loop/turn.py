@@ -21,6 +21,7 @@ from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import ValidatedCall, target_of
 from toolbridge.execution.scripts.capacity import ScriptCapacity
+from toolbridge.execution.signing_in import ask_to_sign_in
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop import holding
 from toolbridge.loop.model_client import ModelClient
@@ -332,6 +333,13 @@ class Turn:
         if last := next((call.id for call in reversed(current.calls) if call.id in current.results), None):
             self._transcript.add_results({last: self._offered.add_news(current.results[last])})
         self._offered.note_results(current.results.values())
+        if links := self._executor.sign_in.links:
+            # The record has no link: it is the user's alone.
+            notice = f"Sign in to {', '.join(link.server for link in links)}, and then tell me to go on."
+            self._rounds.append(Round([self._upstream.dialect.assistant_item(notice)]))
+            await self._say(ask_to_sign_in(links))
+            await self._record()
+            return False
         self._choice = relaxed(self._choice, current, self._request.client_tools)
         return True
 
