@@ -118,6 +118,8 @@ class Server:
         self.entry = entry
         self.state: State = "starting"
         self.problem: str | None = None
+        self.undelivered: str | None = None
+        """Why the latest request did not get there. A remote server with no session has no connection to lose."""
         is_shared = forwarded is None
         # Saved lists are used for a lazy server, and for an IDE that lists at once. Otherwise a list means it is up.
         self.inventory = Inventory(
@@ -338,7 +340,12 @@ class Server:
     async def _request_once(self, method: str, params: Json, context: RequestContext) -> Json:
         connection = await self.wait_connected()
         await self._roots.wait_taken_up()
-        result = await connection.request(method, params, context, self.entry.call_timeout_s)
+        self.undelivered = None
+        try:
+            result = await connection.request(method, params, context, self.entry.call_timeout_s)
+        except NotDelivered as reason:
+            self.undelivered = self.without_secrets(str(reason))
+            raise
         self._back_off.reset()
         return result
 
@@ -442,7 +449,7 @@ class Server:
             self._on_change("tools")
         if self._connection is connection:
             return
-        self._connection, self.problem = connection, None
+        self._connection, self.problem, self.undelivered = connection, None, None
         self._strategies.sort(key=lambda way: way != strategy)
         log.log(
             logging.DEBUG if self._tenant else logging.INFO,

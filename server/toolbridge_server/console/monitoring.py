@@ -45,8 +45,8 @@ async def list_servers(saves: ConfigSaves, engine: Engine, request: Request) -> 
     for name, server in engine.servers.items():
         entry, printed = server.entry, stderr.plain(server.stderr_tail())
         views[name] = {
-            "state": server.state,
-            "problem": server.problem or broken.get(name),
+            "state": "down" if server.state == "ready" and server.undelivered else server.state,
+            "problem": server.problem or server.undelivered or broken.get(name),
             # Arguments and the rest of a URL may hold secrets.
             "reached_by": Path(server.without_secrets(entry.command)).name
             if entry.command
