@@ -29,6 +29,7 @@ from toolbridge.selection import (
     present,
     return_types,
     signature,
+    tails_in,
     tools_listed_in,
 )
 
@@ -152,17 +153,7 @@ class OfferedTools:
             if request_text(history.current.own_texts) and not self._names.issuperset(self._view.tools):
                 await self.add_turn(self._query(conversation))
         elif opening := opening_query(history):
-            # With no record, the first turn still picks the block, which then stays the same from turn to turn.
-            await self.open(opening)
-            # Its signatures were never sent, unless a program with a loop of its own has kept them in the history.
-            kept = [
-                name for each in history.earlier for said in each.asked for name in tools_listed_in(said.text)
-            ]
-            self._names, self._detailed = (
-                {*conversation.described, *self._defined, *kept},
-                {*conversation.detailed, *kept},
-            )
-            await self.add_turn(self._query(conversation))
+            await self._join_late(conversation, opening)
         else:
             await self.open(self._query(conversation))
             if self.added.chosen_tokens:
@@ -274,6 +265,25 @@ class OfferedTools:
     def tokens(self) -> int:
         """What the block and this turn's signatures cost."""
         return sum(count_tokens(part) for part in (self.sendable(), self.tail) if part)
+
+    async def _join_late(self, conversation: Conversation, opening: Query) -> None:
+        """With no record, the first turn still picks the block, which then stays the same from turn to turn."""
+        await self.open(opening)
+        servers = {tool.server for tool in self.added.defined}
+        unsaid = {server: text for server, text in self.added.instructions.items() if server in servers}
+        # Earlier tails were never sent, unless a program with a loop of its own has kept them in the history.
+        tails = [
+            tail
+            for each in conversation.history.earlier
+            for said in each.asked
+            for tail in tails_in(said.text)
+        ]
+        kept = {name for tail in tails for name in tools_listed_in(tail)}
+        self._names = {*conversation.described, *self._defined, *kept}
+        self._detailed = {*conversation.detailed, *kept}
+        await self.add_turn(self._query(conversation))
+        if not tails:
+            self._add(replace(self.added, instructions={**unsaid, **self.added.instructions}))
 
     def _standing(self) -> _Sent:
         view, tools = self._view, self._view.tools

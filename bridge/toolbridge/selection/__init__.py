@@ -6,7 +6,7 @@
 `notation` for the schemas and `prose` for the descriptions. `learning` keeps what the ranking has learned from use.
 """
 
-from toolbridge.selection.presenter import present, present_instructions, tools_listed_in
+from toolbridge.selection.presenter import present, present_instructions, tails_in, tools_listed_in
 from toolbridge.selection.ranking import Match, Query
 from toolbridge.selection.selector import Selector
 from toolbridge.selection.signatures import Detail, describe, return_types, signature
@@ -23,5 +23,6 @@ __all__ = [
     "present_instructions",
     "return_types",
     "signature",
+    "tails_in",
     "tools_listed_in",
 ]

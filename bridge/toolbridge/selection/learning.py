@@ -23,7 +23,7 @@ from toolbridge.store import Entry, Store, StoreError
 
 _DAY_S = 86400
 _DAYS = 30
-_PER_TOOL = 8
+_PER_TOOL = 16
 _PER_DAY = 1000
 _MOST_EXAMPLES = 2000
 _MOST_AUDIENCES = 32

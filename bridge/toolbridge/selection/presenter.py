@@ -43,7 +43,7 @@ def present(selection: ToolSelection) -> str:
     if selection.known:
         lines.append(f"Already described in this conversation: {_names(selection.known)}.")
     if selection.left_out:
-        lines.append(f"Search by name or by need for the server's other tools: {_names(selection.left_out)}.")
+        lines.append(f"No room to describe these. Search for one by name: {_names(selection.left_out)}.")
     return "\n".join(lines)
 
 
@@ -52,10 +52,13 @@ def present_instructions(selection: ToolSelection) -> list[str]:
     return [_IS_DATA, *_quoted(selection.instructions)] if selection.instructions else []
 
 
-def tools_listed_in(text: str) -> list[str]:
-    """The names of the tools that `present` listed, if `text` holds what it wrote."""
-    parts = (part.partition("</more_tools>")[0] for part in text.split("<more_tools>")[1:])
-    return [name for part in parts for name in _LISTED_NAME.findall(part)]
+def tails_in(text: str) -> list[str]:
+    """The parts of a message that `present` wrote."""
+    return [part.partition("</more_tools>")[0] for part in text.split("<more_tools>")[1:]]
+
+
+def tools_listed_in(tail: str) -> list[str]:
+    return _LISTED_NAME.findall(tail)
 
 
 def _quoted(instructions: Mapping[str, str]) -> list[str]:

@@ -76,7 +76,7 @@ class ToolSelection:
     unmet: Sequence[str] = ()
     """The queries of a search that no tool fits well."""
     left_out: Sequence[Tool] = ()
-    """The tools of a browsed server that there was no room for."""
+    """The hits of a search that there was no room for."""
     instructions: Mapping[str, str] = field(default_factory=dict)
     """By server, for those whose first tools these are."""
     is_searchable: bool = False
@@ -182,18 +182,24 @@ def search_result(
                 wanted[tool] = better
                 spare -= better.tokens
                 break
-    known = [tool for tool in wanted if tool.name in offered]
-    return replace(_within(tools, wanted.values(), offered, room), known=known, unmet=unmet)
+    return replace(_answer(tools, [*wanted.values()], offered, room), unmet=unmet)
 
 
 def listing(tools: Catalogue, wanted: Sequence[Tool], offered: Collection[str], room: int) -> ToolSelection:
-    """As many of a server's tools as fit. The rest are named, so that the model can ask for them."""
-    fitting = _within(tools, map(ListedTool, wanted), offered, room * 3 // 4)
+    """A server's tools. Some room is kept for the names of those that do not fit."""
+    return _answer(tools, [*map(ListedTool, wanted)], offered, room * 3 // 4)
+
+
+def _answer(
+    tools: Catalogue, wanted: Sequence[ListedTool], offered: Collection[str], room: int
+) -> ToolSelection:
+    """Accounts for each of `wanted`: as listed, as known already, or as left out."""
+    fitting = _within(tools, wanted, offered, room)
     told = {*offered, *fitting.listed_names}
     return replace(
         fitting,
-        known=[tool for tool in wanted if tool.name in offered],
-        left_out=[tool for tool in wanted if tool.name not in told],
+        known=[each.tool for each in wanted if each.tool.name in offered],
+        left_out=[each.tool for each in wanted if each.tool.name not in told],
     )
 
 

@@ -51,6 +51,13 @@ def test_with_a_catalogue_that_is_sent_whole(start, tmp_path, model):
     assert times_told(model) == 1
 
 
+def test_in_a_conversation_that_began_elsewhere(start, tmp_path, model):
+    turns = [("user", "Hello"), ("assistant", "Hello."), ("user", "Polish shoes")]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    start(shoes(tmp_path)).client.chat.completions.create(model="m", messages=messages)
+    assert times_told(model) == 1
+
+
 def test_in_a_loop_of_ones_own(bridge):
     first = select(bridge, "Use shoes__polish")["signatures"]
     later = select(bridge, f"Use shoes__polish\n\n{first}", "Done.", "Use shoes__lace")["signatures"]

@@ -85,6 +85,19 @@ def test_eval_reads_a_file_as_other_programs_leave_it(folder, text):
     assert (report["requests"], report["recall@10"]) == (4, 0.75)
 
 
+def test_eval_bills_at_the_cache_prices_of_a_model(folder):
+    (folder / "cases.jsonl").write_text(LINES)
+    cheap, dear = (
+        json.loads(toolbridge("eval", "cases.jsonl", "--json", "--model", name, folder=folder).stdout)
+        for name in ("claude-opus-5-5", "gpt-4o")
+    )
+    assert (cheap["cache"]["read"], dear["cache"]["read"]) == (0.05, 0.5)
+    assert (
+        2 * cheap["bills"]["send everything"]["tokens_per_turn"]
+        < dear["bills"]["send everything"]["tokens_per_turn"]
+    )
+
+
 def test_eval_shows_progress_on_a_terminal_and_keeps_it_out_of_the_report(folder):
     ours, theirs = pty.openpty()
     environment = isolated_environment(folder, TERM="xterm")

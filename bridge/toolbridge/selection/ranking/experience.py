@@ -12,9 +12,11 @@ from toolbridge.selection.ranking.query import NAMED_SCORE, Example
 from toolbridge.selection.ranking.vectors import Floats, best, dots, unit
 
 # A tool is familiar if a past request is this near, and has this share of the best tool's own score.
-_NEAR = 0.5
+_NEAR = 0.6
 _SHARE = 0.7
 _MOST_FAMILIAR = 3
+# Requests that are no nearer than this may have nothing in common but their manner.
+_CHANCE = 0.5
 _FREQUENCY_WEIGHT = 0.06
 
 
@@ -55,4 +57,4 @@ def familiar(nearness: Floats, best_score: float) -> dict[int, float]:
     """
     enough = max(_NEAR, _SHARE * best_score)
     nearest = best(nearness, _MOST_FAMILIAR).tolist()
-    return {place: float(nearness[place]) - _NEAR for place in nearest if nearness[place] >= enough}
+    return {place: float(nearness[place]) - _CHANCE for place in nearest if nearness[place] >= enough}

@@ -14,13 +14,14 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from toolbridge.config import load_config
+from toolbridge.config import Config, load_config
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
 from toolbridge.profiles.providers import Profile, profile_for
 from toolbridge.selection import Selector
+from toolbridge.upstreams.capabilities import host_of
 from toolbridge.upstreams.router import route
 from toolbridge_server.cli.eval.cases import Case, CaseError, conversations, read_cases
 from toolbridge_server.cli.eval.recall import DEPTH, hit_rate, rank_cases, recall
@@ -57,7 +58,7 @@ async def _report(file: Path, config_path: Path | None, model: str | None, *, as
         except CaseError as error:
             print(f"toolbridge: {printable(str(error))}", file=sys.stderr)
             return 2
-        profile = await _profile_of(model, engine)
+        profile = _profile_of(model, engine.config)
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             figures = await _measure(engine.selector, tools, cases, profile, progress)
@@ -68,9 +69,11 @@ async def _report(file: Path, config_path: Path | None, model: str | None, *, as
     return 0
 
 
-async def _profile_of(model: str | None, engine: Engine) -> Profile:
-    if model and route(model, engine.config):
-        return (await engine.upstreams.for_model(model, engine.config, Caller())).capabilities.profile
+def _profile_of(model: str | None, config: Config) -> Profile:
+    """From the config and the model's name alone, so that it needs no provider key."""
+    if model and (name := route(model, config)):
+        entry = config.upstreams[name]
+        return profile_for(like=entry.like, host=host_of(entry.base_url), model=model).changed(entry.profile)
     return profile_for(model=model or "")
 
 
