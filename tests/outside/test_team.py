@@ -1,6 +1,7 @@
 """A team behind a real identity provider, on two replicas, as docs/teams.md sets it up."""
 
 import asyncio
+import re
 from contextlib import ExitStack, asynccontextmanager
 
 import httpx2
@@ -8,17 +9,20 @@ import openai
 import pytest
 from mcp.client.oauth import BrowserAuth, RegisteredClient, ServerSettings
 from mcp.client.streamable_http import streamable_http_client
+from mcp_types import ElicitResult
 
 from support.chat import Chat
 from support.glewlwyd import glewlwyd
 from support.mcp_clients import NEW, OLD, sdk_client, text_of
 from support.model import call, calls
 from support.programs import free_port, redis_server
+from support.protected_server import ProtectedServer
 from support.sidecar import Sidecar
 
 pytestmark = [pytest.mark.outside, pytest.mark.anyio]
 
-GROUPS = {"finance": {"tools": ["rig__add"]}, "support": {"tools": ["rig__now"]}}
+GROUPS = {"*": {"tools": ["crm__*"]}, "finance": {"tools": ["rig__add"]}, "support": {"tools": ["rig__now"]}}
+SECRET = {"TOOLBRIDGE_SECRET": "0123456789abcdef" * 4}
 USERS = {"alice": "finance", "bob": "support"}
 
 
@@ -58,11 +62,17 @@ class Team:
 
 
 @pytest.fixture(scope="module")
-def team(tmp_path_factory, upstreams, shared_rig):
+def crm():
+    with ProtectedServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory, upstreams, shared_rig, crm):
     with ExitStack() as stack:
         provider = stack.enter_context(glewlwyd(tmp_path_factory.mktemp("glewlwyd")))
         config = {
-            "mcpServers": {"rig": shared_rig.entry},
+            "mcpServers": {"rig": shared_rig.entry, "crm": {"url": crm.url, "per_user": True}},
             "upstreams": upstreams,
             "selection": {"model": False},
             "store": stack.enter_context(redis_server()),
@@ -70,7 +80,9 @@ def team(tmp_path_factory, upstreams, shared_rig):
         }
         auth = {"issuer": provider.issuer, "audience": "tools", "user_claim": "username", "scopes": ["tools"]}
         replicas = [
-            stack.enter_context(Sidecar(tmp_path_factory.mktemp("replica"), config | {"auth": auth}))
+            stack.enter_context(
+                Sidecar(tmp_path_factory.mktemp("replica"), config | {"auth": auth}, env=SECRET)
+            )
             for _ in range(2)
         ]
         # This provider makes the URL that a client asks for the audience, and the replicas have no shared one.
@@ -106,3 +118,39 @@ async def test_each_user_chats_with_their_own_tools_on_either_replica(team, mode
         assert [name for name in model.offered() if name.startswith("rig__")] == GROUPS[USERS[user]]["tools"]
         assert result in model.results()
     assert rig.ran() == ["add", "now"]
+
+
+def connect_account(link, crm, account):
+    """A user who opens the bridge's link, goes on, and agrees at the server."""
+    crm.account = account
+    with httpx2.Client(follow_redirects=True) as browser:
+        browser.get(link).raise_for_status()
+        assert "Signed in" in browser.post(link).text
+
+
+async def test_each_user_reaches_a_protected_server_with_their_own_token(team, crm, model):
+    """Alice connects her account in a chat on one replica, and Bob his in an IDE on the other."""
+    tokens = {user: await team.token(user) for user in USERS}
+
+    def ask_in_chat(user, replica, tool):
+        model.script(calls(call("call_tool", {"name": tool})))
+        client = openai.OpenAI(base_url=f"{replica.url}/v1", api_key=tokens[user])
+        return Chat(client).say("What is the secret?").content
+
+    async def open_link(_, question):
+        await asyncio.to_thread(connect_account, question.url, crm, "bob@crm")
+        return ElicitResult(action="accept")
+
+    link = re.search(r"http\S+", ask_in_chat("alice", team.replicas[0], "crm__sign_in"))[0]
+    connect_account(link, crm, "alice@crm")
+    async with team.ide(team.ide_auth("bob"), team.replicas[1], NEW, elicitation_callback=open_link) as ide:
+        assert "crm__get_secret" not in [tool.name for tool in (await ide.list_tools()).tools]
+        await ide.call_tool("crm__sign_in", {})
+
+    for replica in team.replicas:
+        for user in USERS:
+            crm.callers.clear()
+            assert ask_in_chat(user, replica, "crm__get_secret") == "swordfish"
+            async with team.ide(team.ide_auth(user), replica, OLD) as ide:
+                assert text_of(await ide.call_tool("crm__get_secret", {})) == "swordfish"
+            assert crm.callers == [f"{user}@crm"] * 2

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from support.issuer import Issuer
+from support.issuer import Issuer, bearer
+from support.model import call
 from support.sidecar import Sidecar, eventually
 
 
@@ -14,10 +15,19 @@ def issuer():
 
 
 @pytest.fixture(scope="module")
-def bridge(tmp_path_factory, issuer):
-    team = {"auth": issuer.auth | {"client_id": "console"}, "groups": {"ops": {"admin": True}, "staff": {}}}
+def bridge(tmp_path_factory, issuer, shared_rig):
+    team = {
+        "auth": issuer.auth | {"client_id": "console"},
+        "groups": {"ops": {"admin": True}, "staff": {"tools": ["*"]}},
+    }
     with Sidecar(
-        tmp_path_factory.mktemp("team"), {"mcpServers": {}, "selection": {"model": False}} | team
+        tmp_path_factory.mktemp("team"),
+        {
+            "mcpServers": {"rig": shared_rig.entry},
+            "policy": {"ask_admin": ["rig__now"]},
+            "selection": {"model": False},
+        }
+        | team,
     ) as running:
         yield running
 
@@ -44,6 +54,22 @@ def test_an_admin_signs_in_stays_in_when_the_token_expires_and_signs_out(bridge,
         expect(page.get_by_role("heading", level=1)).to_have_text("Held calls")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
+def test_an_admin_approves_a_call_that_needs_one(bridge, issuer, page):
+    def ask_the_time():
+        return bridge.run(
+            call("rig__now", id="1"), approve=["1"], headers=bearer(issuer.token("bob", "staff"))
+        )
+
+    issuer.visitor, issuer.lifetime_s = ("ann", "ops"), 600
+    assert ask_the_time() != ["noon"]
+    page.goto(f"{bridge.url}/#/held")
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("article")).to_contain_text("It needs an admin's approval")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("article")).to_contain_text("when its user approves it too")
+    assert ask_the_time() == ["noon"]
 
 
 def test_somebody_else_is_told_why_not_and_can_try_again(bridge, issuer, page):
