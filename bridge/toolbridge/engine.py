@@ -322,6 +322,9 @@ class Engine:
         )
 
     def _index_soon(self) -> None:
+        if self.host:
+            # An IDE keeps a bridge for each window, and most never search. The first search builds the index.
+            return
         # Servers come up one by one, and a catalogue for each of them would take quadratic time.
         if self._pool.settled:
             self._index()

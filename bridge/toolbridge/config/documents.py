@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import platformdirs
 import pyjson5
@@ -21,6 +21,10 @@ CONFIG_NAMES = ("toolbridge.json", "toolbridge.toml")
 
 def user_config_folder() -> Path:
     return platformdirs.user_config_path("toolbridge", appauthor=False)
+
+
+def is_in_config_folder(path: Path) -> bool:
+    return path.parent.resolve() == user_config_folder().resolve()
 
 
 def find_config(*, working_folder: bool = True) -> Path | None:
@@ -36,6 +40,24 @@ def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: is not UTF-8 text at line {line}; save it as UTF-8") from None
+
+
+class FileVersion(NamedTuple):
+    """What differs once a file has been saved."""
+
+    inode: int
+    changed_ns: int
+    touched_ns: int
+    """Moves also when a copy keeps its source's time, or when a file is made readable."""
+    size: int
+
+
+def version_of(path: Path) -> FileVersion | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return FileVersion(status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
 
 
 def is_toml(path: Path) -> bool:

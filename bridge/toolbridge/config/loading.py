@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,16 @@ from toolbridge.config.client_formats import (
     is_flat,
     project_of,
 )
-from toolbridge.config.documents import find_config, is_toml, parse_document, read_text, repeated_keys
+from toolbridge.config.documents import (
+    find_config,
+    is_in_config_folder,
+    is_toml,
+    parse_document,
+    read_text,
+    repeated_keys,
+)
 from toolbridge.config.model import Config, PolicySettings
+from toolbridge.config.secret_sources import SecretSources
 from toolbridge.config.servers import ServerList, bundled_servers, policy_patterns
 from toolbridge.config.strays import refuse_strays
 from toolbridge.config.variables import Scope, expand
@@ -46,11 +55,13 @@ def load_config(
     working_folder: bool = True,
     tools_only: bool = False,
     workspace: Path | None = None,
+    secrets: SecretSources | None = None,
 ) -> Config:
     """Load `source`. With none, take the first config file found, or else the bundled servers.
 
     `tools_only` leaves out the sidecar's sections, whose variables an IDE has no reason to pass on.
     `workspace` is the folder that the IDE has open, where its roots tell and the environment does not.
+    `secrets` are those of an earlier load of the same file.
     """
     if isinstance(source, Config):
         return source
@@ -64,26 +75,35 @@ def load_config(
     if not text.strip():
         raise ConfigError(f'{path}: is empty; list your servers under "{SECTION}"')
     document = parse_document(text, path)
-    config = config_from(document, path, tools_only=tools_only, workspace=workspace)
+    secrets = secrets or SecretSources(is_users_own=named is not None or is_in_config_folder(path))
+    config = config_from(document, path, tools_only=tools_only, workspace=workspace, secrets=secrets)
     if not is_toml(path) and format_of(path, document) is OURS:
         _refuse_repeats(text, document, path)
     return config
 
 
 def config_from(
-    document: Json, path: Path | None, *, tools_only: bool = False, workspace: Path | None = None
+    document: Json,
+    path: Path | None,
+    *,
+    tools_only: bool = False,
+    workspace: Path | None = None,
+    secrets: SecretSources | None = None,
 ) -> Config:
     """The config that `document` would be if it were saved at `path`."""
     origin, folder = (path, path.parent) if path else ("config", Path.cwd())
     file_format = format_of(path, document)
     settings = {} if is_flat(document, file_format) else without_sidecar(document) if tools_only else document
     own_project = project_of(path, file_format) if path else None
-    scope = Scope(folder, own_project or workspace or current_workspace())
+    secrets = secrets or SecretSources()
+    scope = Scope(
+        folder, own_project or workspace or current_workspace(), secrets, is_ides=file_format is not OURS
+    )
     try:
         if not is_flat(document, file_format):
             refuse_strays(document, path, file_format, _SECTIONS, PROJECTS)
         servers = ServerList(document, file_format, list(file_format.rules(document)))
-        projects = _projects_around(scope.workspace, document)
+        projects = projects_around(scope.workspace, document)
         for project in projects:
             servers.rules += file_format.rules(document[PROJECTS][project])
         servers.read(scope, is_project=own_project is not None)
@@ -92,7 +112,7 @@ def config_from(
         _refuse_shared_keys(config)
         policy = _add_rules(config.policy, PolicySettings(ask=tuple(servers.ask)))
         for project, root in projects.items():
-            servers.read(Scope(folder, root), (PROJECTS, project), is_project=True)
+            servers.read(replace(scope, workspace=root), (PROJECTS, project), is_project=True)
             key = f"{PROJECTS}.{project}.policy"
             written = expand(document[PROJECTS][project].get("policy", {}), key, scope)
             policy = _add_rules(policy, check(PolicySettings, written, key))
@@ -109,7 +129,13 @@ def config_from(
     config = config.model_copy(
         update={"servers": entries, "broken_servers": broken, "policy": policy, "path": path, "store": store}
     )
-    return _with_trust_of_ide(config)
+    return _with_trust_of_ide(_with_secrets(config, secrets))
+
+
+def _with_secrets(config: Config, sources: SecretSources) -> Config:
+    servers = {name: entry.with_secrets_from(sources) for name, entry in config.servers.items()}
+    upstreams = {name: entry.with_secrets_from(sources) for name, entry in config.upstreams.items()}
+    return config.model_copy(update={"servers": servers, "upstreams": upstreams}).with_sources(sources)
 
 
 def without_sidecar(document: Json) -> Json:
@@ -147,7 +173,7 @@ def _refuse_repeats(text: str, document: Json, path: Path) -> None:
         log.warning("%s, and only that one counts", problem)
 
 
-def _projects_around(workspace: Path, document: Json) -> dict[str, Path]:
+def projects_around(workspace: Path, document: Json) -> dict[str, Path]:
     """The keys of `projects` that hold the workspace, with their folders, outermost first."""
     listed = object_at(document, PROJECTS)
     roots = {

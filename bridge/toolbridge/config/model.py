@@ -1,6 +1,7 @@
 """What a config holds, with the defaults."""
 
 import ipaddress
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from toolbridge.config.secret_sources import NamedSecret, SecretSources
 from toolbridge.core.caller import Show
 from toolbridge.core.json import Json
 from toolbridge.core.patterns import Patterns
@@ -80,6 +82,29 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
+class _HoldsSecrets(Section):
+    """A section that knows which of its values were read from a file, the keyring or a command."""
+
+    _secrets: tuple[NamedSecret, ...] = ()
+
+    @property
+    def secrets(self) -> tuple[NamedSecret, ...]:
+        return self._secrets
+
+    def with_secrets_from(self, sources: SecretSources) -> Self:
+        copy = self.model_copy()
+        copy._secrets = sources.within(_texts_in(self))
+        return copy
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str | SecretStr):
+        yield value if isinstance(value, str) else value.get_secret_value()
+    elif isinstance(value, BaseModel | dict | tuple):
+        for item in value if isinstance(value, tuple) else dict(value).values():
+            yield from _texts_in(item)
+
+
 class OAuthSettings(Section):
     """For an authorisation server that does not let the bridge register itself, or needs to be told more."""
 
@@ -106,7 +131,7 @@ class OAuthSettings(Section):
         return self
 
 
-class ServerEntry(Section):
+class ServerEntry(_HoldsSecrets):
     """A command to start, or a URL to reach."""
 
     command: str | None = None
@@ -139,8 +164,8 @@ class ServerEntry(Section):
     """`auto` tries MCP 2026-07-28 and then the older handshake. `old` goes straight to the handshake."""
     prefix: bool = True
     """Whether public names start with the server's."""
-    lazy: bool = False
-    """Start on the first call, once the server's tools are known from an earlier run."""
+    lazy: bool | None = None
+    """Start when a tool is found or called, if the tools are known from an earlier run. Default: only in `stdio`."""
     include_tools: Patterns = ("*",)
     """Only tools that match are used. The patterns match the server's own names for its tools."""
     exclude_tools: Patterns = ()
@@ -201,7 +226,7 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-class UpstreamEntry(Section):
+class UpstreamEntry(_HoldsSecrets):
     """A model provider that requests are sent on to."""
 
     base_url: Url = "https://api.openai.com/v1"
@@ -392,6 +417,17 @@ class Config(Section):
     """The file that this came from."""
     broken_servers: dict[str, str] = Field(default_factory=dict)
     """Why each unusable entry of `mcpServers` was left out."""
+    _secret_sources: SecretSources | None = None
+
+    @property
+    def secret_sources(self) -> SecretSources | None:
+        """For the next load of its file."""
+        return self._secret_sources
+
+    def with_sources(self, sources: SecretSources) -> Self:
+        copy = self.model_copy()
+        copy._secret_sources = sources
+        return copy
 
     @property
     def needs_key(self) -> bool:

@@ -1,14 +1,15 @@
-"""Fills in `${VAR}`, `${VAR:-default}`, `${VAR?}`, `${file:PATH}` and the editors' `${workspaceFolder}`."""
+"""Fills in `${VAR}`, `${VAR:-default}`, `${VAR?}`, secrets such as `${file:PATH}`, and `${workspaceFolder}`."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolbridge.config.documents import read_text
+from toolbridge.config import keychain
 from toolbridge.config.model import USER_ID
+from toolbridge.config.secret_sources import SecretSources
 from toolbridge.config.workspace import WORKSPACE, is_no_folder
 from toolbridge.core.errors import ConfigError
 
@@ -18,6 +19,8 @@ PASSED_ON = "TOOLBRIDGE_ENV_"
 _VARIABLE = re.compile(
     r"(?P<env>env:)?(?P<name>[A-Za-z_][\w()]*)(?::-(?P<default>.*)|(?P<optional>\?))?", re.DOTALL
 )
+# With a hyphen after the colon, it is a variable of that name with a default.
+_PRIVILEGED = re.compile(r"(?P<kind>keyring|cmd):(?!-)(?P<what>.*)", re.DOTALL)
 _OF_WORKSPACE: dict[str, Callable[[Path], str]] = {
     "workspaceFolder": str,
     "workspaceRoot": str,
@@ -38,6 +41,9 @@ class Scope:
     folder: Path
     """Where relative paths start."""
     workspace: Path
+    secrets: SecretSources = field(default_factory=SecretSources)
+    is_ides: bool = False
+    """Whether the file is an IDE's, which other programs write to."""
     has_user: bool = False
     """Whether `${user.id}` may stand here. It is left for each user's copy of the server to fill in."""
 
@@ -68,6 +74,29 @@ def variables_in(value: Any) -> set[str]:
     return names
 
 
+def keyring_names_in(value: Any) -> set[str]:
+    secrets = (re.fullmatch(f"keyring: *({keychain.NAME}) *", each) for each in expressions_in(value))
+    return {secret[1] for secret in secrets if secret}
+
+
+def as_plain_text(text: str) -> str:
+    """`text` written so that nothing in it is filled in."""
+    return PLACEHOLDER.sub(lambda found: "$" + found[0], text)
+
+
+def without_secret_access(text: str) -> str:
+    """`text` with each `${keyring:…}` and `${cmd:…}` written as plain text, also within another placeholder."""
+
+    def escape(found: re.Match[str]) -> str:
+        if found["escape"]:
+            return found[0]
+        if _PRIVILEGED.fullmatch(found["expression"]):
+            return "$" + found[0]
+        return f"${{{without_secret_access(found['expression'])}}}"
+
+    return PLACEHOLDER.sub(escape, text)
+
+
 def expressions_in(value: Any) -> Iterator[str]:
     """What stands between the braces of each placeholder."""
     if isinstance(value, str):
@@ -90,7 +119,10 @@ def _fill(text: str, scope: Scope) -> str:
 
 def _look_up(expression: str, scope: Scope) -> str:
     if expression.startswith("file:"):
-        return read_text(scope.folder / os.path.expanduser(_fill(expression[5:], scope))).strip()  # noqa: PTH111
+        path = os.path.expanduser(_fill(expression[5:], scope))  # noqa: PTH111
+        return scope.secrets.from_file(scope.folder / path)
+    if secret := _PRIVILEGED.fullmatch(expression):
+        return _read_secret(secret["kind"], secret["what"].strip(), scope)
     if f"${{{expression}}}" == USER_ID:
         if not scope.has_user:
             raise ConfigError(f'{USER_ID} works only in the entry of a server that has "per_user": true')
@@ -115,6 +147,16 @@ def _look_up(expression: str, scope: Scope) -> str:
     if value is None:
         raise ConfigError(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
     return value
+
+
+def _read_secret(kind: str, what: str, scope: Scope) -> str:
+    if scope.is_ides or not scope.secrets.is_users_own:
+        raise ConfigError(
+            f"${{{kind}:…}} works only in your config folder, or in a toolbridge.json or .toml that --config names"
+        )
+    return (
+        scope.secrets.from_command(what, scope.folder) if kind == "cmd" else scope.secrets.from_keyring(what)
+    )
 
 
 def _value_of(name: str) -> str | None:

@@ -1,14 +1,18 @@
-"""Reloads a config file when it is saved."""
+"""Reloads a config file when it is saved, or when one of its secrets changes or is refused."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
+import anyio
+
+from toolbridge.config.documents import version_of
 from toolbridge.config.loading import load_config
 from toolbridge.config.model import Config
+from toolbridge.config.secret_sources import SecretSources
 from toolbridge.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -17,17 +21,10 @@ _POLL_S = 0.25
 _STARTED_NS = time.time_ns()
 
 
-class _Version(NamedTuple):
-    inode: int
-    changed_ns: int
-    touched_ns: int
-    """Moves also when a copy keeps its source's time, or when a file is made readable."""
-    size: int
-
-
 async def watch_config(
     path: Path,
     apply: Callable[[Config], None],
+    secrets: SecretSources | None = None,
     *,
     tools_only: bool = False,
     workspace: Path | None = None,
@@ -35,36 +32,52 @@ async def watch_config(
 ) -> None:
     """Hand each new version to `apply`, which may refuse it with a `ConfigError`. Runs until cancelled.
 
-    `report` is told why each version was refused, or None if it was not.
+    `secrets` are those of the config in force. `report` is told why each version was refused, or None if it was not.
     """
-    # Polling one file follows editors that rename over it, swapped symlinks and container mounts alike.
-    seen = _version(path)
-    # The file was loaded a while ago, as the program started, and may have been saved since.
-    loaded = None if seen and _STARTED_NS <= seen.changed_ns <= time.time_ns() else seen
-    while True:
-        await asyncio.sleep(_POLL_S)
-        previous, seen = seen, _version(path)
-        # A file that changed between two looks may be half written.
-        if seen == loaded or seen != previous:
-            continue
-        loaded = seen
-        try:
-            apply(load_config(path, tools_only=tools_only, workspace=workspace))
-        except Exception as error:
-            # Whatever one version does, the next must still be read: it may revoke a key.
-            problem = (
-                str(error) if isinstance(error, ConfigError) else f"{path}: {type(error).__name__}: {error}"
-            )
-            report(problem)
-            log.error("keeping the last good config: %s", problem)
-        else:
-            report(None)
-            log.info("reloaded %s", path)
+    sources = secrets or SecretSources()
+    one_at_a_time = asyncio.Lock()
+
+    async def reload() -> None:
+        async with one_at_a_time:
+            try:
+                apply(await load_again(path, sources, tools_only=tools_only, workspace=workspace))
+            except Exception as error:
+                # Whatever one version does, the next must still be read: it may revoke a key.
+                problem = (
+                    str(error)
+                    if isinstance(error, ConfigError)
+                    else f"{path}: {type(error).__name__}: {error}"
+                )
+                report(problem)
+                log.error("keeping the last good config: %s", problem)
+            else:
+                report(None)
+                log.info("reloaded %s", path)
+
+    # The server that asks may be stopped by the very reload that it waits for.
+    with sources.renewing_by(lambda: asyncio.shield(reload())):
+        # Polling follows editors that rename over a file, swapped symlinks and container mounts alike.
+        version = version_of(path)
+        # The file was loaded a while ago, as the program started, and may have been saved since.
+        loaded = None if version and _STARTED_NS <= version.changed_ns <= time.time_ns() else version
+        changed_secrets = sources.changed_files()
+        while True:
+            await asyncio.sleep(_POLL_S)
+            previous = version, changed_secrets
+            version, changed_secrets = version_of(path), sources.changed_files()
+            # A file that changed between two looks may be half written.
+            if (version == loaded and not changed_secrets) or (version, changed_secrets) != previous:
+                continue
+            if version != loaded:
+                sources.forget_commands()
+            loaded = version
+            sources.note_files(changed_secrets)
+            await reload()
 
 
-def _version(path: Path) -> _Version | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return _Version(status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+async def load_again(
+    path: Path, secrets: SecretSources | None, *, tools_only: bool, workspace: Path | None
+) -> Config:
+    """On a thread, since a secret's command or the keyring may take its time."""
+    load = partial(load_config, path, tools_only=tools_only, workspace=workspace, secrets=secrets)
+    return await anyio.to_thread.run_sync(load, abandon_on_cancel=True)

@@ -32,6 +32,11 @@ class IdleTimer:
             # One alarm that is put off when it rings costs less than a new one for each call.
             self._alarm = self._alarm or asyncio.get_running_loop().call_later(self._timeout_s, self._ring)
 
+    def set_timeout(self, timeout_s: float | None) -> None:
+        """Change to a longer time-out, or to none."""
+        self._timeout_s = timeout_s
+        self.restart()
+
     def cancel(self) -> None:
         self._timeout_s = None
         if self._alarm:

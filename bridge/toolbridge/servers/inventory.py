@@ -3,7 +3,9 @@
 import logging
 import os
 import tempfile
+import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -66,6 +68,13 @@ class Inventory:
         self._fingerprint = self._fingerprint or digest(self.capabilities, self.instructions, self.lists)
         return self._fingerprint
 
+    @property
+    def age_s(self) -> float:
+        """How long ago the saved lists were last had from the server."""
+        with suppress(OSError):
+            return time.time() - _path(self._entry).stat().st_mtime if self._saves else 0
+        return 0
+
     def apply_entry(self, entry: ServerEntry) -> None:
         """Filter and reword the tools as `entry` says."""
         self._entry = entry
@@ -88,6 +97,9 @@ class Inventory:
 
     def set_list(self, listed: Listed, items: list[Json]) -> None:
         self.lists[listed], self._fingerprint = items, ""
+        self.save()
+
+    def save(self) -> None:
         if self.snapshot and self._saves:
             _save(self._entry, self.snapshot)
 

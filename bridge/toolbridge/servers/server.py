@@ -18,6 +18,7 @@ import anyio
 import anyio.lowlevel
 
 from toolbridge.config import ServerEntry
+from toolbridge.config.secret_sources import sounds_like_refusal
 from toolbridge.core.json import Json, object_at
 from toolbridge.core.masking import Secrets, credentials_in, private_values
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
@@ -52,6 +53,9 @@ State = Literal["idle", "starting", "ready", "down"]
 # A call sits out a pause up to this long. Beyond it, the call fails at once.
 _SHORT_PAUSE_S = 1
 _STDERR_KEPT = 8192
+_LIST_LIFE_S = 24 * 3600
+# A lazy server that was started only to learn its lists has no state to lose, and stops after this long.
+_UNUSED_S = 10
 # One slow server may hold up the merged prompts or resources for this long.
 _LIST_WAIT_S = 5
 _CALLERS_IDLE_S = 600
@@ -121,6 +125,9 @@ class Server:
         self.undelivered: str | None = None
         """Why the latest request did not get there. A remote server with no session has no connection to lose."""
         is_shared = forwarded is None
+        self._is_lazy = (
+            is_shared and not entry.per_user and (bool(host) if entry.lazy is None else entry.lazy)
+        )
         # Saved lists are used for a lazy server, and for an IDE that lists at once. Otherwise a list means it is up.
         self.inventory = Inventory(
             entry,
@@ -150,11 +157,14 @@ class Server:
         self._lists_for_nobody = entry.per_user and not (tenant and tenant.user_id)
         self._missing_login: LoginRequired | None = None
         self._was_refused = False
-        self._idle = IdleTimer(self._idle_timeout_s(), self._go_idle)
+        unused_s = min(_UNUSED_S, entry.idle_timeout_s or _UNUSED_S)
+        self._idle = IdleTimer(unused_s if self._is_lazy else self._idle_timeout_s(), self._go_idle)
+        self._next_refresh: asyncio.TimerHandle | None = None
         self._owner: asyncio.Task[None] | None = None
-        if tenant or (self.inventory.is_remembered and entry.lazy):
+        if tenant or (self.inventory.is_remembered and self._is_lazy):
             self.state = "idle"
             self.settled.set()
+            self._refresh_in(_LIST_LIFE_S - self.inventory.age_s)
         else:
             self._wake()
 
@@ -166,6 +176,13 @@ class Server:
     def keep_alive(self) -> None:
         """Count its idle time from now."""
         self._idle.restart()
+
+    def expect_call(self) -> None:
+        """Start it if it is idle, since a model has just found one of its tools."""
+        if self._is_lazy:
+            self._idle.set_timeout(self._idle_timeout_s())
+            if self.state == "idle":
+                self._wake()
 
     def adopt(self, entry: ServerEntry) -> bool:
         """Take up a new entry, if it differs only in how the tools are shown, which needs no restart."""
@@ -198,6 +215,7 @@ class Server:
             result["isError"] = True
         if result.get("isError"):
             result = self._credentials.mask_within(result)
+            await self._renew_secrets_if_refused(result)
         if self._connection:
             # The call may have changed the list, and the model's next round should know.
             await self._connection.wait_for_fresh_tools()
@@ -208,12 +226,14 @@ class Server:
         if self._lists_for_nobody:
             raise NotDelivered(NO_USER)
         self._has_had_requests = True
+        self.expect_call()
         try:
             with self._idle.in_use():
                 return await resolve_input_required(partial(self._deliver, method, context), params, context)
         except RpcError as error:
             error.message, error.data = self._credentials.mask_within([error.message, error.data])
             error.args = (error.message,)
+            await self._renew_secrets_if_refused(error.message)
             raise
         except (NotDelivered, OutcomeUnknown) as error:
             error.args = (self._credentials.mask(str(error)),)
@@ -238,6 +258,13 @@ class Server:
             self.inventory.set_list(listed, await (await self.wait_connected()).list_all(listed))
             if self._tenant:
                 self._on_change("tools")
+
+    async def fetch_all(self) -> None:
+        """`fetch` each list that it offers. Clients ask for them as they connect, which would start a lazy server."""
+        offered = (each for each, (feature, _) in LISTS.items() if each != "tools" and self.offers(feature))
+        await asyncio.gather(*map(self.fetch, offered))
+        # A list that it declares and then refuses is saved too, as empty.
+        self.inventory.save()
 
     async def subscribe(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None]:
         """Call `on_update` whenever a resource changes, across restarts, until the returned function is called."""
@@ -312,6 +339,8 @@ class Server:
         if drain and self._connection:
             await self._connection.drain()
         self._idle.cancel()
+        if self._next_refresh:
+            self._next_refresh.cancel()
         self._lifetime.cancel()
         await asyncio.wait([self._wake()])
 
@@ -384,6 +413,7 @@ class Server:
             self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
             self._go_down(self.without_secrets(problem))
             self._wanted.clear()
+            await self._renew_secrets_if_refused((problem, self._stderr[-500:]))
             # Thousands of callers' connections would otherwise all keep knocking at a server that is down.
             waits_for_request = self._tenant and self.entry.url and not self._subscribers
             with anyio.move_on_after(None if waits_for_request else self._back_off.seconds_left):
@@ -400,6 +430,19 @@ class Server:
         self._wanted.clear()
         self._enter("idle")
         self._awake.cancel()
+        self._refresh_in(_LIST_LIFE_S)
+
+    def _refresh_in(self, seconds: float) -> None:
+        if self._next_refresh:
+            self._next_refresh.cancel()
+        if self._is_lazy:
+            self._next_refresh = asyncio.get_running_loop().call_later(seconds, self._wake)
+
+    async def _renew_secrets_if_refused(self, error: object) -> None:
+        """If one has changed, a server with the new value replaces this one."""
+        if self.entry.secrets and sounds_like_refusal(str(error)):
+            for secret in self.entry.secrets:
+                await secret.renew()
 
     async def _connect_and_serve(self) -> str:
         """Serve one connection to its end, and say what ended it or kept it from starting."""
@@ -460,13 +503,8 @@ class Server:
         )
         for uri in self._subscribers:
             connection.in_background(partial(connection.subscribe, uri))
-        for listed, (feature, _) in LISTS.items():
-            # Clients list these too as they connect, which would otherwise start a lazy server next time.
-            is_due = self._tenant or (
-                (self.entry.lazy or self.entry.is_per_caller) and listed not in self.inventory.lists
-            )
-            if is_due and listed != "tools" and self.offers(feature):
-                connection.in_background(partial(self.fetch, listed))
+        if self._is_lazy or self._tenant or self.entry.is_per_caller:
+            connection.in_background(self.fetch_all)
         for feature in {LISTS[listed][0] for listed in self.inventory.lists if listed != "tools"}:
             self._on_notification(LIST_CHANGED[feature], {})
         self._idle.restart()
@@ -514,7 +552,11 @@ class Server:
         entry = self.entry
         words = (entry.command or entry.url or "", *entry.args)
         named = {**entry.env, **entry.headers, **self._forwarded}
-        return [*credentials_in(named, words), *private_values(self._forwarded)]
+        return [
+            *credentials_in(named, words),
+            *private_values(self._forwarded),
+            *(secret.value for secret in entry.secrets),
+        ]
 
     def _enter(self, state: State) -> None:
         self.state = state

@@ -144,7 +144,11 @@ class Router:
 
             self._session = self._session or open_session()
             transport = DirectTransport(
-                self._session, entry.base_url, max_retries=entry.max_retries, timeout_s=entry.timeout_s
+                self._session,
+                entry.base_url,
+                max_retries=entry.max_retries,
+                timeout_s=entry.timeout_s,
+                secrets=entry.secrets,
             )
             provider = self._providers[name] = Provider(name, entry, transport, self.instance)
         return provider

@@ -13,12 +13,17 @@ _COMMANDS = {
     "log": ("commands.log", "Print the calls that have been made, from every door."),
     "usage": ("commands.usage", "Add up requests, calls and tokens."),
     "forget": ("commands.forget", "Delete all that is stored of a user."),
+    "servers": ("commands.servers", "Start the servers, and list their state and cost."),
+    "add": ("commands.add", "Try a server, and add it to your config."),
+    "remove": ("commands.remove", "Take a server out of your config."),
+    "secret": ("commands.secret", "Keep a secret in the system's keyring."),
     "chat": ("chat", "Talk to a model that has the tools."),
     "doctor": ("doctor", "Check the config, the servers, the upstreams and the catalogue."),
     "import": ("commands.importing", "Copy the servers of your IDEs into your config."),
     "connect": ("commands.connect", "Point an IDE at the bridge."),
     "login": ("commands.login", "Sign in to a remote server."),
     "eval": ("eval", "Measure recall and billed tokens on your own labelled requests."),
+    "completion": ("commands.completion", "Print the script with which a shell completes these commands."),
 }
 
 

@@ -5,15 +5,15 @@ import logging
 import os
 import queue
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import anyio
 
-from toolbridge.config import Config, load_config
-from toolbridge.config.watching import watch_config
+from toolbridge.config import Config
+from toolbridge.config.watching import load_again, watch_config
 from toolbridge.config.workspace import needs_roots, workspace_in
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import ConfigError
@@ -44,13 +44,15 @@ _LAST_STARTS_S = 10
 _LAST_REPLIES_S = 3
 _FLUSH_S = 2
 
+Alongside = Callable[[Engine], Coroutine[Any, Any, None]]
 
-async def serve_stdio(config: Config) -> None:
-    """Serve until the client closes its end."""
+
+async def serve_stdio(config: Config, alongside: Alongside) -> None:
+    """Serve until the client closes its end. `alongside` runs from when the engine has its servers."""
     with closing(_Pipes(MAX_MESSAGE_BYTES)) as pipes:
         # The servers start with the client's first request, which says what to tell them that it can do.
         async with Engine.running(config.model_copy(update={"servers": {}, "broken_servers": {}})) as engine:
-            with closing(_Client(engine, config, pipes.send)) as client:
+            with closing(_Client(engine, config, pipes.send, alongside)) as client:
                 async for line in pipes.lines():
                     if line is None:
                         problem = f"The message is larger than {MAX_MESSAGE_BYTES // 2**20} MB."
@@ -80,7 +82,8 @@ class _Host(ClientRequest):
 class _Client:
     """Handles the client's messages, and starts the servers once it is known what the client can do."""
 
-    def __init__(self, engine: Engine, config: Config, send: Send) -> None:
+    def __init__(self, engine: Engine, config: Config, send: Send, alongside: Alongside) -> None:
+        self._alongside = alongside
         self._engine = engine
         self._config = config
         self._send = send
@@ -137,11 +140,11 @@ class _Client:
         self._engine.serve_only(host)
         if self._config.path and needs_roots() and host.can_answer("roots/list", {}):
             self._session.expect_servers([*self._config.servers, *self._config.broken_servers])
-            self._background.append(asyncio.create_task(self._start_in_first_root(host)))
+            self._background.append(asyncio.create_task(self._start_in_first_root(host, self._config.path)))
         else:
             self._start_servers()
 
-    async def _start_in_first_root(self, host: _Host) -> None:
+    async def _start_in_first_root(self, host: _Host, path: Path) -> None:
         roots = None
         with suppress(RpcError, TimeoutError):
             async with asyncio.timeout(ROOTS_WITHIN_S):
@@ -149,7 +152,9 @@ class _Client:
                 roots = await host.ask("roots/list", {})
         workspace = workspace_in(roots)
         try:
-            self._config = load_config(self._config.path, tools_only=True, workspace=workspace)
+            self._config = await load_again(
+                path, self._config.secret_sources, tools_only=True, workspace=workspace
+            )
         except ConfigError as error:
             log.error("keeping the last good config: %s", error)
         self._start_servers(workspace)
@@ -160,8 +165,15 @@ class _Client:
     def _start_servers(self, workspace: Path | None = None) -> None:
         self._reload(self._config)
         self._has_servers.set()
+        self._background.append(asyncio.create_task(self._alongside(self._engine)))
         if self._config.path:
-            watching = watch_config(self._config.path, self._reload, tools_only=True, workspace=workspace)
+            watching = watch_config(
+                self._config.path,
+                self._reload,
+                self._config.secret_sources,
+                tools_only=True,
+                workspace=workspace,
+            )
             self._background.append(asyncio.create_task(watching))
 
     def _receive_other(self, message: Json) -> None:

@@ -121,6 +121,9 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
         lines = [_how_to_approve(execution.held, toolbox.config), *execution.scripts_so_far.values()]
         return {"content": [text_block("\n".join(lines).rstrip())], "isError": True}
     outcome = execution.outcomes[call.id]
+    # While the model reads what it found, those servers can start.
+    for server in {tool.server for name in outcome.result.described if (tool := toolbox.tools.get(name))}:
+        toolbox.server(server).expect_call()
     _follow_searches(engine.selector, toolbox.tools, request, target, outcome.result)
     if outcome.response is None:
         text = "\n".join([outcome.result.text, *_notes(toolbox, outcome.result)])

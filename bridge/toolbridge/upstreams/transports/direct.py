@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
@@ -11,6 +11,7 @@ import aiohttp
 import httpx2
 from yarl import URL
 
+from toolbridge.config.secret_sources import NamedSecret
 from toolbridge.upstreams.transports import Answer, connection_failed, timed_out
 
 _CONNECT_S = 10
@@ -46,8 +47,15 @@ class DirectTransport:
     """Sends requests to a configured upstream, on a session that all upstreams share."""
 
     def __init__(
-        self, session: aiohttp.ClientSession, base_url: str, *, max_retries: int, timeout_s: float
+        self,
+        session: aiohttp.ClientSession,
+        base_url: str,
+        *,
+        max_retries: int,
+        timeout_s: float,
+        secrets: Sequence[NamedSecret] = (),
     ) -> None:
+        self._secrets = secrets
         self._session = session
         self._base = URL(base_url)
         self.max_retries = max_retries
@@ -70,6 +78,9 @@ class DirectTransport:
                 # A redirect could carry a key to another host.
                 allow_redirects=False,
             ) as response:
+                if response.status in (401, 403):
+                    for secret in self._secrets:
+                        await secret.renew()
                 answered = {name.lower(): value for name, value in response.headers.items()}
                 yield Answer(response.status, answered, response.read, response.content.iter_any)
         except aiohttp.SocketTimeoutError:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from toolbridge.config import keychain
 from toolbridge.config.loading import MASTER_KEY, TRUSTED_SERVERS
 from toolbridge.config.servers import BRIDGE
 from toolbridge.core.errors import ConfigError
@@ -15,7 +16,7 @@ from toolbridge_server.cli.ides.rule_migration import rules_left_behind
 from toolbridge_server.cli.ides.shared_plan import SharedPlan
 from toolbridge_server.cli.ides.undo import UndoLog
 from toolbridge_server.cli.running import run_command
-from toolbridge_server.cli.terminal import print_lines
+from toolbridge_server.cli.terminal import confirmed, print_lines
 
 
 def command(
@@ -25,6 +26,7 @@ def command(
     yes: bool = False,
     undo: bool = False,
     project: bool = False,
+    keyring: bool = False,
     config: Path | None = None,
     url: str | None = None,
 ) -> int:
@@ -39,31 +41,58 @@ def command(
         Put the client's own entries back, and remove the bridge's.
     project
         Also move the servers of the project in this folder. This edits the project's file.
+    keyring
+        Move the servers' literal tokens into the system's keyring, without being asked.
     config
         The config that gets the servers. Default: the one in your config folder.
     url
         Point the client at the shared bridge at this address, and move no server. Its key is read from TOOLBRIDGE_KEY.
     """
     if url is not None and not undo:
-        return run_command(_connect_to(client, url, yes=yes, has_local_options=project or bool(config)))
-    return run_command(_undo(client) if undo else _connect(client, config, yes=yes, with_project=project))
+        return run_command(
+            _connect_to(client, url, yes=yes, has_local_options=project or keyring or bool(config))
+        )
+    return run_command(
+        _undo(client) if undo else _connect(client, config, yes=yes, with_project=project, keyring=keyring)
+    )
 
 
-async def _connect(name: str, config: Path | None, *, yes: bool, with_project: bool) -> int:
+async def _connect(name: str, config: Path | None, *, yes: bool, with_project: bool, keyring: bool) -> int:
     client = client_named(name)
+    if keyring:
+        keychain.require()
     plan = ConnectPlan(client, config, with_project=with_project)
     await plan.prepare()
     print_lines(*_describe(plan))
-    if not plan.changed_files and not plan.config.is_changed:
+    if not plan.changed_files and not plan.config.is_changed and not (keyring and plan.literal_tokens):
         print_lines(f"{client.title} is connected already. Nothing to change.")
         return 0
     print_lines(*_cautions(plan, client))
-    return _finish(plan, client, yes=yes)
+    if plan.literal_tokens:
+        print_lines(f"These tokens are in plain text: {', '.join(plan.literal_tokens)}.")
+    if not _is_agreed(yes=yes):
+        return 1
+    is_to_move = bool(plan.literal_tokens) and (keyring or _offer_keyring(yes=yes))
+    if is_to_move:
+        print_lines(*(f"Moved to your keyring: {secret}" for secret in plan.move_tokens()))
+    return _finish(plan, client)
+
+
+def _offer_keyring(*, yes: bool) -> bool:
+    if yes:
+        print_lines("To move them into your keyring, run this again with --keyring.")
+        return False
+    if not keychain.is_available():
+        print_lines("There is no keyring here to move them to.")
+        return False
+    return confirmed("Move them into your keyring, and out of the backups?")
 
 
 async def _connect_to(name: str, url: str, *, yes: bool, has_local_options: bool) -> int:
     if has_local_options:
-        raise ConfigError("--url moves no server, so it goes with neither --project nor --config")
+        raise ConfigError(
+            "--url moves no server, so it goes with neither --project nor --config nor --keyring"
+        )
     client = client_named(name)
     plan = SharedPlan(client, url)
     if not plan.entries:
@@ -81,13 +110,17 @@ async def _connect_to(name: str, url: str, *, yes: bool, has_local_options: bool
         print_lines(
             f"{client.title} cannot read a header from the environment, so your key is written into its file."
         )
-    return _finish(plan, client, yes=yes)
+    return _finish(plan, client) if _is_agreed(yes=yes) else 1
 
 
-def _finish(plan: ConnectPlan | SharedPlan, client: Client, *, yes: bool) -> int:
-    if not yes and not _confirmed():
+def _is_agreed(*, yes: bool) -> bool:
+    if not yes and not confirmed("Make this change?"):
         print("Nothing was changed. Add --yes to make the change without being asked.", file=sys.stderr)
-        return 1
+        return False
+    return True
+
+
+def _finish(plan: ConnectPlan | SharedPlan, client: Client) -> int:
     print_lines(*(f"Backup: {path}" for path in plan.save()))
     print_lines(f"Done. Restart {client.title}. To go back: toolbridge connect {client.name} --undo")
     return 0
@@ -152,10 +185,3 @@ def _cautions(plan: ConnectPlan, client: Client) -> Iterator[str]:
         yield f"{client.title} cannot show a question, so a call under policy.ask waits for `toolbridge approve`."
     if plan.config.additions and (others := [each.title for each in plan.other_clients.clients]):
         yield f"What is added for all clients also holds in {', '.join(others)}."
-
-
-def _confirmed() -> bool:
-    print("Make this change? [y/N] ", end="", flush=True)
-    answer = sys.stdin.readline()
-    print(end="" if sys.stdin.isatty() and answer else "\n")
-    return answer.strip().lower() in ("y", "yes")

@@ -97,7 +97,9 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
             watchers = [asyncio.create_task(log_unmatched_rules(engine))]
             if config.path:
                 watchers.append(
-                    asyncio.create_task(watch_config(config.path, reload, report=console.config_saved))
+                    asyncio.create_task(
+                        watch_config(config.path, reload, config.secret_sources, report=console.config_saved)
+                    )
                 )
             print(_welcome(config, console, host, port), flush=True)
             await server.serve([listener])

@@ -12,6 +12,7 @@ from cyclopts import Parameter
 
 from toolbridge.config import load_config
 from toolbridge.servers.cycles import refuse_own_config
+from toolbridge_server.cli.rules import log_unmatched_rules
 from toolbridge_server.cli.running import run_command
 from toolbridge_server.mcp.stdio import serve_stdio
 
@@ -41,5 +42,5 @@ async def _serve(config_path: Path | None) -> int:
         with suppress(NotImplementedError):
             for stop in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(stop, serving.cancel)
-        await serve_stdio(config)
+        await serve_stdio(config, log_unmatched_rules)
     return 0

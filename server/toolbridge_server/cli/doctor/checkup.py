@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from toolbridge.config import Config, load_config
+from toolbridge.config.documents import parse_document, read_text
+from toolbridge.config.literal_tokens import tokens_in_config
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError, ConfigError
 from toolbridge.engine import Engine
@@ -13,7 +15,7 @@ from toolbridge.selection.ranking.models import load_model, open_vector_cache
 from toolbridge.servers.server import Server
 from toolbridge.store import Entry, Store, StoreError
 from toolbridge_server.cli.doctor.catalogue import review
-from toolbridge_server.cli.doctor.findings import Finding, counted
+from toolbridge_server.cli.doctor.findings import Finding, counted, listed
 from toolbridge_server.cli.doctor.likeness import Embed
 from toolbridge_server.cli.doctor.upstreams import check_upstreams
 from toolbridge_server.cli.rules import unmatched_rules
@@ -82,6 +84,7 @@ def _check_file(config: Config) -> Iterator[Finding]:
         yield Finding("note", "config", "There is no config file, so the bundled servers run.", fix)
     else:
         yield Finding("ok", "config", f"{config.path} loads.")
+        yield from _check_tokens(config.path)
     if not config.servers and not config.broken_servers:
         fix = 'Add one to "mcpServers", or run `toolbridge import`.'
         yield Finding("warning", "no_servers", "The config has no servers.", fix)
@@ -101,6 +104,16 @@ async def _check_issuer(config: Config) -> list[Finding]:
             )
         ]
     return [Finding("ok", "issuer", f"The issuer {config.auth.issuer} publishes its keys.")]
+
+
+def _check_tokens(path: Path) -> Iterator[Finding]:
+    found = tokens_in_config(parse_document(read_text(path), path))
+    if places := [f"{label} of {keys[-1]}" for keys, tokens in found for label in tokens]:
+        fix = (
+            "Run `toolbridge secret set NAME` and write ${keyring:NAME} in its place, or use ${VAR}. "
+            "`toolbridge connect CLIENT --keyring` moves them all."
+        )
+        yield Finding("warning", "literal_token", f"The config spells out a token: {listed(places)}.", fix)
 
 
 async def _check_store(store: Store) -> Finding:

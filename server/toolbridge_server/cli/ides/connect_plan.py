@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
+from toolbridge.config.literal_tokens import tokens_in_config
 from toolbridge.config.loading import SKIPPED_SERVERS, config_from
 from toolbridge.config.servers import (
     BRIDGE,
@@ -19,7 +20,7 @@ from toolbridge.config.servers import (
 )
 from toolbridge.config.variables import Scope
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, object_at
 from toolbridge_server.cli.ides.bridge_entry import config_of, local_entry, local_entry_in, merge_entry
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
@@ -32,6 +33,7 @@ from toolbridge_server.cli.ides.rule_migration import (
     refuse_if_ruled_out,
 )
 from toolbridge_server.cli.ides.survey import ListedServer, Survey
+from toolbridge_server.cli.ides.token_moving import store_tokens, tokens_named_in, with_placeholders
 from toolbridge_server.cli.ides.trust import TrustPlan
 from toolbridge_server.cli.ides.undo import MovedServer, UndoLog
 from toolbridge_server.cli.ides.user_config import UserConfig
@@ -86,6 +88,20 @@ class ConnectPlan:
     def is_in_project(self, file: EditedFile) -> bool:
         return any(each.file is file and each.project for each in self._survey.settings)
 
+    @property
+    def literal_tokens(self) -> list[str]:
+        """Where the config, as it is to be, spells out a token."""
+        found = tokens_in_config(self.config.file.data)
+        return [f"{label} of {keys[-1]}" for keys, tokens in found for label in tokens]
+
+    def move_tokens(self) -> list[str]:
+        """Put the `literal_tokens` into the keyring now, and their names into the config. Returns the names."""
+        file, moved = self.config.file, dict[str, str]()
+        for keys, tokens in list(tokens_in_config(file.data)):
+            moved |= store_tokens(keys[-1], tokens, moved)
+            file.set_members(keys, with_placeholders(object_at(file.data, *keys), moved))
+        return list(moved)
+
     async def prepare(self) -> None:
         candidates = self._candidates()
         probed = await list_tools({label: entry for label, (_, _, entry) in candidates.items()})
@@ -117,6 +133,7 @@ class ConnectPlan:
         for file in files:
             refuse_read_only(file.path)
         self.config.save()
+        self._undo_log.keep_out(tokens_named_in(self.config.file.data))
         self._undo_log.add_servers(list(map(self._record_of, self.moves)), self.config)
         backups = [
             self._undo_log.save(
@@ -127,6 +144,7 @@ class ConnectPlan:
             )
             for file in files
         ]
+        self._undo_log.clean_copies()
         return list(filter(None, backups))
 
     def _record_of(self, move: Move) -> MovedServer:

@@ -27,7 +27,7 @@ from toolbridge.config.servers import (
     respell,
     start_in_workspace,
 )
-from toolbridge.config.variables import PLACEHOLDER, expressions_in
+from toolbridge.config.variables import PLACEHOLDER, expressions_in, without_secret_access
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge.core.tools import CALL_TOOL
@@ -289,7 +289,9 @@ def _rule_files(name: str) -> list[Path]:
 def portable_entry(written: Any, key: str, known: Format, folder: Path) -> Json:
     """A client's entry in our spelling, such that it means the same in another folder's file."""
     entry = in_plugin(respell(written, key, known), folder)
-    return start_in_workspace(map_text(entry, lambda text: _made_portable(text, folder)), always=False)
+    entry = start_in_workspace(map_text(entry, lambda text: _made_portable(text, folder)), always=False)
+    # Last, since each step above may spell such a placeholder. In the user's config it would be obeyed.
+    return {name: map_text(value, without_secret_access) for name, value in entry.items()}
 
 
 def _made_portable(text: str, folder: Path) -> str:

@@ -1,5 +1,6 @@
 """Saves a change to an IDE's file with a backup and a record, and takes such changes back."""
 
+import glob
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
+from toolbridge.config import keychain
 from toolbridge.config.client_formats import OURS, Keys
 from toolbridge.config.documents import list_at, read_text
 from toolbridge.config.servers import BRIDGE, is_for, is_switched_off, is_the_bridge, respell
@@ -21,6 +23,14 @@ from toolbridge_server.cli.ides.clients import CLIENTS, Client, existing_files, 
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 from toolbridge_server.cli.ides.restoring import bring_up_to_date
 from toolbridge_server.cli.ides.survey import portable_entry
+from toolbridge_server.cli.ides.token_moving import (
+    Tokens,
+    into_file,
+    is_in_file,
+    look_up_tokens,
+    out_of_file,
+    with_placeholders,
+)
 from toolbridge_server.cli.ides.user_config import UserConfig
 
 
@@ -35,6 +45,8 @@ class SavedEdit(BaseModel):
     """The bridge's entry as it was saved."""
     approved: list[tuple[Keys, list[str]]] = []
     """What was added to each allow-list."""
+    secrets: list[str] = []
+    """The tokens that `before` names, where the file had them spelled out."""
 
 
 class MovedServer(BaseModel):
@@ -67,6 +79,7 @@ class UndoLog:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._path = _record_path(client)
+        self._tokens: Tokens = {}
         try:
             self._record = (
                 UndoRecord.model_validate_json(read_text(self._path)) if self._path.exists() else UndoRecord()
@@ -96,6 +109,28 @@ class UndoLog:
         by_user = set() if record.known is None else set(config.contents_at_start) - set(record.known)
         record.config, record.known = config.path, [each for each in config.contents() if each not in by_user]
 
+    def keep_out(self, tokens: Tokens) -> None:
+        """From now on, write the names of these tokens in their place."""
+        self._tokens = tokens
+
+    def clean_copies(self) -> None:
+        """Take the tokens that are kept out from every earlier record and backup too, whichever client's."""
+        if not self._tokens:
+            return
+        for client in CLIENTS.values():
+            if _record_path(client).exists():
+                UndoLog(client).take_out(self._tokens)
+
+    def take_out(self, tokens: Tokens) -> None:
+        self.keep_out(tokens)
+        self._write_record()
+        for path in dict.fromkeys(step.path for step in self._record.steps):
+            pattern = f"{glob.escape(path.name)}.toolbridge-*.bak"
+            for backup in (*path.parent.glob(pattern), *self._path.parent.glob(pattern)):
+                text = read_text(backup, "utf-8")
+                if (cleaned := out_of_file(text, tokens)) != text:
+                    write_privately(backup, cleaned)
+
     def save(
         self,
         file: EditedFile,
@@ -107,7 +142,7 @@ class UndoLog:
         """Write `file`, and return its backup."""
         file = file.rebased()
         # A copy inside a project could be committed, tokens and all.
-        backup = _back_up(file, self._path.parent if is_in_project else file.path.parent)
+        backup = _back_up(file, self._path.parent if is_in_project else file.path.parent, self._tokens)
         step = SavedEdit(
             path=file.path,
             before=file.original,
@@ -123,16 +158,30 @@ class UndoLog:
 
     def undo(self) -> Iterator[str]:
         """Take back every step, newest first, and say what each did."""
+        named = {name for step in self._record.steps for name in step.secrets}
+        tokens = look_up_tokens(named)
         reversal = _Reversal(self._client, self._record)
         yield from reversal.first_words()
+        for name in sorted(named - tokens.keys()):
+            yield f"Warning: the keyring no longer has {name}; replace {keychain.placeholder(name)} by hand"
         while self._record.steps:
-            yield from reversal.take_back(self._record.steps[-1])
+            step = self._record.steps[-1]
+            own = {name: tokens[name] for name in step.secrets if name in tokens}
+            before = step.before and into_file(step.before, own)
+            yield from reversal.take_back(step.model_copy(update={"before": before}))
             self._record.steps.pop()
             self._write_record()
         self._path.unlink(missing_ok=True)
         yield from reversal.last_words()
 
     def _write_record(self) -> None:
+        for step in self._record.steps:
+            held = {
+                name: token for name, token in self._tokens.items() if is_in_file(token, step.before or "")
+            }
+            step.before, step.secrets = step.before and out_of_file(step.before, held), [*step.secrets, *held]
+        for server in self._record.servers:
+            server.entry = with_placeholders(server.entry, self._tokens)
         write_privately(self._path, self._record.model_dump_json())
 
 
@@ -159,7 +208,7 @@ class _Reversal:
             yield "Your toolbridge config cannot be read, so the servers go back as they were when they moved."
         for path, saved in {step.path: step.bridge for step in self._record.steps}.items():
             if saved and entry_in(self._files[path], self._client) not in ({}, saved):
-                backup = _back_up(self._files[path], _record_path(self._client).parent)
+                backup = _back_up(self._files[path], _record_path(self._client).parent, {})
                 yield f"You had changed the entry of {BRIDGE}. It is kept in {backup}"
 
     def last_words(self) -> Iterator[str]:
@@ -231,7 +280,7 @@ class _Reversal:
         except ConfigError as error:
             return [f"{back} as it was when it moved, since its entry in your config cannot be used: {error}"]
         entry, carried, left = bring_up_to_date(written, then, now, client)
-        _set_members(file, keys, self._with_approvals(entry, moved, step))
+        file.set_members(keys, self._with_approvals(entry, moved, step))
         lines = [f"{back}, with your changes to {', '.join(carried)}" if carried else back]
         if left:
             lines.append(
@@ -272,17 +321,6 @@ def _is_ours(entry: Json, step: SavedEdit, client: Client) -> bool:
     return is_shared or is_the_bridge(BRIDGE, entry)
 
 
-def _set_members(file: EditedFile, keys: Keys, wanted: Json) -> None:
-    """Make the object at `keys` equal to `wanted`, with as few edits as will do, so that its comments stay."""
-    present = object_at(file.data, *keys)
-    for name in present | wanted:
-        old, new = present.get(name), wanted.get(name)
-        if isinstance(old, dict) and isinstance(new, dict):
-            _set_members(file, (*keys, name), new)
-        else:
-            file.update(keys, {name: new})
-
-
 def connected_clients(but: Client) -> list[Client]:
     return [each for each in CLIENTS.values() if each is not but and _record_path(each).exists()]
 
@@ -291,11 +329,11 @@ def _record_path(client: Client) -> Path:
     return platformdirs.user_state_path("toolbridge", appauthor=False) / "connections" / f"{client.name}.json"
 
 
-def _back_up(file: EditedFile, folder: Path) -> Path | None:
+def _back_up(file: EditedFile, folder: Path, kept_out: Tokens) -> Path | None:
     if file.original is None:
         return None
     name, stamp = file.path.name, time.strftime("%Y%m%d-%H%M%S")
     paths = (folder / f"{name}.toolbridge-{stamp}{f'-{number}' if number else ''}.bak" for number in count())
     backup = next(path for path in paths if not path.exists())
-    write_privately(backup, file.original)
+    write_privately(backup, out_of_file(file.original, kept_out))
     return backup

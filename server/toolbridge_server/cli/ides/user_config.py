@@ -1,4 +1,4 @@
-"""Adds an IDE's servers and rules to the user's config. What is there already is never replaced."""
+"""Edits the user's config for `add`, `remove`, `import` and `connect`. An addition never replaces what is there."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,13 +9,23 @@ from typing import Any
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import OURS, SECTION, Keys, entries_in, format_of
 from toolbridge.config.client_rules import Limits
-from toolbridge.config.documents import CONFIG_NAMES, find_config, texts_at, user_config_folder
-from toolbridge.config.loading import PROJECTS
+from toolbridge.config.documents import (
+    CONFIG_NAMES,
+    find_config,
+    is_in_config_folder,
+    texts_at,
+    user_config_folder,
+)
+from toolbridge.config.loading import PROJECTS, projects_around
+from toolbridge.config.secret_sources import SecretSources
 from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns, respell
+from toolbridge.config.variables import Scope, as_plain_text
+from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 from toolbridge_server.cli.ides.survey import passed_on
+from toolbridge_server.cli.ides.token_moving import tokens_named_in, with_tokens
 
 # Two entries that agree on these are one server, whatever the user has tuned in either.
 _IDENTITY = ("command", "args", "env_file", "cwd", "url", "headers", "exclude_tools")
@@ -25,14 +35,18 @@ _TIMEOUTS = ("start_timeout_s", "call_timeout_s")
 class UserConfig:
     """The user's toolbridge config, with additions that stay in memory until `save`."""
 
-    def __init__(self, path: Path | None) -> None:
-        path = path or find_config(working_folder=False) or user_config_folder() / CONFIG_NAMES[0]
+    def __init__(self, path: Path | None, *, working_folder: bool = False) -> None:
+        """`path` is the file that `--config` names. With `working_folder`, one there comes before the user's own."""
+        found = find_config(working_folder=working_folder) or user_config_folder() / CONFIG_NAMES[0]
+        secrets = SecretSources(is_users_own=path is not None or is_in_config_folder(found))
+        path = path or found
         self.file = EditedFile.open(path.expanduser().absolute())
         self.path = self.file.path
         if format_of(self.path, self.file.data) is not OURS:
             raise ConfigError(
                 f"{self.path}: is an IDE's own file; give --config a file such as toolbridge.json"
             )
+        self.scope = Scope(self.path.parent, current_workspace(), secrets)
         self.additions: list[str] = []
         """What has been added, in words that hold no secret."""
         self.contents_at_start = self.contents()
@@ -70,6 +84,21 @@ class UserConfig:
         audience = "" if clients is None else f" for {', '.join(clients) or 'the sidecar'} alone"
         self._note(f"server {name}{audience}" + (f", passing on {passed}" if passed else ""), project)
 
+    def remove_server(self, name: str) -> Any:
+        """Remove the entry that is in force in the working folder, and return it."""
+        places = [(), *((PROJECTS, each) for each in projects_around(self.scope.workspace, self.file.data))]
+        found = [
+            {keys: entry for keys, entry in entries_in(self.file.data, place) if keys[-1] == name}
+            for place in places
+        ]
+        if not (entries := next(filter(None, reversed(found)), None)):
+            raise ConfigError(
+                f"{self.path} has no server {name}; it has {', '.join(self.servers()) or 'none'}"
+            )
+        for keys in entries:
+            self.file.update(keys[:-1], {name: None})
+        return list(entries.values())
+
     def complete(self, name: str, entry: Json, project: Path | None, client: str) -> None:
         """Give a server that is here already what it lacks to serve `client` as its own `entry` did."""
         keys = (*_within(project), SECTION, name)
@@ -91,13 +120,16 @@ class UserConfig:
 
     def add_rules(self, server: str, limits: Limits, project: Path | None) -> None:
         for action, tools in (("deny", limits.deny), ("ask", limits.ask)):
-            added = self.file.extend((*_within(project), "policy", action), policy_patterns(server, tools))
+            patterns = list(map(as_plain_text, policy_patterns(server, tools)))
+            added = self.file.extend((*_within(project), "policy", action), patterns)
             for pattern in added:
                 self._note(f"policy.{action} {pattern}", project)
 
     def save(self) -> None:
         if self.file.is_changed:
-            write_privately(self.path, self.file.rebased().content)
+            # Only TOML is ever left blank, by its last table going, and a blank config is taken for a mistake.
+            content = self.file.rebased().content
+            write_privately(self.path, content if content.strip() else f"[{SECTION}]\n")
 
     def _note(self, addition: str, project: Path | None) -> None:
         self.additions.append(f"{addition}, only in {project}" if project else addition)
@@ -116,7 +148,7 @@ def _names_for(name: str, client: str) -> Iterator[str]:
 def _is_same(written: Any, entry: Json) -> bool:
     with suppress(ConfigError):
         present = respell({**written, "timeout": None} if isinstance(written, dict) else written, "", OURS)
-        return _identity(present) == _identity(entry)
+        return _identity(with_tokens(present, tokens_named_in(present))) == _identity(entry)
     return False
 
 

@@ -73,6 +73,16 @@ class EditedFile:
 
         self._edits.append(again)
 
+    def set_members(self, keys: Keys, wanted: Json) -> None:
+        """Make the object at `keys` equal to `wanted`, with as few edits as will do, so that its comments stay."""
+        present = object_at(self.data, *keys)
+        for name in present | wanted:
+            old, new = present.get(name), wanted.get(name)
+            if isinstance(old, dict) and isinstance(new, dict):
+                self.set_members((*keys, name), new)
+            else:
+                self.update(keys, {name: new})
+
     def extend(self, keys: Keys, items: list[str]) -> list[str]:
         """Add to the list at `keys` those of `items` that it lacks, and return them."""
         present = dig(self.data, *keys)

@@ -1,0 +1,126 @@
+"""`toolbridge add`, `remove`, `servers` and `completion`, and the short forms of `tools` and `call`."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.desk import Desk
+from support.protected_server import ProtectedServer
+from support.rig import SCRIPT
+
+RIG = ("--", sys.executable, "-S", SCRIPT)
+TOKEN = "ghp_4fJ9s8d7f6g5h4j3k2l1"
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "toolbridge.json",
+            '{\n  // mine\n  "mcpServers": {\n    "old": {"command": "x", "disabled": true} // off\n  }\n}\n',
+        ),
+        ("toolbridge.toml", '# mine\n[mcpServers.old]\ncommand = "x" # off\ndisabled = true\n'),
+    ],
+)
+def test_a_server_is_added_listed_and_removed_and_the_comments_stay(desk, name, text):
+    desk.config.unlink()
+    path = desk.write(f".config/toolbridge/{name}", text)
+    added = desk.run(
+        "add", "rig", "--env", "MODE=a=b", "--env", f"API_TOKEN={TOKEN}", *RIG, "--page-size", "5"
+    )
+    assert "rig__delete" in added and "12 tools" in added and "API_TOKEN stands there" in added
+    assert "mine" in path.read_text() and "off" in path.read_text()
+    assert json.loads(desk.run("call", "rig__process"))["env"]["MODE"] == "a=b"
+    rig, old = json.loads(desk.run("servers", "--json"))["servers"]
+    assert (rig["name"], rig["state"], rig["tools"], old["state"]) == ("rig", "ready", 12, "off")
+    assert f"{rig['tokens']} tokens" in added
+    assert "has rig already" in desk.run("add", "rig", *RIG, code=2)
+    desk.run("remove", "rig")
+    assert path.read_text().strip() == text.strip()
+    assert "has no server rig; it has old" in desk.run("remove", "rig", code=2)
+    desk.run("remove", "old")
+    assert "0 servers" in desk.run("servers")
+
+
+def test_a_server_that_does_not_start_is_added_only_by_force(desk):
+    failing = (
+        "--",
+        sys.executable,
+        "-c",
+        "import sys; sys.exit('no licence for ' + sys.argv[2])",
+        "--token",
+        TOKEN,
+    )
+    before = desk.files()
+    refused = desk.run("add", "bad", *failing, code=1)
+    assert "no licence for ***" in refused and TOKEN not in refused and desk.files() == before
+    desk.run("add", "bad", "--force", *failing)
+    listed = desk.run("servers")
+    assert "down" in listed and TOKEN not in listed
+
+
+def test_a_relative_path_holds_from_any_folder(desk):
+    shutil.copy(SCRIPT, desk.project / "server.py")
+    desk.run("add", "mine", "--", sys.executable, "server.py")
+    assert desk.run("call", "mine__now", folder=desk.home) == "noon\n"
+
+
+def test_a_url_gets_its_headers_or_is_added_for_a_login(desk):
+    with ProtectedServer() as server:
+        server.access_tokens.add(TOKEN)
+        assert "crm__" in desk.run(
+            "add", "crm", server.url, "--header", "Authorization: Bearer ${CRM}", CRM=TOKEN
+        )
+        assert "toolbridge login other" in desk.run("add", "other", server.url)
+    servers = json.loads(desk.config.read_text())["mcpServers"]
+    assert servers["crm"]["headers"] == {"Authorization": "Bearer ${CRM}"} and "other" in servers
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("https://crm.example/mcp",), "add NAME URL"),
+        (("rig",), "its command"),
+        (("rig", "--env", "MODE", *RIG), "NAME=value"),
+        (("a__b", *RIG), "cannot name a server"),
+        (("rig", "--", "toolbridge", "stdio"), "toolbridge itself"),
+    ],
+)
+def test_a_wrong_add_says_what_to_write(desk, words, cause):
+    assert cause in desk.run("add", *words, code=2)
+
+
+def test_tools_takes_a_bare_request_and_call_takes_pairs(desk):
+    desk.write(
+        desk.config,
+        {"selection": {"model": False}, "mcpServers": {"a": desk.server("a"), "b": desk.server("b")}},
+    )
+    ranked = json.loads(desk.run("tools", "tell", "the", "time", "--server", "b", "--json"))["tools"]
+    assert ranked[0]["name"] == "b__now" and {tool["server"] for tool in ranked} == {"b"}
+    assert "the config has a, b" in desk.run("tools", "--server", "c", code=2)
+    echoed = desk.run("call", "a__echo", "n=-5", "ok=true", "ids=[1]", "zip=01234", "body=x = {1}")
+    assert json.loads(echoed) == {"n": -5, "ok": True, "ids": [1], "zip": "01234", "body": "x = {1}"}
+    assert json.loads(desk.run("call", "a__echo", '{"body": "a=b"}')) == {"body": "a=b"}
+    assert json.loads(desk.run("call", "a__now", "--json"))["content"][0]["text"] == "noon"
+    assert json.loads(desk.run("call", "a__add", "x=many", "--json", code=1))["isError"]
+    assert "key=value" in desk.run("call", "a__echo", "body=two", "words", code=2)
+
+
+def test_bash_completes_commands_and_options(desk):
+    def completed(*words):
+        line = f"COMP_WORDS=(toolbridge {' '.join(words)}); COMP_CWORD={len(words)}"
+        line += "; _toolbridge; echo ${COMPREPLY[@]}"
+        return subprocess.run(
+            ["bash"], input=f"{script}\n{line}", capture_output=True, text=True
+        ).stdout.split()
+
+    script = desk.run("completion", "bash")
+    assert completed("rem") == ["remove"] and completed("add", "--reg") == ["--registry"]
