@@ -153,6 +153,8 @@ def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -
             if not ids and child.parent is not None and not _is_stored_before(child.parent, position, stored):
                 # The client has dropped the parent's turn from the history, so the chain starts afresh.
                 ids = _likeliest(position, exchanges[position], stored)
+        if len(ids) > 1 and _are_one_turn([candidates[name] for name in ids]):
+            ids = [min(ids)]
         if len(ids) == 1:
             child = candidates[ids[0]]
             matches[position] = MatchedRecord(ids[0], child)
@@ -161,6 +163,16 @@ def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -
                 None, _in_doubt([candidates[name] for name in sorted(ids or candidates)])
             )
     return matches
+
+
+def _are_one_turn(twins: Sequence[Record]) -> bool:
+    """A retry stores its turn again, and differently if a tool's definition has changed meanwhile."""
+
+    def work(record: Record) -> tuple[object, ...]:
+        calls = [(each.calls, each.results) for each in record.rounds]
+        return calls, record.resumed, record.pause, record.parent, record.granted
+
+    return bool(twins[0].wrote) and all(work(twin) == work(twins[0]) for twin in twins)
 
 
 def _in_doubt(twins: Sequence[Record]) -> Record:
