@@ -34,12 +34,13 @@ def test_editing_a_question_or_a_reply_drops_its_rounds_alone(connect, provider)
         *(reply for x in (1, 5, 8) for reply in (calls(call("rig__add", {"x": x})), "Done.")), then="Yes."
     )
     talk.say("Add to 1.")
+    first = len(talk.history)
     talk.say("Add to 5.")
-    del talk.history[2:]
+    del talk.history[first:]
     talk.say("Add to 8.")
     talk.say("Sure?")
     assert provider.results() == ["2", "9"]
-    talk.history[3:] = [{"role": "assistant", "content": "Edited."}]
+    talk.history[first + 1 :] = [{"role": "assistant", "content": "Edited."}]
     talk.say("Sure?")
     assert provider.results() == ["2"]
 
