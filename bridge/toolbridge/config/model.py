@@ -259,6 +259,9 @@ class SelectionSettings(Section):
     max_likely: NonNegativeInt | None = None
     """How many of the first turn's best matches go in the block, which conversations then no longer share. By
     default the provider's profile decides: 3 for Ollama and llama.cpp, and otherwise 0."""
+    client_tools: tuple[str, ...] = ("*__*", "mcp_*")
+    """Patterns of a client's own tools that are selected too, if together they exceed the budget. So are those
+    that have `defer_loading`."""
     learn: bool = True
     """The ranking learns which tools served which requests. It stores vectors and tool names, never text."""
     model: str | Literal[False] = DEFAULT_MODEL

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from toolbridge.core import schemas
 from toolbridge.core.json import Json, count_tokens, digest
@@ -76,6 +77,16 @@ class Tool:
     def input_schema(self) -> Json:
         schema = self.listing.get("inputSchema")
         return schema if isinstance(schema, dict) else {}
+
+
+class DeclaredFunction(NamedTuple):
+    """A client's tool that takes JSON arguments."""
+
+    function: Json
+    """As chat completions defines it."""
+    is_deferred: bool
+    instructions: str = ""
+    """What the client says of the namespace that it is in."""
 
 
 class Catalogue(Mapping[str, Tool]):
@@ -156,6 +167,9 @@ class Catalogue(Mapping[str, Tool]):
 
     def __hash__(self) -> int:
         return id(self)
+
+
+EMPTY_CATALOGUE = Catalogue(())
 
 
 def public_names(

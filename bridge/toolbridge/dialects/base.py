@@ -5,14 +5,15 @@ the client's reply, and a `Converter` for reaching the other APIs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.errors import BridgeError
-from toolbridge.core.json import Json
+from toolbridge.core.json import Json, dig
+from toolbridge.core.tools import DeclaredFunction
 from toolbridge.profiles.providers import Images, Profile
 
 NO_TOOLS = ":notools"
@@ -56,6 +57,8 @@ class Request:
     """The tools that the history declares, each as an entry of `tools`."""
     deferred_tools: frozenset[str] = frozenset()
     """The client's tools that wait for a search to load them. No provider's cap counts these."""
+    loaded_tools: frozenset[str] = frozenset()
+    """The client's tools that its own search, or a message of its history, has loaded."""
 
     @property
     def tools(self) -> list[Json]:
@@ -69,6 +72,10 @@ class Request:
     @property
     def tools_off(self) -> bool:
         return str(self.body["model"]).endswith(NO_TOOLS)
+
+
+ToolEdit = Callable[[str, Json], Json | None]
+"""Given a client's tool and its name, gives what is sent in its place, if anything."""
 
 
 class MessageSummary(NamedTuple):
@@ -302,6 +309,26 @@ class Dialect(ABC):
     @abstractmethod
     def write_request(self, fields: Json, items: list[Json], profile: Profile) -> Json:
         """The upstream request, from its history and its other fields."""
+
+    def standing_tools(self, request: Request) -> list[Json]:
+        """The tools that a client declares for the whole conversation, each as an entry of `tools`."""
+        return request.body.get("tools") or []
+
+    def functions(self, tools: Sequence[Json]) -> Iterator[DeclaredFunction]:
+        for tool in tools:
+            for definition in self.converter.tool_to_chat(tool) or ():
+                if isinstance(function := definition.get("function"), dict):
+                    yield DeclaredFunction(
+                        function, bool(tool.get("defer_loading") or function.get("defer_loading"))
+                    )
+
+    def edit_tools(self, tools: Sequence[Json], edit: ToolEdit) -> list[Json]:
+        named = ((tool.get("name") or dig(tool, "function", "name"), tool) for tool in tools)
+        return [*filter(None, (edit(name, tool) if isinstance(name, str) else tool for name, tool in named))]
+
+    def edit_tools_in(self, items: list[Json], edit: ToolEdit) -> list[Json]:
+        """A history, with the standing tools that it declares edited."""
+        return items
 
     @abstractmethod
     def with_choice(self, fields: Json, choice: ToolChoice) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from toolbridge.core.calls import Call, Outcome, Result
-from toolbridge.core.tools import Tool
+from toolbridge.core.tools import EMPTY_CATALOGUE, Catalogue, Tool
 from toolbridge.execution.approvals import Approver, ScriptApprover
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.planning import ValidatedCall
@@ -28,6 +28,8 @@ class Batch:
     parallel: bool = True
     offered: Collection[str] = ()
     """The tools that the model has been told of."""
+    deferred: Catalogue = EMPTY_CATALOGUE
+    """The client's tools that a search finds, and that `call_tool` reaches."""
     introduced: Collection[str] = ()
     """The servers whose instructions it has been given, besides those of the `offered` tools."""
     veto: Callable[[str], str | None] = lambda name: None

@@ -50,6 +50,7 @@ from toolbridge.execution.signing_in import SignInPrompter, not_run
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.execution.watching import CallWatcher
 from toolbridge.selection import Selector
+from toolbridge.selection.client_tools import joined
 from toolbridge.servers.context import NO_CLIENT, RequestContext
 from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError
 from toolbridge.servers.server import Server
@@ -245,8 +246,8 @@ class Executor:
 
     def _plan(self, call: Call, batch: Batch) -> PlannedCall:
         name = target_of(call)
-        reason = None if name in self._toolbox.client_tools else batch.veto(name)
-        return InvalidCall(call, reason) if reason else plan(call, self._toolbox)
+        reason = None if call.name in self._toolbox.client_tools else batch.veto(name)
+        return InvalidCall(call, reason) if reason else plan(call, self._toolbox, batch.deferred)
 
     def _next_group(self, pending: Sequence[Call], batch: Batch) -> list[PlannedCall]:
         """The calls to run now. They are planned this late because an earlier call may change the tools."""
@@ -392,7 +393,7 @@ class Executor:
                 outcome = Outcome(self.sign_in.success(planned.server))
             case BuiltinCall():
                 means = BuiltinContext(
-                    self._toolbox.tools,
+                    joined(self._toolbox.tools, batch.deferred),
                     self._selector,
                     self._long_results,
                     batch.offered,

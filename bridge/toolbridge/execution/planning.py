@@ -3,6 +3,7 @@
 import difflib
 import heapq
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -12,11 +13,18 @@ from toolbridge.core.arguments import BadArguments, parse_arguments
 from toolbridge.core.calls import Call
 from toolbridge.core.json import Json, digest, to_text
 from toolbridge.core.sign_in import SIGN_IN
-from toolbridge.core.tools import CALL_TOOL, Catalogue, Effect, Tool
+from toolbridge.core.tools import CALL_TOOL, EMPTY_CATALOGUE, Catalogue, Effect, Tool
 from toolbridge.execution.arguments import ArgumentChecker
-from toolbridge.execution.builtin_tools import BUILTIN_TOOLS, AnsweringTool, ForwardingTool, RunScript
+from toolbridge.execution.builtin_tools import (
+    BUILTIN_TOOLS,
+    AnsweringTool,
+    CallTool,
+    ForwardingTool,
+    RunScript,
+)
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import describe
+from toolbridge.selection.client_tools import joined
 from toolbridge.servers.per_user import NO_USER
 
 _MOST_COMPARED = 30
@@ -106,7 +114,7 @@ class InvalidCall:
 PlannedCall = ValidatedCall | BuiltinCall | ScriptCall | SignInCall | InvalidCall
 
 
-def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
+def plan(call: Call, toolbox: Toolbox, deferred: Catalogue = EMPTY_CATALOGUE) -> PlannedCall:
     """What `call` asks for, judged by the tools as they are now."""
     if call.cut_off:
         problem = "the token limit cut off the arguments, so the call was not run. Make a smaller call."
@@ -125,6 +133,9 @@ def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
                 problem = f"{name} was not run, since it may change something. Use {CALL_TOOL} for it."
                 return InvalidCall(call, problem)
             return ValidatedCall(call, tool, toolbox.entry_of(tool), _checker(tool).check(arguments))
+        if name in deferred:
+            # A valid call has become the client's by now, so this says what is wrong.
+            _checker(deferred[name]).check(arguments)
         if isinstance(builtin := BUILTIN_TOOLS.get(name), AnsweringTool):
             return BuiltinCall(call, builtin, builtin.check(arguments))
         if isinstance(builtin, RunScript):
@@ -132,11 +143,22 @@ def plan(call: Call, toolbox: Toolbox) -> PlannedCall:
                 return InvalidCall(call, "scripts are not available here. Call the tools directly.")
             return ScriptCall(call, builtin, builtin.code_in(arguments), only_reads or builtin.only_reads)
     except BadArguments as fault:
-        definition = f" Its definition:\n{_in_brief(tools[name])}" if name in tools else ""
+        meant = tools.get(name) or deferred.get(name)
+        definition = f" Its definition:\n{_in_brief(meant)}" if meant else ""
         return InvalidCall(
             call, f"{name} was not run: {fault}. Correct the arguments and call it again.{definition}"
         )
-    return InvalidCall(call, "\n".join([_why_unknown(name, toolbox), *toolbox.outages()]))
+    return InvalidCall(call, "\n".join([_why_unknown(name, toolbox, deferred), *toolbox.outages()]))
+
+
+def as_clients_call(call: Call, deferred: Catalogue) -> Call:
+    """The call that the client is to get, if `call` is a valid `call_tool` of a `deferred` tool, or else `call`."""
+    if deferred and not call.cut_off and isinstance(forwarder := BUILTIN_TOOLS.get(call.name), CallTool):
+        with suppress(BadArguments):
+            name, arguments = forwarder.target(parse_arguments(call.arguments))
+            if name in deferred:
+                return Call(call.id, name, to_text(_checker(deferred[name]).check(arguments)))
+    return call
 
 
 def target_of(call: Call) -> str:
@@ -160,13 +182,13 @@ def _checker(tool: Tool) -> ArgumentChecker:
     return _checkers[tool]
 
 
-def _why_unknown(name: str, toolbox: Toolbox) -> str:
+def _why_unknown(name: str, toolbox: Toolbox, deferred: Catalogue) -> str:
     if name in toolbox.client_tools:
         return f"call {name} directly, as a function."
     name = name[:200]
     if toolbox.has_absent_server(name):
         return f"{name} was not run: its server is not up. Tell the user, or try again later."
-    return f"there is no tool named {to_text(name)}.{_suggestions(name, toolbox.tools)}"
+    return f"there is no tool named {to_text(name)}.{_suggestions(name, joined(toolbox.tools, deferred))}"
 
 
 def _letter_pairs(name: str) -> frozenset[str]:

@@ -6,18 +6,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
+from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json
+from toolbridge.core.tools import Catalogue
 from toolbridge.dialects.base import Reply, ToolChoice, Writer
 from toolbridge.dialects.prompted import CallReader
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.long_results import LongResults
+from toolbridge.execution.planning import as_clients_call
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.mending import Mender
 from toolbridge.loop.metering import ask_metered
 from toolbridge.loop.refused_images import drop_latest_images, refuses_an_image
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, AnswerWatch, Output, StreamRelay
+from toolbridge.loop.tool_choice import veto
 from toolbridge.memory.conversation import Conversation
 from toolbridge.profiles.providers import Profile
 from toolbridge.telemetry import RoundSpan
@@ -35,6 +39,7 @@ class ModelClient:
         upstream: Upstream,
         conversation: Conversation,
         toolbox: Toolbox,
+        deferred: Catalogue,
         long_results: LongResults,
         writer: Writer,
         output: Output,
@@ -44,10 +49,11 @@ class ModelClient:
         self._upstream = upstream
         self._conversation = conversation
         self._toolbox = toolbox
+        self._deferred = deferred
         self._long_results = long_results
         self._writer = writer
         self._output = output
-        self._builder = RequestBuilder(translation, conversation.transcript)
+        self._builder = RequestBuilder(translation, conversation.transcript, deferred)
         self._mender = Mender(translation, upstream)
         self._previous: Reply | None = None
         self.has_spoken = False
@@ -140,14 +146,17 @@ class ModelClient:
             )
             reply = relay.conclude(reply, streamed=streamed)
             if reply.calls:
-                calls = [
-                    replace(call, name=built.own_names.get(call.name, call.name)) for call in reply.calls
-                ]
-                reply = replace(reply, calls=calls)
+                reply = replace(reply, calls=[self._as_meant(call, built) for call in reply.calls])
             elif not built.reads_text and built.own_names:
                 _hint_at_calls_in_text(reply.text)
             span.replied(reply.text, reply.calls, reply.usage, reply.envelope, cut_off=reply.cut_off)
         return reply
+
+    def _as_meant(self, call: Call, built: BuiltRequest) -> Call:
+        """The reply's items keep the model's own form of a call, which is what it is sent back."""
+        call = replace(call, name=built.own_names.get(call.name, call.name))
+        theirs = as_clients_call(call, self._deferred)
+        return call if veto(self._request.choice, theirs.name) else theirs
 
     def _reader(self, built: BuiltRequest) -> CallReader | None:
         def is_tool(name: str) -> bool:

@@ -32,6 +32,7 @@ from toolbridge.selection import (
     tails_in,
     tools_listed_in,
 )
+from toolbridge.selection.client_tools import not_for_scripts
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +149,11 @@ class OfferedTools:
         self._detailed |= conversation.detailed
         self._extend(conversation.block or ())
         if self._defined:
-            if narrowing != conversation.latest.narrowing or self._has_lost_a_tool():
+            if (
+                narrowing != conversation.latest.narrowing
+                or self._has_lost_a_tool()
+                or self._hides_client_tools()
+            ):
                 self._reach_new_tools()
             if request_text(history.current.own_texts) and not self._names.issuperset(self._view.tools):
                 await self.add_turn(self._query(conversation))
@@ -310,6 +315,10 @@ class OfferedTools:
     def _has_lost_a_tool(self) -> bool:
         return len(self.sendable()) < len(self._defined)
 
+    def _hides_client_tools(self) -> bool:
+        """Whether the client's tools have come to be selected, and the block has no way to them yet."""
+        return CALL_TOOL not in self._defined and not self._view.client_tools.isdisjoint(self._view.tools)
+
     def _reach_new_tools(self) -> None:
         """A block that was the whole catalogue is changing anyway, so it can catch up with it at no cost."""
         tools = self._view.tools
@@ -338,7 +347,11 @@ class OfferedTools:
         return [BUILTIN_TOOLS[SEARCH_TOOLS].definition(servers), BUILTIN_TOOLS[CALL_TOOL].definition()]
 
     def _script_tool(self, defined: Iterable[Tool] = ()) -> list[Json]:
-        return [BUILTIN_TOOLS[RUN_SCRIPT].definition(return_types(defined))] if self._view.has_scripts else []
+        if not self._view.has_scripts:
+            return []
+        theirs = self._view.tools.narrow(lambda tool: tool.name in self._view.client_tools)
+        notes = (return_types(defined), not_for_scripts(theirs))
+        return [BUILTIN_TOOLS[RUN_SCRIPT].definition(" ".join(filter(None, notes)))]
 
     def _query(self, conversation: Conversation) -> Query:
         return query_of(conversation, self._view.tools, self._view.caller)

@@ -1,10 +1,12 @@
 """Writes a round's request the way that the upstream's profile accepts it. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from toolbridge.core.json import Json
-from toolbridge.dialects.base import Renamer, Reply, ToolChoice, Untranslatable
+from toolbridge.core.tools import Catalogue
+from toolbridge.dialects.base import Renamer, Reply, ToolChoice, ToolEdit, Untranslatable
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import details_of
 from toolbridge.dialects.common import without
@@ -38,7 +40,9 @@ class BuiltRequest:
 class RequestBuilder:
     """Builds each round's request from the client's request and the transcript, which it only reads."""
 
-    def __init__(self, translation: Translation, transcript: Transcript) -> None:
+    def __init__(self, translation: Translation, transcript: Transcript, deferred: Catalogue) -> None:
+        """The client's `deferred` tools are sent only if the block names them, or its history has loaded them."""
+        self._deferred = deferred
         self._translation = translation
         self._transcript = transcript
         self._request = translation.request
@@ -68,7 +72,11 @@ class RequestBuilder:
             fields = dialect.following(fields, previous)
         if toolless:
             block, choice = (), _ANY
-        untouched, definitions = ([], []) if toolless else self._client_tools(profile, len(block))
+        edit = (
+            partial(self._as_sent, {details_of(each)["name"] for each in block}) if self._deferred else None
+        )
+        block = [each for each in block if details_of(each)["name"] not in self._deferred] if edit else block
+        untouched, definitions = ([], []) if toolless else self._client_tools(profile, len(block), edit)
         definitions = [fit_definition(each, profile) for each in (*definitions, *block)]
         fitted = request.client_tools if self._translation.is_needed or not profile.native_tools else ()
         own_names = {
@@ -82,6 +90,8 @@ class RequestBuilder:
             fields = dialect.without_format(fields)
         renamed = {own: given for given, own in own_names.items() if own != given}
         items = self._translation.markers(self._history(profile, renamed), profile)
+        if edit:
+            items = dialect.edit_tools_in(items, edit)
         if not profile.native_tools:
             items, definitions = self._as_text_only(items, definitions), []
         elif choice.named and not profile.named_choice:
@@ -100,12 +110,24 @@ class RequestBuilder:
             dialect.after_lost_reasoning(body), own_names, reads_text, lacks_format, frozenset(left_out)
         )
 
-    def _client_tools(self, profile: Profile, ours: int) -> tuple[list[Json], list[Json]]:
+    def _as_sent(self, in_block: Collection[str], name: str, tool: Json) -> Json | None:
+        if name not in self._deferred or name in self._request.loaded_tools:
+            return tool
+        # No search of the provider's is there to load it.
+        return without(tool, "defer_loading") if name in in_block else None
+
+    def _client_tools(
+        self, profile: Profile, ours: int, edit: ToolEdit | None
+    ) -> tuple[list[Json], list[Json]]:
         """Those that go upstream as they are, and chat definitions for the rest."""
-        request, tools = self._request, self._request.tools
-        if not self._translation.is_needed and profile.native_tools:
-            # Those that the history declares stay in it.
-            return request.body.get("tools") or [], []
+        request = self._request
+        is_relayed = not self._translation.is_needed and profile.native_tools
+        # In the client's own API, those that the history declares stay in it.
+        tools = request.body.get("tools") or [] if is_relayed else request.tools
+        if edit:
+            tools = request.dialect.edit_tools(tools, edit)
+        if is_relayed:
+            return tools, []
         translated = [self._request.dialect.converter.tool_to_chat(tool) for tool in tools]
         hosted = [tool for tool, forms in zip(tools, translated, strict=True) if forms is None]
         if hosted:

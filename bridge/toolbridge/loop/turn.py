@@ -24,6 +24,7 @@ from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.signing_in import ask_to_sign_in
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop import holding
+from toolbridge.loop.deferred_tools import WithDeferredTools, deferred_tools
 from toolbridge.loop.model_client import ModelClient
 from toolbridge.loop.offered_tools import OfferedTools
 from toolbridge.loop.rerouting import Rerouter
@@ -37,6 +38,7 @@ from toolbridge.memory.responses import StoredResponses
 from toolbridge.memory.unfinished import REPLY, call_slot, round_field
 from toolbridge.policy.access import is_switched_off
 from toolbridge.selection import Selector, ToolSelection
+from toolbridge.selection.client_tools import joined
 from toolbridge.store import Entry, Store
 from toolbridge.telemetry import SelectionSpan, Telemetry
 from toolbridge.upstreams import Upstream
@@ -106,10 +108,20 @@ class Turn:
             services.archive, translation, upstream.capabilities.identity, self._caller, self._grants
         )
         self._transcript = conversation.transcript
+        self._deferred = deferred = deferred_tools(translation, self._caller, services.selector)
         self._model = ModelClient(
-            translation, upstream, conversation, toolbox, self._long_results, self._writer, self._output
+            translation,
+            upstream,
+            conversation,
+            toolbox,
+            deferred,
+            self._long_results,
+            self._writer,
+            self._output,
         )
-        self._offered = OfferedTools(toolbox, services.selector, self._model.profile)
+        self._offered = OfferedTools(
+            WithDeferredTools(toolbox, deferred), services.selector, self._model.profile
+        )
         self._journal = Journal(self._store)
         self._rounds: list[Round] = []
         self._resumed: dict[str, Result] | None = None
@@ -197,10 +209,14 @@ class Turn:
             with SelectionSpan() as span:
                 await offered.select(conversation, narrowing)
                 offered.admit(self._choice)
-                theirs = len(toolbox.client_tools - self._request.deferred_tools)
+                theirs = len(toolbox.client_tools.difference(self._request.deferred_tools, self._deferred))
                 await offered.keep_within(self._model.profile, theirs, self._choice, conversation)
                 span.chose(
-                    toolbox.tools, offered.block, offered.added.listed_names, offered.names, current.own_texts
+                    joined(toolbox.tools, self._deferred),
+                    offered.block,
+                    offered.added.listed_names,
+                    offered.names,
+                    current.own_texts,
                 )
             self._journal = await Journal.for_request(self._store, self._caller, self._request.body)
             self._journal.before_writing(self._before_write)
@@ -308,6 +324,7 @@ class Turn:
             self._approver,
             parallel=self._request.parallel,
             offered=self._offered.names,
+            deferred=self._deferred,
             veto=partial(veto, self._choice),
             place=suspended.journal,
         )
@@ -393,4 +410,5 @@ class Turn:
         )
 
     def _says_more_than_its_copy(self, done: Round) -> bool:
-        return bool(done.results) or self._upstream.dialect.is_signed(done.items)
+        may_be_forwarded = any(call.name in self._deferred for call in done.calls)
+        return bool(done.results) or may_be_forwarded or self._upstream.dialect.is_signed(done.items)

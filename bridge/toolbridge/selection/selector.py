@@ -10,6 +10,7 @@ from toolbridge.config.model import SelectionSettings
 from toolbridge.core.json import count_tokens
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection import tiers
+from toolbridge.selection.client_tools import ClientCatalogues
 from toolbridge.selection.learning import Learner
 from toolbridge.selection.presenter import summarise_servers
 from toolbridge.selection.ranking import Match, Query, Ranker
@@ -39,6 +40,7 @@ class Selector:
             Learner(store, settings.model) if store and settings.learn and settings.model else None
         )
         self._summaries: WeakKeyDictionary[Catalogue, str] = WeakKeyDictionary()
+        self.client_catalogues = ClientCatalogues(settings.client_tools)
 
     def prepare(self, catalogue: Catalogue) -> None:
         """Index a new catalogue in the background. One that is sent whole is indexed only if it is searched."""

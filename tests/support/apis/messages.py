@@ -70,7 +70,7 @@ def check(body, headers):
 
 def check_tool(tool):
     need(
-        tool.keys() <= {"name", "description", "input_schema", "cache_control", "strict"},
+        tool.keys() <= {"name", "description", "input_schema", "cache_control", "strict", "defer_loading"},
         "tools: Extra inputs",
     )
     rules.check_schema(tool["name"], tool["input_schema"])

@@ -43,6 +43,7 @@ def read_request(dialect: Dialect, body: Json) -> Request:
         hosted_tools=hosted,
         added_tools=added,
         deferred_tools=frozenset(deferred.difference(loaded, _read_choice(choice).names)),
+        loaded_tools=frozenset(loaded.union(names[len(tools) :])),
         choice=_read_choice(choice),
         stream=bool(optional(body, "stream", bool)),
         parallel=choice.get("disable_parallel_tool_use") is not True,
@@ -64,7 +65,7 @@ def _tools_in(items: list[Json]) -> tuple[list[Json], set[str]]:
         match block:
             case {"type": "tool_addition", "tool": {"definition": definition}}:
                 defined.append(definition)
-            case {"type": "tool_addition", "tool": {"name": str(name)}}:
+            case {"type": "tool_addition" | "tool_removal", "tool": {"name": str(name)}}:
                 loaded.add(name)
             case {"type": "tool_result", "content": list(parts)}:
                 loaded.update(str(part["tool_name"]) for part in parts if "tool_name" in part)

@@ -4,11 +4,12 @@ An item is an entry of `input`, and `instructions` is the first item, under a ro
 gets the whole history, because the client's response ids are the bridge's and may each stand for several of its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from toolbridge.core.calls import Call, Image, Result
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
+from toolbridge.core.tools import DeclaredFunction
 from toolbridge.dialects import common
 from toolbridge.dialects.base import (
     Assembler,
@@ -19,6 +20,7 @@ from toolbridge.dialects.base import (
     Reply,
     Request,
     ToolChoice,
+    ToolEdit,
     Writer,
 )
 from toolbridge.dialects.cache_markers import opening_length, wants_breakpoint, with_breakpoint
@@ -26,6 +28,7 @@ from toolbridge.dialects.common import as_text, parts_of, picked, without
 from toolbridge.dialects.responses import replies, requests
 from toolbridge.dialects.responses.converter import ResponsesConverter
 from toolbridge.dialects.responses.items import (
+    ADDITIONAL_TOOLS,
     CLIENT_KINDS,
     INSTRUCTIONS,
     flat_name,
@@ -89,6 +92,41 @@ class ResponsesDialect(Dialect):
                 # A provider that stores nothing would look the bare id up, and refuse the request.
                 body["input"].append(item)
         return body | {"include": include} if include else body
+
+    def standing_tools(self, request: Request) -> list[Json]:
+        # Codex declares all of its tools in such an item, for the newest models.
+        added = (
+            tool for item in request.items if item.get("type") == ADDITIONAL_TOOLS for tool in item["tools"]
+        )
+        return [*super().standing_tools(request), *added]
+
+    def functions(self, tools: Sequence[Json]) -> Iterator[DeclaredFunction]:
+        for entry in tools:
+            for space, tool in functions_in([entry]):
+                if tool["type"] == "function":
+                    function = tool | {"name": flat_name(space, tool["name"])}
+                    is_deferred = bool(tool.get("defer_loading") or entry.get("defer_loading"))
+                    yield DeclaredFunction(function, is_deferred, as_text(space and entry.get("description")))
+
+    def edit_tools(self, tools: Sequence[Json], edit: ToolEdit) -> list[Json]:
+        edited = []
+        for entry in tools:
+            own = [edit(flat_name(space, tool["name"]), tool) for space, tool in functions_in([entry])]
+            kept = [*filter(None, own)]
+            if not own:
+                edited.append(entry)
+            elif kept:
+                edited.append(entry | {"tools": kept} if entry["type"] == "namespace" else kept[0])
+        return edited
+
+    def edit_tools_in(self, items: list[Json], edit: ToolEdit) -> list[Json]:
+        edited = []
+        for item in items:
+            if item.get("type") != ADDITIONAL_TOOLS:
+                edited.append(item)
+            elif tools := self.edit_tools(item["tools"], edit):
+                edited.append(item | {"tools": tools})
+        return edited
 
     def with_choice(self, fields: Json, choice: ToolChoice) -> Json:
         by_name = {

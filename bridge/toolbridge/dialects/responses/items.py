@@ -14,7 +14,9 @@ OURS = "tb"
 NAMED_CALLS = ("function_call", "custom_tool_call")
 CLIENT_KINDS = ("function", "custom")
 TOOL_SEARCH = "tool_search"
-DECLARATIONS = ("additional_tools", "tool_search_output")
+ADDITIONAL_TOOLS = "additional_tools"
+SEARCH_OUTPUT = "tool_search_output"
+DECLARATIONS = (ADDITIONAL_TOOLS, SEARCH_OUTPUT)
 """The kinds of item that declare tools."""
 _ID_PREFIXES = {
     "tool_search_call": "tsc",

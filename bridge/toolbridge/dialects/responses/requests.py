@@ -11,6 +11,7 @@ from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
     DECLARATIONS,
     INSTRUCTIONS,
+    SEARCH_OUTPUT,
     TOOL_SEARCH,
     flat_name,
     functions_in,
@@ -76,8 +77,10 @@ def with_tools(request: Request) -> Request:
     deferred = {
         flat_name(space, each["name"]) for space, each in functions_in(listed) if each.get("defer_loading")
     }
+    found = [tool for item in request.items if item.get("type") == SEARCH_OUTPUT for tool in item["tools"]]
     return replace(
         request,
+        loaded_tools=frozenset(names_in(found)),
         client_tools=frozenset(names_in(tools)) | search,
         hosted_tools=frozenset(hosted | {_CALLED_AS.get(kind, kind) for kind in hosted}),
         added_tools=added,
