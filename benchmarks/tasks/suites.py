@@ -12,10 +12,11 @@ from pathlib import Path
 import company
 import platformdirs
 
+from speed.contenders import Contender
 from support.rig import Rig
 
 MEMORY_SERVER = "@modelcontextprotocol/server-memory@2026.8.31"
-GIT_SERVER = "mcp-server-git@2026.10.19"
+GIT_SERVER = Contender("git", (), ("mcp-server-git==2026.10.19",))
 TOOLS = 300
 
 
@@ -129,12 +130,11 @@ def real(folder):
     home = platformdirs.user_cache_path("toolbridge-tests") / "peers" / MEMORY_SERVER.replace("/", "+")
     quiet = ["--silent", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
     subprocess.run(["npm", "install", "--prefix", home, *quiet, MEMORY_SERVER], check=True)
-    subprocess.run([commands / "uvx", "--quiet", GIT_SERVER, "--help"], check=True, stdout=subprocess.DEVNULL)
     bundled = str(commands / "toolbridge-tools")
     servers = {
         "sql": {"command": bundled, "args": ["sql", str(folder / "shop.toml")]},
         "files": {"command": bundled, "args": ["files", str(project)]},
-        "git": {"command": str(commands / "uvx"), "args": [GIT_SERVER]},
+        "git": {"command": str(GIT_SERVER.install() / "mcp-server-git")},
         "memory": {
             "command": str(home / "node_modules" / ".bin" / "mcp-server-memory"),
             "env": {"MEMORY_FILE_PATH": str(graph)},

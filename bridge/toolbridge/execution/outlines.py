@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from random import Random
 from typing import Any
 
 from toolbridge.core.json import to_text
@@ -35,7 +36,7 @@ def shape_of(value: Any, room: int) -> str:
 
 def _shape(values: Sequence[Any], depth: int) -> str:
     """What the values that stand in one place have in common."""
-    values = values[:: len(values) // _SAMPLED + 1]
+    values = _some(values, _SAMPLED)
     kinds = [*dict.fromkeys(_TYPES[type(value)] for value in values if type(value) in _TYPES)]
     if lists := [value for value in values if isinstance(value, list)]:
         kinds.insert(0, _list_shape(lists, depth))
@@ -44,10 +45,17 @@ def _shape(values: Sequence[Any], depth: int) -> str:
     return "|".join(kinds)
 
 
+def _some(values: Sequence[Any], count: int) -> Sequence[Any]:
+    """The same ones every time. An even step could miss what alternates."""
+    if len(values) <= count:
+        return values
+    return [values[at] for at in (0, *sorted(Random(0).sample(range(1, len(values)), count - 1)))]
+
+
 def _list_shape(lists: Sequence[list[Any]], depth: int) -> str:
     shortest, longest = min(map(len, lists)), max(map(len, lists))
     count = f"list[{longest}]" if shortest == longest else f"list[{shortest}..{longest}]"
-    items = [item for each in lists for item in each[:: len(each) * len(lists) // _SAMPLED + 1]]
+    items = [item for each in lists for item in _some(each, _SAMPLED // len(lists) + 1)]
     return f"{count} of {_shape(items, depth - 1)}" if items and depth else count
 
 

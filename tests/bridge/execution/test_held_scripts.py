@@ -4,7 +4,9 @@ import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from copy import deepcopy
+from http.client import HTTPConnection
 
 import openai
 import pytest
@@ -267,3 +269,42 @@ def test_the_run_command_holds_and_goes_on(tmp_path):
     assert rig.ran() == ALL_OF_TIDY
     assert len(toolbridge("run", "-", input="'x' * 99_999", folder=tmp_path).stdout) == 100_000
     assert "cannot be read" in toolbridge("run", "none.py", folder=tmp_path).stderr
+
+
+def test_a_held_script_goes_on_through_every_door_and_api(talk, provider, rig):
+    provider.script(calls(script(TIDY)), "Done.")
+    talk.say("Tidy up.")
+    talk.say(re.search(r"approve \w+", str(talk.history[-1]))[0])
+    assert (provider.results(), rig.ran()) == ([TIDIED], ALL_OF_TIDY)
+
+
+def test_a_marked_retry_after_a_kill_repeats_no_write(start, tmp_path):
+    rig, headers = Rig(tmp_path), {"Idempotency-Key": "killed"}
+    bridge = start({"rig": rig.entry})
+    entry = script("rig__put(key='a', value='v')\nrig__sleep(seconds=2)\nrig__put(key='b', value='v')")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(bridge.run, entry, headers=headers)
+        eventually(lambda: "sleep" in rig.ran())
+        bridge.process.kill()
+    assert "rig__put (2 calls)" in start({"rig": rig.entry}).run(entry, headers=headers)[0]
+    assert [each["key"] for each in rig.ran("put")] == ["a", "b"]
+
+
+def test_the_same_code_goes_on_after_a_hang_up(sidecar, rig):
+    entry = script("rig__put(key='hung up', value='v')\nrig__sleep(seconds=2)\nrig__put(key='b', value='v')")
+    body = json.dumps({"tool_calls": [entry]})
+    headers = {"Content-Type": "application/json", "Authorization": "Bearer client-key"}
+    with closing(HTTPConnection(sidecar.url.removeprefix("http://"))) as connection:
+        connection.request("POST", "/v1/tools/call", body, headers)
+        eventually(lambda: "sleep" in rig.ran())
+    eventually(lambda: re.search("run_script.*cancelled", sidecar.log))
+    assert "rig__put (2 calls)" in sidecar.run(entry)[0]
+    assert [each["key"] for each in rig.ran("put")] == ["hung up", "b"]
+
+
+def test_a_script_that_is_held_while_the_store_is_down_ends_and_tells_its_writes(start, tmp_path):
+    rig, obstacle = Rig(tmp_path), tmp_path / "place"
+    obstacle.touch()
+    (told,) = start({"rig": rig.entry}, store=str(obstacle / "store.db"), wait=False).run(script(TIDY))
+    assert "store is down" in told and 'rig__put {"key":"log"' in told
+    assert rig.ran() == ["now", "put"]
