@@ -13,8 +13,6 @@ from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at
 from toolbridge.core.masking import credentials_in
 
-# Anything shorter is likelier a setting, and could not be told from other text in a file.
-SHORTEST_TOKEN = 8
 _SCHEME = re.compile(r"^(?:bearer|basic|token) +", re.IGNORECASE)
 
 
@@ -44,12 +42,17 @@ def literal_tokens(entry: Any) -> dict[str, str]:
     }
 
 
+def is_distinctive(token: str) -> bool:
+    """Whether it can be told from the other text of a file. The password `postgres` is also a server's name."""
+    return len(token) >= 8 and not re.fullmatch(r"[a-z_-]{0,19}", token)
+
+
 def _tokens_in(named: dict[str, str], words: list[str]) -> Iterator[str]:
     written = "\n".join([*named.values(), *words])
     # What a placeholder holds is a name, however random it looks.
     spelled_out = re.sub(r"\$\{[^{}]*\}", "\n", written)
     found = dict.fromkeys(_SCHEME.sub("", each) for each in credentials_in(named, words))
-    tokens = [each for each in found if len(each) >= SHORTEST_TOKEN and each in spelled_out]
+    tokens = [each for each in found if is_distinctive(each) and each in spelled_out]
     for token in tokens:
         is_part = any(token in other for other in tokens if other != token)
         # An image's digest or a commit is random too, but public.

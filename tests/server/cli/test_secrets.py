@@ -156,11 +156,17 @@ def test_what_comes_from_an_ide_is_never_obeyed(desk, command):
 @pytest.mark.parametrize("client", ["cursor", "codex", "opencode"])
 def test_connect_leaves_a_token_in_the_keyring_alone_and_undo_brings_it_back(desk, client):
     password = 'pa"ss\\wörd-of-mine'
-    entry = desk.server("git", "--api-key", ROTATED, env={"GITHUB_TOKEN": TOKEN, "DB_PASSWORD": password})
+    entry = desk.server(
+        "git",
+        "--api-key",
+        ROTATED,
+        env={"GITHUB_TOKEN": TOKEN, "DB_PASSWORD": password, "PGPASSWORD": "postgres"},
+    )
     path = desk.install(client, {"git": entry})
     before = path.read_bytes()
     desk.run("connect", client, "--yes", "--keyring")
     assert holders_of(TOKEN, desk) == holders_of(ROTATED, desk) == holders_of("rd-of-mine", desk) == []
+    assert "postgres" not in (desk.folder / "keyring").read_text()
     process = json.loads(desk.run("call", "git__process"))
     assert (process["env"]["DB_PASSWORD"], process["argv"][-1]) == (password, ROTATED)
     assert "no keyring" in desk.run("connect", client, "--undo", code=2, **NO_KEYRING)

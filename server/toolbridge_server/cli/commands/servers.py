@@ -62,7 +62,7 @@ def _started(server: Server) -> Json:
     )
     return _row(
         server.name,
-        server.state if server.state == "ready" else "down",
+        "down" if server.state == "starting" else server.state,
         target=server.without_secrets(target),
         tools=len(tools),
         tokens=tools.tokens,

@@ -254,7 +254,10 @@ class ConnectPlan:
         for (file, section), members in leaving.items():
             file.update(section, members)
         # Loading it now also shows whether the bridge will start on this config at all.
-        servers = config_from(self.config.file.data, self.config.path, tools_only=True).servers.values()
+        secrets = self.config.scope.secrets
+        servers = config_from(
+            self.config.file.data, self.config.path, tools_only=True, secrets=secrets
+        ).servers.values()
         wait_s = max((max(each.start_timeout_s, each.call_timeout_s) for each in servers), default=60)
         own = (
             skipped

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolbridge.config import keychain
-from toolbridge.config.literal_tokens import SHORTEST_TOKEN
+from toolbridge.config.literal_tokens import is_distinctive
 from toolbridge.config.servers import map_text
 from toolbridge.config.variables import keyring_names_in
 
@@ -39,7 +39,7 @@ def tokens_named_in(value: Any) -> dict[str, str]:
     """As far as the keyring can be read."""
     with suppress(keychain.NoKeyring):
         tokens = look_up_tokens(keyring_names_in(value))
-        return {name: token for name, token in tokens.items() if len(token) >= SHORTEST_TOKEN}
+        return {name: token for name, token in tokens.items() if is_distinctive(token)}
     return {}
 
 
