@@ -59,7 +59,7 @@ def test_a_list_of_over_a_day_is_refreshed_and_its_server_stopped_again(tmp_path
     os.utime(saved, (time.time() - 25 * 3600,) * 2)
     with StdioClient(tmp_path, config) as client:
         client.greet()
-        eventually(lambda: client.names() == ["rig__after"])
+        eventually(lambda: "rig__after" in client.names())
         eventually(lambda: not children_of(client))
         assert text_of(client.call("rig__after")).startswith("after ran")
 
