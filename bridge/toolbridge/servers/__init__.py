@@ -5,7 +5,7 @@ The `pool` holds a `server` for each config entry. A server keeps an `inventory`
 lists (`listing`) through a `channel`, over `stdio` or a `remote` transport (with `oauth` logins). Those bound what
 they read (`framing`, `bodies`) and report to it through `transport`. Each request carries a `context`, the client
 that it is made for, and `pending` works out which request a server's question belongs to. `cycles` stops a bridge
-from being its own server.
+from being its own server, and the `watchdog` sees that no server's process outlives it.
 
 A `per_user` or `forward_headers` server has a copy for each caller who is using it. What such a copy lists is that
 caller's (`own_lists`), and `catalogues` adds the lists up. A user's `sign_in` leaves their tokens in the `token_store`.
