@@ -16,6 +16,8 @@ from toolbridge.core.tools import (
     CALL_READ_TOOL,
     CALL_TOOL,
     READ_RESULT,
+    RUN_READ_SCRIPT,
+    RUN_SCRIPT,
     SCRIPT_TOOLS,
     SEARCH_TOOLS,
     Catalogue,
@@ -26,7 +28,7 @@ from toolbridge.execution.approvals import ONCE, Verdict, awaiting_admin, show_c
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.execution.planning import ValidatedCall, target_of
 from toolbridge.execution.toolbox import Toolbox
-from toolbridge.selection import Query, Selector, present_instructions
+from toolbridge.selection import Query, Selector, present_instructions, return_types
 from toolbridge.servers.cycles import THIS_BRIDGE
 from toolbridge.servers.protocol import RpcError
 from toolbridge_server.mcp.request import ClientRequest
@@ -93,7 +95,9 @@ def _listing(
         listed.append(BUILTIN_TOOLS[SEARCH_TOOLS].listing(selector.server_summary(tools)))
         listed += (BUILTIN_TOOLS[name].listing() for name in (CALL_READ_TOOL, CALL_TOOL))
     if listed and has_scripts:
-        listed += (BUILTIN_TOOLS[name].listing() for name in SCRIPT_TOOLS)
+        # Few IDEs show their model an output schema.
+        returned = return_types(tools[each["name"]] for each in listed if each["name"] in tools)
+        listed += [BUILTIN_TOOLS[RUN_SCRIPT].listing(returned), BUILTIN_TOOLS[RUN_READ_SCRIPT].listing()]
     if listed and (has_scripts or more_to_come or not fits):
         listed.append(BUILTIN_TOOLS[READ_RESULT].listing())
     return ToolList(listed, digest(listed))

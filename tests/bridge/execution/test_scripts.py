@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support.chat import Chat
+from support.mcp_clients import HttpClient
 from support.model import call, calls
 from support.rig import Rig
 from support.scripts import returning, script
@@ -160,5 +161,7 @@ def test_scripts_can_be_switched_off_and_a_bridge_with_no_tools_has_none(start, 
 def test_a_catalogue_that_is_sent_whole_still_shows_its_return_types(start, model, tmp_path):
     rows = {"type": "object", "properties": {"rows": {"type": "array", "items": {"type": "integer"}}}}
     tools = [{"name": name, "outputSchema": rows} for name in ("get_a", "get_b")]
-    Chat(start({"db": Rig(tmp_path, tools=tools).entry}).client).say("Hi.")
+    bridge = start({"db": Rig(tmp_path, tools=tools).entry})
+    assert "db__get_a, db__get_b -> {rows" in str(HttpClient(bridge).result("tools/list"))
+    Chat(bridge.client).say("Hi.")
     assert "db__get_a, db__get_b -> {rows" in model.requests[0]["tools"][-1]["function"]["description"]
