@@ -80,6 +80,8 @@ class Executor:
         """`context` is the way back to an MCP client. With `whole_results`, a tool called by name is never cut."""
         self.writes: list[str] = []
         """The names of the writes that have run, or may have."""
+        self.succeeded: set[str] = set()
+        """The names of the servers' tools that have answered without an error, in scripts too."""
         self.sign_in = SignInPrompter(toolbox, context)
         self._toolbox = toolbox
         self._selector = selector
@@ -346,6 +348,8 @@ class Executor:
                 return outcome
 
         outcome = await self._at_most_once(planned, batch, perform)
+        if isinstance(planned, ValidatedCall) and not outcome.result.is_error:
+            self.succeeded.add(planned.tool.name)
         # A script that goes on after a hold comes to its earlier calls again, which the user has seen.
         if is_news:
             ending = "invalid" if isinstance(planned, InvalidCall) else outcome.result.ending

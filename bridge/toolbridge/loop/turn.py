@@ -19,7 +19,7 @@ from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.long_results import LongResults
-from toolbridge.execution.planning import ValidatedCall, target_of
+from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.signing_in import ask_to_sign_in
 from toolbridge.execution.toolbox import Toolbox
@@ -134,6 +134,7 @@ class Turn:
                 while not await self._answer():
                     self._begin(self._rerouter.upstream)
                 self._rerouter.accepted()
+                self._offered.note_successes(self._conversation, self._executor.succeeded)
                 span.missed(self._conversation.missing)
                 span.saved(self._offered.saving(self._rounds, self._transcript.items))
         except BaseException as error:
@@ -332,12 +333,6 @@ class Turn:
     async def _after_calls(self, current: Round, execution: Execution, suspended: SuspendedRound) -> bool:
         """Deal with how a round's calls ended. Says whether the model is next."""
         self._transcript.add_results(execution.results)
-        good = {
-            call_id for call_id, result in execution.results.items() if result.ran and not result.is_error
-        }
-        self._offered.note_successes(
-            self._conversation, {target_of(c) for c in current.calls if c.id in good}
-        )
         if execution.held:
             await self._hold(current, execution.held, suspended)
             return False

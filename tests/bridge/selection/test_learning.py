@@ -54,6 +54,13 @@ def test_a_tool_is_offered_for_requests_like_one_that_it_served_also_after_a_res
     assert TOOL not in ranked(again, JARGON, limit=100)
 
 
+def test_a_call_in_a_script_teaches_too(learner, model):
+    bridge = learner()
+    model.script(calls(call("run_script", {"code": f"{TOOL}(code='x')"})), "Done.")
+    bridge.client.chat.completions.create(model="m", messages=[{"role": "user", "content": JARGON}])
+    eventually(lambda: is_offered(bridge))
+
+
 def test_a_call_that_failed_teaches_nothing(learner, model):
     bridge = learner()
     use(bridge, model, arguments={"wrong": 1})
