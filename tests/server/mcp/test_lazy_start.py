@@ -70,3 +70,13 @@ def test_a_rule_that_matches_nothing_is_logged(tmp_path):
     ) as client:
         client.greet()
         eventually(lambda: 'Did you mean "rig__delete"?' in client.log)
+
+
+def test_an_idle_window_with_twelve_servers_is_one_small_process(tmp_path):
+    servers = {f"rig{number}": Rig(tmp_path, f"rig{number}").entry for number in range(12)}
+    config = {"mcpServers": servers, "selection": {}}
+    run_before(tmp_path, config)
+    with StdioClient(tmp_path, config) as client:
+        client.greet()
+        assert "search_tools" in client.names() and children_of(client) == []
+        assert psutil.Process(client.process.pid).memory_info().rss < 80e6
