@@ -202,7 +202,8 @@ def test_a_call_that_could_carry_data_out_needs_approval(start, tmp_path):
     )
     (long,) = bridge.run(call("rig__repeat", {"text": "secret", "times": 10_000}))
     web.forget()
-    for source in ("rig__now()", re.search(r"result\(.*?\)", long)[0]):
+    kept = re.search(r"res_\w+", long)[0]
+    for source in ("rig__now()", f"result({kept!r})", f"call_tool('read_result', dict(id={kept!r}))"):
         assert "held" in post(bridge, script(f"web__get(key={source}[:9])"))
     assert web.ran() == []
 

@@ -78,7 +78,8 @@ class ScriptHost:
         answers: list[object] = []
         for call, asked in numbered:
             outcome = self._journal.answered(_slot(call), outcomes[call.id])
-            if outcome.result.ran:
+            # `read_result` has no server, so what it gives counts as another's, whichever is called next.
+            if outcome.result.ran or not outcome.result.is_error:
                 self._servers_read.add(asked.server)
             text = outcome.result.text.removeprefix("Error: ")
             answers.append(Failure(text) if outcome.result.is_error else value_of(outcome))
