@@ -114,6 +114,7 @@ class Ready:
         raise StopIteration(self)
 
     throw = close = send
+    __hash__ = object.__hash__
 
 
 def on_this_python(code, tools):
