@@ -47,11 +47,11 @@ def npm_package():
 def python_with():
     """`python_with("name==1.2.3")` is an interpreter that has that package, and not toolbridge."""
 
-    def install(package):
-        home = CACHE.with_name("python") / package
+    def install(*packages):
+        home = CACHE.with_name("python") / "_".join(packages)
         if not (installed := home / "installed").exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-            subprocess.run([home / "bin" / "pip", "install", "--quiet", package], check=True)
+            subprocess.run([home / "bin" / "pip", "install", "--quiet", *packages], check=True)
             installed.touch()
         return home / "bin" / "python"
 

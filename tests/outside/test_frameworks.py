@@ -10,18 +10,13 @@ from pathlib import Path
 import pytest
 
 from support import studio_server
+from support.agents import AI_SDK
 from support.model import call, calls
 from support.sidecar import Sidecar
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(600)]
 
 PROGRAMS = Path(__file__).with_name("programs")
-AI_SDK = [
-    "ai@6.0.357",
-    "@ai-sdk/openai@3.0.141",
-    "@ai-sdk/anthropic@3.0.146",
-    "@ai-sdk/openai-compatible@2.0.92",
-]
 
 
 @pytest.fixture(scope="module")

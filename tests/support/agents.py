@@ -6,7 +6,9 @@ import platform
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, repeat
 from pathlib import Path
 
 import tomlkit
@@ -14,6 +16,12 @@ from aiohttp import web
 
 from support.model import Model, Says
 
+AI_SDK = [
+    "ai@6.0.357",
+    "@ai-sdk/openai@3.0.141",
+    "@ai-sdk/anthropic@3.0.146",
+    "@ai-sdk/openai-compatible@2.0.92",
+]
 _QUIET = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     "privacy": {"usageStatisticsEnabled": False},
@@ -23,6 +31,9 @@ _QUIET = {
 
 class Agent:
     """`config` is the user's own file, in `home`. The agent works in `project`."""
+
+    # The options of `say` that go on with the last conversation.
+    again = ("--continue",)
 
     def __init__(self, folder, config, **variables):
         self.home, self.project = Path(folder) / "home", Path(folder) / "project"
@@ -34,6 +45,22 @@ class Agent:
             "HOME": str(self.home),
             "DO_NOT_TRACK": "1",
         } | variables
+
+    @contextmanager
+    def conversation(self):
+        """Gives a function like `say`, whose prompts are all in one conversation."""
+        options = chain([()], repeat(self.again))
+        yield lambda prompt: self.say(prompt, *next(options))
+
+    @contextmanager
+    def start(self, *command):
+        """A process to talk to, a line at a time."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        with subprocess.Popen(command, cwd=self.project, env=self.environment, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def run(self, *command):
         run = subprocess.run(
@@ -52,7 +79,7 @@ class Agent:
 class Opencode(Agent):
     """It speaks chat completions. Before each turn it also asks for a title, in a request without tools."""
 
-    def __init__(self, npm_package, folder, model_url, servers):
+    def __init__(self, npm_package, folder, model_url, servers, model="m"):
         switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
         off = {f"OPENCODE_DISABLE_{name}": "1" for name in switches}
         super().__init__(folder, ".config/opencode/opencode.json", npm_config_offline="true", **off)
@@ -63,28 +90,30 @@ class Opencode(Agent):
             "autoupdate": False,
             "share": "disabled",
             "enabled_providers": ["local"],
-            "model": "local/m",
+            "model": f"local/{model}",
             "provider": {
-                "local": {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+                "local": {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {model: {}}}
             },
             "mcp": servers,
         }
         self.config.write_text(json.dumps(settings, indent=2))
 
-    def say(self, prompt):
-        return self.run(self._program, "run", "--pure", prompt)
+    def say(self, prompt, *options):
+        return self.run(self._program, "run", "--pure", *options, prompt)
 
 
 class Codex(Agent):
     """It speaks Responses. With nobody to ask, it runs only tools that are marked read-only."""
 
-    def __init__(self, npm_package, folder, model_url, servers):
+    again = ("resume", "--last")
+
+    def __init__(self, npm_package, folder, model_url, servers, model="m"):
         super().__init__(folder, ".codex/config.toml", MODEL_KEY="x")
         self._program = npm_package("@openai/codex@0.177.4") / ".bin/codex"
         features = "plugins apps remote_plugin daemon_auto_start daemon_updates in_app_updates".split()
         provider = {"name": "local", "base_url": model_url, "env_key": "MODEL_KEY", "wire_api": "responses"}
         settings = {
-            "model": "m",
+            "model": model,
             "model_provider": "local",
             "check_for_update_on_startup": False,
             "web_search": "disabled",
@@ -122,15 +151,15 @@ class Qwen(Agent):
 
     name, prefix = "qwen", "mcp__{}__"
 
-    def __init__(self, npm_package, folder, model_url, servers, **settings):
-        api = {"OPENAI_API_KEY": "x", "OPENAI_BASE_URL": model_url, "OPENAI_MODEL": "m"}
+    def __init__(self, npm_package, folder, model_url, servers, model="m", **settings):
+        api = {"OPENAI_API_KEY": "x", "OPENAI_BASE_URL": model_url, "OPENAI_MODEL": model}
         super().__init__(folder, ".qwen/settings.json", **api)
         self._program = npm_package("@qwen-code/qwen-code@0.35.1", node=22) / ".bin/qwen"
         own = {"security": {"auth": {"selectedType": "openai"}}, "mcpServers": servers}
         self.config.write_text(json.dumps(_QUIET | own | settings, indent=2))
 
-    def say(self, prompt):
-        return self.run(self._program, "--approval-mode", "default", "--prompt", prompt)
+    def say(self, prompt, *options):
+        return self.run(self._program, "--approval-mode", "default", *options, "--prompt", prompt)
 
 
 class Cline(Agent):
@@ -138,19 +167,76 @@ class Cline(Agent):
 
     name, prefix = "cline", "{}__"
 
-    def __init__(self, npm_package, folder, model_url, servers):
+    def __init__(self, npm_package, folder, model_url, servers, model="m"):
         switches = {"CLINE_NO_AUTO_UPDATE": "1", "CLINE_TELEMETRY_DISABLED": "1"}
+        switches |= {"CLINE_API_KEY": "x", "CLINE_PROVIDER": "openai-compatible", "CLINE_MODEL": model}
         # Otherwise it leaves a daemon running.
         switches["CLINE_SESSION_BACKEND_MODE"] = "local"
         super().__init__(folder, ".cline/data/settings/cline_mcp_settings.json", **switches)
         machine = "x64" if platform.machine() == "x86_64" else "arm64"
         self._program = npm_package("cline@3.0.76") / f"@cline/cli-{sys.platform}-{machine}/bin/cline"
         self.config.write_text(json.dumps({"mcpServers": servers}, indent=2))
-        provider = ["--provider", "openai-compatible", "--apikey", "x", "--modelid", "m"]
+        provider = ["--provider", "openai-compatible", "--apikey", "x", "--modelid", model]
         self.run(self._program, "auth", *provider, "--baseurl", model_url)
 
     def say(self, prompt):
         return self.run(self._program, "--act", prompt)
+
+    @contextmanager
+    def conversation(self):
+        """It goes on with one only in a terminal or for an editor, so this speaks the Agent Client Protocol."""
+
+        def request(method, **params):
+            print(
+                json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
+                file=process.stdin,
+            )
+            said = ""
+            while "method" in (message := json.loads(process.stdout.readline())):
+                if (update := message["params"]["update"])["sessionUpdate"] == "agent_message_chunk":
+                    said += update["content"]["text"]
+            assert "result" in message, message
+            return said or message["result"]
+
+        with self.start(self._program, "--acp", "--auto-approve", "true") as process:
+            request("initialize", protocolVersion=1)
+            session = request("session/new", cwd=str(self.project), mcpServers=[])["sessionId"]
+            yield lambda text: request(
+                "session/prompt", sessionId=session, prompt=[{"type": "text", "text": text}]
+            )
+
+
+class ClaudeCode(Agent):
+    """It speaks Messages. With nobody to ask, it runs only tools that read."""
+
+    def __init__(self, npm_package, folder, model_url, servers, model):
+        api = {"ANTHROPIC_API_KEY": "x", "ANTHROPIC_BASE_URL": model_url.removesuffix("/v1")}
+        off = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
+        super().__init__(folder, ".claude.json", ANTHROPIC_MODEL=model, **api, **off)
+        machine = "x64" if platform.machine() == "x86_64" else "arm64"
+        packages = npm_package("@anthropic-ai/claude-code@2.1.358")
+        self._program = packages / f"@anthropic-ai/claude-code-{sys.platform}-{machine}/claude"
+        self.config.write_text(json.dumps({"mcpServers": servers}, indent=2))
+
+    def say(self, prompt, *options):
+        return self.run(self._program, "--print", *options, prompt)
+
+
+class Program(Agent):
+    """A program on a framework, which answers each line of its input with a line of JSON."""
+
+    def __init__(self, folder, *command):
+        super().__init__(folder, ".config/none", OPENAI_AGENTS_DISABLE_TRACING="1")
+        self._command = command
+
+    @contextmanager
+    def conversation(self):
+        def say(prompt):
+            print(prompt, file=process.stdin)
+            return json.loads(process.stdout.readline())
+
+        with self.start(*self._command) as process:
+            yield say
 
 
 def after_the_title(*replies):
