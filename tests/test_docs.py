@@ -6,6 +6,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,7 @@ def test_requests_succeed(_, text, bridge, model):
 @pytest.mark.parametrize(("_", "text"), blocks("sh", holding=r"\btoolbridge(-tools)? [a-z]"))
 def test_command_lines_parse(_, text):
     for line in commands(text):
-        words = [word for word in shlex.split(line, comments=True) if not re.match(r"[A-Z_]+=", word)]
+        words = list(dropwhile(re.compile(r"[A-Z_]+=").match, shlex.split(line, comments=True)))
         if app := {"toolbridge": command_line(), "toolbridge-tools": tool_commands}.get("".join(words[:1])):
             app.parse_args(words[1:], exit_on_error=False, print_error=False)
 
