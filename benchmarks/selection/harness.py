@@ -29,6 +29,7 @@ class Backends:
         self.listings = list(listings.values())
         self.model = ScriptedModel(Profile())
         self.calls_run = 0
+        self.request_bytes: list[int] = []
         self.app = web.Application(client_max_size=2**26)
         self.app.add_routes(
             [web.post("/v1/chat/completions", self.chat), web.post("/mcp/{number}", self.mcp)]
@@ -36,6 +37,7 @@ class Backends:
 
     async def chat(self, request: web.Request) -> web.Response:
         body = await request.json()
+        self.request_bytes.append(len(await request.read()))
         message = self.model.reply(body.get("tools", []), body["messages"])
         choice = {
             "index": 0,

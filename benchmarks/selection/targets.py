@@ -3,7 +3,7 @@
     python benchmarks/selection/targets.py DATA CATALOGUE
 
 DATA holds the five sets. CATALOGUE lists the tools that the requests in `everyday/` are labelled with.
-It runs the code that serves requests, in this process. `bill.py` bills a real sidecar.
+It runs the code that serves requests, in this process but for the client's own tools. `bill.py` bills a real sidecar.
 """
 
 import argparse
@@ -15,38 +15,66 @@ from pathlib import Path
 from statistics import fmean
 
 from data_sets import print_heading, print_row, read_listings, read_set
+from harness import Backends, sidecar
 
 from toolbridge.config.model import SelectionSettings
 from toolbridge.core.caller import Caller, Identity
-from toolbridge.core.json import count_tokens, digest
+from toolbridge.core.json import count_tokens, digest, dumps
 from toolbridge.core.tools import Catalogue
 from toolbridge.profiles.providers import Profile, profile_for
-from toolbridge.selection import Selector
+from toolbridge.selection import Selector, tools_listed_in
 from toolbridge.store.sqlite import SqliteStore
 from toolbridge_server.cli.eval.cases import Case, conversations, query_of, read_cases
 from toolbridge_server.cli.eval.recall import DEPTH, Ranked, hit_rate, recall
-from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, Toolbridge, simulate
+from toolbridge_server.cli.eval.simulation import (
+    SYSTEM_MESSAGE,
+    SearchOnly,
+    SendEverything,
+    Toolbridge,
+    simulate,
+)
 
 MULTI_TURN = "bfcl-multiturn"
 SINGLE_TURN = ("livemcp", "bfcl-live", "azure", "mcp-large")
 EVERYDAY = ("clear", "clear-second", "en", "en-second")
 MODELS = ("claude-sonnet-4-5", "claude-opus-5-5", "claude-fable-5-1", "claude-haiku-4-5", "gpt-5.5", "gpt-4o")
+INLINE = Profile(added_tools="inline")
+CLIENT_TOOLS = 200
 JOINED = 5
 FOLDS = 10
 
 Set = tuple[Catalogue, list[Case]]
 
 
-async def first_turns(selector: Selector, name: str, tools: Catalogue, cases: list[Case]) -> None:
+async def first_turns(
+    selector: Selector, name: str, tools: Catalogue, cases: list[Case], profile: Profile
+) -> None:
     blocks, tokens, offered = [], [], []
     for case in cases:
-        conversation = Toolbridge(selector, tools, profile_for(model=MODELS[0]))
+        conversation = Toolbridge(selector, tools, profile)
         tail = await conversation.begin_turn(query_of(case))
         blocks.append(digest(conversation.block))
         tokens.append(count_tokens(tail))
-        offered.append(fmean(f"\n{tool.name}(" in tail for tool in case[-1].tools))
+        offered.append(fmean(tool.name in tools_listed_in(tail) for tool in case[-1].tools))
     shared = max(map(blocks.count, set(blocks))) / len(blocks)
     print_row(name, len(cases), f"{shared:.0%}", f"{fmean(tokens):.0f}", f"{fmean(offered):.1%}")
+
+
+async def clients_own(tools: Catalogue, cases: list[Case]) -> None:
+    """A client sends its own MCP tools through a real sidecar that has no servers."""
+    theirs = random.Random(0).sample([tool.definition for tool in tools.values()], CLIENT_TOOLS)
+    backends, sent = Backends({}), []
+    async with sidecar(backends) as (client, _):
+        for case in cases:
+            messages = [SYSTEM_MESSAGE, {"role": "user", "content": case[-1].text}]
+            sent.append(body := dumps({"model": "m", "messages": messages, "tools": theirs}))
+            async with client.post(
+                "/v1/chat/completions", data=body, headers={"content-type": "application/json"}
+            ):
+                pass
+    before, after = fmean(map(len, sent)), fmean(backends.request_bytes)
+    print_heading("the client's own tools", "bytes sent", "bytes upstream", "share (target: under 0.2)")
+    print_row(CLIENT_TOOLS, f"{before:,.0f}", f"{after:,.0f}", f"{after / before:.3f}")
 
 
 async def bills(selector: Selector, name: str, tools: Catalogue, whole: list[Case], profile: Profile) -> None:
@@ -104,7 +132,12 @@ async def report(selector: Selector, sets: dict[str, Set]) -> None:
         await selector.rank(tools, query_of(cases[0]), 1, patient=True)
     print_heading("first turns", "requests", "share one block", "tokens added", "right tool offered")
     for name in EVERYDAY:
-        await first_turns(selector, name, *sets[name])
+        await first_turns(selector, name, *sets[name], profile_for(model=MODELS[0]))
+    for name in EVERYDAY:
+        await first_turns(selector, f"{name}, real definitions", *sets[name], INLINE)
+
+    print()
+    await clients_own(*sets[EVERYDAY[0]])
 
     print()
     print_heading(
@@ -112,11 +145,16 @@ async def report(selector: Selector, sets: dict[str, Set]) -> None:
     )
     for name in SINGLE_TURN:
         await bills(selector, name, sets[name][0], conversations(sets[name][1]), Profile())
+        await bills(
+            selector, f"{name}, real definitions", sets[name][0], conversations(sets[name][1]), INLINE
+        )
     tools, cases = sets[MULTI_TURN]
     short = conversations(cases)
     long = [[turn for one in short[n : n + JOINED] for turn in one] for n in range(0, len(short), JOINED)]
     await bills(selector, f"{MULTI_TURN}, short", tools, short, Profile())
     await bills(selector, f"{MULTI_TURN}, long", tools, long, Profile())
+    await bills(selector, "short, real definitions", tools, short, INLINE)
+    await bills(selector, "long, real definitions", tools, long, INLINE)
     for model in MODELS:
         await bills(selector, f"short, as {model}", tools, short, profile_for(model=model))
 

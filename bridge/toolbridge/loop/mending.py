@@ -106,6 +106,9 @@ class Mender:
                 yield mend._replace(lasting=False)
         if self._translation.is_needed and not errors.refuses_reasoning(error):
             yield from self._mends_of_settings(refusal, effort_in(built.body))
+        if built.adds_tools and not errors.refuses_reasoning(error):
+            # A gateway that does not know these forms may refuse them in any words.
+            yield Mend({"added_tools": "text"}, lasting=False)
 
     def _mends_of_settings(self, refusal: str, effort: str | None) -> Iterator[Mend]:
         names = refusals.settings_named(refusal)

@@ -10,6 +10,7 @@ from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
+from toolbridge.dialects.added_tools import form_for
 from toolbridge.dialects.base import Reply, ToolChoice, Writer
 from toolbridge.dialects.prompted import CallReader
 from toolbridge.dialects.translation import Translation
@@ -26,6 +27,7 @@ from toolbridge.memory.conversation import Conversation
 from toolbridge.profiles.providers import Profile
 from toolbridge.telemetry import RoundSpan
 from toolbridge.upstreams import Upstream, errors
+from toolbridge.upstreams.upstream import count_input
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ class ModelClient:
         self._long_results = long_results
         self._writer = writer
         self._output = output
-        self._builder = RequestBuilder(translation, conversation.transcript, deferred)
+        self._builder = RequestBuilder(translation, conversation.transcript, deferred, self._is_revoked)
         self._mender = Mender(translation, upstream)
         self._previous: Reply | None = None
         self.has_spoken = False
@@ -63,11 +65,20 @@ class ModelClient:
     def profile(self) -> Profile:
         return self._mender.profile
 
-    def draft(self, block: Sequence[Json], choice: ToolChoice) -> BuiltRequest:
+    @property
+    def takes_inline_tools(self) -> bool:
+        return form_for(self._upstream.dialect, self.profile) == "inline"
+
+    async def count(self, block: Sequence[Json], choice: ToolChoice) -> Json:
+        """The next request's input tokens. Added tools count as text, since no refusal of a count is mended."""
+        built = self._draft(block, choice, self.profile.changed({"added_tools": "text"}))
+        return await count_input(self._upstream, built.body)
+
+    def _draft(self, block: Sequence[Json], choice: ToolChoice, profile: Profile) -> BuiltRequest:
         """The next request. If the provider cannot enforce `choice`, it is first added to the transcript in words."""
-        if instruction := self._builder.instruction(block, choice, self.profile):
+        if instruction := self._builder.instruction(block, choice, profile):
             self._conversation.transcript.add_note(instruction)
-        return self._builder.build(block, choice, self.profile, self._previous)
+        return self._builder.build(block, choice, profile, self._previous)
 
     async def ask(self, block: Sequence[Json], choice: ToolChoice) -> Reply:
         """The model's next reply, with what the client may see of it sent on."""
@@ -91,6 +102,10 @@ class ModelClient:
             self.has_spoken = True
             await self._output.send(events)
 
+    def _is_revoked(self, name: str) -> bool:
+        toolbox = self._toolbox
+        return name not in toolbox.tools and name not in toolbox.client_tools and toolbox.is_revoked(name)
+
     def _is_hidden(self, reply: Reply) -> bool:
         # Text that must follow a format is shown only if it is the last.
         return self._request.structured and any(
@@ -105,7 +120,7 @@ class ModelClient:
 
         retries, has_made_room = 0, False
         while True:
-            built = build(self.profile) if toolless else self.draft(block, choice)
+            built = build(self.profile) if toolless else self._draft(block, choice, self.profile)
             may_be_hidden = built.lacks_format or (self._request.structured and bool(block) and not toolless)
             live = self._request.stream and not may_be_hidden
             watch = (
@@ -142,7 +157,11 @@ class ModelClient:
             self._output.headers[LEFT_OUT_HEADER] = ", ".join(map(quote, sorted(left_out)))[:2000]
         with RoundSpan(self._request.model, self._upstream.dialect.name) as span:
             reply, streamed = await ask_metered(
-                self._upstream, self._toolbox.allowance, built.body, on_headers, relay.take
+                self._upstream.with_betas(built.betas),
+                self._toolbox.allowance,
+                built.body,
+                on_headers,
+                relay.take,
             )
             reply = relay.conclude(reply, streamed=streamed)
             if reply.calls:

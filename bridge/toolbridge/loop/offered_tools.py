@@ -87,7 +87,11 @@ class _Sent(NamedTuple):
 class OfferedTools:
     """The block and the listed tools of one conversation. Only this class adds to them."""
 
-    def __init__(self, view: ToolView, selector: Selector, profile: Profile = _ANY_PROVIDER) -> None:
+    def __init__(
+        self, view: ToolView, selector: Selector, profile: Profile = _ANY_PROVIDER, *, is_inline: bool = False
+    ) -> None:
+        """`is_inline` says that a tool which is listed in full will reach the model as a real definition."""
+        self._is_inline = is_inline
         self._view = view
         self._selector = selector
         self._profile = profile
@@ -337,8 +341,10 @@ class OfferedTools:
             self._sent = None
 
     def _add(self, selection: ToolSelection) -> None:
-        self.added, self.tail = selection, present(selection)
         self._extend([tool.definition for tool in selection.defined])
+        if self._is_inline and selection.listed:
+            selection = self._selector.with_definitions(selection, self._standing().tokens)
+        self.added, self.tail = selection, present(selection)
         self._names.update(selection.listed_names)
         self._detailed.update(selection.detailed_names)
 

@@ -1,11 +1,12 @@
 """Writes a round's request the way that the upstream's profile accepts it. No I/O."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
+from toolbridge.dialects.added_tools import WithTools, form_for
 from toolbridge.dialects.base import Renamer, Reply, ToolChoice, ToolEdit, Untranslatable
 from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.chat.replies import details_of
@@ -13,6 +14,7 @@ from toolbridge.dialects.common import without
 from toolbridge.dialects.ordering import fit_order
 from toolbridge.dialects.prompted import as_text_only
 from toolbridge.dialects.translation import Translation, translate_items
+from toolbridge.loop.native_tools import NativeTools
 from toolbridge.memory.transcript import Transcript
 from toolbridge.profiles.fitting import CallIds, fit_definition, fit_name
 from toolbridge.profiles.providers import Profile
@@ -35,14 +37,24 @@ class BuiltRequest:
     """The client's format has been left out, so a reply that makes no call must be asked for again, with it."""
     left_out: frozenset[str] = frozenset()
     """What the client asked for and this model cannot be given."""
+    adds_tools: bool = False
+    """It has one of the provider's own forms for tools that join a conversation."""
+    betas: tuple[str, ...] = ()
 
 
 class RequestBuilder:
     """Builds each round's request from the client's request and the transcript, which it only reads."""
 
-    def __init__(self, translation: Translation, transcript: Transcript, deferred: Catalogue) -> None:
+    def __init__(
+        self,
+        translation: Translation,
+        transcript: Transcript,
+        deferred: Catalogue,
+        is_revoked: Callable[[str], bool],
+    ) -> None:
         """The client's `deferred` tools are sent only if the block names them, or its history has loaded them."""
         self._deferred = deferred
+        self._is_revoked = is_revoked
         self._translation = translation
         self._transcript = transcript
         self._request = translation.request
@@ -72,9 +84,8 @@ class RequestBuilder:
             fields = dialect.following(fields, previous)
         if toolless:
             block, choice = (), _ANY
-        edit = (
-            partial(self._as_sent, {details_of(each)["name"] for each in block}) if self._deferred else None
-        )
+        in_block = {details_of(each)["name"] for each in block}
+        edit = partial(self._as_sent, in_block) if self._deferred else None
         block = [each for each in block if details_of(each)["name"] not in self._deferred] if edit else block
         untouched, definitions = ([], []) if toolless else self._client_tools(profile, len(block), edit)
         definitions = [fit_definition(each, profile) for each in (*definitions, *block)]
@@ -104,11 +115,37 @@ class RequestBuilder:
                 fields, left_out = fields | {"reasoning_effort": "none"}, {*left_out, "reasoning_effort"}
         elif self._translation.is_needed or not (request.tools and profile.native_tools) or toolless:
             fields = without(fields, *_TOOL_SETTINGS)
-        body = dialect.write_request(fields, fit_order(items, dialect, profile), profile)
+        history, added = self._with_added_tools(fit_order(items, dialect, profile), in_block, profile)
+        body = dialect.write_request(fields, history.items, profile)
+        if history.deferred:
+            # Only now, since none of these may take a cache marker.
+            body |= {"tools": [*body["tools"], *history.deferred]}
         reads_text = has_tools and (profile.calls_in_text or not profile.native_tools)
         return BuiltRequest(
-            dialect.after_lost_reasoning(body), own_names, reads_text, lacks_format, frozenset(left_out)
+            dialect.after_lost_reasoning(body),
+            own_names | {name: name for name in added},
+            reads_text,
+            lacks_format,
+            frozenset(left_out),
+            bool(added or history.deferred),
+            history.betas,
         )
+
+    def _with_added_tools(
+        self, items: list[Json], in_block: set[str], profile: Profile
+    ) -> tuple[WithTools, list[str]]:
+        """The history with real definitions where the provider takes them, and their names."""
+        if not in_block or form_for(self._dialect, profile) == "text":
+            return WithTools(items), []
+        request = self._request
+        sent = (
+            in_block
+            | request.client_tools.difference(self._deferred)
+            | request.loaded_tools
+            | request.hosted_tools
+        )
+        native = NativeTools(self._translation, profile, sent, self._is_revoked)
+        return native.added_to(items, self._transcript), native.names
 
     def _as_sent(self, in_block: Collection[str], name: str, tool: Json) -> Json | None:
         if name not in self._deferred or name in self._request.loaded_tools:

@@ -42,7 +42,6 @@ from toolbridge.selection.client_tools import joined
 from toolbridge.store import Entry, Store
 from toolbridge.telemetry import SelectionSpan, Telemetry
 from toolbridge.upstreams import Upstream
-from toolbridge.upstreams.upstream import count_input
 
 _MEMORY_HEADER = "x-toolbridge-memory"
 
@@ -120,7 +119,10 @@ class Turn:
             self._output,
         )
         self._offered = OfferedTools(
-            WithDeferredTools(toolbox, deferred), services.selector, self._model.profile
+            WithDeferredTools(toolbox, deferred),
+            services.selector,
+            self._model.profile,
+            is_inline=self._model.takes_inline_tools,
         )
         self._journal = Journal(self._store)
         self._rounds: list[Round] = []
@@ -178,9 +180,7 @@ class Turn:
     async def count(self) -> Json:
         """The input tokens of the first request that `run` would send."""
         await self._select()
-        return await count_input(
-            self._upstream, self._model.draft(self._offered.sendable(), self._choice).body
-        )
+        return await self._model.count(self._offered.sendable(), self._choice)
 
     async def _answer(self) -> bool:
         """Says false if the turn has to start again. Calls that it has resumed are in their journal by then."""

@@ -34,6 +34,8 @@ class Transcript:
         self.stubs: dict[str, str] = {}
         self.tail = ""
         """What the bridge has put after the latest inputs."""
+        self.tails: list[str] = []
+        """The lists of tools that it has put after any inputs."""
         self.has_dropped_reasoning = False
 
     @property
@@ -84,6 +86,7 @@ class Transcript:
         inputs = self._translation.items(inputs, self._translation.door)
         stretch = self._stretches[-1]
         self._open_inputs, self.tail = (stretch, len(stretch.then), inputs), tail
+        self.tails.append(tail)
         stretch.then += self.dialect.add_user_text(inputs, tail) if tail else inputs
 
     def add_note(self, note: str) -> None:

@@ -23,6 +23,7 @@ from toolbridge.profiles import read_table
 
 Api = Literal["chat", "messages", "responses"]
 Images = Literal["inside", "after", "none"]
+AddedTools = Literal["text", "inline", "references"]
 # These say how a provider is reached, which has to be known before there is a profile.
 _OF_THE_ROUTE = ("api", "key_header")
 
@@ -66,6 +67,9 @@ class Profile(BaseModel):
     """No two calls in a history may have one id."""
     images: Images = "after"
     """Where a result's images go: inside the result, in a user message after it, or nowhere."""
+
+    added_tools: AddedTools = "text"
+    """How tools join a conversation: in words, as definitions in its history, or as a search's references."""
 
     later_system: bool = True
     """If false, a system message after the opening one is sent as a user's."""

@@ -4,6 +4,7 @@
 `ToolSelection`, which is plain data: the tools that get a function definition, and those that are only listed.
 `presenter` turns the listed ones into text for the model, a line of `signatures` each. A signature is made of
 `notation` for the schemas and `prose` for the descriptions. `learning` keeps what the ranking has learned from use.
+`client_tools` makes a catalogue of a client's own tools.
 """
 
 from toolbridge.selection.presenter import present, present_instructions, tails_in, tools_listed_in

@@ -121,6 +121,10 @@ class Selector:
         first = [] if self.fits(new) else await self.rank(new, query, _CONSIDERED)
         return self.announce(tools, [*(match.tool for match in first), *new.values()], offered)
 
+    def with_definitions(self, selection: ToolSelection, reserved: int) -> ToolSelection:
+        """For a provider that takes definitions in mid-conversation. `reserved` is spent on the block."""
+        return tiers.with_definitions(selection, self._settings.budget_tokens - reserved)
+
     def announce(self, tools: Catalogue, added: Sequence[Tool], offered: Collection[str]) -> ToolSelection:
         """Signatures of tools that appeared in the middle of a turn."""
         return tiers.newcomers(tools, added[:_MAX_ANNOUNCED], offered, self._settings.budget_tokens)

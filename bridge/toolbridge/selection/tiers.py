@@ -35,6 +35,10 @@ _SIBLING_SCORE = 0.45
 _SIBLING_TOKENS = 500
 _TOO_SURE_FOR_SIBLINGS = 0.5
 
+# A definition costs more than a signature. A turn spends this much on the difference, or what it has left of its aim.
+_DEFINITION_TOKENS = 60
+_TURN_TOKENS = 500
+
 _FULL_HITS = 2
 # A search whose best hit is below this has probably not found what it was after.
 _FITS_WELL = 0.4
@@ -149,6 +153,20 @@ def signatures(
         wanted += _siblings(tools, ranking[0].tool.server, {*offered, *(each.tool.name for each in wanted)})
     again = [match.tool for match in best[:1] if match.tool.name in in_brief and has_formats(match.tool)]
     return _within(tools, wanted, offered, room, again)
+
+
+def with_definitions(selection: ToolSelection, room: int) -> ToolSelection:
+    """`selection` with its likely matches in full, the best first, as far as that is cheap."""
+    spent = selection.tail_tokens
+    spare = min(max(_TURN_TOKENS - spent, _DEFINITION_TOKENS), room - spent)
+    listed = []
+    for each in selection.listed:
+        if each.detail is Detail.LIKELY:
+            full = replace(each, detail=Detail.FULL)
+            if (more := full.tokens - each.tokens) <= spare:
+                each, spare = full, spare - more
+        listed.append(each)
+    return replace(selection, listed=listed)
 
 
 def newcomers(tools: Catalogue, added: Iterable[Tool], offered: Collection[str], room: int) -> ToolSelection:

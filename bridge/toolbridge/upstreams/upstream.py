@@ -2,9 +2,9 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 
@@ -19,6 +19,7 @@ from toolbridge.upstreams.errors import headers_to_pass, read_error, without_key
 from toolbridge.upstreams.sse import EventReader
 from toolbridge.upstreams.transports import Transport
 
+_BETA = "anthropic-beta"
 _END = b"[DONE]"
 _STREAM_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 # Providers scale an image down to about this, whatever its size in bytes.
@@ -41,6 +42,15 @@ class Upstream:
     """Changes to the profile, for one turn."""
     is_last_resort: bool = False
     """The other API has been tried, and is not there."""
+
+    def with_betas(self, betas: Sequence[str]) -> "Upstream":
+        """The same, with these of Anthropic's betas beside any that the client or the config asks for."""
+        if not betas:
+            return self
+        others = {name: value for name, value in self.headers.items() if name.lower() != _BETA}
+        asked = ",".join(value for name, value in self.headers.items() if name not in others)
+        wanted = dict.fromkeys([*asked.replace(",", " ").split(), *betas])
+        return replace(self, headers=others | {_BETA: ",".join(wanted)})
 
     async def ask(
         self,

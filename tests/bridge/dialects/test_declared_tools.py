@@ -68,7 +68,9 @@ def test_a_call_of_a_tool_that_a_system_message_defines_goes_to_the_client(bridg
     tool = {"type": "tool_definition", "definition": {"name": "wait", "input_schema": {"type": "object"}}}
     messages = [USER, {"role": "system", "content": [{"type": "tool_addition", "tool": tool}]}]
     reply = bridge.http.post(
-        "/v1/messages", json={"model": model, "max_tokens": 99, "messages": messages}
+        "/v1/messages",
+        json={"model": model, "max_tokens": 99, "messages": messages},
+        headers={"anthropic-beta": "inline-tools-2026-09-15"},
     ).json()
     assert (reply["stop_reason"], reply["content"][0]["name"]) == ("tool_use", "wait")
     assert ("wait" in provider.offered()) == (not model.startswith("claude"))

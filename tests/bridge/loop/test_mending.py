@@ -184,7 +184,7 @@ def test_deferred_tools_do_not_count_against_the_cap(bridge, provider):
         READ_FILE | {"name": name, "defer_loading": True} for name in ("Read", *(f"t{n}" for n in range(165)))
     ]
     assert post(bridge, "messages", "chat-model", **as_claude_code() | {"tools": tools}).status_code == 200
-    assert ({"Read", "rig__add"} <= set(provider.offered()), provider.refusals) == (True, [])
+    assert ({"Read", "call_tool"} <= set(provider.offered()), provider.refusals) == (True, [])
 
 
 def test_a_message_that_will_be_cleared_gets_no_marker(bridge, provider):

@@ -49,6 +49,8 @@ def check(body, headers):
     rules.check_names([tool["name"] for tool in tools], 128)
     need(choice.get("name") in (None, *(tool["name"] for tool in tools)), "tool_choice: Tool not found")
     _check_history(body)
+    _check_deferred_tools(body)
+    _check_tool_changes(body, headers.get("anthropic-beta", "").split(","))
     if (thinking := body.get("thinking", {})).get("type") == "enabled":
         need(
             1024 <= thinking["budget_tokens"] < body["max_tokens"],
@@ -81,11 +83,49 @@ def check_tool(tool):
         )
 
 
+def _check_deferred_tools(body):
+    tools = body.get("tools", [])
+    deferred = [tool for tool in tools if tool.get("defer_loading")]
+    is_old = re.search(r"claude-3|-4(-[01]|-2025|$)", body["model"])
+    need(not (deferred and is_old), "tools.0.defer_loading: Extra inputs are not permitted")
+    need(not deferred or len(deferred) < len(tools), "At least one tool must have defer_loading=false")
+    need(not rules.markers(deferred), "A tool with defer_loading cannot have cache_control")
+    for block in (block for message in body["messages"] for block in _blocks(message)):
+        parts = block.get("content") if block["type"] == "tool_result" else None
+        names = [p["tool_name"] for p in parts if "tool_name" in p] if isinstance(parts, list) else []
+        need(
+            not names or len(names) == len(parts), "tool_reference blocks cannot be mixed with other content"
+        )
+        need({*names} <= {tool["name"] for tool in tools}, "Tool reference not found in available tools")
+
+
+def _check_tool_changes(body, betas):
+    roles = [*(message["role"] for message in body["messages"]), "assistant"]
+    known = {tool["name"] for tool in body.get("tools", ())}
+    for position, message in enumerate(body["messages"]):
+        for change in (b["tool"] for b in _blocks(message) if b["type"] in ("tool_addition", "tool_removal")):
+            need(
+                roles[position - 1 : position + 2] == ["user", "system", "assistant"],
+                "A system message must follow a user message, and must be last or come before the assistant's",
+            )
+            if change["type"] == "tool_reference":
+                need("mid-conversation-tool-changes-2026-07-01" in betas, "tool_addition needs its beta")
+                need(change.get("name") in known, "tool_reference_unresolved")
+                continue
+            need("inline-tools-2026-09-15" in betas, "Input tag 'tool_definition' is unknown")
+            check_tool(change["definition"])
+            rules.check_names([name := change["definition"]["name"]], 128)
+            need(name not in known, f"tool_name_conflict: {name}")
+            known.add(name)
+
+
 def _check_history(body):
     takes_system = re.search(r"opus-(4-8|5)|fable|mythos", body["model"])
     for position, message in enumerate(body["messages"]):
         if takes_system and position and message["role"] == "system":
             continue
+        is_change = any(block["type"] == "tool_addition" for block in _blocks(message))
+        need(not is_change, f'messages: Unexpected role "{message["role"]}".')
         need(
             message["role"] in ("user", "assistant") and len(message) == 2,
             f"messages.{position}: Unexpected role or field",
@@ -135,8 +175,13 @@ def _blocks(message):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+def in_prefix(body):
+    """A deferred tool is not part of the prompt until a reference to it is."""
+    return [tool for tool in body.get("tools", ()) if not tool.get("defer_loading")]
+
+
 def _signature(body, before, thought):
-    return signed(body["model"][:4], unmarked([body.get("tools"), body.get("system"), before]), thought)
+    return signed(body["model"][:4], unmarked([in_prefix(body), body.get("system"), before]), thought)
 
 
 def _steps(body):

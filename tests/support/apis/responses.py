@@ -14,13 +14,19 @@ error = chat.error
 _ids = itertools.count()
 _made = set()
 _after_reasoning = {}
+_in_namespace = set()
 
 
 def check(body, headers):
     rules.only_known(body, ResponseCreateParamsBase, extra=["stream"])
     rules.check_markers(body, takes_controls=False)
     need("previous_response_id" not in body, "Previous response not found.")
-    tools = body.get("tools", [])
+    added = [item for item in body["input"] if item.get("type") == "additional_tools"]
+    for item in added:
+        need("imitation" not in body["model"], "Invalid value: 'additional_tools'.")
+        need(item.get("role") == "developer", "Invalid role of additional_tools")
+        need(not rules.markers(item, "prompt_cache_breakpoint"), "additional_tools takes no breakpoint")
+    tools = [*body.get("tools", []), *(tool for item in added for tool in item["tools"])]
     for index, tool in enumerate(tools):
         need(
             tool["type"] in ("function", "custom", "namespace", "web_search"),
@@ -80,6 +86,7 @@ def _check_item(item, body, present):
         )
     elif kind == "function_call":
         json.loads(item["arguments"])
+        need(item.get("namespace") or item_id not in _in_namespace, "Missing namespace for function_call.")
 
 
 def _steps(body):
@@ -105,6 +112,11 @@ def history(body):
     ]
 
 
+def _added_names(body):
+    added = (item for item in body["input"] if item.get("type") == "additional_tools")
+    return [tool.get("name") for item in added for tool in item["tools"]]
+
+
 def _new(prefix, **fields):
     _made.add(item_id := f"{prefix}_{next(_ids)}")
     return {"id": item_id} | fields
@@ -119,6 +131,9 @@ def whole(reply, body):
         output.append(
             _new("fc", type="function_call", status="completed", call_id=entry["id"], **entry["function"])
         )
+        if entry["function"]["name"] in _added_names(body):
+            output[-1]["namespace"] = entry["function"]["name"]
+            _in_namespace.add(output[-1]["id"])
     if hasattr(reply, "thought"):
         reasoning = _new("rs", type="reasoning", summary=[{"type": "summary_text", "text": reply.thought}])
         if "reasoning.encrypted_content" in body.get("include", ()):

@@ -143,7 +143,11 @@ class ResponsesWriter(Writer):
         for call in calls:
             item = written[call.id]
             if call.name in own and item["type"] == "function_call":
-                item = _as_defined(item, call, *own[call.name])
+                space, tool = own[call.name]
+                if tool in (self._request.body.get("tools") or ()) and not tool.get("defer_loading"):
+                    # The provider names a namespace only because the bridge added the tool in mid-conversation.
+                    item = without(item, "namespace")
+                item = _as_defined(item, call, space, tool)
             elif call.name == TOOL_SEARCH and item["type"] == "function_call":
                 item = _as_search(call)
             self._calls.append(self._with_id(item))

@@ -168,7 +168,9 @@ class Toolbridge(Strategy):
 
     def __init__(self, selector: Selector, tools: Catalogue, profile: Profile) -> None:
         super().__init__(selector, tools, profile)
-        self._offered = OfferedTools(_FixedTools(tools), selector, profile)
+        self._offered = OfferedTools(
+            _FixedTools(tools), selector, profile, is_inline=profile.added_tools == "inline"
+        )
 
     @property
     def block(self) -> list[Json]:
