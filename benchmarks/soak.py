@@ -1,9 +1,9 @@
-"""Many conversations over two replicas on Redis, while tool servers and one replica are killed at random.
+"""Many conversations over two replicas on Redis, while clients hang up, configs are reloaded and processes are killed.
 
     scripts/bench soak [CONVERSATIONS] [AT_ONCE]
 
 Every conversation writes once, and every fourth also has a delete approved on both replicas at once. Each request
-goes to a random replica, and is sent again with the same Idempotency-Key if that one is gone.
+goes to a random replica, and is sent again with the same Idempotency-Key if that one is gone or the client has hung up.
 Exits with 1 if anything went wrong.
 """
 
@@ -19,6 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
+import anyio
 import psutil
 
 from support.model import Model, call, calls
@@ -29,6 +30,8 @@ from support.sidecar import Sidecar
 HANG_S = 60
 SERVER_KILL_EVERY_S = 4
 REPLICA_KILL_EVERY_S = 15
+RELOAD_EVERY_S = 5
+HANG_UP_SHARE = 0.1
 TOKEN = re.compile(r"token-\d+")
 # The model refuses a request with a call that has no answer, so that shows as a failed request.
 FAULTS = (
@@ -62,6 +65,7 @@ class Soak:
         self.replicas = [self.start_replica() for _ in range(2)]
         self.counts = Counter(dict.fromkeys(FAULTS, 0))
         self.random = random.Random(1)
+        self.usual_s = 0.1
         self.is_over = False
 
     def start_replica(self):
@@ -83,7 +87,10 @@ class Soak:
                     self.sample(number + 1)
 
         async with aiohttp.ClientSession(timeout=timeout, connector=connector) as self.session:
-            killers = [asyncio.create_task(killer) for killer in (self.kill_servers(), self.kill_replicas())]
+            killers = [
+                asyncio.create_task(killer)
+                for killer in (self.kill_servers(), self.kill_replicas(), self.reload())
+            ]
             await asyncio.gather(*(client() for _ in range(at_once)))
             self.is_over = True
             await asyncio.gather(*killers)
@@ -112,18 +119,38 @@ class Soak:
                 print(asking)
 
     async def ask(self, messages, idempotency_key, replica):
-        body = {"model": "m", "messages": messages}
+        body, is_repeat = {"model": "m", "messages": messages}, False
         replica = self.random.randrange(2) if replica is None else replica
         while True:
             url = f"{self.replicas[replica].url}/v1/chat/completions"
-            with suppress(aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
+            patience = (
+                self.random.uniform(0, 1.5) * self.usual_s if self.random.random() < HANG_UP_SHARE else None
+            )
+            began = time.monotonic()
+            with (
+                anyio.move_on_after(patience) as waiting,
+                suppress(aiohttp.ClientConnectionError, aiohttp.ClientPayloadError),
+            ):
                 async with self.session.post(
                     url, json=body, headers={"Idempotency-Key": idempotency_key}
                 ) as got:
-                    got.raise_for_status()
-                    return (await got.json())["choices"][0]["message"]["content"]
-            self.counts["requests sent again"] += 1
-            replica = 0
+                    # A copy that the client left may still be at work.
+                    if got.status != 409 or not is_repeat:
+                        got.raise_for_status()
+                        self.usual_s = time.monotonic() - began
+                        return (await got.json())["choices"][0]["message"]["content"]
+            self.counts["hang-ups" if waiting.cancelled_caught else "requests sent again"] += 1
+            replica, is_repeat = 0, True
+
+    async def reload(self):
+        """A changed entry restarts its server, under the calls in flight."""
+        while await self.pause(RELOAD_EVERY_S):
+            self.counts["reloads"] += 1
+            self.config["mcpServers"] = {
+                "rig": self.rig.entry | {"env": {"RELOADS": str(self.counts["reloads"])}}
+            }
+            for replica in self.replicas:
+                replica.configure(self.config)
 
     async def pause(self, mean_s):
         await asyncio.sleep(self.random.uniform(0.5, 1.5) * mean_s)
