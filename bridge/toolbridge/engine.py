@@ -38,7 +38,7 @@ from toolbridge.loop.stream import Output
 from toolbridge.loop.turn import Services, Turn
 from toolbridge.memory.archive import Archive
 from toolbridge.memory.responses import StoredResponses
-from toolbridge.profiles.clients import is_background_prompt
+from toolbridge.profiles.clients import are_background_tools, is_background_prompt
 from toolbridge.selection import Query, Selector
 from toolbridge.servers.context import NO_CLIENT, RequestContext
 from toolbridge.servers.pool import ServerPool
@@ -351,7 +351,7 @@ def _check_names(request: Request) -> None:
 
 def _is_background(request: Request) -> bool:
     ends = map(request.dialect.summarize, request.items[:1] + request.items[-1:])
-    return any(
+    return are_background_tools(request.client_tools) or any(
         end.role == role and is_background_prompt(end.text, role)
         for end, role in zip(ends, ("system", "user"), strict=False)
     )

@@ -1,7 +1,7 @@
 """Recognises what clients add to a request, by the rows of clients.toml: headers, background prompts, injected text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cache
 
 from toolbridge.profiles import read_table
@@ -47,6 +47,11 @@ def is_background_prompt(text: str, role: str) -> bool:
     text = text.lstrip()
     wanted = patterns("background_instructions") + (patterns("background_prompts") if role == "user" else ())
     return any(pattern.match(text) for pattern in wanted)
+
+
+def are_background_tools(names: Set[str]) -> bool:
+    """Whether all that a client offers is the tool through which it reads the answers to its own questions."""
+    return bool(names) and names <= {*listed("background_tools")}
 
 
 def without_reasoning(reply: str) -> str:

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from support.chat import Chat
+from support.chat import Chat, function
 from support.model import call, calls
 
 
@@ -84,6 +84,9 @@ ORDER = "Delete the key k."
         ),
         (None, f"Provide a concise, 5-word-or-less title for the conversation.\n\nUser: {ORDER}", False),
         ("You are a title generator. You output only a title.", ORDER, False),
+        ("You are Claude Code.\n\nYou are naming a coding session so the user can pick it.", ORDER, False),
+        ("You are Claude Code.\n\nYou read a web page for another Claude model.", ORDER, False),
+        ("Extract and summarize the requested information from the provided web content.", ORDER, False),
         (
             None,
             f"### Task:\nRespond to the user query using the provided context.\n<context></context>\n{ORDER}",
@@ -99,6 +102,12 @@ ORDER = "Delete the key k."
 def test_a_background_request_gets_no_tools(clients, connect, provider, system, prompt, has_tools):
     connect("chat-model", system=system).say(prompt)
     assert bool(provider.offered()) == has_tools
+
+
+@pytest.mark.parametrize("beside", [[], ["read_file"]])
+def test_a_request_with_only_a_clients_tool_for_answers_gets_none_of_ours(bridge, provider, beside):
+    Chat(bridge.client, tools=[*map(function, ["respond_in_schema", *beside])]).say(ORDER)
+    assert ("rig__delete" in provider.offered()) == bool(beside)
 
 
 @pytest.mark.parametrize(
