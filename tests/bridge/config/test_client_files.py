@@ -180,10 +180,10 @@ def test_an_opencode_file_loads_with_its_tool_switches(load, save):
     }
     config = load(document, OPENCODE)
     plain = {"type": "stdio", "command": "npx", "args": ("-y", "x"), "env": {"K": "s3cret"}}
-    assert config.servers == {
-        "git": ServerEntry(**plain, exclude_tools=("push",)),
-        "db": ServerEntry(**plain, include_tools=("read",)),
-        "new": ServerEntry(**plain),
+    assert {name: dict(entry) for name, entry in config.servers.items()} == {
+        "git": dict(ServerEntry(**plain, exclude_tools=("push",))),
+        "db": dict(ServerEntry(**plain, include_tools=("read",))),
+        "new": dict(ServerEntry(**plain)),
     }
     assert config.policy.ask == ("git__commit",)
 
