@@ -267,10 +267,13 @@ class Engine:
         return offered
 
     async def call_tools(
-        self, caller: Caller, tool_calls: Sequence[Json], approver: Approver | None
+        self, caller: Caller, tool_calls: Sequence[Json], approval: Approver | Sequence[str] | None
     ) -> Answers:
-        """Run the `tool_calls` of a chat-completions reply, with results as a model gets them."""
-        return await own_loop.call(self._services, caller, self._executor(caller), tool_calls, approver)
+        """Run the `tool_calls` of a chat-completions reply, with results as a model gets them.
+
+        `approval` is a way to ask the user, or the ids of the calls that they have approved.
+        """
+        return await own_loop.call(self._services, caller, self._executor(caller), tool_calls, approval)
 
     async def call_tool(
         self,

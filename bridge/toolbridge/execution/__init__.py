@@ -5,6 +5,7 @@
 - `planning`, `arguments` and `patterns`: what a call asks for, and whether that is valid.
 - `builtin_tools`: the tools that the bridge answers itself, such as `search_tools`.
 - `approvals`: asking the user, and holding a call until they answer.
+- `listed_approvals`: approval by call id, on `/v1/tools/call`.
 - `held_calls`: holds as the console and `toolbridge approve` see and decide them.
 - `idempotency`: the journal, which keeps a write from running twice.
 - `results`, `images`, `long_results` and `outlines`: what the model is shown of a server's answer.

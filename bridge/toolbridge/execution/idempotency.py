@@ -156,9 +156,9 @@ _STORE_DOWN = Outcome(
 )
 
 # A running write leaves a mark this often, so that a repeat can tell a slow replica from a dead one.
-_HEARTBEAT_S = 2
-_SILENT_FOR_DEAD_S = 5
-_POLL_S = 0.1
+HEARTBEAT_S = 2
+SILENT_FOR_DEAD_S = 5
+POLL_S = 0.1
 
 _Branch = TypeVar("_Branch", bound="Journal")
 
@@ -418,13 +418,13 @@ class Journal:
 
     async def _beat(self, slot: str) -> None:
         for beat in itertools.count():
-            await asyncio.sleep(_HEARTBEAT_S)
+            await asyncio.sleep(HEARTBEAT_S)
             with suppress(StoreError):
                 await self._store.add([Entry(f"{self._key}:beats", f"{slot} {beat}", b"")])
 
     async def _await_result(self, slot: str) -> Outcome:
         beats_seen, last_sign = 0, time.monotonic()
-        while time.monotonic() - last_sign < _SILENT_FOR_DEAD_S:
+        while time.monotonic() - last_sign < SILENT_FOR_DEAD_S:
             try:
                 fields, beats = await self._store.read([self._key, f"{self._key}:beats"])
             except StoreError:
@@ -434,7 +434,7 @@ class Journal:
                 return stored
             if len(beats) != beats_seen:
                 beats_seen, last_sign = len(beats), time.monotonic()
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(POLL_S)
         return Outcome(unknown_outcome("the bridge stopped while the call ran"))
 
 

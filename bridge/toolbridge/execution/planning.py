@@ -2,7 +2,6 @@
 
 import difflib
 import heapq
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -53,10 +52,6 @@ class ValidatedCall:
     def outer_id(self) -> str:
         """The id by which the model and the client know the call, or the script that it is in."""
         return self.script_id or self.call.id
-
-    def is_approved_by(self, ids: Collection[str]) -> bool:
-        """A script's id stands only for the inner calls that were shown."""
-        return self.outer_id in ids and (self.script_id is None or self.was_shown)
 
     @property
     def is_write(self) -> bool:

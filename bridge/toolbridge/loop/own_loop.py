@@ -15,6 +15,7 @@ from toolbridge.execution.approvals import Approver, Grants, awaiting_admin, sho
 from toolbridge.execution.batch import Batch
 from toolbridge.execution.executor import Executor
 from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.listed_approvals import ListedApprovals
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.loop.offered_tools import OfferedTools
 from toolbridge.loop.query import query_of
@@ -93,7 +94,7 @@ async def call(
     caller: Caller,
     executor: Executor,
     tool_calls: Sequence[Json],
-    approver: Approver | None,
+    approval: Approver | Sequence[str] | None,
 ) -> Answers:
     entries = check_calls(tool_calls, "tool_calls")
     ids = [entry["id"] for entry in entries]
@@ -102,12 +103,17 @@ async def call(
     calls = read_calls(entries)
     journal = await Journal.for_request(services.store, caller, entries, keeps_responses=True)
     with services.telemetry.request("library", caller):
-        execution = await executor.run(Batch(calls, journal, approver))
+        if isinstance(approval, Sequence):
+            listed = ListedApprovals(services.store, caller, approval)
+            execution = await executor.run(Batch(calls, journal, listed.verdict_on))
+            await listed.note(execution)
+        else:
+            execution = await executor.run(Batch(calls, journal, approval))
     await journal.mark_answered()
     results = execution.results
     way_on = (
         "If the user agrees, send the call again with its id in `approve`."
-        if approver
+        if approval is not None
         else "The program must pass `approve` to `Bridge.open`, or list the tool in `policy.allow`."
     )
     if waiting := awaiting_admin(execution.held):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -86,6 +86,15 @@ class Store(ABC):
 
         It is for the few values that must replace their old one, such as a user's tokens.
         """
+
+    async def update(self, key: str, field: str, change: Callable[[bytes], bytes], owner: str | None) -> None:
+        """Swap in the `change` of a field, which is empty if absent. If another got there first, it starts again."""
+        while True:
+            (fields,) = await self.read([key])
+            before = fields.get(field)
+            after = change(before or b"")
+            if after == (before or b"") or await self.swap(Entry(key, field, after, owner=owner), before):
+                return
 
     @abstractmethod
     async def renew(self, keys: Sequence[str]) -> None:

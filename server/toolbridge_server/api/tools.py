@@ -13,8 +13,6 @@ from toolbridge.config.model import PolicySettings
 from toolbridge.core.json import dumps
 from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
-from toolbridge.execution.approvals import HELD, ONCE, Verdict
-from toolbridge.execution.planning import ValidatedCall
 from toolbridge.loop.showing import listed
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import json_response, read_fields
@@ -70,14 +68,10 @@ async def select_tools(engine: Engine, request: Request) -> Response:
 async def call_tools(engine: Engine, request: Request) -> Response:
     """Run a reply's tool calls."""
     body = await read_fields(request, CallBody, engine.config.http.max_body_mb)
-
-    async def is_listed(asked: ValidatedCall) -> Verdict:
-        return ONCE if asked.is_approved_by(body.approve or ()) else HELD
-
     caller = request.scope["caller"].named(body.user)
     await engine.toolbox(caller).allowance.take_request()
     with cancel_on_disconnect(request.receive):
-        answers = await engine.call_tools(caller, body.tool_calls, is_listed)
+        answers = await engine.call_tools(caller, body.tool_calls, body.approve or ())
     count = len(answers.calls)
     messages, images = answers.messages[:count], answers.messages[count:]
     extras = {"held": answers.held, "sign_in": answers.sign_in, "images": images[0] if images else None}

@@ -14,7 +14,7 @@ from mcp import types
 
 from support.chat import Chat
 from support.console import console_api
-from support.mcp_clients import NEW, OLD, HttpClient, sdk_client, text_of
+from support.mcp_clients import NEW, OLD, HttpClient, StdioClient, request, sdk_client, text_of
 from support.model import call, calls, fails
 from support.rig import Rig
 from support.rig_server import READ, WRITE, tool
@@ -279,8 +279,9 @@ def test_a_held_script_goes_on_through_every_door_and_api(talk, provider, rig):
     assert (provider.results(), rig.ran()) == ([TIDIED], ALL_OF_TIDY)
 
 
-def test_a_marked_retry_after_a_kill_repeats_no_write(start, tmp_path):
-    rig, headers = Rig(tmp_path), {"Idempotency-Key": "killed"}
+@pytest.mark.parametrize("headers", [{"Idempotency-Key": "killed"}, None], ids=["marked", "unmarked"])
+def test_the_same_code_after_a_kill_repeats_no_write(start, tmp_path, headers):
+    rig = Rig(tmp_path)
     bridge = start({"rig": rig.entry})
     entry = script("rig__put(key='a', value='v')\nrig__sleep(seconds=2)\nrig__put(key='b', value='v')")
     with ThreadPoolExecutor() as threads:
@@ -309,3 +310,46 @@ def test_a_script_that_is_held_while_the_store_is_down_ends_and_tells_its_writes
     (told,) = start({"rig": rig.entry}, store=str(obstacle / "store.db"), wait=False).run(script(TIDY))
     assert "store is down" in told and 'rig__put {"key":"log"' in told
     assert rig.ran() == ["now", "put"]
+
+
+def test_an_ide_whose_bridge_was_killed_goes_on_over_stdio(tmp_path):
+    rig = Rig(tmp_path)
+    config = {"mcpServers": {"rig": rig.entry}, "store": str(tmp_path / "db")}
+    code = "rig__put(key='a', value='v')\nrig__sleep(seconds=2)\nrig__put(key='b', value='v')"
+    with StdioClient(tmp_path, config) as ide:
+        ide.greet()
+        ide.send(request("tools/call", name="run_script", arguments={"code": code}))
+        eventually(lambda: "sleep" in rig.ran())
+        ide.process.kill()
+    with StdioClient(tmp_path, config) as ide:
+        ide.greet()
+        assert "rig__put (2 calls)" in text_of(ide.call("run_script", code=code))
+    assert [each["key"] for each in rig.ran("put")] == ["a", "b"]
+
+
+@pytest.mark.parametrize("is_same_process", [True, False])
+def test_the_same_code_is_a_new_script_while_the_first_still_runs(start, tmp_path, is_same_process):
+    rig = Rig(tmp_path)
+    first = start({"rig": rig.entry})
+    second = first if is_same_process else start({"rig": rig.entry})
+    entry = script("rig__put(key='a', value='v')\nrig__sleep(seconds=3)")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(first.run, entry)
+        eventually(lambda: "sleep" in rig.ran())
+        second.run(entry)
+    assert len(rig.ran("put")) == 2
+
+
+def test_a_held_script_that_finds_no_room_still_goes_on_later(start, tmp_path):
+    rig = Rig(tmp_path)
+    bridge, entry = start({"rig": rig.entry}, loop={"scripts_at_once": 1}), script(TIDY, id="s")
+    post(bridge, entry)
+    body = json.dumps({"tool_calls": [script("rig__sleep(seconds=50)")]})
+    headers = {"Content-Type": "application/json", "Authorization": "Bearer client-key"}
+    with closing(HTTPConnection(bridge.url.removeprefix("http://"))) as connection:
+        connection.request("POST", "/v1/tools/call", body, headers)
+        eventually(lambda: "sleep" in rig.ran())
+        assert "loop.scripts_at_once" in bridge.run(entry, approve=["s"])[0]
+        assert bridge.run(script("1 + 1"), headers={"X-Toolbridge-User": "other"}) == ["2"]
+    assert bridge.run(entry, approve=["s"]) == [TIDIED]
+    assert len(rig.ran("put")) == 2

@@ -62,6 +62,8 @@ class ScriptJournal(Journal):
     """The bytes of all that it holds."""
     lost_write: str | None = None
     """What is known of a write that this run has come to, whose outcome is unknown."""
+    before_first_write: Callable[[], Awaitable[None]] | None = None
+    """Is awaited unless a hold came first. If it raises `StoreError`, the store counts as down."""
 
     @classmethod
     async def open(cls, name: str, parent: Journal, slot: str) -> "ScriptJournal":
@@ -203,6 +205,8 @@ class ScriptJournal(Journal):
         """The claim is a note, so the copy whose segment holds it makes the call."""
         self.note(claim := f"claim {slot}", b"true")
         await self.join_parent()
+        if self.before_first_write and not self.is_stored:
+            await self.before_first_write()
         while claim not in self._stored:
             if await self._add_segment():
                 return True

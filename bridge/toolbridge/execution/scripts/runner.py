@@ -3,11 +3,9 @@
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-
-import anyio
 
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.json import digest
@@ -66,18 +64,14 @@ class ScriptRunner:
         if journal.is_stored:
             with suppress(StoreError):
                 await journal.join_parent()
-        if has_expired:
-            return ScriptOutcome(await _stop(journal, _EXPIRED))
-        while not (ending := journal.ending):
-            try:
-                return await self._attempt(script, batch, journal, partial(_list, waiting, journal))
-            except Overtaken:
-                await journal.go_back_to_store()
-            except anyio.get_cancelled_exc_class():
-                # The same code, sent again, must not repeat the writes.
-                with suppress(StoreError), anyio.CancelScope(shield=True):
-                    await _list(waiting, journal)
-                raise
+        async with waiting.tracking(journal) if waiting else nullcontext():
+            if has_expired:
+                return ScriptOutcome(await _stop(journal, _EXPIRED))
+            while not (ending := journal.ending):
+                try:
+                    return await self._attempt(script, batch, journal, partial(_list, waiting, journal))
+                except Overtaken:
+                    await journal.go_back_to_store()
         return ScriptOutcome(ending, earlier_writes=_writes(await journal.steps()))
 
     async def abandon(self, call: Call, batch: Batch, instead: Result) -> Result:
@@ -98,9 +92,10 @@ class ScriptRunner:
             return await opened(digest(batch.place, call.id)), False
         if linked := batch.journal.linked(slot):
             return await opened(linked), False
-        if waiting and (run := await waiting.latest()) and not (journal := await opened(run.journal)).ending:
+        for run in await waiting.stopped() if waiting else ():
+            journal = await opened(run.journal)
             has_expired = time.time() - run.at > self._toolbox.config.policy.approval_timeout_s
-            if not has_expired or _writes(await journal.steps()):
+            if not journal.ending and (not has_expired or _writes(await journal.steps())):
                 return journal, has_expired
         return await opened(digest(batch.journal.name, slot)), False
 
@@ -125,7 +120,11 @@ class ScriptRunner:
         except TooManyScripts:
             each = settings.scripts_at_once
             limit = f"{each} scripts at once, and all callers {SHARES * each} (loop.scripts_at_once)"
-            return ScriptOutcome(await _stop(journal, f"a caller may run at most {limit}. Try again later."))
+            reason = f"a caller may run at most {limit}. Try again later."
+            if batch.place:
+                return ScriptOutcome(await _stop(journal, reason))
+            # The same code is to go on from here. Were this its end, that would start afresh and write again.
+            return ScriptOutcome(_stopped(reason, await journal.steps()))
         result = await self._result(end, journal)
         await journal.end(result)
         return ScriptOutcome(result)
