@@ -34,6 +34,8 @@ class Identity:
     """No header named `user`. Clients put all sorts of things in that field, so it does not make a caller."""
     groups: frozenset[str] = field(default=frozenset(), compare=False)
     """The groups that the issuer's token names. Like `expires`, they may differ in the same user's next token."""
+    known_groups: frozenset[str] = field(default=frozenset(), compare=False)
+    """Those of them that the config had when the token came. The rest, such as mailing lists, mean nothing here."""
     expires: float | None = field(default=None, compare=False)
     """When the token runs out, in seconds since the epoch."""
 

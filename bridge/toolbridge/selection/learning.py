@@ -1,8 +1,8 @@
 """Remembers which tools were called with success after which requests, as vectors and tool names alone.
 
-Callers with one key, or with the same groups, are an *audience* and learn together. In the store, each example has a
-key of its own that its user owns, so `forget` takes it and leaves the others'. Each day has an index of the audience's
-examples, which names no user.
+Callers with one key, or in the same groups of the config, are an *audience* and learn together. In the store, each
+example has a key of its own that its user owns, so `forget` takes it and leaves the others'. Each day has an index of
+the audience's examples, which names no user.
 """
 
 import asyncio
@@ -125,7 +125,7 @@ class Learner:
 
     def _audience(self, caller: Caller) -> _Audience:
         identity = caller.identity
-        name = digest(self._model, identity.key, identity.issuer, sorted(identity.groups))
+        name = digest(self._model, identity.key, identity.issuer, sorted(identity.known_groups))
         if name not in self._audiences:
             self._audiences[name] = _Audience(name)
         return self._audiences[name]

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -42,11 +43,11 @@ class Identities:
         issuer = self.issuer
         # With a key beside it, the token counts: the key would let the sender name any user.
         if issuer and (token := next(filter(issuer.is_for_us, secrets), None)):
-            return await issuer.verify(token)
+            return await self._holder_of(token, issuer)
         if key := next(filter(None, map(self._key_named, secrets)), None):
             return Identity(key, named_user)
         if issuer and secrets:
-            return await issuer.verify(secrets[0])
+            return await self._holder_of(secrets[0], issuer)
         return None
 
     def opens_bridge(self, secret: str) -> bool:
@@ -57,6 +58,10 @@ class Identities:
     def is_in(self, header: str) -> bool:
         """Whether a header's value has something that opens the bridge. A proxy may put a token in a cookie."""
         return any(map(self.opens_bridge, (header, *_JWT.findall(unquote(header)))))
+
+    async def _holder_of(self, token: str, issuer: "Issuer") -> Identity:
+        identity = await issuer.verify(token)
+        return replace(identity, known_groups=identity.groups.intersection(self._engine.config.groups))
 
     def _key_named(self, secret: str) -> str | None:
         for name, entry in self._engine.config.keys.items():

@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.issuer import Issuer, bearer
+from support.mcp_clients import HttpClient
 from support.model import call, calls
 from support.office import TOOLS, arguments_for, listed_in, ranked, select
 from support.sidecar import eventually, toolbridge
@@ -73,6 +75,22 @@ def test_each_key_learns_apart(learner, model):
     use(bridge, model, **{"X-Toolbridge-User": "ann"})
     eventually(lambda: is_offered(bridge, headers={"X-Toolbridge-User": "bob"}))
     assert not is_offered(bridge, headers={"Authorization": "Bearer key-two"})
+
+
+def test_users_learn_together_by_the_configs_groups_and_from_an_ides_search(learner):
+    with Issuer() as issuer:
+        groups = {name: {"tools": ["*"]} for name in ("stores", "sales")}
+        bridge = learner(auth=issuer.auth, groups=groups)
+        ann, bob, eve = (
+            bearer(issuer.token(*names))
+            for names in (("ann", "stores", "choir"), ("bob", "stores", "chess"), ("eve", "sales", "choir"))
+        )
+        assert not is_offered(bridge, headers=bob)
+        (ide := HttpClient(bridge, **ann)).greet()
+        ide.call("search_tools", query=f"{JARGON} weigh rivet")
+        assert not ide.call("call_tool", name=TOOL, arguments=arguments_for(TOOL)).get("isError")
+        eventually(lambda: is_offered(bridge, headers=bob))
+        assert not is_offered(bridge, headers=eve)
 
 
 def test_forget_takes_one_users_examples(learner, model, tmp_path):
