@@ -50,13 +50,13 @@ class Rights:
 
     @property
     def has_every_model(self) -> bool:
-        return any("*" in entry.models for entry in self._entries.values())
+        return any("*" in entry.models for entry in self._deciding("models").values())
 
     def has_model(self, model: str) -> bool:
-        return any(matcher(entry.models)(model) for entry in self._entries.values())
+        return any(matcher(entry.models)(model) for entry in self._deciding("models").values())
 
     def has_door(self, door: Door) -> bool:
-        return any(door in entry.doors for entry in self._entries.values())
+        return any(door in entry.doors for entry in self._deciding("doors").values())
 
     def require_model(self, model: str) -> None:
         if not self.has_model(model):
@@ -76,7 +76,7 @@ class Rights:
 
     def settings(self, field: str) -> str:
         """Names the settings that decide one right, for an error."""
-        return f"`{field}` of {' or '.join(self._entries) or 'any key or group'}"
+        return f"`{field}` of {' or '.join(self._deciding(field)) or 'any key or group'}"
 
     def limits(self, measure: Measure) -> Iterator[Limit]:
         """The highest stated limit for one user, and the highest for a whole key or group."""
@@ -88,6 +88,11 @@ class Rights:
             ]
             if stated:
                 yield max(stated, key=lambda limit: limit.most)
+
+    def _deciding(self, field: str) -> Mapping[str, GroupEntry]:
+        """Those that state `field`, if any does: a group that only grants tools must not lift another's bounds."""
+        stating = {place: entry for place, entry in self._entries.items() if field in entry.model_fields_set}
+        return stating or self._entries
 
 
 _OWNERS = Rights({"the bridge's own user": GroupEntry(tools=("*",), admin=True)})
