@@ -1,6 +1,5 @@
 """The words of a user's sign-in to a server that all layers share: its tool, and its link."""
 
-import re
 import secrets
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ SIGN_IN = "sign_in"
 META_SIGN_IN = "toolbridge/signIn"
 
 SIGN_IN_PATH = "/oauth/sign-in"
-SIGN_IN_CODE = re.compile(rb"tb-signin-[0-9a-f]{40}")
+CODE_PATTERN = "tb-signin-[0-9a-f]{40}"
 """What makes a link a secret. It is known on sight, wherever it turns up."""
 
 

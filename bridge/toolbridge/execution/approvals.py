@@ -10,17 +10,15 @@ have changed by the time of the answer, the call is held again.
 
 import json
 import re
-import secrets
 import textwrap
 import time
-import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from toolbridge.config import Config
+from toolbridge.core.codes import APPROVAL_CODE, is_approval_code, new_approval_code
 from toolbridge.core.json import Json
-from toolbridge.core.sign_in import SIGN_IN_CODE
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.policy.access import is_asked_for, needs_approval
 
@@ -93,7 +91,7 @@ class Hold:
     @classmethod
     def of(cls, calls: Sequence[ValidatedCall], timeout_s: float) -> Self:
         shown = {each.call.id: each.fingerprint for each in calls}
-        return cls(calls[0].outer_id, _new_code(), time.time() + timeout_s, shown)
+        return cls(calls[0].outer_id, new_approval_code(), time.time() + timeout_s, shown)
 
     @property
     def call_ids(self) -> list[str]:
@@ -116,15 +114,11 @@ class Hold:
         return approve
 
 
-# A code ends in a checksum, so that it is known on sight wherever it turns up, with no look-up.
-_LETTERS = "23456789abcdefghijkmnpqrstuvwxyz"
-_CODE = f"tb[{_LETTERS}]{{12}}"
-_CODE_IN_REQUEST = re.compile(_CODE.encode())
 _MOST_REPLAYED = 2000
 # Text that is copied from a web page may have no-break and zero-width spaces.
 _GAP = r" \t\xa0\u200b\ufeff"
 _MARKS = rf"{_GAP}`*_\"'\u2018\u2019\u201c\u201d"
-_WORDS = rf"[{_MARKS}]*approve[{_GAP}][{_MARKS}]*({_CODE})(?:[{_MARKS}]+(always))?[{_MARKS}.!\r]*"
+_WORDS = rf"[{_MARKS}]*approve[{_GAP}][{_MARKS}]*({APPROVAL_CODE})(?:[{_MARKS}]+(always))?[{_MARKS}.!\r]*"
 _LINE = re.compile(rf"^{_WORDS}$", re.IGNORECASE | re.MULTILINE)
 _FENCE = r"[ \t]*(?:`{3,9}|~{3,9})"
 # The line as it stands in a client's message: perhaps in its code block, and in the client's element.
@@ -132,19 +126,6 @@ _IN_MESSAGE = re.compile(
     rf"^(?:<\w[^<>\n]{{0,200}}>)?(?:{_FENCE}\w*\r?\n{_WORDS}\n{_FENCE}[ \r]*|{_WORDS})(?:</\w+>)?$",
     re.IGNORECASE | re.MULTILINE,
 )
-
-
-def _new_code() -> str:
-    return _with_checksum("tb" + "".join(secrets.choice(_LETTERS) for _ in range(8)))
-
-
-def without_codes(payload: bytes) -> bytes:
-    """An upstream request with every approval and sign-in code blanked: a model that saw one could get it said."""
-
-    def blank(found: re.Match[bytes]) -> bytes:
-        return b"[code]" if _is_genuine(found[0].decode()) else found[0]
-
-    return SIGN_IN_CODE.sub(b"[code]", _CODE_IN_REQUEST.sub(blank, payload))
 
 
 def read_verdict(own_texts: Sequence[str], code: str) -> Verdict:
@@ -169,7 +150,7 @@ def _last_line(text: str) -> re.Match[str] | None:
 
 def is_holding(reply: str) -> bool:
     """Whether a reply shows a code, and so is like no other reply."""
-    return any(_is_genuine(line[1].lower()) for line in _LINE.finditer(reply))
+    return any(is_approval_code(line[1].lower()) for line in _LINE.finditer(reply))
 
 
 def already_answered(outcome: str) -> str:
@@ -247,12 +228,3 @@ def _how_to_allow(calls: Sequence[ValidatedCall], tool: str, config: Config) -> 
     is_named = any(is_asked_for(config.policy, call.tool) for call in calls)
     first = "change `policy.ask` and " if is_named else ""
     return f"To allow {tool} for good, {first}put this in the config: `{line}`"
-
-
-def _is_genuine(code: str) -> bool:
-    return code == _with_checksum(code[:10])
-
-
-def _with_checksum(start: str) -> str:
-    checksum = zlib.crc32(start.encode())
-    return start + "".join(_LETTERS[(checksum >> shift) & 31] for shift in (0, 5, 10, 15))

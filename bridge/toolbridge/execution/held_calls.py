@@ -20,6 +20,7 @@ from typing import Literal
 from toolbridge.config import Config
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call
+from toolbridge.core.codes import text_without_codes
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, digest, dumps, loads, to_text
 from toolbridge.execution.approvals import DENIED, HELD, ONCE, REFUSED, Hold, Verdict
@@ -63,7 +64,7 @@ class HeldCalls:
         """
         waiting = [{"tool": call.name, "arguments": call.arguments} for call in behind]
         card = _card(digest(hold.code), held, caller, hold.expires)
-        card |= {"behind": waiting, "prompt": prompt, "place": place}
+        card |= {"behind": waiting, "prompt": text_without_codes(prompt), "place": place}
         with suppress(StoreError):
             asked = await self._store.read([_admin_key(each, caller) for each in held])
             await self._store.add(

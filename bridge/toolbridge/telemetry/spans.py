@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call, Result
+from toolbridge.core.codes import text_without_codes
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.core.tokens import Saving, Tokens, read_usage
@@ -96,7 +97,8 @@ class Span:
         if isinstance(error, asyncio.CancelledError | GeneratorExit):
             self.outcome = "cancelled"
         elif isinstance(error, BridgeError):
-            self.outcome, self.error_type, self.error = "error", str(error.status), str(error)[:_MAX_TEXT]
+            self.outcome, self.error_type = "error", str(error.status)
+            self.error = text_without_codes(str(error))[:_MAX_TEXT]
         else:
             self.outcome, self.error_type = "error", type(error).__name__
 
@@ -183,23 +185,19 @@ class RequestSpan(Span):
     def asks(self, model: object, user: object, find_prompt: Callable[[], str]) -> None:
         """Note what a body says before it is checked. Its prompt is looked for only if no selection reports one."""
         self.model = model[:MAX_NAME] if isinstance(model, str) else None
-        if isinstance(user, str):
+        if isinstance(user, str) and self.user is None:
             self.claims_to_be(user)
         self._find_prompt = find_prompt
 
     def arrived(self, method: str, path: str) -> None:
-        self.method, self.path = method, path[:MAX_NAME]
+        self.method, self.path = method, text_without_codes(path)[:MAX_NAME]
 
     def answered(self, status: int) -> None:
         self.status = self.status or status
 
-    def concluded(self, caller: Caller | None) -> None:
+    def concluded(self, *, is_from_stranger: bool) -> None:
         """Judge an HTTP request that raised nothing by its status."""
-        self.is_from_stranger = caller is None
-        if self.key is None and caller:
-            self.key = caller.identity.key
-        if caller and caller.identity.user and not self.parts:
-            self.claims_to_be(caller.identity.user)
+        self.is_from_stranger = is_from_stranger
         if self.outcome == "running" and self.status in (None, 499):
             self.outcome = "cancelled"
         elif self.outcome == "running" and (self.status or 0) >= 400:
@@ -220,9 +218,11 @@ class RequestSpan(Span):
             self.parts.append(span)
 
     def clip(self, text: str, least: int = 80) -> str:
-        kept = text[: max(min(_MAX_TEXT, self._room), least)]
-        self._room -= len(kept)
-        return kept if len(kept) == len(text) else f"{kept}… ({len(text) - len(kept):,} more characters)"
+        """What is kept of a text, for the console, the history, logs and traces."""
+        size = min(len(text), max(min(_MAX_TEXT, self._room), least))
+        self._room -= size
+        kept = text_without_codes(text[:size])
+        return kept if size == len(text) else f"{kept}… ({len(text) - size:,} more characters)"
 
 
 class SelectionSpan(Span):

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
-from toolbridge.core.artifacts import without_artifact_ids
+from toolbridge.core.codes import without_codes
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, dumps, loads
 from toolbridge.dialects.base import Dialect, Reply
 from toolbridge.dialects.common import picked
-from toolbridge.execution.approvals import without_codes
 from toolbridge.upstreams.capabilities import ResolvedProfile
 from toolbridge.upstreams.errors import headers_to_pass, read_error, without_keys
 from toolbridge.upstreams.sse import EventReader
@@ -178,4 +177,4 @@ def _parse(data: bytes, sent: Mapping[str, str]) -> Json:
 
 def _encoded(body: Json) -> bytes:
     """Without the secrets that are for the user alone."""
-    return without_artifact_ids(without_codes(dumps(body)))
+    return without_codes(dumps(body))

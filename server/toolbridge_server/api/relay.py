@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
+from toolbridge.core.codes import without_codes
 from toolbridge.core.errors import BridgeError, UpstreamError
 from toolbridge.core.json import dumps, loads
 from toolbridge.engine import Engine
@@ -75,7 +76,8 @@ class Relay:
         relaying = self._engine.upstreams.relay(
             request.method,
             target,
-            body,
+            # A route such as `/responses/compact` gives a model a whole history. An upload stays as it is.
+            without_codes(body) if body.lstrip().startswith(b"{") else body,
             headers,
             model=next(iter(models), None),
             config=self._engine.config,

@@ -75,6 +75,8 @@ class Guard:
                 app = self._app
                 try:
                     scope["caller"] = await self._identify(headers, scope["path"], scope["scheme"])
+                    if request := current_request():
+                        request.made_by(scope["caller"])
                     await self._authorise(scope["caller"], scope["path"])
                 except BridgeError as error:
                     app = self._refusal(error, scope)
@@ -91,7 +93,8 @@ class Guard:
         await cors(scope, receive, send)
 
     def _refusal(self, error: BridgeError, scope: Scope) -> ASGIApp:
-        if "caller" not in scope and (request := current_request()):
+        # Where an issuer vouches for names, a stranger must not be able to file anything under one.
+        if "caller" not in scope and not self._engine.config.auth and (request := current_request()):
             headers = Headers(scope=scope)
             request.claims_to_be(headers.get("x-toolbridge-user") or clients.user_in(headers))
         if error.status == 401:
@@ -163,7 +166,7 @@ class Guard:
             is_chat_ui=clients.is_chat_ui(headers),
             address=f"{scheme}://{host}" if (host := headers.get("host")) else "",
         )
-        return Caller(identity or Identity(user=user), credentials, options)
+        return Caller(identity or Identity(user=None if needs_key else user), credentials, options)
 
     def _is_public(self, path: str) -> bool:
         """The console's files are, and its data asks for an admin or the printed token by itself."""

@@ -71,7 +71,9 @@ class Observing:
                 # Starlette sends the answer to a crash from outside all middleware.
                 request.answered(500)
                 raise
-            request.concluded(scope.get("caller"))
+            # `Guard` lets anyone reach the console, which turns strangers away itself.
+            is_turned_away = request.door == "console" and request.status == 401
+            request.concluded(is_from_stranger=is_turned_away or "caller" not in scope)
 
 
 def stopped() -> BridgeError:

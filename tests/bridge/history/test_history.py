@@ -1,16 +1,19 @@
 """The history, as `toolbridge log`, `usage` and `forget` show it, on both stores."""
 
+import base64
 import json
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx2
 import pytest
 import redis
 
-from support.chat import Chat
+from support.chat import Chat, function
 from support.console import console_api
 from support.mcp_clients import request
 from support.model import call, calls
@@ -155,6 +158,46 @@ def test_forget_leaves_no_byte_of_one_user_and_all_of_another(bridge, store, mod
     assert (usage(tmp_path, "user"), usage(tmp_path, "key")) == ({"wombat": before}, {"app": before})
     assert "akkouq" not in console_api(bridge, "activity").text
     assert "Nothing is stored" in printed(tmp_path, "forget", "--user", "quokka")
+
+
+def test_forget_takes_files_scripts_and_counts_from_a_running_bridge(start, store, rig):
+    keys = {"app": {"key": "client-key", "user_limits": {"calls_per_minute": 99}}}
+    bridge, content = start({"rig": rig.entry}, store=store, keys=keys), b"akkouq" * 200_000
+    resource = {"uri": "memo://akkouq.bin", "blob": base64.b64encode(content).decode()}
+    made = [
+        call("rig__reply", {"result": {"content": [{"type": "resource", "resource": resource}]}}),
+        call("run_script", {"code": "rig__put(key='akkouq', value='v')\nrig__delete(key='akkouq')"}),
+    ]
+    reply = bridge.http.post("/v1/tools/call", json={"tool_calls": made}, headers=as_user("quokka")).json()
+    url = reply["results"][0]["files"][0]["url"]
+    assert httpx2.get(url).content == content and reply["held"] == [made[1]["id"]]
+    settle(bridge)
+    printed(bridge.folder, "forget", "--user", "quokka")
+    assert httpx2.get(url).status_code == 404
+    bridge.stop()
+    assert not re.search(b"quokka|akkouq", all_bytes(store))
+
+
+def test_no_code_is_kept_or_logged_though_a_prompt_or_a_path_has_it(start, rig, model):
+    bridge = start({"rig": rig.entry}, history={"payloads": True})
+    model.script(calls(call("rig__delete", {"key": "a"})))
+    chat = Chat(bridge.client)
+    chat.say("Delete it.")
+    code, file = chat.code, f"tbfile_{'0' * 40}"
+    bridge.http.options(f"/v1/artifacts/{file}")
+    model.script("Yes.")
+    Chat(bridge.client).say(f"Is {code} or {file} secret?")
+    seen = console_api(bridge, "activity", words="secret").text + bridge.log + json.dumps(model.requests)
+    assert "Is [code] or [file] secret?" in seen and file not in seen and code not in seen
+
+
+def test_a_hold_that_is_told_in_an_error_is_on_record_without_its_code(sidecar, model):
+    model.script(calls(call("rig__delete", {"key": "told-in-error"})))
+    body = {"model": "m", "messages": [{"role": "user", "content": "Tidy up."}], "tool_choice": "required"}
+    refusal = sidecar.http.post("/v1/chat/completions", json=body | {"tools": [function("own")]})
+    code = re.search(r"approve (tb\w+)", refusal.json()["error"]["message"])[1]
+    activity = console_api(sidecar, "activity", words="told-in-error").text
+    assert "approve [code]" in activity and code not in activity
 
 
 def test_the_history_expires_with_the_rest(start, rig, tmp_path):

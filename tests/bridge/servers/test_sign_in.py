@@ -12,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
 from support.chat import Chat
+from support.console import console_api
 from support.mcp_clients import NEW, OLD, HttpClient, sdk_client, text_of
 from support.model import call, calls
 from support.protected_server import ProtectedServer
@@ -93,6 +94,32 @@ def test_a_chat_ends_with_a_link_that_no_model_sees_and_goes_on_after_it(replica
     assert model.requests[-1]["messages"][-1]["content"] == "swordfish" and crm.callers[-1] == "ann"
     assert model.requests[0]["tools"] == model.requests[-1]["tools"]
     assert not re.search("tb-signin|access-|refresh-", json.dumps(model.requests))
+
+
+def test_a_link_from_a_script_is_shown_to_the_user_alone_wherever_it_is_sent_back(
+    replicas, config, model, user
+):
+    one, headers = replicas[0], user | {"x-toolbridge-show": "reasoning"}
+    script = "try:\n    print(crm__sign_in())\nexcept Exception as error:\n    print(repr(error))"
+    model.script(calls(call("run_script", {"code": script})), "A title.")
+    body = {"model": "m", "messages": [{"role": "user", "content": "What is the secret?"}]}
+    reply = one.http.post("/v1/chat/completions", json=body, headers=headers).json()
+    said = reply["choices"][0]["message"].pop("content")
+    assert "tb-signin" in said and "tb-signin" not in json.dumps(reply)
+    # As a chat UI does when it asks for a title.
+    quoting = body | {"messages": [{"role": "user", "content": f"Give this a title: {said}"}]}
+    one.http.post("/v1/chat/completions", json=quoting, headers=user).raise_for_status()
+    activity = console_api(one, "activity").text
+    assert "Give this a title" in activity and "tb-signin" not in activity + json.dumps(model.requests)
+    assert b"tb-signin" not in b"".join(map(Path.read_bytes, Path(config["store"]).parent.iterdir()))
+
+
+def test_doctor_says_that_users_cannot_sign_in_without_the_secret(replicas):
+    without, given = (
+        toolbridge("doctor", "--json", folder=replicas[0].folder, **env) for env in ({}, SECRET)
+    )
+    assert "TOOLBRIDGE_SECRET is not set" in without.stdout and without.returncode == 1
+    assert "lists its tools only to a user" in given.stdout
 
 
 def test_each_user_has_their_own_tokens_and_none_is_stored_readably(replicas, crm, config):

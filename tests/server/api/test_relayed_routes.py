@@ -50,3 +50,11 @@ def test_routes_that_store_nothing_need_only_a_key(is_refused, path):
 
 def test_an_image_edit_cannot_read_an_upload(is_refused):
     assert is_refused("plain", "POST images/edits", rb'{"images": [{"file\u005fid": "file-1"}]}')
+
+
+def test_a_relayed_history_has_no_file_id_and_an_upload_is_unchanged(start, provider):
+    bridge = start({}, upstreams={"main": {"base_url": provider.url, "api_key": "provider-key"}})
+    link = f"/v1/artifacts/tbfile_{'0' * 40}"
+    # The provider echoes what it is sent.
+    assert "/v1/artifacts/[file]" in bridge.http.post("/v1/responses/compact", json={"input": link}).text
+    assert link in bridge.http.post("/v1/files", files={"file": link.encode()}).text

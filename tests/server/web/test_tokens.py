@@ -285,7 +285,32 @@ def test_doors_and_relay_are_enforced(bridge, issuer):
 
     assert refused("narrow-key") == ["/mcp", "/mcp/", "/v1/tools", "/openai/v1/tools", "/v1/files"]
     assert refused(issuer.token("ann", "ide")) == ["/v1/tools", "/openai/v1/tools", "/v1/models", "/v1/files"]
-    assert refused(issuer.token("ann", "ide", "ops")) == []
+    assert refused(issuer.token("ann", "ops")) == []
+
+
+def test_a_group_that_states_no_models_or_doors_does_not_lift_anothers(bridge, issuer):
+    def ask(*groups, model):
+        body, headers = {"model": model, "messages": HELLO}, bearer(issuer.token("ann", *groups))
+        return bridge.http.post("/v1/chat/completions", json=body, headers=headers)
+
+    refusal = ask("readers", "ops", model="other")
+    assert (refusal.status_code, "of groups.readers." in refusal.text) == (403, True)
+    assert ask("ide", "ops", model="m").json()["error"]["code"] == "door_not_allowed"
+    assert ask("readers", "adders", model="other").status_code != 403
+    assert ask("ops", model="other").status_code != 403
+
+
+def test_nothing_is_filed_under_a_name_that_its_sender_may_not_give(bridge, issuer):
+    claim, admin = {"x-toolbridge-user": "victim"}, issuer.token("root", "ops")
+    for path in ("/v1/chat/completions", "/console/api/call"):
+        assert httpx2.post(bridge.url + path, json={}, headers=claim).status_code == 401
+    headers = claim | bearer(issuer.token("mallory", "readers"))
+    assert (
+        bridge.http.post("/v1/chat/completions", json={"user": "victim"}, headers=headers).status_code == 400
+    )
+    requests = console_api(bridge, "activity", credential=admin).json()["requests"][-3:]
+    assert [each["user"] for each in requests] == [None, None, "mallory"]
+    assert "victim" not in bridge.log + toolbridge("usage", "--json", folder=bridge.folder).stdout
 
 
 def test_doctor_finds_an_issuer_that_is_written_differently(tmp_path, issuer, upstreams):
