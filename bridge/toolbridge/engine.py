@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING
 
 import anyio
@@ -22,6 +22,7 @@ from toolbridge.execution.approvals import Approver, Grants, ScriptApprover
 from toolbridge.execution.artifacts import Artifacts
 from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
+from toolbridge.execution.changed_tools.watcher import ChangeWatcher
 from toolbridge.execution.executor import Executor
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.idempotency import Journal
@@ -78,13 +79,15 @@ class Engine:
         self._archive = Archive(self.store)
         self._counts = Counts(self.store)
         self._indexing: asyncio.TimerHandle | None = None
-        self._pool = ServerPool(on_change=self._index_soon, store=self.store)
+        self._pool = ServerPool(on_change=self._lists_changed, store=self.store)
+        self.changes = ChangeWatcher(self.store, self._pool, lambda: self.config)
 
     @classmethod
     @asynccontextmanager
-    async def running(cls, config: Config) -> AsyncIterator["Engine"]:
+    async def running(cls, config: Config, *, is_inspection: bool = False) -> AsyncIterator["Engine"]:
         """Start the servers without waiting for them, and stop them on the way out."""
         engine = cls(config)
+        engine.changes.withdraws = not is_inspection
         try:
             engine.reload(config)
             yield engine
@@ -92,6 +95,7 @@ class Engine:
             with anyio.CancelScope(shield=True):
                 await engine._scripts.close()
                 await engine._pool.close()
+                await engine.changes.close()
                 if engine._indexing:
                     engine._indexing.cancel()
                 await engine.upstreams.aclose()
@@ -99,6 +103,15 @@ class Engine:
                 await engine.selector.finish_learning()
                 await engine.store.close()
                 engine.selector.close()
+
+    @classmethod
+    def inspecting(cls, config: Config) -> AbstractAsyncContextManager["Engine"]:
+        """`running`, to look at the servers: all start now, nothing is embedded, and no pending change is dropped."""
+        servers = {name: entry.model_copy(update={"lazy": False}) for name, entry in config.servers.items()}
+        selection = config.selection.model_copy(update={"model": False})
+        return cls.running(
+            config.model_copy(update={"servers": servers, "selection": selection}), is_inspection=True
+        )
 
     def reload(self, config: Config) -> None:
         """Switch to `config`. Servers whose entries are unchanged, or newly broken, keep running."""
@@ -161,6 +174,7 @@ class Engine:
 
     async def wait_for_servers(self) -> None:
         await self._pool.wait_settled()
+        await self.changes.wait_sure(Caller())
 
     @property
     def forwarded_headers(self) -> set[str]:
@@ -181,8 +195,8 @@ class Engine:
         self._pool.host = host
 
     def catalogue(self, caller: Caller) -> Catalogue:
-        """Every tool, denied ones included, for an operator to look at."""
-        return self._pool.catalogue(caller)
+        """Every tool, denied and hidden ones included, for an operator to look at."""
+        return self.changes.catalogue(caller, with_hidden=True)
 
     def toolbox(
         self, caller: Caller, client_tools: frozenset[str] = frozenset(), roots: Sequence[Json] | None = None
@@ -191,6 +205,7 @@ class Engine:
         return Toolbox(
             lambda: self.config,
             self._pool,
+            self.changes,
             self._counts,
             caller,
             client_tools,
@@ -323,6 +338,10 @@ class Engine:
             context=context,
             whole_results=whole_results,
         )
+
+    def _lists_changed(self) -> None:
+        self.changes.see_shared_lists()
+        self._index_soon()
 
     def _index_soon(self) -> None:
         if self.host:

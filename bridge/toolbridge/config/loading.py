@@ -193,7 +193,8 @@ def _add_rules(policy: PolicySettings, more: PolicySettings) -> PolicySettings:
     lists = {
         name: getattr(policy, name) + getattr(more, name) for name in ("allow", "ask", "ask_admin", "deny")
     }
-    return policy.model_copy(update=lists)
+    on_change = "hide" if "hide" in (policy.on_change, more.on_change) else "report"
+    return policy.model_copy(update={**lists, "on_change": on_change})
 
 
 def _with_environment(sections: Json) -> Json:

@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -23,8 +24,8 @@ from pydantic import (
 
 from toolbridge.config.secret_sources import NamedSecret, SecretSources
 from toolbridge.core.caller import Show
-from toolbridge.core.json import Json
-from toolbridge.core.patterns import Patterns
+from toolbridge.core.json import Json, digest
+from toolbridge.core.patterns import Patterns, matcher
 from toolbridge.profiles.providers import Api, Profile, profile_names
 
 USER_ID = "${user.id}"
@@ -131,6 +132,13 @@ class OAuthSettings(Section):
         return self
 
 
+@dataclass(frozen=True)
+class _Origin:
+    """Entries that mean the same are equal, however they were written."""
+
+    name: str = field(default="", compare=False)
+
+
 class ServerEntry(_HoldsSecrets):
     """A command to start, or a URL to reach."""
 
@@ -179,6 +187,21 @@ class ServerEntry(_HoldsSecrets):
     """Seconds that a call may take, not counting the wait for a user's answer."""
     idle_timeout_s: PositiveFloat | None = None
     """Seconds without use after which it stops until the next call. Default: 600 for a caller's own, else never."""
+
+    _origin: _Origin = _Origin()
+
+    @property
+    def origin(self) -> str:
+        """Tells this server from others of its name, and stays the same when a secret of its entry is rotated."""
+        return self._origin.name or digest(self.command, self.args, self.url)
+
+    def with_origin(self, origin: str) -> Self:
+        copy = self.model_copy()
+        copy._origin = _Origin(origin)
+        return copy
+
+    def includes(self, tool: str) -> bool:
+        return bool(matcher(self.include_tools)(tool)) and not matcher(self.exclude_tools)(tool)
 
     @property
     def can_log_in(self) -> bool:
@@ -307,6 +330,8 @@ class PolicySettings(Section):
     """Tools whose every call needs an admin's approval in the console, as well as its user's. Wins over `allow`."""
     deny: Patterns = ()
     """Tools that are hidden and refused. Wins over the rest."""
+    on_change: Literal["report", "hide"] = "report"
+    """With `hide`, a changed or new tool is hidden until `toolbridge review --accept`."""
     approval_timeout_s: PositiveFloat = 3600
     """How long an approval code is good for."""
 

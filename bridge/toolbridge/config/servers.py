@@ -24,7 +24,8 @@ from toolbridge.config.model import ServerEntry
 from toolbridge.config.strays import refuse_rules_in_entry
 from toolbridge.config.variables import PLACEHOLDER, Scope, expand
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, dig, object_at
+from toolbridge.core.json import Json, dig, digest, object_at
+from toolbridge.core.masking import Secrets, credentials_in
 
 log = logging.getLogger(__name__)
 
@@ -304,7 +305,8 @@ class ServerList:
                 spelled = in_plugin(respell(written, key, self.format), scope.folder)
                 if self.format is not OURS or is_project:
                     spelled = start_in_workspace(spelled, always=is_project)
-                self.entries[name] = _narrow(build_entry(spelled, key, scope), limits)
+                entry = _narrow(build_entry(spelled, key, scope), limits)
+                self.entries[name] = entry.with_origin(_origin(spelled, entry, scope, is_project=is_project))
             except ConfigError as error:
                 self.broken[name] = _as_written(str(error), key, written)
             self.ask += policy_patterns(name, limits.ask)
@@ -342,6 +344,19 @@ def build_entry(spelled: Json, key: str, scope: Scope) -> ServerEntry:
     if (env_file := fields.pop("env_file", None)) and isinstance(fields.setdefault("env", {}), dict):
         fields["env"] = _read_env_file(env_file, f"{key}.env_file") | fields["env"]
     return check(ServerEntry, serving_api(fields, key, scope.folder) if "openapi" in fields else fields, key)
+
+
+def _origin(spelled: Json, entry: ServerEntry, scope: Scope, *, is_project: bool) -> str:
+    """The command or URL as it is written, less any token, and the folder where that decides what it means."""
+    words = [
+        word for key in ("command", "args", "url", "openapi", "base_url") for word in texts_at(spelled, key)
+    ]
+    tokens = Secrets(credentials_in({}, words))
+    is_of_workspace = is_project or any("${workspaceFolder" in word for word in words)
+    # `node server.js` is another server in each folder.
+    is_local = any(os.path.isfile(word) and not Path(word).is_absolute() for word in words)  # noqa: PTH113
+    folder = entry.cwd or (Path.cwd() if is_local else "")
+    return digest(list(map(tokens.mask, words)), str(scope.workspace) if is_of_workspace else "", str(folder))
 
 
 def _read_env_file(path: Any, key: str) -> dict[str, str]:

@@ -113,7 +113,7 @@ class Catalogue(Mapping[str, Tool]):
             (server, listing["name"]): listing
             for server, listed in listings.items()
             for listing in listed
-            if _is_for_models(server, listing)
+            if is_for_models(server, listing)
         }
         names, said = public_names(entries, unprefixed), instructions or {}
         kept = {
@@ -201,7 +201,7 @@ def function_definition(name: str, description: str, parameters: Json) -> Json:
     }
 
 
-def _is_for_models(server: str, listing: object) -> bool:
+def is_for_models(server: str, listing: object) -> bool:
     match listing:
         case {"_meta": {"ui": {"visibility": list(audiences)}}} if "model" not in audiences:
             return False

@@ -9,6 +9,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
 from toolbridge.core.sign_in import SIGN_IN, is_sign_in
 from toolbridge.core.tools import BUILTIN_NAMES, Catalogue, Tool
+from toolbridge.execution.changed_tools.watcher import ChangeWatcher
 from toolbridge.execution.limits import Allowance, Counts
 from toolbridge.policy.access import Access, is_asked_for, needs_admin, needs_approval, reaches_outside
 from toolbridge.policy.rights import Rights, rights_of
@@ -32,6 +33,7 @@ class Toolbox:
         self,
         current_config: Callable[[], Config],
         pool: ServerPool,
+        changes: ChangeWatcher,
         counts: Counts,
         caller: Caller,
         client_tools: frozenset[str] = frozenset(),
@@ -44,6 +46,7 @@ class Toolbox:
         """The names of the tools that the client runs itself."""
         self._current_config = current_config
         self._pool = pool
+        self._changes = changes
         self._counts = counts
         self._roots = roots
         self._has_sandbox = has_sandbox
@@ -73,7 +76,7 @@ class Toolbox:
     def tools(self) -> Catalogue:
         """What the caller may use at this moment."""
         if self._tools is None or self._tools_version != self._pool.version:
-            self._tools = self.access.permitted(self._pool.catalogue(self.caller))
+            self._tools = self.access.permitted(self._changes.catalogue(self.caller))
             self._tools_version = self._pool.version
         return self._tools
 
@@ -136,12 +139,14 @@ class Toolbox:
     async def connect_own(self, server: str) -> None:
         """Make `tools` have the caller's own list of a server. Raises `NotDelivered`."""
         await self._pool.connect_own(server, self.caller)
+        await self._changes.wait_sure(self.caller)
 
     async def recall(self) -> None:
         """Fetch the caller's own lists from the store, once in a request. Each `wait_…` does it."""
         if self._own_lists and not self._has_recalled:
             await self._own_lists.recall()
             self._has_recalled, self._tools = True, None
+        await self._changes.wait_sure(self.caller)
 
     def has_absent_server(self, name: str) -> bool:
         """Whether a name that is not among `tools` has the prefix of a server that is not up."""
@@ -194,6 +199,7 @@ class Toolbox:
         """The server that a call goes to, once it is up and `tools` has its live list. Raises `NotDelivered`."""
         server = await self._pool.server_for_call(tool.server, self.caller, context)
         await self._pool.connect(server, self.caller)
+        await self._changes.wait_sure(self.caller)
         return server
 
     async def wait_briefly(self) -> bool:
@@ -207,6 +213,7 @@ class Toolbox:
         """Wait, within an MCP client's patience, for the servers of which no list is known."""
         await self.recall()
         await self._pool.wait_listed(self.caller)
+        await self._changes.wait_sure(self.caller)
 
     async def wait_for(self, names: Collection[str]) -> None:
         """Wait for the servers that these tools may belong to, and for no others."""

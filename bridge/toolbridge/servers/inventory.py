@@ -13,7 +13,6 @@ from pydantic import BaseModel, ValidationError
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.json import Json, digest, dumps
-from toolbridge.core.patterns import matcher
 from toolbridge.servers.cycles import CONFIGS_ABOVE
 from toolbridge.servers.protocol import Feature, Listed
 
@@ -80,12 +79,11 @@ class Inventory:
         self._entry = entry
         if self.snapshot is None:
             return
-        included, excluded = matcher(entry.include_tools), matcher(entry.exclude_tools)
         reworded = entry.tool_descriptions
         self.tools = [
             tool | {"description": reworded[name]} if name in reworded else tool
             for tool in self.lists["tools"]
-            if included(name := str(tool.get("name"))) and not excluded(name)
+            if entry.includes(name := str(tool.get("name")))
         ]
         self.tools_digest = digest(self.tools, entry.prefix)
 
@@ -101,7 +99,7 @@ class Inventory:
 
     def save(self) -> None:
         if self.snapshot and self._saves:
-            _save(self._entry, self.snapshot)
+            save_state_file(_path(self._entry), dumps(dict(self.snapshot)))
 
     def mark_wanted(self, listed: Listed) -> None:
         """Clients are told of changes only to lists that are here, so add an empty one until it is fetched."""
@@ -123,8 +121,8 @@ def _load(entry: ServerEntry) -> Snapshot | None:
     return snapshot if "tools" in snapshot.lists else None
 
 
-def _save(entry: ServerEntry, snapshot: Snapshot) -> None:
-    path, content = _path(entry), dumps(dict(snapshot))
+def save_state_file(path: Path, content: bytes) -> None:
+    """Write a file that can be done without, in a folder of such files that is kept from growing."""
     try:
         if path.exists() and path.read_bytes() == content:
             path.touch()

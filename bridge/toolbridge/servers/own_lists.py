@@ -66,10 +66,11 @@ class OwnLists:
     ) -> None:
         self.catalogue: Catalogue | None = None
         """Keeps the caller's catalogue in memory for as long as they are active."""
+        self.scope = scope
+        self.owner = owner
         self._store = store
         self._holders = holders
         self._key = f"own-lists:{scope}"
-        self._owner = owner
         self._on_change = on_change
         self._lists: dict[str, Server] = {}
         self._unsaved: dict[str, Server] = {}
@@ -143,4 +144,4 @@ class OwnLists:
         return (await self._store.read([key]))[0].get(field)
 
     async def _put(self, key: str, field: str, value: bytes) -> None:
-        await self._store.swap(Entry(key, field, value, owner=self._owner), await self._stored(key, field))
+        await self._store.swap(Entry(key, field, value, owner=self.owner), await self._stored(key, field))

@@ -127,6 +127,10 @@ class ServerPool:
         """Wait until the config, a server's state at start, or one of its lists may have changed."""
         await self._changed.wait()
 
+    def announce_change(self) -> None:
+        """Make every view look again, since what may be used of the lists has changed."""
+        self._wake()
+
     def catalogue(self, caller: Caller) -> Catalogue:
         """The catalogue, with each server's list as `caller`'s own credentials see it."""
         catalogue = self._catalogues.of(self.listing_for(caller))

@@ -1,6 +1,6 @@
 """The console at `/`: its routes, and who may use them.
 
-The page is in `static`, and the handlers of `/console/api` are in `activity`, `tools` and `monitoring`.
+The page is in `static`, and the handlers of `/console/api` are in `activity`, `tools`, `changes` and `monitoring`.
 `sign_in` takes a person through the issuer's sign-in.
 """
 
@@ -21,7 +21,7 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
 from toolbridge.policy.rights import rights_of
 from toolbridge.telemetry.timeline import Timeline
-from toolbridge_server.console import activity, monitoring, tools
+from toolbridge_server.console import activity, changes, monitoring, tools
 from toolbridge_server.console.sign_in import SignIn
 from toolbridge_server.web.identities import Identities
 
@@ -65,6 +65,9 @@ class Console:
             ("GET", "tools", tools.search_tools),
             ("GET", "tool", tools.read_tool),
             ("POST", "call", tools.call_tool),
+            ("GET", "changes", changes.list_changes),
+            ("GET", "changes/count", changes.count_changes),
+            ("POST", "changes/accept", changes.accept_changes),
             ("GET", "held", tools.list_held_calls),
             ("POST", "held/decide", tools.decide_held_call),
         )

@@ -11,6 +11,7 @@ from toolbridge.config.literal_tokens import tokens_in_config
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError, ConfigError
 from toolbridge.engine import Engine
+from toolbridge.policy.differences import visible
 from toolbridge.selection.ranking.models import load_model, open_vector_cache
 from toolbridge.servers.server import Server
 from toolbridge.store import Entry, Store, StoreError
@@ -30,7 +31,7 @@ Report = dict[str, list[Finding]]
 async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool) -> Report:
     try:
         config = load_config(path)
-        async with Engine.running(_for_checking(config)) as engine:
+        async with Engine.inspecting(config) as engine:
             store, of_issuer, _, (of_upstreams, profiles) = await asyncio.gather(
                 _check_store(engine.store),
                 _check_issuer(config),
@@ -45,7 +46,7 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
                     *_check_rules(engine),
                     *_check_sandbox(engine),
                 ],
-                "servers": list(_check_servers(engine)),
+                "servers": [*_check_servers(engine), *await _check_changes(engine)],
                 "upstreams": of_upstreams,
             }
             tools = engine.toolbox(Caller()).tools
@@ -56,11 +57,20 @@ async def check_up(path: Path | None, model: str | None, *, with_upstreams: bool
     return report | {"catalogue": [*of_model, *review(tools, config, profiles, embed)]}
 
 
-def _for_checking(config: Config) -> Config:
-    """With every server started now, and no time spent on embedding tools that nothing will rank."""
-    servers = {name: entry.model_copy(update={"lazy": False}) for name, entry in config.servers.items()}
-    selection = config.selection.model_copy(update={"model": False})
-    return config.model_copy(update={"servers": servers, "selection": selection})
+async def _check_changes(engine: Engine) -> list[Finding]:
+    try:
+        changes = await (await engine.changes.review()).changes()
+    except StoreError:
+        # The store has a finding of its own.
+        return []
+    if not changes:
+        return []
+    hides = engine.config.policy.on_change == "hide"
+    names = [change.name for change in changes]
+    lines = [f"{visible(change.name)} {change.summary(hides=hides)}" for change in changes[:_LAST_LINES]]
+    message = f"{counted(len(changes), 'tool')} changed: {listed(map(visible, names))}."
+    fix = "Read the differences with `toolbridge review`, and then accept them with --accept."
+    return [Finding("warning", "changed_tools", message, fix, names, "\n".join(lines))]
 
 
 def _load_ranking_model(config: Config) -> tuple[Embed | None, list[Finding]]:

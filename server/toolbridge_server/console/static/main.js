@@ -1,6 +1,7 @@
 // The frame: navigation, the theme, the keyboard, and asking the bridge for news every second.
 
 import * as activity from "./activity.js";
+import * as changes from "./changes.js";
 import { h, patch } from "./dom.js";
 import * as held from "./held.js";
 import * as servers from "./servers.js";
@@ -9,7 +10,7 @@ import { signInPage } from "./sign-in.js";
 import * as tools from "./tools.js";
 import { icon, linkTo } from "./widgets.js";
 
-const VIEWS = { activity, held, tools, servers };
+const VIEWS = { activity, held, tools, servers, changes };
 const POLL_MS = 1000;
 const THEME = "toolbridge.theme";
 
@@ -90,7 +91,7 @@ function followAddress() {
 
 async function poll() {
   // The other views' news is wanted too, for the counts beside their names.
-  await Promise.allSettled([held, servers, ...(current === "activity" ? [activity] : [])].map((view) => view.refresh()));
+  await Promise.allSettled([held, servers, changes, ...(current === "activity" ? [activity] : [])].map((view) => view.refresh()));
   if (current === "tools" && !session.refusal) tools.refresh();
   hasLoaded = true;
   session.redraw();

@@ -8,6 +8,7 @@ const ICONS = {
   held: "M12 3l8 3v6c0 4.5-3.2 7.8-8 9-4.8-1.2-8-4.5-8-9V6zM10 9v6M14 9v6",
   tools: "M4 4h6v6H4zM14 4h6v6h-6zM4 14h6v6H4zM17 13.5v7M13.5 17h7",
   servers: "M4 4h16v7H4zM4 13h16v7H4zM8 7.5h.01M8 16.5h.01",
+  changes: "M12 4v8M8 8h8M8 18h8",
   search: "M11 4a7 7 0 100 14 7 7 0 000-14zM20 20l-4-4",
   theme: "M12 3a9 9 0 100 18 9 9 0 000-18zM12 3v18M12 8h7M12 12h9M12 16h7",
   restart: "M20 12a8 8 0 11-2.5-5.8L20 8.5M20 3.5v5h-5",

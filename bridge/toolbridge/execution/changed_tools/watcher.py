@@ -1,0 +1,231 @@
+"""Keeps a ledger for each list in use, and gives each caller the catalogue that the ledgers allow."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+import platformdirs
+
+from toolbridge.config import Config
+from toolbridge.core.caller import Caller
+from toolbridge.core.json import Json, digest
+from toolbridge.core.tools import Catalogue, effect_of, is_for_models
+from toolbridge.core.verbs import ToolNames
+from toolbridge.execution.changed_tools.ledger import Ledger
+from toolbridge.execution.changed_tools.review import Review
+from toolbridge.execution.changed_tools.stored import ServerRecords, revision
+from toolbridge.policy.changes import Change, Definition, Sighting, Unaccepted, restrained
+from toolbridge.servers.own_lists import OwnLists
+from toolbridge.servers.pool import ServerPool
+from toolbridge.servers.server import Server
+from toolbridge.store import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 1
+_LONGEST_RENEWAL_GAP_S = 3600
+_MOST_LOGGED = 20
+
+
+class ChangeWatcher:
+    """Sees to it that no tool changes unseen. It asks the store for news only while a change is pending."""
+
+    def __init__(self, store: Store, pool: ServerPool, current_config: Callable[[], Config]) -> None:
+        self.withdraws = True
+        """Whether a change that another process has seen is dropped if this one's first list does not have it."""
+        self._store = store
+        self._pool = pool
+        self._current_config = current_config
+        self._shared: dict[str, Ledger] = {}
+        self._own = WeakKeyDictionary[OwnLists, dict[str, Ledger]]()
+        self._sightings = WeakKeyDictionary[Server, tuple[list[Json], Sighting]]()
+        self._unaccepted: dict[str, Unaccepted] = {}
+        """Of the shared lists."""
+        self._unsure: set[Ledger] = set()
+        self._logged: dict[str, set[str]] = {}
+        self._revision: bytes | None = None
+        self._has_work = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+
+    def see_shared_lists(self) -> None:
+        """To be called whenever the config or a shared list has changed, before anything else runs."""
+        for name in self._shared.keys() - self._pool.servers.keys():
+            del self._shared[name]
+            self._unaccepted.pop(name, None)
+        for name, server in self._pool.servers.items():
+            place = digest(self._project, name, server.entry.origin)
+            if name not in self._shared or self._shared[name].server.place != place:
+                self._open_shared(name, place)
+            self._show(server, self._shared[name])
+
+    def catalogue(self, caller: Caller, *, with_hidden: bool = False) -> Catalogue:
+        catalogue, unaccepted = self._pool.catalogue(caller), self._unaccepted
+        if own := self._pool.own_lists(caller):
+            ledgers = {name: each for name, each in self._own_ledgers(caller, own).items() if own.get(name)}
+            unaccepted = {name: each for name, each in unaccepted.items() if name not in ledgers}
+            unaccepted |= {name: each.unaccepted for name, each in ledgers.items() if each.unaccepted}
+        if not unaccepted:
+            return catalogue
+        return restrained(catalogue, tuple(unaccepted.values()), hides=self._hides and not with_hidden)
+
+    async def wait_sure(self, caller: Caller) -> None:
+        """Wait until the store has had its say on the caller's lists. It is no wait but at first sight."""
+        own = self._pool.own_lists(caller)
+        for ledger in (*self._unsure, *(self._own_ledgers(caller, own).values() if own else ())):
+            if not ledger.is_sure:
+                await ledger.wait_synced()
+
+    @property
+    def count(self) -> int:
+        """How many changes this process sees."""
+        return len({each.id for ledger in self._ledgers() for each in ledger.changes if self._is_used(each)})
+
+    async def review(self) -> Review:
+        """The changes that any process has seen, with all that this one has."""
+        await self._wait_synced()
+        return Review(self._store, [ledger.server for ledger in self._shared.values()], self._is_used)
+
+    async def take_up_acceptance(self) -> None:
+        """Do now what would be done within a second."""
+        for ledger in self._ledgers():
+            if ledger.changes:
+                ledger.sync_soon()
+        await self._wait_synced()
+
+    async def close(self) -> None:
+        await self._wait_synced()
+        if self._keeper:
+            self._keeper.cancel()
+
+    @property
+    def _hides(self) -> bool:
+        return self._current_config().policy.on_change == "hide"
+
+    @property
+    def _project(self) -> str:
+        """The default store serves all of a user's configs. One that is named is shared only on purpose."""
+        config = self._current_config()
+        return str(config.path.parent) if config.path and not config.store else ""
+
+    def _is_used(self, change: Change) -> bool:
+        server = self._pool.servers.get(change.server)
+        return server is not None and server.entry.includes(change.tool)
+
+    def _ledgers(self) -> Iterator[Ledger]:
+        for ledgers in (self._shared, *self._own.values()):
+            yield from list(ledgers.values())
+
+    async def _wait_synced(self) -> None:
+        for ledger in self._ledgers():
+            await ledger.wait_synced()
+
+    def _open_shared(self, name: str, place: str) -> None:
+        records = ServerRecords(self._store, name, place)
+        folder = platformdirs.user_state_path("toolbridge", appauthor=False) / "definitions"
+        copy = folder / digest(place, self._current_config().store)
+        ledger = Ledger(
+            records,
+            records.shared,
+            self._ledger_changed,
+            self._pool.announce_change,
+            copy=copy,
+            withdraws=self.withdraws,
+        )
+        self._shared[name] = ledger
+        self._unaccepted.pop(name, None)
+        self._unsure.add(ledger)
+        self._keeper = self._keeper or asyncio.create_task(self._keep_up(), context=contextvars.Context())
+
+    def _own_ledgers(self, caller: Caller, own: OwnLists) -> dict[str, Ledger]:
+        """They last as long as the caller's lists stay in memory."""
+        before, ledgers = self._own.get(own, {}), {}
+        for name, shared in self._shared.items():
+            if not self._pool.is_own(name, caller):
+                continue
+            ledger = before.get(name)
+            if ledger is None or ledger.server is not shared.server:
+                stored = shared.server.of_caller(own.scope, own.owner)
+                ledger = Ledger(
+                    shared.server, stored, self._ledger_changed, self._pool.announce_change, withdraws=True
+                )
+            ledgers[name] = ledger
+        self._own[own] = before | ledgers
+        for name, ledger in ledgers.items():
+            if holder := own.get(name):
+                self._show(holder, ledger)
+        return ledgers
+
+    def _show(self, server: Server, ledger: Ledger) -> None:
+        if server.tools is None:
+            return
+        known = self._sightings.get(server)
+        if known is None or known[0] is not server.tools:
+            known = self._sightings[server] = (server.tools, _sighting_of(server))
+        ledger.see(known[1])
+
+    def _ledger_changed(self, ledger: Ledger, news: list[Change]) -> None:
+        name = ledger.server.name
+        if self._shared.get(name) is ledger:
+            if ledger.unaccepted:
+                self._unaccepted[name] = ledger.unaccepted
+            else:
+                self._unaccepted.pop(name, None)
+            self._unsure.add(ledger)
+        self._unsure = {each for each in self._unsure if not each.is_sure}
+        if ledger.changes or ledger.is_behind:
+            self._has_work.set()
+        if news:
+            self._log(name, news)
+
+    def _log(self, server: str, changes: list[Change]) -> None:
+        # Each of a server's callers meets the same changes.
+        logged, self._logged[server] = self._logged.get(server, set()), {change.id for change in changes}
+        news = [change for change in changes if change.id not in logged and self._is_used(change)]
+        for change in news[:_MOST_LOGGED]:
+            said = change.summary(hides=self._hides)
+            log.warning("tool %.200s %s; run `toolbridge review`", change.name, said)
+        if len(news) > _MOST_LOGGED:
+            log.warning("%d more tools of server %s have changed", len(news) - _MOST_LOGGED, server)
+
+    async def _keep_up(self) -> None:
+        """Take up what is accepted elsewhere, try a failed store again, and keep the records from expiring."""
+        gap_s = min(self._store.retention_s / 4, _LONGEST_RENEWAL_GAP_S)
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_work.wait(), gap_s)
+                await asyncio.sleep(min(_POLL_S, gap_s))
+            with suppress(StoreError):
+                await self._poll()
+                await self._renew(older_than_s=gap_s)
+
+    async def _poll(self) -> None:
+        if not any(ledger.changes or ledger.is_behind for ledger in self._ledgers()):
+            self._has_work.clear()
+            return
+        before, self._revision = self._revision, await revision(self._store)
+        for ledger in self._ledgers():
+            if ledger.is_behind or (ledger.changes and self._revision != before):
+                ledger.sync_soon()
+
+    async def _renew(self, older_than_s: float) -> None:
+        for ledger in self._ledgers():
+            if time.monotonic() - ledger.renewed_at >= older_than_s:
+                await ledger.renew()
+
+
+def _sighting_of(server: Server) -> Sighting:
+    """The list as the server sent it: the entry's own descriptions and filters are no change."""
+    listings = {
+        name: each for each in server.known("tools") if isinstance(name := each.get("name"), str) and name
+    }
+    in_use = (
+        name
+        for name, each in listings.items()
+        if server.entry.includes(name) and is_for_models(server.name, each)
+    )
+    siblings = ToolNames(server.name, in_use)
+    return {name: Definition(each, effect_of(each, siblings)) for name, each in listings.items()}
