@@ -201,6 +201,7 @@ class Cline(Agent):
         with self.start(self._program, "--acp", "--auto-approve", "true") as process:
             request("initialize", protocolVersion=1)
             session = request("session/new", cwd=str(self.project), mcpServers=[])["sessionId"]
+            request("session/set_model", sessionId=session, modelId=self.environment["CLINE_MODEL"])
             yield lambda text: request(
                 "session/prompt", sessionId=session, prompt=[{"type": "text", "text": text}]
             )

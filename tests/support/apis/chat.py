@@ -44,8 +44,9 @@ _MESSAGE_FIELDS = {
 
 
 def check(body, headers):
-    only_known(body, CompletionCreateParamsBase, extra=["stream", "cache_control"])
     model, tools = body["model"], body.get("tools", [])
+    of_its_server = ["chat_template_kwargs"] * ("Qwen/" in model)
+    only_known(body, CompletionCreateParamsBase, extra=["stream", "cache_control", *of_its_server])
     check_markers(body, takes_controls="claude" in model)
     need(
         tools or not body.keys() & {"tools", "tool_choice", "parallel_tool_calls"},

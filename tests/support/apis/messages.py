@@ -33,7 +33,10 @@ _ERRORS = {
 
 def check(body, headers):
     need("anthropic-version" in headers, "anthropic-version: header is required")
-    rules.only_known(body, MessageCreateParamsBase, extra=["stream", "temperature", "top_p", "top_k"])
+    in_beta = ["context_management"] * ("context-management-" in headers.get("anthropic-beta", ""))
+    rules.only_known(
+        body, MessageCreateParamsBase, extra=["stream", "temperature", "top_p", "top_k", *in_beta]
+    )
     need("max_tokens" in body, "max_tokens: Field required")
     rules.check_markers(body, takes_controls=True, takes_breakpoints=False)
     tools, choice = body.get("tools", []), body.get("tool_choice", {"type": "auto"})
@@ -120,7 +123,7 @@ def _check_tool_changes(body, betas):
 
 
 def _check_history(body):
-    takes_system = re.search(r"opus-(4-8|5)|fable|mythos", body["model"])
+    takes_system = re.search(r"opus-(4-8|5)|sonnet-5-5|fable|mythos", body["model"])
     for position, message in enumerate(body["messages"]):
         if takes_system and position and message["role"] == "system":
             continue

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
@@ -18,7 +19,7 @@ _in_namespace = set()
 
 
 def check(body, headers):
-    rules.only_known(body, ResponseCreateParamsBase, extra=["stream"])
+    rules.only_known(body, ResponseCreateParamsBase, extra=["stream", "client_metadata"])
     rules.check_markers(body, takes_controls=False)
     need("previous_response_id" not in body, "Previous response not found.")
     added = [item for item in body["input"] if item.get("type") == "additional_tools"]
@@ -58,7 +59,9 @@ def check(body, headers):
 
 def _check_item(item, body, present):
     item_id, kind = item.get("id"), item.get("type", "message")
-    need(item_id is None or item_id in _made, f"Item with id '{item_id}' not found.")
+    # Codex names its own items, with a UUID.
+    is_known = item_id is None or item_id in _made or re.search(r"_[0-9a-f]{8}-[-0-9a-f]{27}$", item_id)
+    need(is_known, f"Item with id '{item_id}' not found.")
     need(
         _after_reasoning.get(item_id, item_id) in present,
         f"Item '{item_id}' was provided without its required 'reasoning' item",
@@ -117,6 +120,14 @@ def _added_names(body):
     return [tool.get("name") for item in added for tool in item["tools"]]
 
 
+def _free_text_names(body):
+    holders = [body, *(item for item in body["input"] if item.get("type") == "additional_tools")]
+    tools = (
+        tool for holder in holders for each in holder.get("tools", ()) for tool in each.get("tools", [each])
+    )
+    return [tool["name"] for tool in tools if tool["type"] == "custom"]
+
+
 def _new(prefix, **fields):
     _made.add(item_id := f"{prefix}_{next(_ids)}")
     return {"id": item_id} | fields
@@ -128,6 +139,10 @@ def whole(reply, body):
         part = {"type": "output_text", "text": reply.content, "annotations": []}
         output.append(_new("msg", type="message", role="assistant", status="completed", content=[part]))
     for entry in reply.tool_calls:
+        if (name := entry["function"]["name"]) in _free_text_names(body):
+            text = json.loads(entry["function"]["arguments"])["input"]
+            output.append(_new("ctc", type="custom_tool_call", call_id=entry["id"], name=name, input=text))
+            continue
         output.append(
             _new("fc", type="function_call", status="completed", call_id=entry["id"], **entry["function"])
         )
