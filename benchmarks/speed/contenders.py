@@ -91,11 +91,20 @@ class Running:
         self.contender, self.pid, self.http = contender, pid, http
         self._mcp_headers = {"accept": "application/json, text/event-stream"}
         self._add = None
+        self.must_remember = False
 
     def chat(self, messages, expected="Done.", **fields):
         body = {"model": "m", "messages": messages} | self.contender.chat_fields | fields
-        reply = self.http.post("/v1/chat/completions", json=body)
-        assert expected in reply.text, reply.text[-500:]
+        return self._ask("/v1/chat/completions", body, expected)
+
+    def create_message(self, messages, expected="Done.", **fields):
+        return self._ask("/v1/messages", {"model": "claude-sonnet-4-5", "messages": messages} | fields, expected)
+
+    def _ask(self, path, body, expected):
+        reply = self.http.post(path, json=body)
+        assert reply.is_success and expected in reply.text, reply.text[-500:]
+        assert "x-toolbridge-memory" not in reply.headers or not self.must_remember
+        return reply
 
     def list_over_mcp(self):
         client = {"name": "benchmark", "version": "1"}

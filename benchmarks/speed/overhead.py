@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from contenders import CONTENDERS, running
+from conversations import agent_session, long_chat
 from meter import cpu_ms_each, print_heading, print_row, resident_mb, seconds
 from upstream import running_upstream
 from workload import history, question, tools
@@ -24,13 +25,15 @@ from support.rig import Rig
 from support.sidecar import COMMAND, eventually
 
 TURNS = 3
-EARLIER = history(200)
+RATIO_TO = ("FastMCP", "openai-agents", "floor")
+EARLIER = history(200, characters=720)
 CHAT_CASES = {
     "plain chat": lambda each: each.chat([question()]),
     "one tool round": lambda each: each.chat([question("Call")], expected="42"),
     "200 streamed chunks": lambda each: each.chat([question()], stream=True),
-    "200 messages of history": lambda each: each.chat([*EARLIER, question()]),
+    "200 messages of 720 characters": lambda each: each.chat([*EARLIER, question()]),
 }
+CONVERSATIONS = {"turn 300 of a chat": long_chat, "turn 100 of an agent on Messages": agent_session}
 
 
 class Race:
@@ -40,15 +43,15 @@ class Race:
         self.chatting = [each for each in contenders if each.chat_fields is not None]
         self.serving_mcp = [each for each in contenders if each.mcp_path]
 
-    def start(self, contender, tool_count=10):
-        config = {"mcpServers": {"rig": Rig(self.folder, tools=tools(tool_count)).entry}}
+    def start(self, contender, tool_count=10, **settings):
+        config = {"mcpServers": {"rig": Rig(self.folder, tools=tools(tool_count)).entry}} | settings
         return running(contender, self.commands[contender.name], self.folder, config, self.upstream_url)
 
     def report(self, case, entrants, measure):
-        """`measure` gives one figure for a contender. The ratio is to FastMCP, or else to openai-agents."""
+        """`measure` gives one figure for a contender. The ratio is to the first of `RATIO_TO` that takes part."""
         turns = [{each.name: measure(each) for each in entrants} for _ in range(TURNS)]
         medians = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
-        peer = medians.get("FastMCP") or medians.get("openai-agents")
+        peer = next(filter(None, map(medians.get, RATIO_TO)), None)
         ratio = medians["toolbridge"] / peer if peer and "toolbridge" in medians else ""
         print_row(case, *(medians.get(each.name, "") for each in self.contenders), ratio)
 
@@ -66,6 +69,23 @@ class Race:
                 self.report(f"{case}, CPU ms", entrants, partial(measure, request))
             memory = {name: resident_mb(each.pid) for name, each in started.items()}
             self.report(f"then resident MB ({tool_count} tools)", entrants, lambda each: memory[each.name])
+
+    def report_conversation(self, case, hold):
+        """Only beside the floor, since no peer remembers a conversation."""
+        entrants = [each for each in self.contenders if each.name in ("toolbridge", "floor")]
+        upstream = {"base_url": self.upstream_url, "api_key": "key"}
+        upstreams = {
+            "chat": upstream | {"api": "chat", "models": ["m"]},
+            "messages": upstream | {"api": "messages", "models": ["claude-*"]},
+        }
+        with ExitStack() as stack:
+            last_turns = {}
+            for each in entrants:
+                started = stack.enter_context(self.start(each, upstreams=upstreams))
+                wait_for_ranker(started)
+                started.must_remember = True
+                last_turns[each.name] = started.pid, hold(started)
+            self.report(f"{case}, CPU ms", entrants, lambda each: cpu_ms_each(*last_turns[each.name]))
 
     def ready_s(self, contender):
         began = time.perf_counter()
@@ -88,6 +108,8 @@ def main(names):
         race.report_cpu(
             {"plain chat, 300 tools": CHAT_CASES["plain chat"]}, race.chatting, 300, wait_for_ranker
         )
+        for case, hold in CONVERSATIONS.items():
+            race.report_conversation(case, hold)
         calling = {"tools/call on /mcp": lambda each: each.call_over_mcp()}
         race.report_cpu(calling, race.serving_mcp, 10, lambda each: each.list_over_mcp())
         race.report("first tool list or chat, s", contenders, race.ready_s)

@@ -25,10 +25,13 @@ async def stream(request, chunks):
 
 
 async def other_api(api, request):
+    """On Messages, it calls the first tool when the question says "Open:"."""
     body = await request.json()
     if body.get("stream"):
         return await stream(request, map(api.encode, api.events(LONG_REPLY, body)))
-    return web.json_response(api.whole(Says("Done."), body))
+    opens = api is messages and "Open:" in str(body["messages"][-1])
+    reply = calls(call(body["tools"][0]["name"], {"invoice_id": "7"})) if opens else Says("Done.")
+    return web.json_response(api.whole(reply, body))
 
 
 async def chat(request):

@@ -51,6 +51,8 @@ def question(task="Answer"):
     }
 
 
-def history(length):
-    filler = "This is an earlier message of the conversation, of about the length that people write. " * 2
-    return [{"role": ("user", "assistant")[i % 2], "content": f"{i}. {filler}"} for i in range(length)]
+def history(length, characters=180):
+    filler = "This is an earlier message of the conversation, of about the length that people write. " * 10
+    return [
+        {"role": ("user", "assistant")[i % 2], "content": f"{i}. {filler}"[:characters]} for i in range(length)
+    ]

@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-UPSTREAM = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+UPSTREAM = os.environ["OPENAI_BASE_URL"]
 HEADERS = {"content-type": "application/json"}
 ids = itertools.count()
 
@@ -46,7 +46,7 @@ async def chat(request):
     state = request.state
     body = orjson.loads(await request.body()) | {"tools": state.tools}
     while True:
-        response = await state.session.post(UPSTREAM, data=orjson.dumps(body))
+        response = await state.session.post(f"{UPSTREAM}/chat/completions", data=orjson.dumps(body))
         if body.get("stream"):
             return StreamingResponse(response.content.iter_any(), media_type="text/event-stream")
         content = await response.read()
@@ -63,6 +63,14 @@ async def chat(request):
         ]
 
 
+async def messages(request):
+    body = orjson.loads(await request.body())
+    response = await request.state.session.post(f"{UPSTREAM}/messages", data=orjson.dumps(body))
+    return StreamingResponse(response.content.iter_any(), media_type=response.content_type)
+
+
 if __name__ == "__main__":
-    app = Starlette(routes=[Route("/v1/chat/completions", chat, methods=["POST"])], lifespan=lifespan)
+    doors = {"/v1/chat/completions": chat, "/v1/messages": messages}
+    routes = [Route(path, door, methods=["POST"]) for path, door in doors.items()]
+    app = Starlette(routes=routes, lifespan=lifespan)
     uvicorn.run(app, port=int(sys.argv[1]), access_log=False)
