@@ -98,7 +98,9 @@ class Running:
         return self._ask("/v1/chat/completions", body, expected)
 
     def create_message(self, messages, expected="Done.", **fields):
-        return self._ask("/v1/messages", {"model": "claude-sonnet-4-5", "messages": messages} | fields, expected)
+        return self._ask(
+            "/v1/messages", {"model": "claude-sonnet-4-5", "messages": messages} | fields, expected
+        )
 
     def _ask(self, path, body, expected):
         reply = self.http.post(path, json=body)

@@ -9,12 +9,12 @@ _LINE = '    total = sum(row["amount"] for row in rows)  # A line of a file that
 
 
 def long_chat(started, turns=300):
-    """Every third turn has a tool round that the client does not see."""
+    """Each question has 720 characters. Every third turn has a tool round that the client does not see."""
     messages = []
     for turn in range(1, turns):
-        messages.append(question("Answer" if turn % 3 else "Call"))
+        messages.append(question("Answer" if turn % 3 else "Call", 720))
         messages.append(started.chat(messages).json()["choices"][0]["message"])
-    return lambda: started.chat([*messages, question()])
+    return lambda: started.chat([*messages, question("Answer", 720)])
 
 
 def agent_session(started, turns=100, size=500_000):

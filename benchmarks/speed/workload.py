@@ -10,6 +10,7 @@ NOUNS = """invoice customer ticket repository branch calendar contact document d
     pipeline playlist shipment warehouse payment survey campaign sensor recipe flight lesson patient policy
     contract forecast backup certificate domain""".split()
 QUALITIES = "recent shared archived private draft overdue regional weekly external pending".split()
+_FILLER = "This is an earlier message of the conversation, of about the length that people write. " * 10
 _serial = itertools.count()
 
 
@@ -41,18 +42,16 @@ def tools(count):
     return listed
 
 
-def question(task="Answer"):
-    """A user's message that no cache has seen."""
+def question(task="Answer", characters=0):
+    """A user's message that no cache has seen, filled up to `characters`."""
     serial = next(_serial)
     verb, quality, noun = map(random.Random(serial).choice, (VERBS, QUALITIES, NOUNS))
-    return {
-        "role": "user",
-        "content": f"{task}: could you {verb} the {quality} {noun} number {serial} for me?",
-    }
+    text = f"{task}: could you {verb} the {quality} {noun} number {serial} for me?"
+    return {"role": "user", "content": f"{text} {_FILLER}"[: max(characters, len(text))]}
 
 
 def history(length, characters=180):
-    filler = "This is an earlier message of the conversation, of about the length that people write. " * 10
     return [
-        {"role": ("user", "assistant")[i % 2], "content": f"{i}. {filler}"[:characters]} for i in range(length)
+        {"role": ("user", "assistant")[i % 2], "content": f"{i}. {_FILLER}"[:characters]}
+        for i in range(length)
     ]

@@ -198,7 +198,8 @@ def optional(body: Json, name: str, kind: type, within: str = "") -> Any:
 
 def require_fields(value: Json, kinds: Mapping[str, type], param: str) -> None:
     for name, kind in kinds.items():
-        require(value.get(name), kind, f"{param}.{name}")
+        if type(value.get(name)) is not kind:
+            require(value.get(name), kind, f"{param}.{name}")
 
 
 def check_parts(content: Any, param: str, shapes: Mapping[str, Mapping[str, type]]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from urllib.parse import quote
 
 from toolbridge.core.calls import Call
@@ -55,7 +56,9 @@ class ModelClient:
         self._long_results = long_results
         self._writer = writer
         self._output = output
-        self._builder = RequestBuilder(translation, conversation.transcript, deferred, self._is_revoked)
+        self._builder = RequestBuilder(
+            translation, conversation.transcript, deferred, partial(_is_revoked, toolbox)
+        )
         self._mender = Mender(translation, upstream)
         self._previous: Reply | None = None
         self.has_spoken = False
@@ -101,10 +104,6 @@ class ModelClient:
         if events and self._request.stream:
             self.has_spoken = True
             await self._output.send(events)
-
-    def _is_revoked(self, name: str) -> bool:
-        toolbox = self._toolbox
-        return name not in toolbox.tools and name not in toolbox.client_tools and toolbox.is_revoked(name)
 
     def _is_hidden(self, reply: Reply) -> bool:
         # Text that must follow a format is shown only if it is the last.
@@ -195,6 +194,10 @@ class ModelClient:
             if "prompt is too long" not in error.message:
                 error.message = f"prompt is too long: {error.message}"
         return error
+
+
+def _is_revoked(toolbox: Toolbox, name: str) -> bool:
+    return name not in toolbox.tools and name not in toolbox.client_tools and toolbox.is_revoked(name)
 
 
 def _hint_at_calls_in_text(text: str) -> None:

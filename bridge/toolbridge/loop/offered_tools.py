@@ -14,7 +14,15 @@ from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens
 from toolbridge.core.tokens import Saving
-from toolbridge.core.tools import CALL_TOOL, READ_RESULT, RUN_SCRIPT, SEARCH_TOOLS, Catalogue, Tool
+from toolbridge.core.tools import (
+    CALL_TOOL,
+    EMPTY_CATALOGUE,
+    READ_RESULT,
+    RUN_SCRIPT,
+    SEARCH_TOOLS,
+    Catalogue,
+    Tool,
+)
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
@@ -285,12 +293,16 @@ class OfferedTools:
             tail
             for each in conversation.history.earlier
             for said in each.asked
+            if "<" in said.text
             for tail in tails_in(said.text)
         ]
         kept = {name for tail in tails for name in tools_listed_in(tail)}
         self._names = {*conversation.described, *self._defined, *kept}
         self._detailed = {*conversation.detailed, *kept}
-        await self.add_turn(self._query(conversation))
+        if self._names.issuperset(self._view.tools):
+            self._add(ToolSelection())
+        else:
+            await self.add_turn(self._query(conversation))
         if not tails:
             self._add(replace(self.added, instructions={**unsaid, **self.added.instructions}))
 
@@ -355,7 +367,8 @@ class OfferedTools:
     def _script_tool(self, defined: Iterable[Tool] = ()) -> list[Json]:
         if not self._view.has_scripts:
             return []
-        theirs = self._view.tools.narrow(lambda tool: tool.name in self._view.client_tools)
+        names = self._view.client_tools
+        theirs = self._view.tools.narrow(lambda tool: tool.name in names) if names else EMPTY_CATALOGUE
         notes = (return_types(defined), not_for_scripts(theirs))
         return [BUILTIN_TOOLS[RUN_SCRIPT].definition(" ".join(filter(None, notes)))]
 

@@ -146,6 +146,9 @@ class Turn:
                 with anyio.CancelScope(shield=True):
                     await self._record_failure()
             raise
+        finally:
+            # While the journal refers back to this turn, only the garbage collector could free the history.
+            self._journal.before_writing(lambda: ())
         await self._journal.mark_answered()
         closing = self._work.conclude()
         last_events = closing + self._writer.last_events() if self._request.stream else []

@@ -17,8 +17,8 @@ from toolbridge.store import Entry, Store, StoreError
 
 _RECORD = TypeAdapter(Record)
 
-# Each turn reads the records of all the turns before it, and most hold little but the names of others.
-_SHORT = 550
+# Each turn reads the records of all the turns before it, so those that are cheap to keep are parsed only once.
+_SHORT = 1500
 _read_short = lru_cache(maxsize=4096)(_RECORD.validate_json)
 
 # Only the first record under a key can ever be anyone's parent, and a second is enough to show that it has twins.

@@ -59,6 +59,7 @@ class Exchange:
     is_unique: bool = False
     """The reply has a code or an id, so no other conversation has it."""
     _own_texts: list[str] | None = None
+    _prompt: str = ""
 
     @property
     def own_texts(self) -> list[str]:
@@ -68,7 +69,9 @@ class Exchange:
 
     @property
     def prompt(self) -> str:
-        return digest(self.own_texts, [said.other for said in self.asked if said.role == "tool"])
+        if not self._prompt:
+            self._prompt = digest(self.own_texts, [said.other for said in self.asked if said.role == "tool"])
+        return self._prompt
 
     @property
     def text(self) -> str:

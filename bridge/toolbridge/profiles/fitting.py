@@ -23,7 +23,8 @@ from toolbridge.profiles.providers import Profile
 
 def fit_definition(definition: Json, profile: Profile) -> Json:
     """A chat function definition that the provider accepts. The result is shared, and must not be changed."""
-    return _fit_definition(dumps(definition), profile)
+    written = dumps(definition)
+    return (_fit_short if len(written) < _SHORT else _fit_definition)(written, profile)
 
 
 def _fitting_key(written: bytes, profile: Profile) -> tuple[bytes, Profile]:
@@ -51,6 +52,11 @@ def _fit_definition(written: bytes, profile: Profile) -> Json:
         details["description"] = _shortened(details["description"], note, profile.max_description_length)
     details["name"] = fit_name(details["name"], profile)
     return definition
+
+
+# Every round fits every tool, and for most of them this look-up is several times quicker than the one above.
+_SHORT = 4000
+_fit_short = lru_cache(maxsize=512)(_fit_definition)
 
 
 def _shortened(description: str, note: str, limit: int) -> str:

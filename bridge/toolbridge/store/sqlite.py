@@ -58,8 +58,8 @@ commit;
 """
 _READ = """
 select keys.key, field, case when length(fields.value) <= ? then fields.value end
-from keys join fields on fields.key = keys.key
-where keys.key in (select value from json_each(?)) and expires > ?
+from json_each(?) as wanted cross join keys on keys.key = wanted.value cross join fields on fields.key = keys.key
+where expires > ?
 """
 # A key that has expired but has not been swept yet starts afresh.
 _CLEAR_EXPIRED = "delete from fields where key = (select key from keys where key = ? and expires <= ?)"
@@ -208,7 +208,7 @@ class SqliteStore(Store):
     async def _read(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
         def select(db: sqlite3.Connection, most: float) -> list[dict[str, bytes]]:
             found: dict[str, dict[str, bytes]] = {key: {} for key in keys}
-            with closing(db.execute(_READ, (most, to_text(list(keys)), time.time()))) as rows:
+            with closing(db.execute(_READ, (most, to_text([*found]), time.time()))) as rows:
                 for key, field, value in rows:
                     if value is None or (most := most - len(value)) < 0:
                         raise _TooLarge

@@ -105,18 +105,25 @@ class ProviderModels:
         may_switch: bool = True,
     ) -> Upstream:
         """`listed` is false where requests do not name models as the provider's list does."""
-
-        def in_api(api: str) -> Upstream:
-            other = _OTHER_API.get(api) if may_switch else None
-            in_other = partial(in_api, other) if other else None
-            return Upstream(transport_for(api), DIALECTS[api], self._resolve(model, api), headers, in_other)
-
+        in_api = partial(self._in_api, model, transport_for, headers, may_switch)
         upstream = in_api(api)
         if api == "chat" and upstream.capabilities.profile.tools_need_responses:
             upstream = in_api("responses")
         if listed and upstream.capabilities.profile.lists_capabilities:
             await self.listing.inform(upstream.capabilities, model, upstream.transport, headers)
         return upstream
+
+    def _in_api(
+        self,
+        model: str,
+        transport_for: Callable[[str], Transport],
+        headers: Mapping[str, str],
+        may_switch: bool,
+        api: str,
+    ) -> Upstream:
+        other = _OTHER_API.get(api) if may_switch else None
+        in_other = partial(self._in_api, model, transport_for, headers, may_switch, other) if other else None
+        return Upstream(transport_for(api), DIALECTS[api], self._resolve(model, api), headers, in_other)
 
 
 VIA_HEADER = "x-toolbridge-via"

@@ -16,6 +16,8 @@ from toolbridge.core.errors import BridgeError, ConfigError
 from toolbridge.telemetry.tracing import export_spans
 from toolbridge_server.cli.terminal import printable, start_logging
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 ConfigOption = Annotated[
     Path | None,
     Parameter(help="The config file. Default: toolbridge.json or .toml here, then in your config folder."),
@@ -26,6 +28,8 @@ def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARN
     _fill_closed_streams()
     # What the imports made lives for good, so the garbage collector need not look at it again.
     gc.freeze()
+    # A long history is thousands of objects that die with their request. By default they would be searched every 700.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     start_logging(log_level)
     export_spans()
     if isinstance(sys.stdout, io.TextIOWrapper):

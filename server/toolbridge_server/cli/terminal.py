@@ -37,6 +37,8 @@ def start_logging(level: int) -> None:
     handler.setFormatter(
         _JsonLine() if as_json else _OneLine("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
     )
+    # Neither format names a thread or a process, and each request writes a line.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for name in ("toolbridge", "toolbridge_server"):
         logging.getLogger(name).setLevel(level)

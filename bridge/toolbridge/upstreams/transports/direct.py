@@ -4,7 +4,7 @@ import re
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, lru_cache
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -69,7 +69,7 @@ class DirectTransport:
         try:
             async with self._session.request(
                 method,
-                self._url(path),
+                _url(self._base, path),
                 data=content,
                 headers=headers,
                 timeout=self._timeout,
@@ -91,15 +91,17 @@ class DirectTransport:
         except aiohttp.ClientError as error:
             raise connection_failed(error) from None
 
-    def _url(self, path: str) -> URL:
-        path, _, query = path.partition("?")
-        base = self._base.raw_path.rstrip("/")
-        if path.startswith("/responses"):
-            # Azure has this API above its deployments.
-            base = _DEPLOYMENT.sub("", base)
-        url = self._base.with_path(base + path, encoded=True)
-        query = "&".join(filter(None, (self._base.raw_query_string, query)))
-        return URL(f"{url}?{query}", encoded=True) if query else url
+
+@lru_cache(maxsize=64)
+def _url(base: URL, path: str) -> URL:
+    path, _, query = path.partition("?")
+    start = base.raw_path.rstrip("/")
+    if path.startswith("/responses"):
+        # Azure has this API above its deployments.
+        start = _DEPLOYMENT.sub("", start)
+    url = base.with_path(start + path, encoded=True)
+    query = "&".join(filter(None, (base.raw_query_string, query)))
+    return URL(f"{url}?{query}", encoded=True) if query else url
 
 
 def _proxy_for(url: URL) -> str | None:
