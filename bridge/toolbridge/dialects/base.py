@@ -318,6 +318,7 @@ class Dialect(ABC):
         for tool in tools:
             for definition in self.converter.tool_to_chat(tool) or ():
                 if isinstance(function := definition.get("function"), dict):
+                    function = function | {"allowed_callers": tool.get("allowed_callers")}
                     yield DeclaredFunction(
                         function, bool(tool.get("defer_loading") or function.get("defer_loading"))
                     )

@@ -8,7 +8,7 @@ from functools import lru_cache
 from cachetools import LRUCache
 
 from toolbridge.core import schemas
-from toolbridge.core.json import count_tokens, object_at
+from toolbridge.core.json import Json, count_tokens, object_at
 from toolbridge.core.patterns import Patterns, matcher
 from toolbridge.core.tools import Catalogue, DeclaredFunction, Effect, Tool, function_definition
 from toolbridge.core.verbs import ToolNames
@@ -37,8 +37,7 @@ class ClientCatalogues:
             self._recent[key] = Catalogue(
                 _as_tool(each)
                 for name, each in latest.items()
-                # Through `call_tool`, a provider could not hold the model to a strict tool's schema.
-                if (each.is_deferred or self._is_wanted(name)) and not each.function.get("strict")
+                if (each.is_deferred or self._is_wanted(name)) and _can_be_forwarded(each.function)
             )
         return self._recent[key]
 
@@ -58,6 +57,11 @@ def not_for_scripts(theirs: Catalogue) -> str:
     """For `run_script`'s description. The client runs these, and a script cannot wait for it."""
     servers = shorten(", ".join(theirs.by_server), _MAX_SERVER_NAMES)
     return f"It cannot call the tools of these servers: {escape(servers)}." if theirs else ""
+
+
+def _can_be_forwarded(function: Json) -> bool:
+    """A provider needs the definition to hold its model to a strict schema, or to let code that it hosts call it."""
+    return not function.get("strict") and function.get("allowed_callers") in (None, ["direct"])
 
 
 def _as_tool(declared: DeclaredFunction) -> Tool:

@@ -35,9 +35,10 @@ _SIBLING_SCORE = 0.45
 _SIBLING_TOKENS = 500
 _TOO_SURE_FOR_SIBLINGS = 0.5
 
-# A definition costs more than a signature. A turn spends this much on the difference, or what it has left of its aim.
-_DEFINITION_TOKENS = 60
-_TURN_TOKENS = 500
+# A definition costs more than a signature. The best match may always cost this much more, and any
+# likely one as long as the turn stays within its aim.
+_BEST_DEFINITION_TOKENS = 70
+_TURN_TOKENS = 520
 
 _FULL_HITS = 2
 # A search whose best hit is below this has probably not found what it was after.
@@ -157,15 +158,15 @@ def signatures(
 
 def with_definitions(selection: ToolSelection, room: int) -> ToolSelection:
     """`selection` with its likely matches in full, the best first, as far as that is cheap."""
-    spent = selection.tail_tokens
-    spare = min(max(_TURN_TOKENS - spent, _DEFINITION_TOKENS), room - spent)
-    listed = []
-    for each in selection.listed:
-        if each.detail is Detail.LIKELY:
-            full = replace(each, detail=Detail.FULL)
-            if (more := full.tokens - each.tokens) <= spare:
-                each, spare = full, spare - more
-        listed.append(each)
+    spent, listed = selection.tail_tokens, [*selection.listed]
+    limit = max(spent + _BEST_DEFINITION_TOKENS, _TURN_TOKENS)
+    for place, each in enumerate(listed):
+        full = replace(each, detail=Detail.FULL)
+        spent += full.tokens - each.tokens
+        # A model favours a tool that it can call by name, so none is defined while a better match is not.
+        if each.detail is not Detail.LIKELY or spent > min(limit, room):
+            break
+        listed[place], limit = full, _TURN_TOKENS
     return replace(selection, listed=listed)
 
 
