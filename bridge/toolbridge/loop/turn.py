@@ -340,6 +340,8 @@ class Turn:
             await self._hold(current, execution.held, suspended)
             return False
         if execution.for_client:
+            if (links := self._executor.sign_in.links) and not self._request.structured:
+                await self._model.send(self._writer.append(ask_to_sign_in(links)))
             self._writer.hand_over(self._translation.reply_items(current.items), execution.for_client)
             with_client = [*suspended.with_client, *(call.id for call in execution.for_client)]
             is_all_theirs = len(with_client) == len(current.calls)
@@ -362,6 +364,8 @@ class Turn:
         config = self._toolbox.config
         hold = Hold.of(held, config.policy.approval_timeout_s)
         text = approvals.ask_for_approval(held, hold.code, config)
+        if links := self._executor.sign_in.links:
+            text = f"{ask_to_sign_in(links)}\n\n{text}"
         # The code is shown only once it is on record, or nothing could come of approving it.
         if await self._record(replace(suspended, hold=hold), self._writer.seen_after(text)):
             done = {*current.results, *suspended.with_client}

@@ -11,7 +11,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ElicitResult
 
-from support.chat import Chat
+from support.chat import Chat, function
 from support.console import console_api
 from support.mcp_clients import NEW, OLD, HttpClient, sdk_client, text_of
 from support.model import call, calls
@@ -112,6 +112,24 @@ def test_a_link_from_a_script_is_shown_to_the_user_alone_wherever_it_is_sent_bac
     activity = console_api(one, "activity").text
     assert "Give this a title" in activity and "tb-signin" not in activity + json.dumps(model.requests)
     assert b"tb-signin" not in b"".join(map(Path.read_bytes, Path(config["store"]).parent.iterdir()))
+
+
+def test_the_link_is_shown_though_the_reply_also_has_a_call_for_the_client(replicas, model, user, stream):
+    chat = Chat(replicas[0].client, stream=stream, extra_headers=user, tools=[function("own")])
+    model.script(calls(call("crm__sign_in"), call("own")))
+    reply = chat.say("Do both.")
+    assert "tb-signin" in reply.content and [each.function.name for each in reply.tool_calls] == ["own"]
+    chat.answer("Mine.")
+    assert "has to sign in" in model.results()[0] and "[code]" not in json.dumps(model.requests)
+
+
+def test_the_link_is_shown_though_the_reply_also_has_a_held_call(start, crm, rig, model, user):
+    bridge = start({"crm": {"url": crm.url, "per_user": True}, "rig": rig.entry}, env=SECRET)
+    chat = Chat(bridge.client, extra_headers=user)
+    model.script(calls(call("crm__sign_in"), call("rig__delete", {"key": "a"})))
+    assert "tb-signin" in chat.say("Do both.").content
+    chat.say(f"approve {chat.code}")
+    assert rig.ran("delete") and "[code]" not in json.dumps(model.requests)
 
 
 def test_doctor_says_that_users_cannot_sign_in_without_the_secret(replicas):
