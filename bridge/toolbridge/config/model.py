@@ -151,11 +151,11 @@ class ServerEntry(_HoldsSecrets):
     cwd: Path | None = None
     """The folder to start it in. Default: the bridge's own."""
     per_key: bool = False
-    """Give each bridge key a process or connection of its own."""
+    """Give each bridge key, and each user of the issuer, a process or connection of its own."""
     per_user: bool = False
     """Give each user a process or connection of their own, with their `${user.id}` and their own OAuth sign-in."""
     max_callers: PositiveInt = 500
-    """With `per_user` or `forward_headers`, the most callers at once. The least recent one is then stopped."""
+    """The most callers that have a process or connection of their own at once. The least recent one's then stops."""
 
     url: Url | None = Field(None, repr=False)
     """The address of a remote server."""
@@ -356,7 +356,7 @@ class GroupEntry(Section):
     tools: Patterns = ()
     """The tools that members may see and call."""
     models: Patterns = ("*",)
-    """The models that may be listed and asked."""
+    """The models that may be listed and asked. Of a user's groups, only those that state it count, as for `doors`."""
     doors: tuple[Door, ...] = get_args(Door)
     """The ways in: `mcp` is `/mcp`, `tools` is `/v1/tools`, and `chat` is the rest of `/v1`."""
     admin: bool = False

@@ -62,7 +62,7 @@ class ServerPool:
         self._private: OrderedDict[tuple[str, str], Server] = OrderedDict()
         """Servers that belong to one key or set of roots, least recently used first."""
         self._callers_copies: dict[str, OrderedDict[str, Server]] = {}
-        """Those of each `per_user` or `forward_headers` server, in the same order."""
+        """Those that belong to one caller, for each server, in the same order."""
         self._store = store
         self._holders = ListHolders()
         self._own_lists = WeakValueDictionary[str, OwnLists]()
@@ -195,7 +195,8 @@ class ServerPool:
         """The server, shared or private, that takes `caller`'s calls. Raises `KeyError` for a server that is gone."""
         server = self.servers[name]
         key = caller.identity.key if server.entry.per_key else None
-        if self.is_own(name, caller):
+        # A token has no key, so to a `per_key` server each of the issuer's users is one.
+        if self.is_own(name, caller) or (server.entry.per_key and caller.identity.issuer):
             copy = partial(self._callers_copy, name, caller)
             server = copy()
         else:
@@ -245,11 +246,10 @@ class ServerPool:
         forwarded = _forwarded(entry, caller)
         owner = digest(_scope(caller), forwarded, roots)
         if owner not in copies:
-            own = self.own_lists(caller)
-            assert own
+            own = self.own_lists(caller) if self.is_own(name, caller) else None
 
             def changed(feature: Feature) -> None:
-                if copies.get(owner) is copy:
+                if own and copies.get(owner) is copy:
                     own.note(copy)
                 if feature != "tools":
                     self._wake()
@@ -262,7 +262,7 @@ class ServerPool:
                 return await self.sign_ins.login(caller, filled_in)
 
             tenant = Tenant(
-                (own.get(name) or self.servers[name]).inventory.snapshot,
+                ((own and own.get(name)) or self.servers[name]).inventory.snapshot,
                 user_id(caller.identity) if entry.per_user else None,
                 login if entry.signs_users_in else None,
                 drop,

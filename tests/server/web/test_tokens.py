@@ -18,6 +18,7 @@ from support.issuer import Issuer, bearer, new_key
 from support.mcp_clients import HttpClient, request
 from support.model import call, calls
 from support.protected_server import ProtectedServer
+from support.rig import Rig
 from support.sidecar import Sidecar, toolbridge
 
 GROUPS = {
@@ -179,6 +180,16 @@ def test_a_token_reaches_neither_a_provider_nor_a_server(start, issuer, model):
         bridge.http.post("/v1/chat/completions", json={"model": "m", "messages": HELLO}, headers=headers)
     assert (model.results(), "blue" in seen[-1]) == (["swordfish"], True)
     assert token not in str([seen, model.headers, model.requests])
+
+
+def test_the_issuers_users_do_not_share_a_per_key_server(start, issuer, tmp_path):
+    servers = {"own": Rig(tmp_path, "own", per_key=True).entry}
+    bridge = start(servers, auth=issuer.auth, groups={"*": {"tools": ["*"]}}, keys=KEYS)
+    credentials = [*map(issuer.token, ("ann", "bob", "ann")), "client-key"]
+    ann, bob, ann_again, key = (
+        json.loads(bridge.run(call("own__process"), headers=bearer(each))[0])["pid"] for each in credentials
+    )
+    assert ann == ann_again and len({ann, bob, key}) == 3
 
 
 def test_keys_rotate_and_outlast_an_outage(start):
