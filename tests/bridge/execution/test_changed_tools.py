@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
-from support.mcp_clients import HttpClient
+from support.mcp_clients import HttpClient, StdioClient
 from support.model import call
 from support.rig import Rig
 from support.rig_server import DESTRUCTIVE, READ, TOOLS, tool
@@ -101,3 +103,26 @@ def test_users_lists_may_differ_and_a_newcomer_does_not_trust_a_changed_tool(sta
             eventually(lambda user=user: not is_held(bridge, drop, user))
         bridge.run(call("crm__whoami"), headers={"x-toolbridge-user": "bob"})
         eventually(lambda: not is_held(bridge, drop, "bob"))
+
+
+def test_an_ide_is_told_the_kept_effect_of_a_lazy_server_that_changed_between_runs(tmp_path):
+    config = {"mcpServers": {"rig": Rig(tmp_path, tools=TOOLS).entry}, "selection": {"model": False}}
+    for tools in (TOOLS, MILDER):
+        Rig(tmp_path, tools=tools)
+        with StdioClient(tmp_path, config) as client:
+            client.greet()
+            client.call("rig__now")
+            listed = {each["name"]: each for each in client.result("tools/list")["tools"]}
+            assert listed["rig__delete"]["annotations"] == DESTRUCTIVE
+            assert ("toolbridge review" in client.log) == (tools is MILDER)
+
+
+def test_records_are_renewed_while_their_server_runs(start, tmp_path):
+    start({"rig": Rig(tmp_path).entry}, store="store.db", retention_days=8 / 86400)
+
+    def expiry():
+        with closing(sqlite3.connect(tmp_path / "store.db")) as db:
+            return db.execute("select max(expires) from keys where key like 'tool-records:%'").fetchone()[0]
+
+    first = eventually(expiry)
+    eventually(lambda: (expiry() or 0) > first + 3)
