@@ -4,6 +4,7 @@
 - `toolbox`: the tools and servers that one caller may use.
 - `planning`, `arguments` and `patterns`: what a call asks for, and whether that is valid.
 - `builtin_tools`: the tools that the bridge answers itself, such as `search_tools`.
+- `gate` and `dispatch`: the steps that decide whether a call may run, and that make it.
 - `approvals`: asking the user, and holding a call until they answer.
 - `listed_approvals`: approval by call id, on `/v1/tools/call`.
 - `held_calls`: holds as the console and `toolbridge approve` see and decide them.

@@ -2,12 +2,12 @@
 
     resolve, validate   `planning.plan`: which tool is meant, and whether the arguments fit it
     policy              `Toolbox`: whether the caller may use the tool, and whether it needs approval
-    approval            the door's `Approver`: run it, refuse it, or hold it until the user answers;
-                        before it an admin, through `HeldCalls`, for a tool in `policy.ask_admin`
-    check again         `_is_unchanged`: waiting takes time, in which the tool or the config may change
+    approval            `ApprovalGate`, which asks the door's `Approver`, and an admin if need be: run it,
+                        refuse it, or hold it until they answer
+    check again         `Dispatcher.is_unchanged`: waiting takes time, in which the tool or the config may change
     journal             `Journal`: a write that has run before gives its stored result
     limits              `Allowance`: whether the caller has calls left
-    dispatch            `_dispatch`: the request to the MCP server
+    dispatch            `Dispatcher.perform`: the request to the MCP server
     record              `CallSpan`: logs, metrics, traces and the history, which has a write before its dispatch
     show                `CallWatcher`: what the user is told as the call starts and ends
 
@@ -22,17 +22,17 @@ from itertools import takewhile
 
 import anyio
 
-from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
+from toolbridge.core.calls import Call, Outcome, Result, failure
 from toolbridge.core.json import digest, to_text
 from toolbridge.core.sign_in import SIGN_IN
 from toolbridge.core.tools import SCRIPT_TOOLS
-from toolbridge.execution.approvals import ALWAYS, HELD, Grants, Verdict
+from toolbridge.execution.approvals import Grants, Verdict
 from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
-from toolbridge.execution.builtin_tools import BuiltinContext
+from toolbridge.execution.dispatch import Dispatcher
+from toolbridge.execution.gate import ApprovalGate
 from toolbridge.execution.held_calls import HeldCalls
-from toolbridge.execution.limits import LimitReached
-from toolbridge.execution.long_results import KeptValue, LongResults
+from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import (
     BuiltinCall,
     InvalidCall,
@@ -43,16 +43,14 @@ from toolbridge.execution.planning import (
     plan,
     target_of,
 )
-from toolbridge.execution.results import value_of, with_text
 from toolbridge.execution.scripts.capacity import ScriptCapacity
 from toolbridge.execution.scripts.runner import ScriptOutcome, ScriptRunner
-from toolbridge.execution.signing_in import SignInPrompter, not_run
+from toolbridge.execution.signing_in import SignInPrompter
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.execution.watching import CallWatcher
 from toolbridge.selection import Selector
-from toolbridge.selection.client_tools import joined
 from toolbridge.servers.context import NO_CLIENT, RequestContext
-from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError
+from toolbridge.servers.protocol import NotDelivered
 from toolbridge.servers.server import Server
 from toolbridge.telemetry import CallSpan
 
@@ -84,18 +82,15 @@ class Executor:
         """The names of the servers' tools that have answered without an error, in scripts too."""
         self.sign_in = SignInPrompter(toolbox, context)
         self._toolbox = toolbox
-        self._selector = selector
+        self._gate = ApprovalGate(toolbox, held_calls, grants or Grants())
+        self._dispatcher = Dispatcher(
+            toolbox, selector, long_results, attachments, self.sign_in, context, whole_results=whole_results
+        )
         self._long_results = long_results
         self._script_capacity = scripts
-        self._held_calls = held_calls
-        self._attachments = attachments
         self._watcher = watcher or CallWatcher()
-        self._grants = grants or Grants()
         self._context = context
-        self._whole_results = whole_results
         self._unanswered_writes: set[str] = set()
-        self._approvals: dict[str, Verdict] = {}
-        """By call id, until the call runs."""
 
     async def run(self, batch: Batch) -> Execution:
         """Run the calls until they are done, or one has to wait for the user or for the client."""
@@ -112,17 +107,14 @@ class Executor:
                 if await self._stops_at_script(script, waiting, batch, execution):
                     return execution
                 continue
-            if to_approve := self._to_approve(group[0], batch):
-                verdict = await self._verdict_on(to_approve, batch)
+            if to_approve := self._gate.to_approve(group[0], batch):
+                verdict = await self._gate.verdict_on(to_approve, batch)
                 if verdict.decision == "held":
                     later = waiting[waiting.index(to_approve.call) + 1 :]
                     return replace(execution, held=await self._hold([to_approve], later, batch))
                 if verdict.decision == "refused":
                     rest = replace(batch, done={*batch.done, *execution.outcomes})
                     return Execution(execution.outcomes | (await self.refuse(rest, verdict)).outcomes)
-                self._approvals[to_approve.call.id] = verdict
-                if verdict.decision == "always":
-                    self._grants.add(to_approve)
             outcomes = await self._run_together(group, batch, is_approved=to_approve is not None)
             for planned in group:
                 call = planned.call
@@ -148,7 +140,7 @@ class Executor:
             if call is waiting[0] or call.id in batch.must_ask:
                 result = failure(verdict.reason)
                 if not batch.journal.has_begun(slot):
-                    _span(self._plan(call, batch)).not_run("refused", self._who_gave(verdict))
+                    _span(self._plan(call, batch)).not_run("refused", self._gate.who_gave(verdict))
             result = await self._in_place_of(call, batch, result)
             outcome = execution.outcomes[call.id] = await batch.journal.once(slot, partial(_answer, result))
             ending = outcome.result.ending if outcome.result.ran and outcome.result != result else "refused"
@@ -189,36 +181,12 @@ class Executor:
             span.answered(ended.result)
             if ended.refused:
                 for each in ended.refused.calls:
-                    _span(each).not_run("refused", self._who_gave(ended.refused.verdict))
+                    _span(each).not_run("refused", self._gate.who_gave(ended.refused.verdict))
             ending = ended.result.ending
             if ended.held or ended.refused:
                 span.outcome = ending = "held" if ended.held else "refused"
             self._watcher.ended(place, script, ending, ended.result)
             return ended
-
-    async def _verdict_on(self, asked: ValidatedCall, batch: Batch) -> Verdict:
-        """An admin comes first, who may take long: a user's yes lasts only for its request."""
-        admins = await self._ask_admin(asked, spend=False)
-        if admins and admins.decision == "refused":
-            await self._ask_admin(asked, spend=True)
-        if admins and admins.decision != "once":
-            return admins
-        users = await batch.approver(asked) if batch.approver else HELD
-        if users.decision == "held":
-            return users
-        admins = await self._ask_admin(asked, spend=True)
-        if admins is None or users.decision == "refused":
-            return users
-        is_agreed = admins.decision == "once"
-        return replace(admins, by=f"{self._who_gave(users)} and {admins.by}") if is_agreed else admins
-
-    async def _ask_admin(self, asked: ValidatedCall, *, spend: bool) -> Verdict | None:
-        """None if the call needs no admin."""
-        toolbox = self._toolbox
-        if not toolbox.needs_admin(asked.tool):
-            return None
-        timeout_s = toolbox.config.policy.approval_timeout_s
-        return await self._held_calls.ask_admin(asked, toolbox.caller, timeout_s, spend=spend)
 
     async def _in_place_of(self, call: Call, batch: Batch, result: Result) -> Result:
         """The `result` of a call that is not run. A script that was held has done things, which are told too."""
@@ -232,11 +200,14 @@ class Executor:
         """One answer covers a whole reply, so the later calls that need approval are held with the `first`."""
         ours = [call for call in later if call.name not in self._toolbox.client_tools]
         await self._toolbox.wait_for([target_of(call) for call in ours])
-        held = [*first, *filter(None, (self._to_approve(self._plan(call, batch), batch) for call in ours))]
+        held = [
+            *first,
+            *filter(None, (self._gate.to_approve(self._plan(call, batch), batch) for call in ours)),
+        ]
         for each in held:
             _span(each).not_run("held")
         await batch.journal.keep()
-        return [replace(each, awaits_admin=await self._ask_admin(each, spend=False) == HELD) for each in held]
+        return [await self._gate.as_held(each) for each in held]
 
     def _over_the_limit(self, batch: Batch) -> dict[str, Outcome]:
         limit = self._toolbox.config.loop.max_calls_per_reply
@@ -259,24 +230,12 @@ class Executor:
             if (
                 (isinstance(planned, ValidatedCall) and planned.is_write)
                 or isinstance(planned, ScriptCall)
-                or self._to_approve(planned, batch)
+                or self._gate.to_approve(planned, batch)
                 or not batch.parallel
             ):
                 return group or [planned]
             group.append(planned)
         return group
-
-    def _to_approve(self, planned: PlannedCall, batch: Batch) -> ValidatedCall | None:
-        """The call, if it needs approval."""
-        if not isinstance(planned, ValidatedCall):
-            return None
-        always_asks = planned.call.id in batch.must_ask or self._toolbox.needs_admin(planned.tool)
-        is_gated = always_asks or (
-            (self._toolbox.needs_approval(planned.tool) or batch.is_gated(planned.tool))
-            and not self._grants.covers(planned)
-        )
-        # What has begun was decided then, and now only its stored outcome is fetched.
-        return planned if is_gated and not batch.journal.has_begun(batch.slot(planned.call)) else None
 
     def _for_client(self, rest: Sequence[Call], batch: Batch) -> list[Call]:
         """The client's calls, up to one of ours that will be held."""
@@ -284,7 +243,7 @@ class Executor:
         for call in rest:
             if call.name in self._toolbox.client_tools:
                 calls.append(call)
-            elif self._to_approve(self._plan(call, batch), batch):
+            elif self._gate.to_approve(self._plan(call, batch), batch):
                 break
         return calls
 
@@ -297,8 +256,10 @@ class Executor:
         async def run_one(planned: PlannedCall) -> None:
             server = None
             if isinstance(planned, ValidatedCall) and not batch.journal.has_begun(batch.slot(planned.call)):
-                server = await self._connect(planned)
-                if not self._is_unchanged(planned) or (self._to_approve(planned, batch) and not is_approved):
+                server = await self._dispatcher.connect(planned)
+                if not self._dispatcher.is_unchanged(planned) or (
+                    self._gate.to_approve(planned, batch) and not is_approved
+                ):
                     return
             elif isinstance(planned, SignInCall) and not batch.journal.has_begun(batch.slot(planned.call)):
                 server = await self.sign_in.connect(planned.server)
@@ -314,24 +275,6 @@ class Executor:
                 tasks.start_soon(run_one, planned)
         return outcomes
 
-    async def _connect(self, planned: ValidatedCall) -> Server | NotDelivered:
-        """A server that starts now may list the tool differently from the list that the call was judged by."""
-        if not self._is_unchanged(planned):
-            return NotDelivered("it has been changed")
-        try:
-            return await self.sign_in.around(
-                planned.tool.server, partial(self._toolbox.connect, planned.tool, self._context)
-            )
-        except NotDelivered as reason:
-            return reason
-
-    def _is_unchanged(self, planned: ValidatedCall) -> bool:
-        tool = self._toolbox.tools.get(planned.tool.name)
-        if tool is None or tool.listing != planned.tool.listing:
-            return False
-        entry = self._toolbox.entry_of(tool)
-        return entry is planned.entry or entry == planned.entry
-
     async def _journaled(
         self, planned: PlannedCall, batch: Batch, server: Server | NotDelivered | None = None
     ) -> Outcome:
@@ -341,9 +284,14 @@ class Executor:
             nonlocal is_news
             is_news = True
             with _span(planned) as span:
-                await span.about_to_run(self._approver_of(planned))
+                await span.about_to_run(self._gate.take_approval(planned))
                 context = self._watcher.started(place, planned, self._context)
-                outcome = await self._perform(planned, batch, server, context)
+                if isinstance(planned, InvalidCall):
+                    outcome = Outcome(await self._in_place_of(planned.call, batch, failure(planned.problem)))
+                else:
+                    assert not isinstance(planned, ScriptCall)
+                    outcome = await self._dispatcher.perform(planned, batch, server, context)
+                outcome = await self._dispatcher.cut_to_size(outcome, planned, batch)
                 span.answered(outcome.result)
                 return outcome
 
@@ -371,93 +319,6 @@ class Executor:
         if outcome.result.outcome_unknown:
             self._unanswered_writes.add(write)
         return outcome
-
-    def _approver_of(self, planned: PlannedCall) -> str | None:
-        verdict = self._approvals.pop(planned.call.id, None)
-        if verdict is None and isinstance(planned, ValidatedCall) and self._grants.covers(planned):
-            verdict = ALWAYS
-        return self._who_gave(verdict) if verdict else None
-
-    def _who_gave(self, verdict: Verdict) -> str:
-        return verdict.by or self._toolbox.caller.identity.name or "the user"
-
-    async def _perform(
-        self,
-        planned: PlannedCall,
-        batch: Batch,
-        server: Server | NotDelivered | None,
-        context: RequestContext,
-    ) -> Outcome:
-        match planned:
-            case InvalidCall():
-                outcome = Outcome(await self._in_place_of(planned.call, batch, failure(planned.problem)))
-            case SignInCall() if isinstance(server, NotDelivered):
-                outcome = Outcome(not_run(planned.name, server))
-            case SignInCall():
-                outcome = Outcome(self.sign_in.success(planned.server))
-            case BuiltinCall():
-                means = BuiltinContext(
-                    joined(self._toolbox.tools, batch.deferred),
-                    self._selector,
-                    self._long_results,
-                    batch.offered,
-                    self._toolbox.outages(),
-                    partial(self._attachments.read_link, context=context),
-                    batch.introduced,
-                    self._toolbox.caller,
-                )
-                outcome = Outcome(await planned.tool.run(planned.arguments, means))
-            case ValidatedCall():
-                outcome = await self._dispatch(
-                    planned, server, context, is_shown=not (self._whole_results or batch.is_inner)
-                )
-        is_by_name = isinstance(planned, ValidatedCall) and planned.call.name == planned.tool.name
-        if (
-            batch.is_inner
-            or (self._whole_results and is_by_name)
-            or self._long_results.fits(outcome.result.text)
-        ):
-            return outcome
-        kept = KeptValue(value_of(outcome), planned.tool.server if isinstance(planned, ValidatedCall) else "")
-        result = await self._long_results.shorten(outcome.result, kept, for_scripts=self._toolbox.has_scripts)
-        # The server's own answer is what an MCP client gets.
-        return Outcome(
-            result, with_text(outcome.response, result.text) if self._whole_results else outcome.response
-        )
-
-    async def _dispatch(
-        self,
-        planned: ValidatedCall,
-        server: Server | NotDelivered | None,
-        context: RequestContext,
-        *,
-        is_shown: bool,
-    ) -> Outcome:
-        """Send the call to its server. Whatever goes wrong is a result that tells the model so."""
-        tool = planned.tool
-        try:
-            await self._toolbox.allowance.take_call()
-        except LimitReached as limit:
-            return Outcome(failure(f"{tool.name} was not run. {limit.message}"))
-        # Claiming the call in the journal was one more wait.
-        if server is None or not self._is_unchanged(planned):
-            return Outcome(failure(f"{tool.name} was not run: it has just been changed or removed."))
-        try:
-            if isinstance(server, NotDelivered):
-                raise server
-            raw = await self.sign_in.around(
-                tool.server, partial(server.call_tool, tool.tool, planned.arguments, context)
-            )
-        except NotDelivered as reason:
-            return Outcome(not_run(tool.name, reason))
-        except OutcomeUnknown as reason:
-            return Outcome(unknown_outcome(f"the server of {tool.name} gave no answer: {reason}"))
-        except RpcError as error:
-            result = failure(f"{error.message} (MCP error {error.code})", ran=True)
-            return Outcome(result, {"error": error.to_json()})
-        return Outcome(
-            await self._attachments.result_of(raw, tool, server, is_shown=is_shown), {"result": raw}
-        )
 
 
 async def _answer(result: Result) -> Outcome:
