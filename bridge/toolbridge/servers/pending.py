@@ -25,6 +25,7 @@ _cause: ContextVar["PendingRequest | None"] = ContextVar("cause", default=None)
 
 _MAX_ABANDONED = 10_000
 _CANNOT_TELL = "this server is shared, and the question may be meant for another client; make the call again"
+_ASKS_LATE = 'this server is shared and asks outside its calls; give its entry "per_key" or "per_user"'
 
 
 @dataclass(eq=False)
@@ -71,6 +72,8 @@ class PendingRequests:
         self._open: dict[int, PendingRequest] = {}
         self._one_ended = asyncio.Event()
         self._unattributed_questions = 0
+        self._asks_outside_calls = False
+        """A server that has once asked with no call open may be asking about any call that it has ever had."""
 
     @contextmanager
     def track(self, context: RequestContext, timeout_s: float) -> Iterator[PendingRequest]:
@@ -127,9 +130,13 @@ class PendingRequests:
         Raises `RpcError` if that leaves a doubt.
         """
         candidates = self.candidates()
+        self._asks_outside_calls |= bool(self._owners) and not (self._open or self._abandoned or _cause.get())
         can_be_shown = any(request.context.client for request in candidates)
-        if can_be_shown and not _cause.get() and self._has_abandoned_strangers(candidates):
-            raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
+        if can_be_shown and not _cause.get():
+            if self._asks_outside_calls and len(self._owners) > 1:
+                raise RpcError(INTERNAL_ERROR, _ASKS_LATE)
+            if self._has_abandoned_strangers(candidates):
+                raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
         self._unattributed_questions += 1
         try:
             while not _is_one_client(candidates):

@@ -57,6 +57,21 @@ def test_the_question_of_a_call_that_has_ended_is_not_put_to_another_key(shared,
     assert json.loads(heard.result())["result"]["content"][0]["text"] == "finished"
 
 
+def test_a_server_that_was_seen_to_ask_after_a_call_puts_no_question_to_another_key(shared):
+    bridge, ann, bob, threads = shared
+    ann.hear("ask")
+    # No call may be running when it asks.
+    time.sleep(2)
+    eventually(lambda: stats(bridge).get("refused") == 1)
+    heard = threads.submit(bob.hold)
+    eventually(lambda: stats(bridge).get("held"))
+    ann.hear("ask")
+    time.sleep(1)
+    eventually(lambda: stats(bridge).get("refused") == 2, timeout=15)
+    ann.hear("finish", name="bob")
+    assert "secret" not in heard.result()
+
+
 def test_a_late_log_line_does_not_reach_another_key(shared):
     bridge, ann, bob, threads = shared
     assert "her own" in ann.hear("log", text="her own")
