@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from support.agents import Cline, Codex
+from support.agents import Cline, Codex, CodexModel, codex_call
 from support.apis import Provider
 from support.model import call, calls
 from support.rig import Rig
@@ -50,3 +50,20 @@ def test_their_tools_are_selected(npm_package, tmp_path, start, provider, progra
     first = json.dumps(provider.requests[0])
     assert (name in first, "tool_addition" in first) == (True, api == "messages")
     assert first.count("count_bin_") < 30
+
+
+SEARCH = {"type": "tool_search_call", "execution": "client", "arguments": {"query": "time of day"}}
+SCRIPT = {"type": "custom_tool_call", "name": "exec", "input": "text(await tools.mcp__depot__now({}))"}
+
+
+@pytest.mark.parametrize(
+    ("model", "steps"), [("gpt-5.5", [SEARCH, codex_call("depot", "now")]), ("gpt-6.1-sol", [SCRIPT])]
+)
+def test_codex_keeps_its_own_way_to_them_for_openais_models(npm_package, tmp_path, start, model, steps):
+    depot = Rig(tmp_path, "depot", tools=TOOLS)
+    with CodexModel(*steps, "It is noon.") as upstream:
+        bridge = start({}, upstreams={"main": {"base_url": upstream.url, "api": "responses"}})
+        agent = Codex(npm_package, tmp_path, f"{bridge.url}/v1", {"depot": depot.entry}, model)
+        assert "It is noon." in agent.say(PROMPT)
+    assert (depot.ran(), "noon" in json.dumps(upstream.requests[-1]["input"][-1])) == (["now"], True)
+    assert "<more_tools>" not in json.dumps(upstream.requests)

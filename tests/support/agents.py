@@ -323,7 +323,7 @@ class _Responses(BaseHTTPRequestHandler):
         self.end_headers()
         for kind, fields in {
             "created": response,
-            "output_item.done": {"item": item},
+            "output_item.done": {"output_index": 0, "item": item},
             "completed": response,
         }.items():
             self.wfile.write(f"data: {json.dumps({'type': f'response.{kind}'} | fields)}\n\n".encode())

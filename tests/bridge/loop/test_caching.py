@@ -27,7 +27,7 @@ def test_the_tools_are_the_same_bytes_whatever_order_they_came_in(start, routes,
         for api in DOORS:
             Chat(bridge.client, model=f"{api}-model").say("Hello.")
     written = [json.dumps(request["tools"]) for request in provider.requests]
-    assert (written[:3], len(provider.offered())) == (written[3:], 5)
+    assert (written[:3], len(provider.offered())) == (written[3:], 6)
 
 
 def test_a_search_leaves_the_tools_alone(start, routes, provider, tmp_path):
