@@ -12,7 +12,7 @@ from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
 from toolbridge.dialects.added_tools import form_for
-from toolbridge.dialects.base import Reply, ToolChoice, Writer
+from toolbridge.dialects.base import Renamer, Reply, ToolChoice, Writer
 from toolbridge.dialects.prompted import CallReader
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.long_results import LongResults
@@ -25,6 +25,7 @@ from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, AnswerWatch, Output, StreamRelay
 from toolbridge.loop.tool_choice import veto
 from toolbridge.memory.conversation import Conversation
+from toolbridge.profiles.fitting import CallIds
 from toolbridge.profiles.providers import Profile
 from toolbridge.telemetry import RoundSpan
 from toolbridge.upstreams import Upstream, errors
@@ -165,10 +166,24 @@ class ModelClient:
             reply = relay.conclude(reply, streamed=streamed)
             if reply.calls:
                 reply = replace(reply, calls=[self._as_meant(call, built) for call in reply.calls])
+                reply = self._with_fit_ids(reply)
             elif not built.reads_text and built.own_names:
                 _hint_at_calls_in_text(reply.text)
             span.replied(reply.text, reply.calls, reply.usage, reply.envelope, cut_off=reply.cut_off)
         return reply
+
+    def _with_fit_ids(self, reply: Reply) -> Reply:
+        """Clients rewrite an id that the model's provider would refuse, and the turn is then not found again."""
+        fit = CallIds(self.profile).of_call
+        changed = {call.id: new for call in reply.calls if (new := fit(call.id)) != call.id}
+        if not changed:
+            return reply
+
+        def new_id(given: str) -> str:
+            return changed.get(given, given)
+
+        items = self._upstream.dialect.renamed(reply.items, Renamer(lambda name: name, new_id, new_id))
+        return replace(reply, items=items, calls=[replace(call, id=new_id(call.id)) for call in reply.calls])
 
     def _as_meant(self, call: Call, built: BuiltRequest) -> Call:
         """The reply's items keep the model's own form of a call, which is what it is sent back."""
