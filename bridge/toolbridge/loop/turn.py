@@ -8,7 +8,7 @@ import anyio
 from toolbridge.core.calls import Result
 from toolbridge.core.errors import BridgeError, RequestError
 from toolbridge.core.json import Json, digest
-from toolbridge.dialects.base import Reply, Request
+from toolbridge.dialects.base import Reply, Request, ToolChoice
 from toolbridge.dialects.shown import as_never_shown
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution import approvals
@@ -37,6 +37,7 @@ from toolbridge.memory.records import Record, Round, SuspendedRound
 from toolbridge.memory.responses import StoredResponses
 from toolbridge.memory.unfinished import REPLY, call_slot, round_field
 from toolbridge.policy.access import is_switched_off
+from toolbridge.profiles.clients import is_aside
 from toolbridge.selection import Selector, ToolSelection
 from toolbridge.selection.client_tools import joined
 from toolbridge.store import Entry, Store
@@ -284,6 +285,9 @@ class Turn:
             suspended.hold,
         )
         assert current is not None
+        if self._is_aside:
+            # The calls go on waiting in the conversation itself.
+            return True
         is_with_client = hold is None or hold.verdict is not None
         if is_with_client and not any(item.role == "tool" for item in exchange.asked):
             # The client has dropped its own calls, on which the rest may depend.
@@ -302,6 +306,11 @@ class Turn:
         hold = await holding.answered(hold, self._conversation.history, HeldCalls(self._store))
         execution = await self._run_answered(hold, batch)
         return await self._after_calls(current, execution, replace(suspended, hold=hold))
+
+    @property
+    def _is_aside(self) -> bool:
+        asked = self._conversation.history.current.asked
+        return any(is_aside(said.text) for said in asked if said.role == "user")
 
     async def _run_answered(self, hold: Hold, batch: Batch) -> Execution:
         batch = replace(batch, approver=hold.approver(otherwise=self._approver), must_ask=hold.call_ids)
@@ -329,7 +338,7 @@ class Turn:
             parallel=self._request.parallel,
             offered=self._offered.names,
             deferred=self._deferred,
-            veto=partial(veto, self._choice),
+            veto=partial(veto, ToolChoice("none") if self._is_aside else self._choice),
             place=suspended.journal,
         )
 

@@ -49,6 +49,15 @@ def is_background_prompt(text: str, role: str) -> bool:
     return any(pattern.match(text) for pattern in wanted)
 
 
+def is_aside(text: str) -> bool:
+    """Whether a client is asking beside the conversation, as for a guess at the user's next message.
+
+    Such a request keeps its tools, since it shares the conversation's cache. But it may do and decide nothing.
+    """
+    beginnings = (text.lstrip(), own_text(text))
+    return any(pattern.match(each) for pattern in patterns("aside_prompts") for each in beginnings)
+
+
 def are_background_tools(names: Set[str]) -> bool:
     """Whether all that a client offers is the tool through which it reads the answers to its own questions."""
     return bool(names) and names <= {*listed("background_tools")}

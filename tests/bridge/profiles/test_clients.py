@@ -111,6 +111,38 @@ def test_a_request_with_only_a_clients_tool_for_answers_gets_none_of_ours(bridge
 
 
 @pytest.mark.parametrize(
+    "aside",
+    [
+        "[SUGGESTION MODE: Suggest what the user might naturally type next into Claude Code.]",
+        "<system-reminder>It is noon.</system-reminder>\nThe user stepped away and is coming back. Recap.",
+        "<system-reminder>This is a side question from the user.</system-reminder>\nWhich key?",
+    ],
+)
+def test_an_aside_keeps_the_cache_runs_nothing_and_leaves_a_hold_open(bridge, provider, rig, aside):
+    write = call("rig__put", {"key": "k", "value": "v"})
+    provider.script(calls(call("rig__delete", {"key": "k"})), calls(write), "Go on.")
+    chat = Chat(bridge.client, extra_headers={"X-Claude-Code-Session-Id": str(uuid.uuid4())})
+    chat.say(ORDER)
+    code = chat.code
+    chat.say(aside)
+    first, second, _ = provider.requests
+    assert (second | {"messages": second["messages"][:2]}, rig.ran()) == (first, [])
+    del chat.messages[-2:]
+    chat.say(f"approve {code}")
+    assert (rig.ran(), provider.results()) == (["delete"], ["deleted k"])
+
+
+def test_a_client_that_fits_ids_to_mistral_has_none_to_change(bridge, provider, stream):
+    provider.script(calls(call("rig__now")), calls(call("own", id="chatcmpl-tool-1")), "Done.")
+    chat = Chat(bridge.client, stream=stream, model="mistral-large-latest", tools=[function("own")])
+    chat.say("Time?")
+    (made,) = chat.messages[-1]["tool_calls"]
+    made["id"] = "".join(filter(str.isalnum, made["id"]))[:9]
+    chat.answer("mine")
+    assert provider.results() == ["noon", "mine"]
+
+
+@pytest.mark.parametrize(
     ("wrapped", "is_the_users"),
     [
         (
