@@ -91,7 +91,10 @@ def sent(bridge, provider, model, name):
 def test_each_provider_takes_them_all_at_the_first_try(awkward, provider, door, model):
     provider.script("Hello.")
     assert DOORS[door](Clients(awkward.url), model, stream=False).say("Hello.").text == "Hello."
-    assert (len(provider.requests), len(provider.offered())) == (1, len(AWKWARD) + 1)
+    assert (len(provider.requests), len(provider.offered())) == (
+        1,
+        len(AWKWARD) + len(["read_result", "run_script"]),
+    )
 
 
 def test_references_are_inlined_with_their_siblings(awkward, provider):
@@ -142,7 +145,7 @@ def test_any_names_are_callable_through_every_api(start, routes, provider, tmp_p
             )
         )
         Chat(bridge.client, model=model).say("Call them all.")
-        assert (len(set(provider.offered())), provider.refusals) == (9, [])
+        assert (len(set(provider.offered())), provider.refusals) == (10, [])
     assert all(re.fullmatch("[a-z0-9_]{1,20}", name) for name in provider.offered())
     assert {server: sorted(rig.ran()) for server, rig in rigs.items()} == {
         s: sorted(own * 4) for s, own in names.items()
