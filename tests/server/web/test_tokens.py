@@ -311,7 +311,8 @@ def test_a_group_that_states_no_models_or_doors_does_not_lift_anothers(bridge, i
     assert ask("ops", model="other").status_code != 403
 
 
-def test_nothing_is_filed_under_a_name_that_its_sender_may_not_give(bridge, issuer):
+def test_nothing_is_filed_under_a_name_that_its_sender_may_not_give(start, issuer):
+    bridge = start({}, auth=issuer.auth, groups=GROUPS)
     claim, admin = {"x-toolbridge-user": "victim"}, issuer.token("root", "ops")
     for path in ("/v1/chat/completions", "/console/api/call"):
         assert httpx2.post(bridge.url + path, json={}, headers=claim).status_code == 401
