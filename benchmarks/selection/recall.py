@@ -14,10 +14,10 @@ import bm25s
 import numpy as np
 from data_sets import print_heading, print_row, read_listings, read_set
 
-from toolbridge.config.model import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
+from toolbridge.config.model import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL, SelectionSettings
 from toolbridge.core.json import to_text
 from toolbridge.core.tools import Catalogue
-from toolbridge.selection import SelectionSettings, Selector
+from toolbridge.selection import Selector
 from toolbridge.selection.ranking.models import load_model, open_vector_cache
 from toolbridge.selection.ranking.terms import terms
 from toolbridge.selection.ranking.vectors import best, dots

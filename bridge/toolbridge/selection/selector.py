@@ -52,6 +52,11 @@ class Selector:
         """Whether the model has loaded or been given up on, and the prepared catalogue is indexed."""
         return self._ranker.ready
 
+    @property
+    def activity(self) -> str | None:
+        """The slow work that is under way, in words for a user who waits."""
+        return self._ranker.activity
+
     async def wait_ready(self) -> None:
         await self._ranker.wait_ready()
 

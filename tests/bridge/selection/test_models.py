@@ -9,13 +9,16 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from support.chat import Chat
 from support.office import ranked
-from support.sidecar import eventually
+from support.sidecar import COMMAND, eventually, isolated_environment
 from toolbridge.config.model import DEFAULT_MODEL
+from toolbridge.selection.ranking.models import REVISIONS
 
+PINNED = REVISIONS[DEFAULT_MODEL]
 BY_WORDS_ALONE = "tools are ranked by words alone"
 
 
@@ -28,7 +31,7 @@ def ranks_by_meaning(bridge):
 
 
 class Hub(ThreadingHTTPServer):
-    """Serves `files` as the default model, once it is `open`, and has no other."""
+    """Serves `files` as the default model's pinned commit, once it is `open`, and has no other."""
 
     def __init__(self, files):
         super().__init__(("127.0.0.1", 0), HubRequest)
@@ -40,13 +43,13 @@ class HubRequest(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         self.server.open.wait()
-        file = self.server.files.get(self.path.removeprefix(f"/{DEFAULT_MODEL}/resolve/main/"))
+        file = self.server.files.get(self.path.removeprefix(f"/{DEFAULT_MODEL}/resolve/{PINNED}/"))
         body = Path(file).read_bytes() if file else b""
         with suppress(ConnectionError):
             self.send_response(200 if file else 404)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("X-Repo-Commit", PINNED)
             self.end_headers()
             self.wfile.write(body if self.command == "GET" else b"")
 
@@ -66,9 +69,9 @@ def hub(model_files):
 
 
 @pytest.fixture
-def first_run(start, office_servers, hub, tmp_path):
-    """Starts a bridge on a machine that has no model and no cache, and that reaches `hub` alone."""
-    machine = {
+def machine(hub, tmp_path):
+    """The variables of a machine that has no model and no cache, and that reaches `hub` alone."""
+    return {
         "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
         "HF_HOME": str(tmp_path / "hub"),
         "HF_HUB_CACHE": str(tmp_path / "hub"),
@@ -76,6 +79,9 @@ def first_run(start, office_servers, hub, tmp_path):
         "XDG_CACHE_HOME": str(tmp_path / "cache"),
     }
 
+
+@pytest.fixture
+def first_run(start, office_servers, machine):
     def first_run(*, wait=True, env=(), only=office_servers, **selection):
         return start(
             {name: office_servers[name] for name in only},
@@ -113,6 +119,24 @@ def test_a_model_that_cannot_be_had_is_one_line_in_the_log(first_run, hub):
     assert (ranks_by_words(bridge), ranks_by_meaning(bridge)) == (True, False)
     [line] = [line for line in bridge.log.splitlines() if DEFAULT_MODEL in line]
     assert BY_WORDS_ALONE in line
+
+
+def test_without_onnxruntime_it_ranks_by_words_and_says_why(first_run, hub, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['onnxruntime'] = None")
+    bridge = first_run(env={"PYTHONPATH": str(tmp_path)})
+    assert (ranks_by_words(bridge), hub.asked) == (True, [])
+    [line] = [line for line in bridge.log.splitlines() if BY_WORDS_ALONE in line]
+    assert "no wheel for Intel Macs" in line
+
+
+def test_a_command_on_a_terminal_says_what_it_waits_for(first_run, hub, tmp_path, machine):
+    first_run(only=["weather"]).stop()
+    hub.open.clear()
+    environment = isolated_environment(tmp_path, TERM="xterm", **machine)
+    with pexpect.spawn(COMMAND, ["tools", "Rain?"], cwd=tmp_path, env=environment, timeout=120) as command:
+        command.expect("loading the ranking model")
+        hub.open.set()
+        command.expect("weather__get_forecast")
 
 
 def test_offline_nothing_is_downloaded(first_run, hub):

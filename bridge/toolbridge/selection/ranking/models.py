@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -11,15 +12,23 @@ from pathlib import Path
 
 import platformdirs
 
+from toolbridge.config.model import DEFAULT_MODEL, DEFAULT_MULTILINGUAL_MODEL
 from toolbridge.core.json import digest
-from toolbridge.selection.ranking.vectors import Encoder, VectorCache
+from toolbridge.selection.ranking.vectors import Encoder, OnProgress, VectorCache
 
 _GRAPH = "model.onnx"
 _WEIGHTS = "model.safetensors"
-# The smallest and quickest first.
-_GRAPHS = ("onnx/model_quantized.onnx", "onnx/model_quint8_avx2.onnx", "onnx/model.onnx", _GRAPH)
+# The ranker's weights were tuned on these commits, and a push to the hub must not change what users run.
+REVISIONS = {
+    DEFAULT_MODEL: "751bff37182d3f1213fa05d7196b954e230abad9",
+    DEFAULT_MULTILINGUAL_MODEL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+}
 
 _Fetch = Callable[[str], Path]
+
+
+class NoRuntime(ImportError):
+    """No model can run on this machine."""
 
 
 class _NoGraph(FileNotFoundError):
@@ -30,8 +39,8 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("toolbridge")
 
 
-def open_vector_cache(checkpoint: Callable[[], None] = lambda: None) -> VectorCache:
-    return VectorCache(cache_folder() / "vectors.sqlite", checkpoint)
+def open_vector_cache(on_progress: OnProgress = lambda _: None) -> VectorCache:
+    return VectorCache(cache_folder() / "vectors.sqlite", on_progress)
 
 
 def load_model(source: str, on_found: Callable[[], None] = lambda: None) -> Encoder:
@@ -39,6 +48,10 @@ def load_model(source: str, on_found: Callable[[], None] = lambda: None) -> Enco
 
     `on_found` is called once the model's first file is at hand, well before the large ones are.
     """
+    if find_spec("onnxruntime") is None:
+        raise NoRuntime(
+            "onnxruntime is not installed; it has no wheel for Intel Macs, or for macOS before 14"
+        )
     folder = Path(source).expanduser()
     if folder.is_dir():
         return _load(lambda name: (folder / name).resolve(strict=True), on_found)
@@ -65,7 +78,17 @@ def _from_hub(repository: str, *, download: bool) -> _Fetch:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from huggingface_hub import hf_hub_download
 
-    return lambda name: Path(hf_hub_download(repository, name, local_files_only=not download))
+    revision = REVISIONS.get(repository)
+    return lambda name: Path(
+        hf_hub_download(repository, name, revision=revision, local_files_only=not download)
+    )
+
+
+def _graphs() -> list[str]:
+    """The names that a model's ONNX file may have, the smallest and quickest on this processor first."""
+    # Its signed weights overflow on x86 processors without VNNI. The AVX2 file is right everywhere.
+    for_arm = ["onnx/model_qint8_arm64.onnx"] if platform.machine().lower() in ("arm64", "aarch64") else []
+    return ["onnx/model_quantized.onnx", *for_arm, "onnx/model_quint8_avx2.onnx", "onnx/model.onnx", _GRAPH]
 
 
 def _load(fetch: _Fetch, on_found: Callable[[], None]) -> Encoder:
@@ -74,7 +97,7 @@ def _load(fetch: _Fetch, on_found: Callable[[], None]) -> Encoder:
     config = fetch("config.json")
     on_found()
     tokenizer = fetch("tokenizer.json")
-    for name in _GRAPHS:
+    for name in _graphs():
         with suppress(FileNotFoundError, EntryNotFoundError):
             return Encoder(fetch(name), tokenizer)
     # Asked first, so that weights which cannot be used are not downloaded.
@@ -82,7 +105,7 @@ def _load(fetch: _Fetch, on_found: Callable[[], None]) -> Encoder:
         raise _NoGraph("it has no ONNX file (to convert its weights: pip install 'toolbridge[convert]')")
     with suppress(FileNotFoundError, EntryNotFoundError):
         return Encoder(_converted(fetch(_WEIGHTS), config), tokenizer)
-    raise _NoGraph(f"it has none of {', '.join(_GRAPHS)}, {_WEIGHTS}")
+    raise _NoGraph(f"it has none of {', '.join(_graphs())}, {_WEIGHTS}")
 
 
 def _converted(weights: Path, config: Path) -> Path:

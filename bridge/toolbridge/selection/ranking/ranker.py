@@ -5,8 +5,9 @@ import atexit
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -135,6 +136,7 @@ class Ranker:
         self._latest: Catalogue | None = None
         self._waiting: Catalogue | None = None
         self._preparing: _Job[None] | None = None
+        self._activity: str | None = None
         self._lock = threading.Lock()
         self._stop = threading.Event()
         # One catalogue at a time, so that the next finds the vectors that they share.
@@ -152,6 +154,11 @@ class Ranker:
     @property
     def ready(self) -> bool:
         return self._preparing is None
+
+    @property
+    def activity(self) -> str | None:
+        """The slow work that is under way, in words for a user who waits."""
+        return self._activity
 
     async def wait_ready(self) -> None:
         while job := self._preparing:
@@ -207,12 +214,12 @@ class Ranker:
             return self._indexes[catalogue.whole]
 
     def _add_meaning(self, index: "Index") -> None:
-        with self._english_lock:
+        with self._english_lock, self._working():
             if english := self._encoder(self._model, "tools are ranked by words alone"):
                 index.add_model(english, self._vector_cache())
 
     def _add_languages(self, index: "Index") -> None:
-        with self._multilingual_lock:
+        with self._multilingual_lock, self._working():
             if self._multilingual_model not in self._encoders:
                 log.info("a request is not in English: loading %s", self._multilingual_model)
             if encoder := self._encoder(
@@ -220,9 +227,16 @@ class Ranker:
             ):
                 index.add_multilingual_model(encoder, self._vector_cache())
 
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._activity = None
+
     def _encoder(self, source: str | None, otherwise: str) -> "Encoder | None":
         if source and source not in self._encoders:
-            self._checkpoint()
+            self._checkpoint(f"loading the ranking model {source}")
             try:
                 from toolbridge.selection.ranking.models import load_model
 
@@ -236,10 +250,13 @@ class Ranker:
     def _vector_cache(self) -> "VectorCache":
         from toolbridge.selection.ranking.models import open_vector_cache
 
-        self._cache = self._cache or open_vector_cache(self._checkpoint)
+        self._cache = self._cache or open_vector_cache(
+            lambda share: self._checkpoint(f"indexing new tools, {share:.0%} done")
+        )
         return self._cache
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self, activity: str) -> None:
+        self._activity = activity
         if self._stop.is_set():
             raise _Stopped
 

@@ -4,10 +4,10 @@ import logging
 import os
 import sqlite3
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -19,17 +19,24 @@ from toolbridge.core.json import digest
 Floats = npt.NDArray[np.float32]
 Halves = npt.NDArray[np.float16]
 Indices = npt.NDArray[np.intp]
+OnProgress = Callable[[float], None]
+"""Is told what share of some work is done. It may raise to stop the work."""
 
 _MAX_TOKENS = 126
 # The model's time grows with its input, and a user is waiting.
 _REQUEST_END_TOKENS = 32
+# Each pass reads all the weights from memory, which for one short text takes as long as the arithmetic.
+# Much larger passes save no more, and blur the vectors.
+_PASS_TOKENS = 112
 _THREADS = min(os.cpu_count() or 1, 4)
 
 log = logging.getLogger(__name__)
 
 # About 200 MB.
 _MAX_ROWS = 200_000
-_BATCH = 64
+_ROWS_A_WRITE = 256
+# Texts that are encoded one by one get the very same vectors on every replica. Up to here that costs under a second.
+_MOST_ONE_BY_ONE = 1500
 _LOCK_WAIT_S = 2.0
 
 
@@ -89,20 +96,20 @@ class Encoder:
 
     def encode_each(self, texts: Sequence[str]) -> Floats:
         """What `encode` gives for each text, on several cores."""
-        distinct = list(dict.fromkeys(texts))
         with ThreadPoolExecutor(_THREADS, "toolbridge-encoding") as threads:
-            vectors = dict(zip(distinct, threads.map(self.encode, distinct), strict=True))
-        return np.array([vectors[text] for text in texts])
+            return np.array([*threads.map(self.encode, texts)])
 
     def encode_together(self, texts: Sequence[str]) -> Floats:
-        """Much quicker for single words, but a quantised model's vectors then vary with the batch."""
-        tokens = [self.tokenize(text) for text in texts]
-        by_length = defaultdict(list)
-        for place, row in enumerate(tokens):
-            by_length[len(row)].append(place)
+        """Quicker, as texts of one length share a pass, but a quantised model's vectors then vary a little."""
+        tokens = [self.tokenize(text)[:_MAX_TOKENS] for text in texts]
+        order = sorted(range(len(texts)), key=lambda place: len(tokens[place]))
+        passes = []
+        for length, group in groupby((tokens[place] for place in order), key=len):
+            rows, size = list(group), max(_PASS_TOKENS // (length + 2), 1)
+            passes += [rows[start : start + size] for start in range(0, len(rows), size)]
         vectors = np.empty((len(texts), self.width), np.float32)
-        for places in by_length.values():
-            vectors[places] = self._run([tokens[place] for place in places]).mean(axis=1)
+        with ThreadPoolExecutor(_THREADS, "toolbridge-encoding") as threads:
+            vectors[order] = np.vstack([*threads.map(lambda rows: self._run(rows).mean(axis=1), passes)])
         return unit(vectors)
 
     def token_vectors(self, request: str) -> Floats:
@@ -120,14 +127,11 @@ class Encoder:
 
 
 class VectorCache:
-    """Vectors on disk, keyed by model and text. It only saves time: nothing fails because of it.
+    """Vectors on disk, keyed by model and text. It only saves time: nothing fails because of it."""
 
-    `checkpoint` is called often, and may raise to stop the work.
-    """
-
-    def __init__(self, path: Path, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, path: Path, on_progress: OnProgress) -> None:
         self._path = path
-        self._checkpoint = checkpoint
+        self._on_progress = on_progress
         self._lock = threading.Lock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -136,29 +140,28 @@ class VectorCache:
             self._fall_back(error)
 
     def embed(self, encoder: Encoder, texts: Sequence[str]) -> Halves:
-        return self._cached(encoder, "text", texts, encoder.encode_each)
+        return self._cached(encoder, "text", texts)
 
     def embed_words(self, encoder: Encoder, words: Sequence[str]) -> Floats:
-        return self._cached(encoder, "word", words, encoder.encode_together).astype(np.float32)
+        return self._cached(encoder, "word", words).astype(np.float32)
 
-    def _cached(
-        self, encoder: Encoder, kind: str, items: Sequence[str], encode: Callable[[list[str]], Floats]
-    ) -> Halves:
-        # Half precision from the start, so that a ranking is the same whether or not it came from the cache.
-        vectors = np.empty((len(items), encoder.width), np.float16)
-        for start in range(0, len(items), _BATCH):
-            self._checkpoint()
-            missing = {}
-            for place, item in enumerate(items[start : start + _BATCH], start):
-                key = digest(encoder.fingerprint, kind, item)
-                if (vector := self._read(key, encoder.width)) is None:
-                    missing[place] = key
-                else:
-                    vectors[place] = vector
-            if missing:
-                vectors[list(missing)] = encode([items[place] for place in missing])
-                self._write([(key, vectors[place].tobytes()) for place, key in missing.items()])
-        return vectors
+    def _cached(self, encoder: Encoder, kind: str, items: Sequence[str]) -> Halves:
+        keys = {item: digest(encoder.fingerprint, kind, item) for item in items}
+        vectors = {item: self._read(key, encoder.width) for item, key in keys.items()}
+        missing = [item for item, vector in vectors.items() if vector is None]
+        missing.sort(key=lambda item: (len(encoder.tokenize(item)), item))
+        is_exact = kind == "text" and len(missing) <= _MOST_ONE_BY_ONE
+        encode = encoder.encode_each if is_exact else encoder.encode_together
+        done, total = 0, sum(map(len, missing)) or 1
+        for start in range(0, len(missing), _ROWS_A_WRITE):
+            self._on_progress(done / total)
+            part = missing[start : start + _ROWS_A_WRITE]
+            # Half precision from the start, so that a ranking is the same whether or not it came from the cache.
+            made = dict(zip(part, encode(part).astype(np.float16), strict=True))
+            self._write([(keys[item], vector.tobytes()) for item, vector in made.items()])
+            vectors |= made
+            done += sum(map(len, part))
+        return np.array([vectors[item] for item in items], np.float16).reshape(-1, encoder.width)
 
     def _read(self, key: str, width: int) -> Halves | None:
         with self._lock:

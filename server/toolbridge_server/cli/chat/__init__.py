@@ -14,6 +14,7 @@ from toolbridge.upstreams import Router
 from toolbridge_server.cli.asking import is_set_up, listed_models, named_models
 from toolbridge_server.cli.chat.conversation import Conversation
 from toolbridge_server.cli.chat.screen import Screen
+from toolbridge_server.cli.progress import following
 from toolbridge_server.cli.running import ConfigOption, run_command
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ async def _chat(
             engine.telemetry.watch(screen)
             screen.wait("starting the servers")
             chosen = model or await _default_model(engine.upstreams, config)
-            await engine.wait_ready()
+            with following(engine.selector, screen.wait):
+                await engine.wait_ready()
             conversation = Conversation(
                 engine,
                 screen,

@@ -14,6 +14,7 @@ from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
 from toolbridge.engine import Engine
 from toolbridge.selection import Query
+from toolbridge_server.cli.progress import ranking_spinner
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.tool_table import print_tool_table
 from toolbridge_server.web.views import match_view, tool_view
@@ -75,7 +76,8 @@ def _narrowed(config: Config, names: Sequence[str]) -> Config:
 
 
 async def _rank(engine: Engine, tools: Catalogue, query: Query, limit: int) -> Json:
-    ranking = await engine.selector.rank(tools, query, limit, patient=True)
+    with ranking_spinner(engine.selector):
+        ranking = await engine.selector.rank(tools, query, limit, patient=True)
     offered = await engine.preview(Caller(), query)
     rows = [
         tool_view(match.tool, engine.config.policy)

@@ -12,7 +12,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError, ConfigError
 from toolbridge.engine import Engine
 from toolbridge.policy.differences import visible
-from toolbridge.selection.ranking.models import load_model, open_vector_cache
+from toolbridge.selection.ranking.models import NoRuntime, load_model, open_vector_cache
 from toolbridge.servers.server import Server
 from toolbridge.store import Entry, Store, StoreError
 from toolbridge_server.cli.doctor.catalogue import review
@@ -82,7 +82,11 @@ def _load_ranking_model(config: Config) -> tuple[Embed | None, list[Finding]]:
         encoder, cache = load_model(source), open_vector_cache()
     except Exception as error:
         message = f"The ranking model {source} could not be loaded, so tools are ranked by words alone."
-        fix = "Let this machine reach huggingface.co once, or set selection.model to a folder that holds the model."
+        fix = (
+            "Set selection.model to false, or run toolbridge in its Docker image."
+            if isinstance(error, NoRuntime)
+            else "Let this machine reach huggingface.co once, or set selection.model to the model's folder."
+        )
         return None, [Finding("warning", "ranking_model", message, fix, detail=str(error).partition("\n")[0])]
     loads = Finding("ok", "ranking_model", f"The ranking model {source} loads.")
     return lambda texts: cache.embed(encoder, texts).astype("float32"), [loads]

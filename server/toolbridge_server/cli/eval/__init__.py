@@ -26,6 +26,7 @@ from toolbridge.upstreams.router import route
 from toolbridge_server.cli.eval.cases import Case, CaseError, conversations, read_cases
 from toolbridge_server.cli.eval.recall import DEPTH, hit_rate, rank_cases, recall
 from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, Strategy, Toolbridge, simulate
+from toolbridge_server.cli.progress import ranking_spinner
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
 
@@ -59,6 +60,8 @@ async def _report(file: Path, config_path: Path | None, model: str | None, *, as
             print(f"toolbridge: {printable(str(error))}", file=sys.stderr)
             return 2
         profile = _profile_of(model, engine.config)
+        with ranking_spinner(engine.selector):
+            await engine.wait_ready()
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             figures = await _measure(engine.selector, tools, cases, profile, progress)
