@@ -11,7 +11,7 @@ RUN ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /opt/source
-RUN pip install --no-cache-dir --constraint /opt/source/requirements-dev.txt "/opt/source[convert,redis,postgres,otel]" uv
+RUN pip install --no-cache-dir --constraint /opt/source/requirements-dev.txt "/opt/source[brotli,convert,redis,postgres,otel]" uv
 
 # /state is the one folder that is written to: the store, logins, and the caches of the ranker, npm and uv.
 # The models lie outside it, so that a volume there does not hide them.

@@ -14,7 +14,7 @@ class ComponentHook(BuildHookInterface):
         folder = self.root / package
         component = runpy.run_path(str(folder / "component.py"))
         built = folder / component["file_name"]()
-        for stale in set(folder.glob("guest-*.wasm")) - {built}:
+        for stale in set(folder.glob("guest-*.wasm*")) - {built}:
             stale.unlink()
         if not built.exists() and component["can_build"]():
             try:

@@ -151,6 +151,11 @@ class Engine:
     def why_no_sandbox(self) -> str | None:
         return self._scripts.why_unavailable
 
+    async def prepare_scripts(self) -> None:
+        """Do now what this machine's first script would wait for."""
+        if self.config.loop.scripts:
+            await self._scripts.prepare()
+
     async def wait_ready(self) -> None:
         """Wait for the servers and for the ranking model."""
         await self.wait_for_servers()

@@ -39,9 +39,16 @@ class CompiledComponent:
     def __init__(self) -> None:
         self._stand_in: tempfile.TemporaryDirectory[str] | None = None
 
+    def is_worth_making_early(self) -> bool:
+        """Whether it takes only the compiler, which can be ended at any time, and will outlast this process."""
+        if not (component.HERE / component.file_name()).exists():
+            return False
+        self._private_folder()
+        return self._stand_in is None
+
     async def make(self) -> Path:
         name = component.file_name()
-        versions = f"{name.removesuffix('.wasm')}-wasmtime-{importlib.metadata.version('wasmtime')}"
+        versions = f"{name.removesuffix(component.SUFFIX)}-wasmtime-{importlib.metadata.version('wasmtime')}"
         try:
             folder = self._private_folder()
             target = folder / f"{versions}.cwasm"

@@ -13,7 +13,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 HERE = Path(__file__).parent
+SUFFIX = ".wasm.zst"
+"""It is read only once on a machine, so it is kept compressed, at a quarter of its size."""
+_PACKING: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 17,
+    zstd.CompressionParameter.window_log: 26,
+}
 
 
 class BuildError(Exception):
@@ -24,11 +35,15 @@ def file_name() -> str:
     """It changes with the guest's source, so a stale component is never found."""
     sources = [source for kind in ("py", "wat", "wit") for source in sorted(HERE.glob(f"guest/*.{kind}"))]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-    return f"guest-{digest.hexdigest()[:16]}.wasm"
+    return f"guest-{digest.hexdigest()[:16]}{SUFFIX}"
 
 
 def can_build() -> bool:
     return importlib.util.find_spec("componentize_py") is not None
+
+
+def read(built: Path) -> bytes:
+    return zstd.decompress(built.read_bytes())
 
 
 def build(target: Path) -> None:
@@ -55,4 +70,6 @@ def build(target: Path) -> None:
         )
         if done.returncode:
             raise BuildError(done.stderr.partition("Stack backtrace")[0].strip()[-2000:])
-        Path(scratch, "built.wasm").replace(target)
+        packed = Path(scratch, target.name)
+        packed.write_bytes(zstd.compress(Path(scratch, "built.wasm").read_bytes(), options=_PACKING))
+        packed.replace(target)

@@ -25,7 +25,7 @@ class _NotLoaded(UnavailableError):
 
 
 class Sandbox:
-    """Runs scripts, any number at once. It starts nothing until the first one.
+    """Runs scripts, any number at once. It starts no worker until the first one.
 
     A worker waits `idle_s` for another script, which is about as long as a model takes to mend one.
     """
@@ -65,6 +65,13 @@ class Sandbox:
             else:
                 self._end(worker)
 
+    async def prepare(self) -> None:
+        """Spare this machine's first script the wait for the compiler. No worker is kept."""
+        # Whatever goes wrong now goes wrong again for that script, which reports it.
+        with contextlib.suppress(UnavailableError, OSError):
+            if self.is_available and self._compiled.is_worth_making_early():
+                await self._native_code()
+
     async def close(self) -> None:
         for worker in list(self._workers):
             self._end(worker)
@@ -91,11 +98,14 @@ class Sandbox:
                 failure.compiled.unlink()
             return await self._start_worker()
 
-    async def _start_worker(self) -> WorkerProcess:
+    async def _native_code(self) -> Path:
         if self._compiling is None or self._compiling.done():
             self._compiling = asyncio.create_task(self._compiled.make())
         # Other scripts wait for the same work, so it goes on if this one is cancelled.
-        compiled = await asyncio.shield(self._compiling)
+        return await asyncio.shield(self._compiling)
+
+    async def _start_worker(self) -> WorkerProcess:
+        compiled = await self._native_code()
         try:
             worker = await WorkerProcess.start(compiled)
         except OSError as error:

@@ -180,7 +180,9 @@ def _engine() -> wasmtime.Engine:
 
 
 def _compile(source: str, target: str) -> None:
-    Path(target).write_bytes(component.Component.from_file(_engine(), source).serialize())
+    from toolbridge.sandbox.component import read
+
+    Path(target).write_bytes(component.Component(_engine(), read(Path(source))).serialize())
 
 
 if __name__ == "__main__":

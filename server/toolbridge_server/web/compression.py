@@ -5,8 +5,7 @@ import io
 import sys
 import zlib
 from collections.abc import Callable
-
-import brotli
+from importlib.util import find_spec
 
 from toolbridge.core.errors import BridgeError, RequestError
 
@@ -33,8 +32,13 @@ def _deflate(data: bytes, most: int) -> bytes:
 
 
 def _brotli(data: bytes, most: int) -> bytes:
+    import brotli
+
     decoder = brotli.Decompressor()
-    decoded: bytes = decoder.process(data, output_buffer_limit=most)
+    try:
+        decoded: bytes = decoder.process(data, output_buffer_limit=most)
+    except brotli.error:
+        raise EOFError from None
     if len(decoded) < most and not decoder.is_finished():
         raise EOFError
     return decoded
@@ -44,9 +48,8 @@ _DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
     "gzip": _gzip,
     "x-gzip": _gzip,
     "deflate": _deflate,
-    "br": _brotli,
     "zstd": _zstd,
-}
+} | ({"br": _brotli} if find_spec("brotli") else {})
 
 
 def decompress(data: bytes, encoding: str, limit: int) -> bytes:
@@ -54,11 +57,13 @@ def decompress(data: bytes, encoding: str, limit: int) -> bytes:
     if encoding not in _DECODERS:
         accepted = ", ".join(_DECODERS)
         message = f"The Content-Encoding {encoding[:100]!r} is not supported; use one of {accepted}."
+        if encoding == "br":
+            message += " To accept br, the bridge needs: pip install 'toolbridge[brotli]'"
         raise BridgeError(
             message, status=415, code="unsupported_encoding", headers={"accept-encoding": accepted}
         )
     try:
         return _DECODERS[encoding](data, limit + 1)
-    except (EOFError, OSError, zlib.error, zstd.ZstdError, brotli.error):
+    except (EOFError, OSError, zlib.error, zstd.ZstdError):
         problem = f"The request body is cut off or is not {encoding}, which its Content-Encoding names."
         raise RequestError(None, problem) from None

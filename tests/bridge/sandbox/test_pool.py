@@ -90,7 +90,9 @@ async def test_damaged_native_code_is_made_again(run, monkeypatch, tmp_path):
     name = component.file_name()
     for built in platformdirs.user_cache_path("toolbridge").glob(f"sandbox/{name}"):
         shutil.copy(built, folder)
-    damaged = folder / name.replace(".wasm", f"-wasmtime-{importlib.metadata.version('wasmtime')}.cwasm")
+    damaged = folder / name.replace(
+        component.SUFFIX, f"-wasmtime-{importlib.metadata.version('wasmtime')}.cwasm"
+    )
     damaged.write_bytes(b"cut short")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     fresh = Sandbox()

@@ -6,12 +6,13 @@ import socket
 import time
 import zlib
 
+import brotli
 import psutil
 import pytest
 
 from support.model import call
 from support.sidecar import Sidecar, eventually
-from toolbridge_server.web.compression import brotli, zstd
+from toolbridge_server.web.compression import zstd
 
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstd.compress}
 CHAT = json.dumps({"model": "gpt-4.1", "messages": [{"role": "user", "content": "Hello."}]}).encode()
@@ -89,6 +90,15 @@ def test_a_compressed_body_is_decoded_within_the_limit(bridge, model, encoding):
         for broken in (CHAT, compress(CHAT)[:-5]):
             reply = post(path, broken)
             assert (reply.status_code, "Content-Encoding" in reply.text) == (400, True)
+
+
+def test_brotli_without_its_extra_names_it(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['brotli'] = None")
+    bridge = start({}, env={"PYTHONPATH": str(tmp_path)})
+    reply = bridge.http.post(
+        "/v1/responses", content=brotli.compress(CHAT), headers={"content-encoding": "br"}
+    )
+    assert (reply.status_code, "toolbridge[brotli]" in reply.text) == (415, True)
 
 
 def test_an_unknown_encoding_is_named(bridge):

@@ -48,5 +48,8 @@ class ScriptCapacity:
             ended, self._one_ended = self._one_ended, asyncio.Event()
             ended.set()
 
+    async def prepare(self) -> None:
+        await self._sandbox.prepare()
+
     async def close(self) -> None:
         await self._sandbox.close()

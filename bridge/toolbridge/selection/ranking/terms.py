@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import bm25s
-import Stemmer
+import snowballstemmer
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
 from toolbridge.selection.ranking.documents import Document
@@ -32,7 +32,7 @@ def terms(text: str) -> list[str]:
 @lru_cache(maxsize=32768)
 def _stem(word: str) -> str:
     # A stemmer cannot be shared between threads, and costs next to nothing to make.
-    return str(Stemmer.Stemmer("russian" if _CYRILLIC.match(word) else "english", 0).stemWord(word))
+    return str(snowballstemmer.stemmer("russian" if _CYRILLIC.match(word) else "english").stemWord(word))
 
 
 class LexicalIndex:

@@ -31,6 +31,8 @@ from toolbridge_server.web.middleware import Draining
 # Longer than the pools of common clients and load balancers keep an idle connection, so they close it first.
 _KEEP_ALIVE_S = 75
 _LAST_WORDS_S = 1
+# The requests that waited for the start come first, and a short run is spared the work.
+_PREPARE_AFTER_S = 5
 
 
 def command(
@@ -94,7 +96,7 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
                 _refuse_loop(changed, host, port)
                 engine.reload(changed)
 
-            watchers = [asyncio.create_task(log_unmatched_rules(engine))]
+            watchers = [asyncio.create_task(work(engine)) for work in (log_unmatched_rules, _prepare_scripts)]
             if config.path:
                 watchers.append(
                     asyncio.create_task(
@@ -106,6 +108,12 @@ async def _serve(config_path: Path | None, host: str, port: int) -> int:
             for watcher in watchers:
                 watcher.cancel()
     return 0
+
+
+async def _prepare_scripts(engine: Engine) -> None:
+    await engine.wait_ready()
+    await asyncio.sleep(_PREPARE_AFTER_S)
+    await engine.prepare_scripts()
 
 
 def _stop_signals() -> list[signal.Signals]:
