@@ -48,6 +48,10 @@ async def chat(request):
     return web.json_response(reply.whole(body))
 
 
+async def rest_api(request):
+    return web.json_response({"status": "Done."})
+
+
 @contextmanager
 def running_upstream():
     """Gives its base URL."""
@@ -65,4 +69,5 @@ if __name__ == "__main__":
     app.router.add_post("/v1/chat/completions", chat)
     app.router.add_post("/v1/messages", partial(other_api, messages))
     app.router.add_post("/v1/responses", partial(other_api, responses))
+    app.router.add_get("/v1/api/{operation}", rest_api)
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), print=None, access_log=None)
