@@ -17,6 +17,7 @@ APPROVAL_CODE = f"tb[{_LETTERS}]{{12}}"
 _APPROVAL_CODE = re.compile(APPROVAL_CODE.encode())
 _SIGN_IN_CODE = re.compile(sign_in.CODE_PATTERN.encode())
 _ARTIFACT_ID = re.compile(artifacts.ID_PATTERN.encode())
+_ANY = re.compile(f"{APPROVAL_CODE}|{sign_in.CODE_PATTERN}|{artifacts.ID_PATTERN}".encode())
 
 
 def new_approval_code() -> str:
@@ -33,6 +34,9 @@ def without_codes(payload: bytes) -> bytes:
     def blank(found: re.Match[bytes]) -> bytes:
         return b"[code]" if is_approval_code(found[0].decode()) else found[0]
 
+    # Few requests have any, and one pass over a long history shows that.
+    if not _ANY.search(payload):
+        return payload
     payload = _SIGN_IN_CODE.sub(b"[code]", _APPROVAL_CODE.sub(blank, payload))
     return _ARTIFACT_ID.sub(b"[file]", payload)
 

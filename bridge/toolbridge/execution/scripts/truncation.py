@@ -36,11 +36,13 @@ def cut_in(outcome: Outcome) -> Cut | None:
 
 
 def _cut_in(value: Any, depth: int = 2) -> Cut | None:
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        value = parsed(value)
     if isinstance(value, str):
         note = _NOTE.search(value[-_QUOTED:])
-        return Cut(note[0], bool(_WAY_ON.search(note[0]))) if note else None
+        # A list has no fields, so it is parsed only to see whether a note is just the text of its last item.
+        if value.startswith("{") or (note and value.startswith("[")):
+            value = parsed(value)
+        if isinstance(value, str):
+            return Cut(note[0], bool(_WAY_ON.search(note[0]))) if note else None
     if not isinstance(value, dict) or not depth:
         return None
     for key, item in value.items():
