@@ -181,11 +181,11 @@ async def test_missing_capability(ctx):
 
 
 @tool
-async def test_tool_with_progress(ctx):
+async def test_tool_with_progress(ctx, times=1):
     for done in (0, 50, 100):
         await ctx.session.report_progress(done, 100)
         await anyio.sleep(0.05)
-    return "Done."
+    return "Done." * times
 
 
 @tool

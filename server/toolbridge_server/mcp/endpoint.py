@@ -24,7 +24,7 @@ from toolbridge.servers.protocol import (
     RpcError,
 )
 from toolbridge_server.mcp import aggregation, resources, subscriptions, tools
-from toolbridge_server.mcp.request import LOG_LEVELS, ClientRequest, SuspendedRequests
+from toolbridge_server.mcp.request import LOG_LEVELS, MAY_ASK, ClientRequest, SuspendedRequests
 from toolbridge_server.mcp.revisions import fit_result
 from toolbridge_server.mcp.session import Session, error_reply, notification
 
@@ -40,7 +40,6 @@ _CAPABILITIES = {
     "completions": {},
     "logging": {},
 }
-_MAY_ASK = ("tools/call", "prompts/get", "resources/read")
 # These depend on the client's roots. A tool call asks for them later, and only if its server uses them.
 _BY_ROOTS = ("prompts/", "resources/", "completion/")
 _FEATURE_LISTED_BY = {method: feature for feature, method in LISTS.values()}
@@ -122,7 +121,7 @@ class Endpoint:
             and _may_use_copies(toolbox, request)
         ):
             toolbox = self._engine.toolbox(request.caller, roots=await request.roots())
-        if request.is_new and request.method in _MAY_ASK:
+        if request.is_new and request.method in MAY_ASK:
             return await self._suspended.run(request, partial(handler, toolbox))
         feature = _FEATURE_LISTED_BY.get(request.method)
         if feature is None:

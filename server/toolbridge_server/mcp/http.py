@@ -3,7 +3,9 @@
 import asyncio
 import secrets
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from mcp.shared import inbound
@@ -26,6 +28,7 @@ from toolbridge.servers.protocol import (
 )
 from toolbridge_server.mcp.backlog import has_room
 from toolbridge_server.mcp.endpoint import Endpoint
+from toolbridge_server.mcp.large_results import LargeResults
 from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
 from toolbridge_server.web.identities import wait_until_revoked
@@ -78,10 +81,10 @@ class _Outbox:
                 return message
         return {}
 
-    async def stream(self, send: Send, message: Json | None) -> None:
+    async def stream(self, send: Send, message: Json | None, fit: Callable[[Json], Json] = dict) -> None:
         events = EventStream(send)
         while message is not None:
-            event = b"event: message\ndata: %b\n\n" % dumps(message) if message else KEEP_ALIVE
+            event = b"event: message\ndata: %b\n\n" % dumps(fit(message)) if message else KEEP_ALIVE
             await events.write(event, _STREAM_HEADERS)
             message = await self.next()
         await events.write(b"", _STREAM_HEADERS, last=True)
@@ -117,6 +120,7 @@ class McpOverHttp:
         self._engine = engine
         self._endpoint = Endpoint(engine)
         self._stopping = stopping
+        self._large_results = LargeResults()
         self._sessions: OrderedDict[str, _OwnedSession] = OrderedDict()
         """Least recently used first. An IDE may be idle for days, so only their number is limited."""
 
@@ -177,6 +181,9 @@ class McpOverHttp:
         accepted = request.headers.get("accept", "*/*")
         outbox = _Outbox(can_stream="text/event-stream" in accepted or "*/*" in accepted)
         rpc = ClientRequest(session, request.scope["caller"], message, outbox.put)
+        if collected := self._large_results.collect(rpc):
+            await json_response(collected)(request.scope, request.receive, send)
+            return
         is_endless = rpc.method == "subscriptions/listen"
         if not outbox.can_stream and is_endless:
             raise _Refused(406, RpcError(INVALID_REQUEST, "Accept must include text/event-stream."))
@@ -194,7 +201,8 @@ class McpOverHttp:
                     await outbox.pad(send, session, rpc.id)
                     return
                 if not first or "method" in first:
-                    await outbox.stream(send, first)
+                    user_agent = request.headers.get("user-agent", "")
+                    await outbox.stream(send, first, partial(self._large_results.as_event, rpc, user_agent))
                     return
         finally:
             work.cancel()

@@ -31,6 +31,8 @@ from toolbridge_server.mcp.session import Send, Session, drop, notification, roo
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 ROUND_PARAMS = ("inputResponses", "requestState")
+MAY_ASK = ("tools/call", "prompts/get", "resources/read")
+"""The methods that may be answered with `input_required`."""
 ANSWER_WITHIN_S = 600
 
 _question_numbers = itertools.count(1)
@@ -196,7 +198,7 @@ class SuspendedRequests:
         if not isinstance(state, str) or not state.startswith(_OUR_STATE):
             return await self._run_until_question(request, asyncio.create_task(handle(request)))
         suspended = self._suspended.get(state)
-        if suspended is None or _identity(suspended.request) != _identity(request):
+        if suspended is None or identity_of(suspended.request) != identity_of(request):
             raise RpcError(
                 INVALID_PARAMS, "The requestState has expired, was used, or belongs to another request."
             )
@@ -233,6 +235,7 @@ def _discard(request: ClientRequest, work: asyncio.Task[Json]) -> None:
     request.abandon_questions()
 
 
-def _identity(request: ClientRequest) -> str:
+def identity_of(request: ClientRequest) -> str:
+    """Is the same for a request and for its repeats."""
     asked_for = [request.params.get(key) or None for key in ("name", "uri", "arguments")]
     return digest(request.caller.scope, request.method, asked_for)
