@@ -16,6 +16,7 @@ from support.chat import Chat
 from support.console import console_api
 from support.mcp_clients import NEW, OLD, HttpClient, StdioClient, request, sdk_client, text_of
 from support.model import call, calls, fails
+from support.programs import redis_server
 from support.rig import Rig
 from support.rig_server import READ, WRITE, tool
 from support.scripts import script
@@ -353,3 +354,13 @@ def test_a_held_script_that_finds_no_room_still_goes_on_later(start, tmp_path):
         assert bridge.run(script("1 + 1"), headers={"X-Toolbridge-User": "other"}) == ["2"]
     assert bridge.run(entry, approve=["s"]) == [TIDIED]
     assert len(rig.ran("put")) == 2
+
+
+def test_a_held_script_goes_on_at_another_replica_on_redis(start, tmp_path):
+    rig, entry = Rig(tmp_path), script(TIDY, id="s")
+    with redis_server() as url:
+        first, second = (start({"rig": rig.entry}, store=url) for _ in range(2))
+        assert post(first, entry)["held"] == ["s"]
+        assert second.run(entry, approve=["s"]) == [TIDIED]
+        assert post(first, entry, approve=["s"])["held"] == ["s"]
+    assert rig.ran() == [*ALL_OF_TIDY, "now", "put"]
