@@ -1,5 +1,6 @@
 """Every address here is one of this module's own loopback servers."""
 
+import asyncio
 import base64
 import email
 import json
@@ -389,6 +390,73 @@ def test_headers_stay_with_the_apis_own_origin(api, tmp_path):
         assert other.last.headers["x-api-key"] is None
 
 
+def sent(api, folder, paths, arguments, headers=(), **more):
+    """The one operation's listing, and the result of a call of it."""
+    file = described(folder, paths, **{"servers": [{"url": api.url}]} | more)
+    (tool,) = api_tools(str(file), None, Credentials(headers, []), 10)
+    return tool.listing, asyncio.run(tool.call(arguments, {}))
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(
+    ("path", "declared", "value", "target"),
+    [
+        ("/files/{x+}", parameter("x", place="path"), "a/b?c", "/files/a/b%3Fc?"),
+        ("/v1/{+x}:run", parameter("x", place="path"), "a/b", "/v1/a/b:run?"),
+        ("/v1/{x=shelves/*}", parameter("x", place="path"), "shelves/1", "/v1/shelves/1?"),
+        ("/n/{x:[a-z]{1,3}}", parameter("x", place="path"), "a/b", "/n/a%2Fb?"),
+        ("/n/{x}", parameter("x", place="path", allowReserved=True), "a?admin=1", "/n/a%3Fadmin=1?"),
+        ("/find?kind=all&x={x}", parameter("x"), "a&b", "/find?kind=all&x=a%26b"),
+        ("/find?x={x}", parameter("x", place="path"), "a", "/find?x=a"),
+        ("/n", parameter("x", INTEGER | {"enum": ["1", "2"]}), 1, "/n?x=1"),
+        ("/n", parameter("x", TEXT | {"enum": [True, False]}), "true", "/n?x=true"),
+    ],
+)
+def test_parameters_as_real_descriptions_write_them(api, tmp_path, path, declared, value, target):
+    listing, _ = sent(api, tmp_path, {path: {"get": operation("get", declared)}}, {"x": value})
+    assert (list(listing.input_schema["properties"]), f"{api.last.path}?{api.last.query}") == (["x"], target)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"allOf": [{"oneOf": [record(a=TEXT), record(c=TEXT)]}, {"oneOf": [record(b=TEXT), record(d=TEXT)]}]},
+        record(a=TEXT) | {"patternProperties": {"^b": TEXT}},
+        record(a=TEXT) | {"if": record(["a"]), "then": record(b=TEXT)},
+        {"allOf": [ref("Missing"), record(a=TEXT)]},
+        record(a=TEXT, b=TEXT | {"default": "x" * 20_000}) | {"type": ["null", "object"]},
+    ],
+)
+def test_every_property_that_a_body_admits_can_be_sent(api, tmp_path, body):
+    sent(api, tmp_path, {"/p": {"post": operation("p", body=body)}}, {"a": "1", "b": "2"})
+    assert json.loads(api.last.body) == {"a": "1", "b": "2"}
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_given_cookie_is_not_asked_for_or_shown_and_a_file_keeps_its_type(api, tmp_path):
+    own = [parameter("sid", place="cookie", required=True), parameter("x-mode", place="header")]
+    item = {
+        "parameters": [parameter("X-Mode", place="header", required=True)],
+        "put": operation("put", *own, body=BINARY, media="image/*"),
+    }
+    servers = [{"url": "/v1"}, {"url": "{at}", "variables": {"at": {"enum": [api.url]}}}]
+    api.answer("/p", f"{KEY} has expired".encode(), 401, location=f"/login?was={KEY}")
+    picture = {"body": f"data:image/png;base64,{base64.b64encode(PNG).decode()}"}
+    listing, result = sent(api, tmp_path, {"/p": item}, picture, [f"Cookie: sid={KEY}"], servers=servers)
+    assert list(listing.input_schema["properties"]) == ["x-mode", "body"]
+    assert (api.last.headers["cookie"], api.last.headers["content-type"]) == (f"sid={KEY}", "image/png")
+    assert result.content[0].text.endswith("*** has expired\nlocation: /login?was=***")
+
+
+@pytest.mark.pure
+def test_another_programs_yaml_tags_do_not_cost_the_file(tmp_path):
+    (tmp_path / "api.yaml").write_text(
+        "openapi: 3.0.1\npaths: {/p: {get: {summary: <<, x-uri: !Sub 'arn', x-role: !GetAtt [a, b]}}}"
+    )
+    assert listed(tmp_path / "api.yaml")["get_p"].description == "<<."
+
+
 def test_in_the_bridge(api, start, tmp_path):
     file = described(tmp_path, {"/find": PATHS["/find"]})
     with http_server(
@@ -450,11 +518,13 @@ def test_no_schema_is_too_large(tmp_path):
         ["last"], **{f"field{n}": TEXT | {"description": "Long. " * 50} for n in range(3000)}, last=TEXT
     )
     bodies = {"deep": ref("S0"), "choice": ref("C0"), "wide": wide}
+    needed = [f"a_field_that_is_required_{n}" for n in range(290)]
+    bodies["needy"] = record(needed, **dict.fromkeys(needed, TEXT))
     paths = {f"/{name}": {"post": operation(name, body=body)} for name, body in bodies.items()}
     tools = listed(described(tmp_path, paths, components={"schemas": doubling | choosing}))
     assert [len(json.dumps(tools[name].input_schema, separators=(",", ":"))) < 16_000 for name in bodies] == [
         True
-    ] * 3
+    ] * 4
     assert tools["wide"].input_schema["required"] == ["last"]
 
 

@@ -74,7 +74,7 @@ def api_tools(source: str, base_url: str | None, credentials: Credentials, timeo
     schemas, tools = Schemas(description), []
     for name, operation in zip(_tool_names(operations), operations, strict=True):
         try:
-            tools.append(ApiTool(name, operation, Inputs(operation, schemas, credentials.names), client))
+            tools.append(ApiTool(name, operation, Inputs(operation, schemas, credentials), client))
         except (Unusable, RecursionError) as reason:
             log.warning("%s %r is left out: %s", operation.method, operation.path, reason)
     if not tools:

@@ -66,9 +66,12 @@ class Credentials:
                 raise SetupError("--forward-header takes a header's name, or NAME=NAME-AT-THE-API.")
             self.forwarded[names[1]] = names[2] or names[1]
 
-    @property
-    def names(self) -> set[str]:
-        return {*self._given, *self.forwarded.values()}
+    def supply(self, place: str, name: str) -> bool:
+        """Whether they hold the value of this parameter, which is then no argument."""
+        if place == "cookie":
+            pairs = self._given.get("cookie", "").split(";")
+            return name in (pair.partition("=")[0].strip() for pair in pairs)
+        return place == "header" and name.lower() in (*self._given, *self.forwarded.values())
 
     def for_caller(self, headers: Mapping[str, str]) -> dict[str, str]:
         return self._given | {
@@ -97,10 +100,11 @@ class Client:
         if response.status < 300:
             return response
         # APIs quote the key that they refuse.
-        content = response.content
-        for secret in (part for value in secrets.values() for part in (value, value.rpartition(" ")[2])):
-            content = content.replace(secret.encode(), b"***") if len(secret) >= 8 else content
-        return replace(response, content=content)
+        content, headers = response.content, response.headers
+        for secret in _parts_of(secrets):
+            content = content.replace(secret.encode(), b"***")
+            headers = {name: value.replace(secret, "***") for name, value in headers.items()}
+        return replace(response, content=content, headers=headers)
 
     def download(self, url: str) -> tuple[str, bytes]:
         """The address that `url` led to, and the file there. For use before the server runs. Raises `ToolError`."""
@@ -139,6 +143,13 @@ class Client:
                 break
             request = following
         return response
+
+
+def _parts_of(secrets: Mapping[str, str]) -> list[str]:
+    """Each value whole, without its scheme, and as cookies' values. Short ones would match ordinary words."""
+    parts = [part for value in secrets.values() for part in (value, value.rpartition(" ")[2])]
+    parts += (pair.partition("=")[2] for pair in secrets.get("cookie", "").split(";"))
+    return [part for part in parts if len(part) >= 8]
 
 
 def _redirected(response: Response) -> Request | None:

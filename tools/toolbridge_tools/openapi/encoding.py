@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
@@ -101,7 +102,8 @@ def _path(template: str, values: Mapping[str, str]) -> str:
 
 def _in_path(parameter: Parameter, value: Any) -> str:
     style, name = parameter.style, quote(parameter.name, "")
-    items = _items(value, style, escaped=True)
+    # Even where reserved characters are allowed, this one would end the path.
+    items = [item.replace("?", "%3F") for item in _items(value, style, escaped=True)]
     if not any(items):
         raise ToolError(f"{parameter.name!r} is part of the path, so it may not be empty.")
     if style.name == "label":
@@ -161,7 +163,9 @@ def _content(body: Body, value: Any) -> tuple[str, bytes]:
     if body.kind == JSON:
         return body.media_type, to_json(value)
     if body.kind not in (FORM, MULTIPART):
-        return body.media_type, File.given_as(value, "body").data
+        file = File.given_as(value, "body")
+        is_accepted = file.media_type and any(fnmatchcase(file.media_type, each) for each in body.accepted)
+        return file.media_type if is_accepted else body.media_type, file.data
     if not isinstance(value, dict):
         raise ToolError("The body is a form, so it must be an object.")
     if body.kind == FORM:

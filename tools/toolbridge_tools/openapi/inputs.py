@@ -1,6 +1,5 @@
 """The arguments of an operation's tool: their names, their schema, and which part of the request each one is."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from toolbridge_tools import ToolError
+from toolbridge_tools.openapi.client import Credentials
 from toolbridge_tools.openapi.description import Json, list_at
 from toolbridge_tools.openapi.encoding import FILE_HINT, NO_BODY, File
 from toolbridge_tools.openapi.operations import FORM, JSON, MULTIPART, Body, Operation, Parameter
@@ -38,12 +38,23 @@ _NOT_ARGUMENTS = (
     "transfer-encoding",
     "connection",
 )
+_OBJECT_TYPES = ("object", ["object"], ["object", "null"], ["null", "object"])
+# A body with one of these has properties that are not under `properties`.
+_OPENING_KEYWORDS = (
+    "discriminator",
+    "patternProperties",
+    "dependentSchemas",
+    "then",
+    "else",
+    "oneOf",
+    "anyOf",
+)
 
 
 class Inputs:
     """Parameters are arguments under their own names. So are an object body's properties, unless a name clashes."""
 
-    def __init__(self, operation: Operation, schemas: Schemas, given_headers: Collection[str]) -> None:
+    def __init__(self, operation: Operation, schemas: Schemas, credentials: Credentials) -> None:
         self.note = ""
         """What the schema cannot say, for the tool's description."""
         self._schemas = schemas
@@ -58,7 +69,8 @@ class Inputs:
         self._is_open = False
         """The body takes properties that it does not name."""
         for parameter in sorted(operation.parameters, key=lambda each: each.place != "path"):
-            if parameter.place != "header" or parameter.name.lower() not in (*_NOT_ARGUMENTS, *given_headers):
+            is_ignored = parameter.place == "header" and parameter.name.lower() in _NOT_ARGUMENTS
+            if not is_ignored and not credentials.supply(parameter.place, parameter.name):
                 name = self._add(
                     parameter.name, parameter.place, parameter.schema, parameter.about, parameter.required
                 )
@@ -103,7 +115,7 @@ class Inputs:
         if body.kind == MULTIPART:
             self._files = {name for name, node in properties.items() if self._holds_files(node)}
             properties |= {name: self._file_schema(properties[name]) for name in self._files}
-        is_object = all(each.get("type", "object") in ("object", ["object", "null"]) for each in variants)
+        is_object = all(each.get("type", "object") in _OBJECT_TYPES for each in variants)
         is_closed = all(each.get("additionalProperties") is False for each in variants)
         if not (is_object and (properties or is_closed)) or not self._nodes.keys().isdisjoint(properties):
             node = (
@@ -116,7 +128,8 @@ class Inputs:
         for name, node in properties.items():
             self._add(name, "body", node, "", body.required and name in required)
         self._is_open = any(
-            each.get("additionalProperties", False) is not False or "discriminator" in each
+            each.get("additionalProperties", each.get("unevaluatedProperties", False)) is not False
+            or not each.keys().isdisjoint(_OPENING_KEYWORDS)
             for each in variants
         )
         needs = dict.fromkeys(", ".join(names) for _, names in fields)
@@ -151,7 +164,7 @@ class Inputs:
             with suppress(TooLarge):
                 writer = SchemaWriter(self._schemas, detail)
                 properties = {name: writer.write(*node) for name, node in self._nodes.items()}
-                if len(to_json(properties)) <= _MAX_SCHEMA_BYTES:
+                if len(to_json([properties, self._required])) <= _MAX_SCHEMA_BYTES:
                     break
         else:
             properties = self._first_that_fit(properties)
@@ -160,12 +173,11 @@ class Inputs:
 
     def _first_that_fit(self, properties: Json) -> Json:
         """The others can still be given, by a model that knows their names."""
-        kept, room = {}, _MAX_SCHEMA_BYTES
+        kept, room, required = {}, _MAX_SCHEMA_BYTES, set(self._required)
         for name in dict.fromkeys([*self._required, *properties]):
-            room -= len(to_json({name: properties[name]})) + len(name) * (name in self._required)
-            if room < 0:
-                break
-            kept[name] = properties[name]
+            size = len(to_json({name: properties[name]})) + len(to_json([name])) * (name in required)
+            if size <= room:
+                kept[name], room = properties[name], room - size
         self.note += f" {len(properties) - len(kept)} more arguments are not shown."
         return kept
 

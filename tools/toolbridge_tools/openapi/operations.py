@@ -3,10 +3,12 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from toolbridge_tools.openapi.client import origin_of
 from toolbridge_tools.openapi.description import (
     Description,
     Json,
@@ -24,8 +26,15 @@ MULTIPART = "multipart/form-data"
 JSON = "application/json"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
+Declared = dict[tuple[str, str], Json]
+"""Parameters as they are written, by their place and name."""
+
+_TEXT = {"type": "string"}
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _MAX_ABOUT = 800
+# Routers' own spellings of a placeholder: `{+name}`, `{name+}`, `{*name}`, `{name=shelves/*}` and `{name:[0-9]+}`.
+_DECORATED = re.compile(r"\{[+*]*([\w.-]+)(?:[+*?]|[:=](?:[^{}]|\{[\d,]+\})*)?\}")
+_spans_segments = re.compile(r"\{(?:[+*]|[\w.-]+(?:[+*]\}|=.*(?:/|\*\*)|:path\}|:\.[+*]))").match
 _DEFAULT_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form"}
 _DELIMITERS = {"spaceDelimited": " ", "ssv": " ", "pipeDelimited": "|", "pipes": "|", "tsv": "\t"}
 
@@ -65,6 +74,8 @@ class Body:
     """For the fields of a form that state one."""
     part_types: dict[str, str] = field(default_factory=dict)
     """The media types that fields of a form state."""
+    accepted: Sequence[str] = ()
+    """All the media types and ranges that the operation takes."""
 
     @property
     def kind(self) -> str:
@@ -127,36 +138,72 @@ def own_address(description: Description) -> str:
 
 
 def _server_of(holder: Json, description: Description) -> str:
+    """The first that can be reached. In a local file a relative one cannot."""
     for server in list_at(holder, "servers"):
         if isinstance(server, dict) and (
             url := _filled_in(text_at(server, "url"), object_at(server, "variables"))
         ):
-            try:
-                return urljoin(description.address, url)
-            except ValueError:
-                continue
+            with suppress(ValueError):
+                if origin_of(url := urljoin(description.address, url)) and not PLACEHOLDER.search(url):
+                    return url
     return ""
 
 
 def _filled_in(url: str, variables: Json) -> str:
-    return PLACEHOLDER.sub(lambda name: str(object_at(variables, name[1]).get("default", name[0])), url)
+    def value(placeholder: re.Match[str]) -> str:
+        variable = object_at(variables, placeholder[1])
+        return str(variable.get("default", next(iter(list_at(variable, "enum")), placeholder[0])))
+
+    return PLACEHOLDER.sub(value, url)
+
+
+def _template(written: str, declared: Declared) -> tuple[str, Declared]:
+    """The path with plain placeholders, and the parameters with one for each of those.
+
+    A path may end in a fragment or a query, often only to differ from another.
+    """
+    found = dict(declared)
+
+    def plain(placeholder: re.Match[str]) -> str:
+        if ("path", placeholder[0][1:-1]) in declared:
+            return placeholder[0]
+        parameter = declared.get(("path", placeholder[1]), _TEXT)
+        found["path", placeholder[1]] = parameter | (
+            {"allowReserved": True} if _spans_segments(placeholder[0]) else {}
+        )
+        return f"{{{placeholder[1]}}}"
+
+    path, _, query = _DECORATED.sub(plain, written).partition("#")[0].partition("?")
+    in_path, fixed = PLACEHOLDER.findall(path), []
+    for pair in query.split("&") if query else ():
+        name, _, value = pair.partition("=")
+        if placeholder := PLACEHOLDER.fullmatch(value):
+            found.setdefault(("query", name), found.get(("path", placeholder[1]), _TEXT))
+        else:
+            fixed.append(pair)
+    found |= {("path", name): _TEXT for name in in_path if ("path", name) not in found}
+    used = {key: each for key, each in found.items() if key[0] != "path" or key[1] in in_path}
+    return "/" + path.lstrip("/") + ("?" + "&".join(fixed) if fixed else ""), used
+
+
+def _declared(description: Description, item: Json, own: Json) -> Declared:
+    """The operation's own replace those of its path. A header's name has no case, and a body's does not count."""
+    latest = {}
+    for each in map(description.follow, (*list_at(item, "parameters"), *list_at(own, "parameters"))):
+        place, name = text_at(each, "in"), str(each.get("name", ""))
+        latest[place, {"header": name.lower(), "body": ""}.get(place, name)] = (place, name), each
+    return dict(latest.values())
 
 
 def _operation(
     description: Description, method: str, url: str, path: str, item: Json, own: Json
 ) -> Operation:
-    # A path may end in a fragment, only to differ from another.
-    path = "/" + path.partition("#")[0].lstrip("/")
-    listed = map(description.follow, (*list_at(item, "parameters"), *list_at(own, "parameters")))
-    # The operation's own replace those of its path.
-    declared = {(text_at(each, "in"), str(each.get("name", ""))): each for each in listed}
-    in_path = PLACEHOLDER.findall(path)
-    declared |= {("path", name): {"type": "string"} for name in in_path if ("path", name) not in declared}
+    path, declared = _template(path, _declared(description, item, own))
     is_swagger = "swagger" in description.root
     parameters = [
         _parameter(name, place, each, is_swagger=is_swagger)
         for (place, name), each in declared.items()
-        if name and place in _DEFAULT_STYLES and (place != "path" or name in in_path)
+        if name and place in _DEFAULT_STYLES
     ]
     if is_swagger:
         body = _swagger_body(declared, _media_types(description.root | own, "consumes"))
@@ -208,7 +255,8 @@ def _style(written: Json, place: str) -> Style:
 
 def _swagger_style(written: Json, place: str) -> Style:
     listing = text_at(written, "collectionFormat")
-    return Style(_DEFAULT_STYLES[place], listing == "multi", _DELIMITERS.get(listing, ","))
+    delimiter = _DELIMITERS.get(listing, ",")
+    return Style(_DEFAULT_STYLES[place], listing == "multi", delimiter, written.get("allowReserved") is True)
 
 
 def _body(written: Json) -> Body | None:
@@ -229,24 +277,24 @@ def _body(written: Json) -> Body | None:
         text_at(written, "description"),
         styles,
         part_types,
+        list(content),
     )
 
 
-def _swagger_body(declared: dict[tuple[str, str], Json], consumes: list[str]) -> Body | None:
+def _swagger_body(declared: Declared, consumes: list[str]) -> Body | None:
     for (place, _), each in declared.items():
         if place == "body":
             media_type = _concrete(_preferred(consumes or [JSON]), object_at(each, "schema"))
-            return Body(
-                media_type, each.get("schema"), each.get("required") is True, text_at(each, "description")
-            )
+            required, about = each.get("required") is True, text_at(each, "description")
+            return Body(media_type, each.get("schema"), required, about, accepted=consumes)
     if not (fields := {name: each for (place, name), each in declared.items() if place == "formData"}):
         return None
-    required = [name for name, each in fields.items() if each.get("required") is True]
+    needed = [name for name, each in fields.items() if each.get("required") is True]
     has_file = any(each.get("type") == "file" for each in fields.values())
     return Body(
         MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM,
-        {"type": "object", "properties": fields, "required": required},
-        bool(required),
+        {"type": "object", "properties": fields, "required": needed},
+        bool(needed),
         styles={name: _swagger_style(each, "query") for name, each in fields.items()},
     )
 

@@ -42,7 +42,7 @@ def result_of(response: Response) -> CallToolResult:
             return CallToolResult(
                 content=[text_content(text), *map(text_content, notes)], structured_content=structured
             )
-    return CallToolResult(content=[text_content(text)])
+    return CallToolResult(content=[text_content(text), *map(text_content, notes)])
 
 
 def _text_of(response: Response, media_type: str) -> str | None:

@@ -4,6 +4,7 @@ Only keywords with a valid value are carried over. Whatever is left out makes th
 the API then judges.
 """
 
+import json
 import logging
 import math
 import re
@@ -33,6 +34,7 @@ _is_not_portable = re.compile(r"\(\?[^:=!<]|\\[AZz]|[*+?}]\+|\[:").search
 # More than any schema of a usable size has, which bounds the work on one that references blow up.
 _MAX_NODES = 1500
 _MAX_CHOICE_NESTING = 4
+_MAX_DEFAULT = 200
 
 
 class Detail(NamedTuple):
@@ -74,12 +76,17 @@ class Schemas:
         whole: Json = {}
         properties: Json = {}
         required: list[Any] = []
+        branches: dict[int, Any] = {}
         for part in parts:
             whole |= part
+            branches |= {id(each): each for each in (*list_at(part, "oneOf"), *list_at(part, "anyOf"))}
             required += list_at(part, "required")
             for name, child in object_at(part, "properties").items():
                 is_refined = name in properties and properties[name] is not child
                 properties[name] = {"allOf": [properties[name], child]} if is_refined else child
+        if branches:
+            # Several choices become one, which accepts more than they do and still has all their properties.
+            whole |= {"oneOf": [*branches.values()]}
         names = list(dict.fromkeys(name for name in required if isinstance(name, str)))
         return whole | ({"properties": properties} if properties else {}) | {"required": names}
 
@@ -101,6 +108,7 @@ class Schemas:
                 parts.insert(0, self._description.target(reference))
             except Unusable as reason:
                 log.warning("a schema is taken to accept anything: %s", reason)
+                parts.insert(0, {"additionalProperties": True})
         own = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
         if len(parts) == 1 and not own:
             return self.merged(parts[0])
@@ -188,9 +196,17 @@ def _scalar_keywords(schema: Json, most_choices: int) -> Json:
     if 0 < len(values) <= most_choices and all(map(_is_scalar, values)) and "array" not in kinds:
         if "string" in kinds and not {"integer", "number"} & {*map(str, kinds)}:
             # YAML makes numbers of the unquoted values of a text enum.
-            values = [str(value) if _is_number(value) else value for value in values]
-        written["enum"] = [*values, None] if _is_nullable(schema) and None not in values else values
-    if (default := schema.get("default")) is not None and _is_scalar(default):
+            is_text_only = "boolean" not in kinds
+            values = [
+                json.dumps(each) if _is_number(each) or (is_text_only and isinstance(each, bool)) else each
+                for each in values
+            ]
+        # An enum of "1" and "2" on an integer would leave no value that could be sent.
+        if "type" not in written or "string" in kinds or not any(isinstance(each, str) for each in values):
+            takes_null = "null" in kinds or _is_nullable(schema)
+            written["enum"] = [*values, None] if takes_null and None not in values else values
+    default = schema.get("default")
+    if default is not None and _is_scalar(default) and len(str(default)) <= _MAX_DEFAULT:
         written["default"] = default
     if "format" in schema and (form := shortened(text_at(schema, "format"), 40)) not in _PLAIN_FORMATS:
         written["format"] = form

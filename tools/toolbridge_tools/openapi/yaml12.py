@@ -33,6 +33,10 @@ class _Loader(yaml.CSafeLoader):
 for _kind, (_pattern, _first) in _PLAIN.items():
     _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), list(_first))
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_int)
+# Where it is no key, `<<` is text.
+_Loader.add_constructor(f"{_TAG}merge", _Loader.construct_yaml_str)
+# Another program's tag, such as CloudFormation's `!Sub`, costs only its own value.
+_Loader.add_multi_constructor("!", lambda *_: None)  # type: ignore[no-untyped-call]
 
 
 def load(data: bytes) -> Any:
