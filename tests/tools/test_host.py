@@ -235,7 +235,7 @@ def test_a_worker_process_finds_the_file(script):
 
 def test_bytes_and_pictures_come_back_as_what_they_are(tmp_path):
     (tmp_path / "art.py").write_text("""
-import io, PIL.Image
+import dataclasses, io, typing, PIL.Image
 def picture() -> PIL.Image.Image: return PIL.Image.new("RGB", (2, 2))
 def png() -> bytes:
     picture().save(file := io.BytesIO(), "png")
@@ -243,9 +243,16 @@ def png() -> bytes:
 def both() -> list: return ["A chart", png()]
 def words() -> bytes: return b"plain"
 def other() -> bytes: return bytes(range(256))
+@dataclasses.dataclass
+class Report:
+    chart: bytes
+def report() -> Report: return Report(png())
+def named() -> dict[str, typing.Any]: return {"charts": [png()]}
 """)
     with stdio_server("host", tmp_path / "art.py") as server:
         kinds = {name: [part.type for part in server.call(name).content] for name in server.tools}
+        assert server.data("report") == {"chart": "[attachment 1]"}
+    assert kinds.pop("report") == kinds.pop("named") == ["text", "image"]
     assert list(kinds.values()) == [["image"], ["image"], ["text", "image"], ["text"], ["resource"]]
 
 

@@ -1,11 +1,20 @@
 """Pictures, sound and other bytes as the content of a result."""
 
 import base64
+import dataclasses
 import io
 from typing import Any
 
 from mcp.server.mcpserver import Audio, Image
-from mcp_types import AudioContent, BlobResourceContents, ContentBlock, EmbeddedResource, ImageContent
+from mcp_types import (
+    AudioContent,
+    BlobResourceContents,
+    ContentBlock,
+    EmbeddedResource,
+    ImageContent,
+    TextContent,
+)
+from pydantic import BaseModel
 
 from toolbridge_tools.serving import text_content
 
@@ -33,6 +42,30 @@ def media_content(value: Any) -> ContentBlock:
     elif hasattr(value, "_repr_png_"):
         value = value._repr_png_()
     return bytes_content(value.getvalue() if isinstance(value, io.BytesIO) else bytes(value))
+
+
+def without_media(value: Any) -> tuple[Any, list[ContentBlock]]:
+    """Data with a note in place of each picture or file within it, for which JSON has no form, and those apart."""
+    attached: list[ContentBlock] = []
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, str | int | float | None):
+            return part
+        if is_media(type(part)):
+            if isinstance(content := media_content(part), TextContent):
+                return content.text
+            attached.append(content)
+            return f"[attachment {len(attached)}]"
+        if isinstance(part, BaseModel):
+            part = part.model_dump(by_alias=True)
+        elif dataclasses.is_dataclass(part):
+            part = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        if isinstance(part, dict):
+            return {name: plain(each) for name, each in part.items()}
+        return [*map(plain, part)] if isinstance(part, list | tuple) else part
+
+    data = plain(value)
+    return data if attached else value, attached
 
 
 def bytes_content(data: bytes, media_type: str = UNKNOWN_TYPE, name: str = "result") -> ContentBlock:

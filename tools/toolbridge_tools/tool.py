@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from toolbridge_tools import ToolError, hints_of
-from toolbridge_tools.media import is_media, media_content
+from toolbridge_tools.media import is_media, media_content, without_media
 from toolbridge_tools.serving import failure, text_content
 
 logger = logging.getLogger(__name__)
@@ -87,9 +87,16 @@ class Tool:
             raise ToolError(f"Invalid arguments. {describe_invalid(error)}.") from None
 
     def _result(self, value: object) -> CallToolResult:
+        parts = value if isinstance(value, list | tuple) else [value]
+        if not self.listing.output_schema and any(is_media(type(part)) for part in parts):
+            return CallToolResult(content=[_content(part) for part in parts])
+        data, attached = without_media(value)
+        result = self._data_result(data)
+        result.content += attached
+        return result
+
+    def _data_result(self, value: object) -> CallToolResult:
         if not self.listing.output_schema:
-            if isinstance(value, list | tuple) and any(is_media(type(part)) for part in value):
-                return CallToolResult(content=[_content(part) for part in value])
             return CallToolResult(content=[_content(value)])
         try:
             result = self._metadata.convert_result(value)
