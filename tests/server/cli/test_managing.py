@@ -124,3 +124,18 @@ def test_bash_completes_commands_and_options(desk):
 
     script = desk.run("completion", "bash")
     assert completed("rem") == ["remove"] and completed("add", "--reg") == ["--registry"]
+
+
+def test_an_api_is_listed_without_its_secrets_and_removed(desk):
+    desk.write(desk.config.with_name("api.json"), {"openapi": "3.1.0", "paths": {"/p": {"get": {}}}})
+    entry = {
+        "openapi": "api.json",
+        "base_url": f"https://api.example/{TOKEN}/v1",
+        "headers": {"X-Key": TOKEN},
+    }
+    desk.write(desk.config, {"mcpServers": {"api": entry}})
+    (row,) = json.loads(desk.run("servers", "--json"))["servers"]
+    line = f"toolbridge-tools openapi {desk.config.with_name('api.json')} --base-url=api.example"
+    assert (row["state"], row["tools"], row["target"]) == ("ready", 1, line)
+    desk.run("remove", "api")
+    assert desk.read(desk.config) == {"mcpServers": {}}

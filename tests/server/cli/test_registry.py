@@ -165,6 +165,17 @@ def test_nothing_is_run_or_stored_unless_all_is_well_and_agreed(user, tmp_path):
     assert user.desk.files() == before and not (tmp_path / "keyring").exists()
 
 
+@pytest.mark.parametrize("has_keyring", [True, False])
+def test_a_server_that_does_not_start_leaves_no_secret_behind(user, tmp_path, has_keyring):
+    user.variables |= {} if has_keyring else NO_KEYRING
+    (tmp_path / "npx").write_text("#!/bin/sh\nexit 1\n")
+    user.publish(packages=[package(environmentVariables=[KEY])])
+    assert "was not added" in user.add("--yes", typed=[TOKEN], code=1)
+    assert not [
+        each for each in tmp_path.rglob("*") if each.is_file() and TOKEN.encode() in each.read_bytes()
+    ]
+
+
 @given(st.lists(st.sampled_from(["$", "{", "}", "${", "cmd:x", "HOME", ":-"])).map("".join))
 def test_any_text_can_be_written_so_that_it_is_read_back(text):
     assert expand(as_plain_text(text), "key", Scope(Path(), Path())) == text

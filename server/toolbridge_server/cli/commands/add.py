@@ -141,8 +141,14 @@ async def _add_published(
     if not yes and not confirmed("Try it and add it?"):
         print("Nothing was changed. Add --yes to go on without being asked.", file=sys.stderr)
         return 1
-    print_lines(*questions.store_secrets())
-    return await _add(file, name, entry, force=force)
+    status = 1
+    try:
+        print_lines(*questions.store_secrets())
+        status = await _add(file, name, entry, force=force)
+    finally:
+        if status:
+            print_lines(*questions.take_back_secrets())
+    return status
 
 
 async def _add(file: UserConfig, name: str, entry: Json, *, force: bool) -> int:

@@ -1,10 +1,11 @@
 """`toolbridge servers`."""
 
 import json
+import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from toolbridge.config import Config, load_config
+from toolbridge.config.bundled import bundled_command
 from toolbridge.config.client_formats import entries_in
 from toolbridge.config.documents import parse_document, read_text
 from toolbridge.config.servers import is_switched_off
@@ -16,6 +17,8 @@ from toolbridge_server.cli.ides.probing import probed
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
 from toolbridge_server.cli.tool_table import print_tool_table
+
+_URL = re.compile(r"\b[a-z][a-z0-9+]{0,30}://(?:[^/\s]*@)?([^/?#\s]+)\S*", re.IGNORECASE)
 
 
 def command(*, config: ConfigOption = None, json: bool = False) -> int:
@@ -51,12 +54,12 @@ def _row(name: str, state: str, **known: object) -> Json:
 
 def _started(server: Server) -> Json:
     entry = server.entry
-    # Of a URL only the host is shown, since its path may be a secret.
-    target = (
-        urlsplit(entry.url).netloc.rpartition("@")[2]
-        if entry.url
-        else " ".join([entry.command or "", *entry.args])
-    )
+    words = [entry.command or "", *entry.args]
+    bundled = bundled_command()
+    if words[: len(bundled["args"]) + 1] == [bundled["command"], *bundled["args"]]:
+        words[: len(bundled["args"]) + 1] = ["toolbridge-tools"]
+    # Of a URL only the host is shown, since its password, path or query may be a secret.
+    target = _URL.sub(r"\1", entry.url or " ".join(words))
     tools = Catalogue.build(
         {server.name: server.tools or []}, unprefixed=() if entry.prefix else {server.name}
     )

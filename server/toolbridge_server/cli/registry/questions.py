@@ -19,6 +19,8 @@ class Questions:
         self._server = server
         self._may_use_keyring = may_use_keyring
         self._secrets: dict[str, str] = {}
+        self._stored: list[str] = []
+        """Those that `store_secrets` added. The others were there before, for another config."""
 
     def ask(self, wanted: Input, label: str, *, is_needed: bool = False) -> str | None:
         """Only secrets and what is required or needed are asked for. The server has its own defaults for the rest."""
@@ -58,6 +60,8 @@ class Questions:
     def store_secrets(self) -> Iterator[str]:
         """Says where each went."""
         for name, value in self._secrets.items():
+            if self._in_store(name) is None:
+                self._stored.append(name)
             if self._has_keyring:
                 keychain.store(name, value)
                 yield f"{name} is in your keyring."
@@ -65,14 +69,24 @@ class Questions:
                 write_privately(_file_for(name), value)
                 yield f"No keyring can be used here, so the secret is in {_file_for(name)}, which only you may read."
 
+    def take_back_secrets(self) -> Iterator[str]:
+        """For a server that was not added after all. Says what became of each."""
+        for name in filter(self._in_store, self._stored):
+            if self._has_keyring:
+                keychain.delete(name)
+            else:
+                _file_for(name).unlink()
+            yield f"The secret {name} was deleted again."
+
     @cached_property
     def _has_keyring(self) -> bool:
         return self._may_use_keyring and keychain.is_available()
 
     def _held(self, name: str) -> str | None:
         """Another config's server may have the same name, and must keep its secret."""
-        if name in self._secrets:
-            return self._secrets[name]
+        return self._secrets[name] if name in self._secrets else self._in_store(name)
+
+    def _in_store(self, name: str) -> str | None:
         if self._has_keyring:
             return keychain.look_up(name)
         return _file_for(name).read_text("utf-8") if _file_for(name).exists() else None
