@@ -45,6 +45,8 @@ TRUSTED_SERVERS = "TOOLBRIDGE_TRUSTED"
 """Set where the IDE runs the bridge's tools unasked: the servers that its user trusted. Others need approval."""
 PINNED_TOOLS = "TOOLBRIDGE_PINNED"
 """Tools to pin for this IDE alone. It has approved them by name, which holds only while they are listed."""
+SCRIPTS = "TOOLBRIDGE_SCRIPTS"
+"""`off` where the IDE has a hook or a rule for each call, which would not see the calls within a script."""
 PROJECTS = "projects"
 _SECTIONS = [name for name in Config.model_fields if name not in ("servers", "path", "broken_servers")]
 
@@ -158,7 +160,10 @@ def _with_trust_of_ide(config: Config) -> Config:
         policy = _add_rules(policy, PolicySettings(allow=tuple(allow), ask=tuple(ask)))
     pinned = (*config.selection.pinned, *_listed_in(PINNED_TOOLS))
     selection = config.selection.model_copy(update={"pinned": pinned})
-    return config.model_copy(update={"policy": policy, "selection": selection})
+    loop = config.loop.model_copy(
+        update={"scripts": config.loop.scripts and os.environ.get(SCRIPTS) != "off"}
+    )
+    return config.model_copy(update={"policy": policy, "selection": selection, "loop": loop})
 
 
 def _refuse_repeats(text: str, document: Json, path: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
 from toolbridge.config.literal_tokens import tokens_in_config
-from toolbridge.config.loading import SKIPPED_SERVERS, config_from
+from toolbridge.config.loading import SCRIPTS, SKIPPED_SERVERS, config_from
 from toolbridge.config.servers import (
     BRIDGE,
     build_entry,
@@ -29,8 +29,10 @@ from toolbridge_server.cli.ides.rule_migration import (
     OtherClients,
     has_rules_for,
     limits_by_project,
+    limits_under_new_names,
     reason_to_stay_direct,
     refuse_if_ruled_out,
+    what_scripts_would_pass,
 )
 from toolbridge_server.cli.ides.survey import ListedServer, Survey
 from toolbridge_server.cli.ides.token_moving import store_tokens, tokens_named_in, with_placeholders
@@ -245,6 +247,10 @@ class ConnectPlan:
             self.warnings.append(f"{server.name} is behind the bridge, but {reason}; --undo brings it back")
         for project, own in limits.items():
             self.config.add_rules(server.name, own, project)
+        for project in list(self._survey.rules):
+            if server.project is None or project in (None, server.project):
+                renamed = limits_under_new_names(self._survey, project, server.name, server.tools)
+                self.config.add_rules(server.name, renamed, server.project or project)
         return True
 
     def _point_at_bridge(self, skipped: set[str], trust: TrustPlan) -> None:
@@ -270,9 +276,16 @@ class ConnectPlan:
             for name, entry in shared
             if name not in own and is_for(self.client.name, entry) and not is_switched_off(entry)
         ]
+        watcher = what_scripts_would_pass(self._survey)
         for file, old in self._old_entries.items():
             client = self.client.for_file(file.path)
             told = ({SKIPPED_SERVERS: ",".join(sorted(skipped))} if skipped else {}) | trust.variables(old)
+            if watcher and SCRIPTS not in object_at(old, client.env_key):
+                told[SCRIPTS] = "off"
+                self.warnings.append(
+                    f"scripts are off, since {watcher} would not see their calls; "
+                    f'to have them all the same, set {SCRIPTS} to "on" in {file.path}'
+                )
             new = self.new_entries[file] = local_entry(
                 client, self.config.file, told, wait_s, old
             ) | trust.entry_keys(old)

@@ -12,7 +12,7 @@ from pathlib import Path
 from toolbridge.config.client_rules import Limits, Rule, limits_for, name_forms
 from toolbridge.config.servers import BRIDGE
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.tools import CALL_TOOL
+from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, public_names
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.survey import Survey
 from toolbridge_server.cli.ides.undo import connected_clients
@@ -47,6 +47,38 @@ def reason_to_stay_direct(
             return f"{hook.origin} names it"
     rule = next((each.untranslatable for each in limits if each.untranslatable), None)
     return rule and f"policy cannot express {rule}"
+
+
+def limits_under_new_names(survey: Survey, project: Path | None, server: str, tools: list[str]) -> Limits:
+    """Rules for tools as the bridge names them. Only in `policy` do they hold for `call_tool` and scripts too."""
+    limits = limits_for(BRIDGE, _for_single_tools(survey.rules[project]))
+    names = public_names([(server, tool) for tool in tools], unprefixed=())
+
+    def named(patterns: list[str]) -> list[str]:
+        return [
+            tool
+            for (_, tool), name in names.items()
+            if _is_named(name, patterns) and not _is_named(name, limits.exceptions)
+        ]
+
+    return Limits(deny=named(limits.deny), ask=named(limits.ask))
+
+
+def what_scripts_would_pass(survey: Survey) -> str | None:
+    """A hook or a rule that is applied to each call through the bridge. It would not see those within a script."""
+    for hook in survey.hooks:
+        if hook.watches_bridge(survey.client.tool_prefix):
+            return hook.origin
+    for rule in _for_single_tools(rule for own in survey.rules.values() for rule in own):
+        is_for_carrier = any(_is_named(name, rule.tools_of(BRIDGE)) for name in (CALL_TOOL, CALL_READ_TOOL))
+        if rule.decision == "other" or (rule.decision in ("deny", "ask") and is_for_carrier):
+            return rule.origin
+    return None
+
+
+def _for_single_tools(rules: Iterable[Rule]) -> list[Rule]:
+    """The rules that name the bridge, and some of its tools but not all."""
+    return [rule for rule in rules if BRIDGE in rule.pattern and rule.tools_of(BRIDGE) not in ([], ["*"])]
 
 
 def refuse_if_ruled_out(survey: Survey) -> None:

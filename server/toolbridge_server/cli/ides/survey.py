@@ -30,7 +30,7 @@ from toolbridge.config.servers import (
 from toolbridge.config.variables import PLACEHOLDER, expressions_in, without_secret_access
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, object_at
-from toolbridge.core.tools import CALL_TOOL
+from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL
 from toolbridge_server.cli.ides.clients import Client, existing_files, named_folders, server_files
 from toolbridge_server.cli.ides.editing import EditedFile
 
@@ -69,9 +69,7 @@ class Hook:
         prefixes = [(tool_prefix or "{}").format(form) for form in name_forms(server)]
         called = [prefix * bool(tool_prefix) + tool for prefix in prefixes for tool in tools]
         # A matcher that also takes the bridge's own tools goes on firing.
-        if any(map(self._matches, called)) and not self._matches(
-            (tool_prefix or "").format(BRIDGE) + CALL_TOOL
-        ):
+        if any(map(self._matches, called)) and not all(map(self._matches, _carriers(tool_prefix))):
             return True
         # Gemini CLI also gives a hook the server's name by itself.
         if "server_name" in self.text and re.search(rf"\b{re.escape(server)}\b", self.text):
@@ -86,6 +84,10 @@ class Hook:
             ]
         return bool(re.search(rf"(?<![^\W_])(?:{'|'.join(mentions)})", f"{self.matcher}\n{self.text}"))
 
+    def watches_bridge(self, tool_prefix: str | None) -> bool:
+        """Whether it is run for calls through the bridge."""
+        return any(map(self._matches, _carriers(tool_prefix))) or self.names(BRIDGE, [], tool_prefix)
+
     def _matches(self, name: str) -> bool:
         if re.fullmatch(r"[\w|-]*", self.matcher):
             return name in self.matcher.split("|")
@@ -93,6 +95,11 @@ class Hook:
             # Cursor writes `MCP:tool`.
             return bool(re.search(self.matcher, name) or re.search(self.matcher, f"MCP:{name}"))
         return False
+
+
+def _carriers(tool_prefix: str | None) -> list[str]:
+    """The client's names for the bridge's tools that carry a call of any other."""
+    return [(tool_prefix or "").format(BRIDGE) + name for name in (CALL_TOOL, CALL_READ_TOOL)]
 
 
 def _hooks_in(settings: Json, path: Path, project: Path | None) -> Iterator[Hook]:
@@ -107,11 +114,15 @@ def _hooks_in(settings: Json, path: Path, project: Path | None) -> Iterator[Hook
             scripts = [text for command in commands for text in _scripts_of(command, path, project)]
             # Where no script can be read, the hook's own text is all there is to go by.
             text = "\n".join([*_texts(hook), *scripts])
-            yield Hook(f"the {event} hook in {path}", text, str(dig(hook, "matcher") or ""))
+            matcher = str(dig(hook, "matcher") or "*")
+            yield Hook(f"the {event} hook in {path}", text, ".*" if matcher == "*" else matcher)
 
 
 def _script_hook(path: Path) -> Hook:
-    return Hook(f"the hook {path}", _read(path))
+    text = _read(path)
+    # Cline names the file for its event, and an opencode plug-in names the event within.
+    is_for_tools = "ToolUse" in path.name or "tool.execute." in text
+    return Hook(f"the hook {path}", text, ".*" if is_for_tools else "")
 
 
 def _agent_hook(path: Path) -> Hook:

@@ -16,13 +16,11 @@ from toolbridge.config.documents import texts_at
 from toolbridge.config.loading import PINNED_TOOLS, TRUSTED_SERVERS
 from toolbridge.config.servers import BRIDGE
 from toolbridge.core.json import Json
-from toolbridge.core.tools import public_names
+from toolbridge.core.tools import CALL_TOOL, RUN_SCRIPT, public_names
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge_server.cli.ides.approvals import AllowList, EntryApprovals, SettingApprovals
 from toolbridge_server.cli.ides.editing import EditedFile
 from toolbridge_server.cli.ides.survey import ListedServer, SettingsFile, Survey
-
-_WRITING_BUILTINS = [name for name, tool in BUILTIN_TOOLS.items() if not tool.annotations.get("readOnlyHint")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +87,7 @@ class TrustPlan:
         self._trusting = [
             source
             for source in self._sources
-            if source.project is None and source.approved(BRIDGE, bridge, _WRITING_BUILTINS)
+            if source.project is None and source.approved(BRIDGE, bridge, [CALL_TOOL, RUN_SCRIPT])
         ]
         """What makes the bridge a trusted one."""
         # A bridge that is there already serves tools whose standing must not change.
@@ -116,7 +114,10 @@ class TrustPlan:
                 self._granted[source] += tools
         if self._trusting:
             self._trusted.append(name)
-        else:
+        # Approving `run_script` alone leaves a plain call of a tool that is not listed to be asked about.
+        if not self.becomes_trusted and not any(
+            source.approved(BRIDGE, self._bridge, [CALL_TOOL]) for source in self._trusting
+        ):
             self._pinned += (tool for _, tools in self._approvals(server, name) for tool in tools)
 
     def added_lines(self) -> Iterator[tuple[EditedFile, Keys, list[str]]]:

@@ -158,6 +158,31 @@ def test_a_hook_for_other_tools_or_for_every_tool_holds_no_server_back(desk, set
     assert "stays direct" not in desk.connect("claude-code")
 
 
+@pytest.mark.parametrize(
+    ("settings", "has_scripts"),
+    [
+        (hook("PreToolUse", "Bash"), True),
+        (hook("PreToolUse", "Read|mcp__.*"), False),
+        (hook("PreToolUse", ""), False),
+        ({"permissions": {"deny": ["mcp__toolbridge__call_tool"]}}, False),
+    ],
+)
+async def test_a_script_is_no_way_round_a_hook_or_a_rule_for_each_call(desk, settings, has_scripts):
+    set_up(desk, "claude-code", CLAUDE, settings)
+    assert ("scripts are off" not in desk.connect("claude-code")) == has_scripts
+    async with desk.launch("claude-code") as bridge:
+        assert ("run_read_script" in await bridge.tools()) == has_scripts
+
+
+def test_rules_for_the_bridges_own_names_of_tools_become_policy(desk):
+    set_up(desk, "claude-code", CLAUDE, {})
+    desk.connect("claude-code")
+    rules = {"deny": ["mcp__toolbridge__git__del*"], "ask": ["mcp__toolbridge__db__get"]}
+    desk.write(CLAUDE, {"permissions": rules})
+    desk.connect("claude-code")
+    assert desk.read(desk.config)["policy"] == {"deny": ["git__delete"], "ask": ["db__get"]}
+
+
 async def test_a_server_that_stays_direct_is_not_reached_through_the_shared_config(desk):
     set_up(desk, "claude-code", CLAUDE, hook("PreToolUse", "mcp__git__.*"))
     desk.install("cursor", {"git": desk.server()})

@@ -154,6 +154,15 @@ def test_a_later_server_joins_a_trusted_bridge_only_if_it_is_trusted_too(desk, c
     assert bridge.get("alwaysLoadTools", False) == (client == "qwen")
 
 
+def test_where_only_scripts_are_approved_no_tool_gains_or_loses_trust(desk):
+    desk.install("claude-code", {"git": desk.server(tools=OWN), "db": desk.server("db")})
+    allowed = ["mcp__toolbridge__run_script", "mcp__git__*"]
+    desk.write(".claude/settings.json", {"permissions": {"allow": allowed}})
+    assert "db stays direct" in desk.connect("claude-code")
+    pinned = desk.servers("claude-code")["toolbridge"]["env"]["TOOLBRIDGE_PINNED"]
+    assert set(pinned.split(",")) == {f"git__{name}" for name in NAMES}
+
+
 def test_an_approval_that_holds_in_one_project_is_carried_over_there_or_not_at_all(desk):
     desk.install("claude-code", {"git": desk.server(), "db": desk.server("db")})
     own, shared = (desk.project / ".claude" / name for name in ("settings.local.json", "settings.json"))
