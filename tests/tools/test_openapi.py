@@ -17,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.model import call
+from toolbridge_tools import SetupError
 from toolbridge_tools.openapi import api_tools
 from toolbridge_tools.openapi.client import Credentials
 from tools.processes import http_server, stdio_server
@@ -447,6 +448,23 @@ def test_a_given_cookie_is_not_asked_for_or_shown_and_a_file_keeps_its_type(api,
     assert list(listing.input_schema["properties"]) == ["x-mode", "body"]
     assert (api.last.headers["cookie"], api.last.headers["content-type"]) == (f"sid={KEY}", "image/png")
     assert result.content[0].text.endswith("*** has expired\nlocation: /login?was=***")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_form_goes_to_its_operations_own_server_under_its_own_type(api, tmp_path):
+    paths = {"/form": PATHS["/form"] | {"servers": [{"url": "/v2"}]}}
+    sent(api, tmp_path, paths, {"live": True}, ["Content-Type: application/json"])
+    assert (api.last.path, api.last.headers["content-type"]) == (
+        "/v2/form",
+        "application/x-www-form-urlencoded",
+    )
+
+
+def test_a_server_with_an_unknown_variable_is_not_taken_for_the_descriptions_host(api, tmp_path):
+    file = described(tmp_path, PATHS, servers=[{"url": f"{api.url}/{{tenant}}"}])
+    api.answer("/api.json", file.read_bytes())
+    with pytest.raises(SetupError, match="--base-url"):
+        api_tools(f"{api.url}/api.json", None, Credentials([], []), 10)
 
 
 @pytest.mark.pure

@@ -108,6 +108,7 @@ def is_json(media_type: str) -> bool:
 def operations_in(description: Description, base_url: str | None) -> Iterator[Operation]:
     """Those that can be used. Each of the others gets a log line."""
     default_url = base_url or own_address(description)
+    beside = description.address if description.is_remote else default_url
     for path, written in object_at(description.root, "paths").items():
         if path.startswith("x-"):
             continue
@@ -119,8 +120,8 @@ def operations_in(description: Description, base_url: str | None) -> Iterator[Op
         for method in (method for method in item if method.lower() in _METHODS):
             try:
                 operation = description.follow(item[method])
-                url = base_url or _server_of(operation, description) or _server_of(item, description)
-                yield _operation(description, method.upper(), url or default_url, path, item, operation)
+                url = base_url or _server_of(operation, beside, _server_of(item, beside, default_url))
+                yield _operation(description, method.upper(), url, path, item, operation)
             except Unusable as reason:
                 log.warning("%s %r is left out: %s", method.upper(), path, reason)
 
@@ -129,7 +130,7 @@ def own_address(description: Description) -> str:
     """Where the description says that the API is. What it leaves unsaid is taken from its own address."""
     root, found_at = description.root, urlsplit(description.address)
     if "swagger" not in root:
-        return _server_of(root, description) or urljoin(description.address, "/")
+        return _server_of(root, description.address, urljoin(description.address, "/"))
     host = text_at(root, "host") or found_at.netloc
     schemes = [each for each in ("https", "http") if each in list_at(root, "schemes")]
     is_here = description.is_remote and host == found_at.netloc
@@ -137,16 +138,15 @@ def own_address(description: Description) -> str:
     return f"{scheme}://{host}/{text_at(root, 'basePath').lstrip('/')}"
 
 
-def _server_of(holder: Json, description: Description) -> str:
-    """The first that can be reached. In a local file a relative one cannot."""
-    for server in list_at(holder, "servers"):
-        if isinstance(server, dict) and (
-            url := _filled_in(text_at(server, "url"), object_at(server, "variables"))
-        ):
-            with suppress(ValueError):
-                if origin_of(url := urljoin(description.address, url)) and not PLACEHOLDER.search(url):
-                    return url
-    return ""
+def _server_of(holder: Json, beside: str, otherwise: str) -> str:
+    """The first of the `servers` that can be reached, a relative one from `beside`. Empty if none of them can."""
+    servers = [each for each in list_at(holder, "servers") if isinstance(each, dict) and text_at(each, "url")]
+    for server in servers:
+        with suppress(ValueError):
+            url = urljoin(beside, _filled_in(text_at(server, "url"), object_at(server, "variables")))
+            if origin_of(url) and not PLACEHOLDER.search(url):
+                return url
+    return "" if servers else otherwise
 
 
 def _filled_in(url: str, variables: Json) -> str:
