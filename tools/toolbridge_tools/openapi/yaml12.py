@@ -34,9 +34,9 @@ for _kind, (_pattern, _first) in _PLAIN.items():
     _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), list(_first))
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_int)
 # Where it is no key, `<<` is text.
-_Loader.add_constructor(f"{_TAG}merge", _Loader.construct_yaml_str)
+_Loader.add_constructor(f"{_TAG}merge", lambda _, node: str(node.value))
 # Another program's tag, such as CloudFormation's `!Sub`, costs only its own value.
-_Loader.add_multi_constructor("!", lambda *_: None)  # type: ignore[no-untyped-call]
+_Loader.add_multi_constructor("!", lambda *_: None)
 
 
 def load(data: bytes) -> Any:
