@@ -15,6 +15,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Importing every test file would take as long as the pure tests do."""
+    is_test_file = collection_path.match("test_*.py")
+    if config.option.markexpr == "pure" and is_test_file and b"mark.pure" not in collection_path.read_bytes():
+        return True
+    return None
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"

@@ -77,6 +77,7 @@ def test_requests_succeed(_, text, bridge, model):
             assert (reply.status_code, "Error" in reply.text) == (200, False), reply.text
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(("_", "text"), blocks("sh", holding=r"\btoolbridge(-tools)? [a-z]"))
 def test_command_lines_parse(_, text):
     for line in commands(text):
@@ -85,6 +86,7 @@ def test_command_lines_parse(_, text):
             app.parse_args(words[1:], exit_on_error=False, print_error=False)
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("language", "text"),
     blocks("json", "jsonc", "toml", holding=r'["\[](mcpServers|upstreams|selection|policy|keys|store)["\].]'),
@@ -97,6 +99,7 @@ def test_configs_load(language, text, tmp_path, monkeypatch):
     assert load_config(path).broken_servers == {}
 
 
+@pytest.mark.pure
 def test_generated_references_are_current():
     for path, text in runpy.run_path(str(ROOT / "scripts" / "references.py"))["pages"]().items():
         assert path.read_text() == text, "run scripts/references.py"
@@ -115,6 +118,7 @@ def test_the_http_reference_matches_the_routes(bridge):
             assert f"`{field}`" in page, f"{shape}.{field}"
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", _FENCED.sub("", page.read_text())):

@@ -110,6 +110,7 @@ async def test_an_error_leaves_as_it_is_and_stops_the_servers(config):
     eventually(lambda: not any(process.is_running() for process in started))
 
 
+@pytest.mark.pure
 async def test_a_bad_config_names_the_key():
     with pytest.raises(ConfigError, match=r"loop\.max_rounds"):
         async with Bridge.open({"loop": {"max_rounds": 0}}):

@@ -146,6 +146,7 @@ def test_bad_calls_say_what_is_expected(calc):
     assert calc.error("add") == "Unknown tool 'add'. The tools are: evaluate."
 
 
+@pytest.mark.pure
 def test_a_long_calculation_is_stopped(monkeypatch):
     monkeypatch.setattr("toolbridge_tools.calc.parser.MAX_CPU_S", 0.001)
     with pytest.raises(ToolError, match="takes more than"):
@@ -155,6 +156,7 @@ def test_a_long_calculation_is_stopped(monkeypatch):
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
+@pytest.mark.pure
 @seeded
 @given(
     st.lists(st.tuples(st.sampled_from(list(OPERATORS)), st.decimals("0.001", 999, places=3)), max_size=12)
@@ -184,6 +186,7 @@ EXPRESSIONS = st.recursive(
 )
 
 
+@pytest.mark.pure
 @seeded
 @given(EXPRESSIONS | st.text("0123456789.,e+-*/^%!() x²", max_size=12))
 def test_anything_gets_a_number_or_a_refusal(expression):

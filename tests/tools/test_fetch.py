@@ -180,6 +180,7 @@ def test_a_name_is_judged_by_the_address_it_resolves_to(site, monkeypatch, allow
     assert site.visits == visits
 
 
+@pytest.mark.pure
 def test_which_addresses_count_as_public():
     """Arithmetic on addresses; no socket is opened."""
     guard = AddressGuard([])
@@ -193,6 +194,7 @@ def test_which_addresses_count_as_public():
         AddressGuard(["intranet"])
 
 
+@pytest.mark.pure
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text("a \n", max_size=80), st.integers(1, 20))
 def test_parts_lose_nothing_and_keep_to_their_size(text, size):

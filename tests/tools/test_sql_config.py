@@ -11,6 +11,7 @@ TOOL = 'database = "sqlite:///a.db"\n[tools.t]\ndescription = "d"\n'
 PARAMETER = TOOL + 'sql = "select :a"\nparameters.a = '
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("toml", "cause"),
     [
@@ -50,6 +51,7 @@ def test_a_failed_connection_keeps_the_password_secret(tmp_path, password, cause
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("sql", "writes"),
     [
@@ -70,6 +72,7 @@ QUOTINGS = ["'{}'", "'{0}''{0}'", '"{}"', "/*{}*/", "--{}\n", "$${}$$", "$t$ $${
 INERT = st.builds(str.format, st.sampled_from(QUOTINGS), TRAPS) | st.sampled_from(["x::a", "y[1:a]", "'\\'"])
 
 
+@pytest.mark.pure
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(INERT | st.sampled_from([":a", ":b", ":имя"]), max_size=10))
 def test_only_real_placeholders_are_rewritten(parts):

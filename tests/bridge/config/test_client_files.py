@@ -19,12 +19,14 @@ OPENCODE = "home/.config/opencode/opencode.json"
 CODEX = "home/.codex/config.toml"
 
 
+@pytest.mark.pure
 def test_a_vs_code_file_with_a_mark_comments_and_trailing_commas_loads(load):
     text = '{/* team */ "inputs":[],"servers":{"a":{"type":"http","url":"U","headers":{"X-Note":"a//b"}},},}'
     config = load("\ufeff" + text.replace('"U"', f'"{U}"'), "mcp.json")
     assert config.servers == {"a": ServerEntry(url=U, type="http", headers={"X-Note": "a//b"})}
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("written", "transport"),
     [
@@ -44,6 +46,7 @@ def test_every_spelling_of_a_remote_server_loads_and_a_stated_transport_holds(en
     assert entry(written) == ServerEntry(url=U, type=transport)
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("name", "header", "sent"),
     [
@@ -62,6 +65,7 @@ def test_each_clients_variables_are_filled_in(entry, name, header, sent):
     assert entry({"url": U, "headers": {"Authorization": header}}, name).headers == {"Authorization": sent}
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(("header", "named"), [("${UNSET}", "UNSET"), ("${input:key}", "${input:key}")])
 def test_a_variable_with_no_value_fails_that_server_alone(load, header, named):
     config = load({"servers": {"a": {"url": U, "headers": {"K": header}}, "b": {"url": U}}}, "mcp.json")
@@ -69,11 +73,13 @@ def test_a_variable_with_no_value_fails_that_server_alone(load, header, named):
     assert named in config.broken_servers["a"]
 
 
+@pytest.mark.pure
 def test_gemini_leaves_a_shells_own_variables_in_arguments(entry):
     loaded = entry({"command": "sh", "args": ["-c", "x=1; echo $x $T $1"]}, GEMINI)
     assert loaded.args == ("-c", "x=1; echo $x abc $1")
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("name", "written", "seconds"),
     [
@@ -92,17 +98,20 @@ def test_a_time_out_is_read_in_its_clients_unit(entry, name, written, seconds):
     assert entry({"command": "x"} | written, name).call_timeout_s == seconds
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(("name", "seconds"), [(GEMINI, 120), (OPENCODE, 120), ("p/.mcp.json", 30)])
 def test_a_time_out_covers_the_start_where_it_does_in_its_client(entry, name, seconds):
     assert entry({"command": "x", "timeout": 120000}, name).start_timeout_s == seconds
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("timeout", [45, 45000])
 def test_the_unit_chosen_for_an_unknown_clients_time_out_is_shown(entry, caplog, timeout):
     assert entry({"command": "x", "timeout": timeout}, "copy.json").call_timeout_s == 45
     assert f"mcpServers.a.timeout: {timeout} is taken as 45 s" in caplog.text
 
 
+@pytest.mark.pure
 def test_a_codex_file_loads_with_its_named_variables_and_approval_modes(load):
     text = """
         model = "gpt"
@@ -170,6 +179,7 @@ def test_only_a_tool_on_codexs_allow_list_can_be_listed_or_called(tmp_path, save
     assert rig.ran() == []
 
 
+@pytest.mark.pure
 def test_an_opencode_file_loads_with_its_tool_switches(load, save):
     save("s3cret\n", "home/.config/opencode/token")
     local = {"type": "local", "command": ["npx", "-y", "x"], "environment": {"K": "{file:token}"}}
@@ -188,6 +198,7 @@ def test_an_opencode_file_loads_with_its_tool_switches(load, save):
     assert config.policy.ask == ("git__commit",)
 
 
+@pytest.mark.pure
 def test_a_gemini_file_loads_with_its_server_and_tool_lists(load):
     written = {"command": "x", "includeTools": ["get", "put(key)"], "excludeTools": ["drop"], "trust": True}
     document = {
@@ -200,6 +211,7 @@ def test_a_gemini_file_loads_with_its_server_and_tool_lists(load):
     }
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("name", [CLINE, "mcp_config.json", "copy.json"])
 def test_disabled_servers_and_tools_stay_off(load, name):
     servers = {"off": {"command": "x", "disabled": True}, "a": {"command": "x", "disabledTools": ["drop"]}}
@@ -208,6 +220,7 @@ def test_disabled_servers_and_tools_stay_off(load, name):
     }
 
 
+@pytest.mark.pure
 def test_claude_codes_file_gives_the_servers_of_the_current_project(tmp_path, load):
     here = {"mcpServers": {"local": {"command": "x"}}, "disabledMcpServers": ["off"]}
     projects = {str(tmp_path / "work"): here, "/elsewhere": {"mcpServers": {"other": {"command": "x"}}}}
@@ -218,11 +231,13 @@ def test_claude_codes_file_gives_the_servers_of_the_current_project(tmp_path, lo
     ]
 
 
+@pytest.mark.pure
 def test_vs_codes_settings_file_loads(load):
     document = {"editor.tabSize": 2, "mcp": {"inputs": [], "servers": {"a": {"command": "x"}}}}
     assert list(load(document, "Code/User/settings.json").servers) == ["a"]
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("name", "section"), [("p/.vscode/mcp.json", "servers"), ("p/.cursor/mcp.json", "mcpServers")]
 )
@@ -239,11 +254,13 @@ def test_a_project_file_counts_from_its_project(tmp_path, entry, save, name, sec
     )
 
 
+@pytest.mark.pure
 def test_a_user_wide_file_counts_from_the_working_folder(tmp_path, entry):
     loaded = entry({"command": "x", "args": ["${workspaceFolder}"], "cwd": "sub"}, "home/.cursor/mcp.json")
     assert (loaded.args, loaded.cwd) == ((str(tmp_path / "work"),), tmp_path / "work/sub")
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     "written",
     [
@@ -263,6 +280,7 @@ def test_the_bridge_is_never_one_of_its_own_servers(load, written):
     assert (list(config.servers), config.broken_servers) == (["calc"], {})
 
 
+@pytest.mark.pure
 def test_a_copy_under_another_name_keeps_its_clients_rules_units_and_variables(load):
     servers = {"a": {"command": "x", "env": {"K": "$T"}}, "b": {"command": "x"}}
     gemini = {"mcpServers": servers, "mcp": {"excluded": ["b"]}, "tools": {"exclude": ["mcp_a_drop"]}}

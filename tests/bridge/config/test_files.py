@@ -29,6 +29,7 @@ max_rounds = 3
 """
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(("text", "name"), [(COMMENTED, "toolbridge.json"), (TOML, "toolbridge.toml")])
 @pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["clean", "byte-order mark"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
@@ -38,6 +39,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, text, name, mark, line
     assert config.loop.max_rounds == 3
 
 
+@pytest.mark.pure
 def test_the_working_folder_comes_before_the_config_folder_and_json_before_toml(save):
     assert list(load_config().servers) == ["calc", "clock"]
     for folder in ("home/.config/toolbridge", "work"):
@@ -46,11 +48,13 @@ def test_the_working_folder_comes_before_the_config_folder_and_json_before_toml(
             assert load_config().path == path
 
 
+@pytest.mark.pure
 def test_a_cloned_repository_is_not_read_when_the_working_folder_is_skipped(save):
     save(COMMENTED, "work/toolbridge.json")
     assert load_config(working_folder=False).path is None
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("content", "name", "said"),
     [
@@ -95,6 +99,7 @@ def test_a_mistake_names_the_file_the_place_and_the_fix(save, content, name, sai
     assert said in str(refusal.value)
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("written", "said"),
     [
@@ -120,6 +125,7 @@ def test_a_bad_entry_is_named_and_the_others_load(load, written, said):
     assert "s3cret" not in config.broken_servers["a"]
 
 
+@pytest.mark.pure
 def test_comments_written_as_members_and_a_repeated_server_stop_nothing(load, caplog):
     config = load('{"mcpServers": {"//": "x", "//": "y", "a": {"command": "old"},\n"a": {"command": "new"}}}')
     assert (config.servers, config.broken_servers) == ({"a": ServerEntry(command="new")}, {})
@@ -133,6 +139,7 @@ def test_the_command_reports_a_bad_entry_and_lists_the_rest(tmp_path, save):
     assert "mcpServers.bad.command: the variable UNSET is not set" in listed.stderr
 
 
+@pytest.mark.pure
 def test_relative_paths_start_at_the_config(tmp_path, load):
     config = load(
         {"mcpServers": {"a": {"command": "x", "cwd": "sub"}}, "store": "a.db"}, "etc/toolbridge.json"
@@ -140,6 +147,7 @@ def test_relative_paths_start_at_the_config(tmp_path, load):
     assert (config.servers["a"].cwd, config.store) == (tmp_path / "etc/sub", str(tmp_path / "etc/a.db"))
 
 
+@pytest.mark.pure
 def test_a_projects_servers_and_rules_hold_only_inside_it(tmp_path, save, monkeypatch):
     own = {
         "mcpServers": {"db": {"command": "dev"}, "web": {"disabled": True}},
@@ -161,6 +169,7 @@ def test_a_projects_servers_and_rules_hold_only_inside_it(tmp_path, save, monkey
     )
 
 
+@pytest.mark.pure
 def test_an_ide_needs_none_of_the_sidecars_variables(save):
     path = save({"mcpServers": {"a": {"command": "x"}}, "upstreams": {"main": {"api_key": "${UNSET}"}}})
     assert list(load_config(path, tools_only=True).servers) == ["a"]

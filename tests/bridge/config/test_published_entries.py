@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from toolbridge.config import ServerEntry
 from toolbridge.core.errors import ConfigError
 
+pytestmark = pytest.mark.pure
+
 
 def test_a_plug_ins_flat_file_gives_its_servers(load, tmp_path):
     flat = {

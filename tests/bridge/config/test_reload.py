@@ -8,7 +8,7 @@ import pytest
 
 from toolbridge.config.watching import watch_config
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.pure]
 
 
 def rounds(number):

@@ -6,6 +6,8 @@ import pytest
 
 from toolbridge.core.errors import ConfigError
 
+pytestmark = pytest.mark.pure
+
 SERVERS = {"mcpServers": {"a": {"command": "x"}}}
 
 

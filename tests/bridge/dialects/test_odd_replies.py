@@ -105,6 +105,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.pure
 @given(st.dictionaries(st.sampled_from("ab"), VALUES), st.data())
 def test_arguments_are_the_same_however_they_are_streamed(arguments, data):
     text = json.dumps(arguments)

@@ -1,5 +1,6 @@
 """Lines and links, whatever text goes into them."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -7,6 +8,8 @@ from markdown_it import MarkdownIt
 from toolbridge.core.artifacts import ROUTE, new_artifact_id
 from toolbridge.core.calls import File
 from toolbridge.dialects import shown
+
+pytestmark = pytest.mark.pure
 
 texts = st.text() | st.lists(st.sampled_from([*"`*_[]()<>\\!&#\n ⚙a", "</think>", "http://x"])).map("".join)
 

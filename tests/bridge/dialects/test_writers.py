@@ -4,6 +4,8 @@ import pytest
 
 from toolbridge.dialects.translation import DIALECTS
 
+pytestmark = pytest.mark.pure
+
 
 @pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
 def test_seen_after_foretells_say_and_changes_nothing(dialect):

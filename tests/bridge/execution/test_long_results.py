@@ -9,7 +9,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.execution.long_results import LongResults
 from toolbridge.store.sqlite import SqliteStore
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.pure]
 PART = 2**16
 
 

@@ -1,10 +1,13 @@
 """An outline shows a value's shape, counts and first items, within its room."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from support.values import json_values
 from toolbridge.execution.outlines import outline, shape_of
+
+pytestmark = pytest.mark.pure
 
 
 def test_an_outline():

@@ -89,6 +89,7 @@ async def test_the_library_does_so_too(provider, rig, tmp_path):
     assert (reply.choices[0].message.content, provider.paths[-1]) == ("2", PATHS["responses"])
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("host", ["api.openai.com", "eu.api.openai.com", "x.openai.azure.com"])
 @pytest.mark.parametrize("model", ["gpt-5.4", "gpt-5.5", "gpt-5.6-sol", "gpt-6.2"])
 def test_openais_own_hosts_need_no_refusal_for_that(host, model):
@@ -293,6 +294,7 @@ def test_any_translated_request_is_answered_and_changes_no_other(
     assert plain[0] == plain[-1]
 
 
+@pytest.mark.pure
 @pytest.mark.anyio
 async def test_first_requests_for_unlisted_models_can_come_together():
     class Empty:
@@ -348,6 +350,7 @@ def test_gemini_is_listed_by_the_names_that_reach_it(start, provider):
     assert [model.id for model in bridge.client.models.list()] == ["gemini-3-pro"]
 
 
+@pytest.mark.pure
 def test_a_profile_follows_the_model_and_not_its_cloud():
     vertex = "us-central1-aiplatform.googleapis.com"
     llama, gemini = (

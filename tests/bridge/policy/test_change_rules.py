@@ -1,5 +1,6 @@
 """The rules for changed tools, and how a difference is shown."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,8 @@ from toolbridge.execution.changed_tools.stored import pack, unpack
 from toolbridge.policy import changes as rules
 from toolbridge.policy.changes import Change, Definition
 from toolbridge.policy.differences import difference
+
+pytestmark = pytest.mark.pure
 
 ORDER = list(Effect)
 

@@ -214,6 +214,7 @@ def check_for_every_profile(listings):
 
 
 # MORE_CATALOGUES lists further files of the form {"servers": {NAME: [tools]}}, separated as in PATH.
+@pytest.mark.pure
 @pytest.mark.parametrize(
     "path", [None, *filter(None, os.environ.get("MORE_CATALOGUES", "").split(os.pathsep))]
 )
@@ -250,6 +251,7 @@ SCHEMAS = st.recursive(
 )
 
 
+@pytest.mark.pure
 @settings(max_examples=150)
 @given(st.dictionaries(KEYWORDS, SCHEMAS, max_size=3), st.dictionaries(KEYWORDS, SCHEMAS, max_size=3))
 def test_any_schema_comes_out_valid_for_every_profile(root, inner):

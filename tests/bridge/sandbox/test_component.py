@@ -1,6 +1,10 @@
 import shutil
 
+import pytest
+
 from toolbridge.sandbox import component
+
+pytestmark = pytest.mark.pure
 
 
 def test_a_changed_guest_has_another_name(monkeypatch, tmp_path):

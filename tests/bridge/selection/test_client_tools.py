@@ -3,6 +3,8 @@ import pytest
 from toolbridge.core.tools import Catalogue, DeclaredFunction
 from toolbridge.selection.client_tools import ClientCatalogues, joined
 
+pytestmark = pytest.mark.pure
+
 
 def catalogue(catalogues, *functions):
     return catalogues.of(

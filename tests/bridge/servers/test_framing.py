@@ -1,9 +1,12 @@
 """Cutting output into lines."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from toolbridge.servers.framing import LineSplitter, error_in_place_of
+
+pytestmark = pytest.mark.pure
 
 
 @settings(derandomize=True)

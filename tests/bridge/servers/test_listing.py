@@ -7,6 +7,8 @@ import pytest
 
 from toolbridge.servers.listing import read_pages
 
+pytestmark = pytest.mark.pure
+
 
 @pytest.mark.parametrize(
     ("per_page", "size", "kept"), [(0, 0, 0), (1, 0, 10_000), (3000, 0, 50_000), (1, 2**20, 64)]

@@ -151,6 +151,7 @@ def test_metrics_count_calls_rounds_tokens_and_time(start, rig, model):
     assert "made_up" not in text
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("usage", "expected"),
     [

@@ -145,6 +145,7 @@ def test_a_clients_own_credential_goes_on_as_it_came(start, provider):
     assert sent == [("a-key", None), (None, "Bearer a-token"), ("client-key", None)]
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize(
     ("facts", "api"),
     [
@@ -214,6 +215,7 @@ def test_the_manual_lists_every_field_of_a_profile():
     assert [name for name in Profile.model_fields if f"| `{name}` |" not in manual] == []
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("host", ["api.openai.com", "gateway.example"])
 @pytest.mark.anyio
 async def test_account_headers_go_to_openai_alone_and_with_their_own_key(monkeypatch, host):

@@ -36,6 +36,7 @@ def test_it_has_every_route_of_the_tools_and_the_console():
     }
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("model", BODIES)
 def test_it_has_the_fields_of_each_body(model):
     described, accepted = DOCUMENT["components"]["schemas"][model.__name__], model.model_json_schema()
@@ -43,6 +44,7 @@ def test_it_has_the_fields_of_each_body(model):
     assert described["required"] == accepted["required"]
 
 
+@pytest.mark.pure
 @pytest.mark.parametrize("path", QUERIES)
 def test_it_has_the_fields_of_each_query(path):
     described = DOCUMENT["paths"][f"/console/api/{path}"]["get"]["parameters"]

@@ -289,6 +289,7 @@ LISTINGS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.pure
 @given(st.lists(LISTINGS, min_size=1, max_size=4))
 def test_any_listing_gets_a_review_that_names_its_own_tools(listings):
     tools = Catalogue.build({"a": listings, "b": listings})
