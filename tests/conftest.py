@@ -103,7 +103,8 @@ def office_servers(tmp_path_factory):
 @pytest.fixture(scope="session")
 def office_bridge(tmp_path_factory, upstreams, office_servers, model_files):
     """A catalogue that is too large to send whole. It does not learn, so that no test bears on the next."""
-    config = {"mcpServers": office_servers, "upstreams": upstreams, "selection": {"learn": False}}
+    selection = {"learn": False, "multilingual_model": False}
+    config = {"mcpServers": office_servers, "upstreams": upstreams, "selection": selection}
     with Sidecar(tmp_path_factory.mktemp("selecting"), config) as running:
         yield running
     assert "Traceback" not in running.log

@@ -42,19 +42,19 @@ def test_a_step_that_is_only_implied_is_offered(office_bridge, request_, step):
     assert step in [*defined(selection), *listed_in(selection["signatures"])]
 
 
+@pytest.mark.outside
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    ("request_", "tool"),
-    [
-        ("Забронируй гостиницу в Риме", "travel__book_hotel"),
-        ("Замкни вхідні двері", "home__lock_door"),
-        ("Spiel bitte ein Lied für mich", "music__play_track"),
-        ("明天北京的天气怎么样？", "weather__get_forecast"),
-    ],
-)
-def test_other_languages_find_english_tools_with_a_model_that_loads_once(office_bridge, request_, tool):
-    eventually(lambda: tool in ranked(office_bridge, request_), timeout=800)
-    assert office_bridge.log.count("a request is not in English") == 1
+def test_other_languages_find_english_tools_with_a_model_that_loads_once(start, office_servers, model_files):
+    """It downloads the multilingual model, which is large."""
+    bridge = start(office_servers, selection={"learn": False})
+    wanted = {
+        "Забронируй гостиницу в Риме": "travel__book_hotel",
+        "Замкни вхідні двері": "home__lock_door",
+        "Spiel bitte ein Lied für mich": "music__play_track",
+        "明天北京的天气怎么样？": "weather__get_forecast",
+    }
+    eventually(lambda: all(tool in ranked(bridge, text) for text, tool in wanted.items()), timeout=800)
+    assert bridge.log.count("a request is not in English") == 1
 
 
 @pytest.mark.parametrize(
