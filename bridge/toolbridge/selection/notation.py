@@ -1,5 +1,6 @@
 """Writes a JSON Schema as a short type, such as `[{path, mode?: r|w}]`. A field with no type is a string."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ _MAX_RETURNED_DEPTH = 6
 
 _SHORT_TYPES = {"string": "str", "integer": "int", "number": "num", "boolean": "bool", "null": "null"}
 _RESERVED = ("true", "false", "any", *_SHORT_TYPES.values())
+_NUMBER = re.compile(r"[-+]?[\d.]+")
 _PLAIN_WORD = re.compile(r"[\w.$@/+-]+")
 
 
@@ -168,8 +170,10 @@ def _note(schema: Any) -> str:
 
 
 def _literal(value: object) -> str:
-    """As JSON. A call must repeat it exactly, so `<` gets JSON's own escape and not a look-alike."""
-    return to_text(value[:_MAX_WORD] if isinstance(value, str) else value).replace("<", "\\u003c")
+    """As JSON. A call must repeat it exactly, so what `prose.escape` would change gets JSON's own escape."""
+    text = to_text(value[:_MAX_WORD] if isinstance(value, str) else value)
+    visible = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+    return visible.replace("<", "\\u003c").replace("  ", " \\u0020")
 
 
 def _word(text: str) -> str:
@@ -178,5 +182,5 @@ def _word(text: str) -> str:
 
 def _choice(value: object) -> str:
     """One value of an enum. A string is quoted if it could be read as a number or as a type."""
-    is_plain = isinstance(value, str) and value not in _RESERVED and not value.replace(".", "").isdigit()
+    is_plain = isinstance(value, str) and value not in _RESERVED and not _NUMBER.fullmatch(value)
     return _word(str(value)) if is_plain else _literal(value)

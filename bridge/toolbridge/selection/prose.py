@@ -6,6 +6,7 @@ from collections.abc import Collection
 from toolbridge.selection.ranking.words import words
 
 _MAX_READ = 4000
+_LONGEST_WORD = 30
 
 # A line break ends a sentence only before a blank line, a list or a heading, since docstrings are wrapped.
 _BREAK = re.compile(
@@ -19,6 +20,7 @@ _BREAK = re.compile(
 )
 # What generators and docstrings put around the words that matter.
 _NOISE = re.compile(r"#.*|(?:\w+ )?\w+:|(?:\*\*)?[1-5]\d\d\b\W.*|<[^<>]*>|\W*", re.DOTALL)
+_HEADING = re.compile(r"^[^\S\n]*#+ .*", re.MULTILINE)
 _LEAD = re.compile(r"^(?:[-*•] |[\w ]{1,30} \| )")
 _LINK = re.compile(r"\[([^\[\]]*)\]\(https?://[^()\s]*\)")
 _ELEMENT = re.compile(r"<([^<>]*)>")
@@ -47,7 +49,8 @@ _SAYS_NOTHING = frozenset(words("a an the of for in on to from by specific speci
 
 def statements(text: str) -> list[str]:
     """The sentences and list items of `text`, without headings and status codes."""
-    parts = (" ".join(part.split()) for part in _BREAK.split(_LINK.sub(r"\1", text[:_MAX_READ])))
+    text = _HEADING.sub("", _LINK.sub(r"\1", text[:_MAX_READ]))
+    parts = (" ".join(part.split()) for part in _BREAK.split(text))
     bare = (_LEAD.sub("", part) for part in parts)
     return [part for part in bare if not _NOISE.fullmatch(part)]
 
@@ -78,8 +81,12 @@ def only_repeats(sentence: str, name: str) -> bool:
 
 
 def shorten(text: str, limit: int) -> str:
+    """`text` on one line, cut after a word if one ends near `limit`. Chinese and Japanese have few spaces."""
     text = " ".join(text[: limit * 4].split())
-    return text if len(text) <= limit else text[:limit].rsplit(" ", 1)[0] + "…"
+    if len(text) <= limit:
+        return text
+    space = text.rfind(" ", max(limit - _LONGEST_WORD, 0), limit)
+    return text[: space if space > 0 else limit] + "…"
 
 
 def escape(text: str) -> str:

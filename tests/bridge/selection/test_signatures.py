@@ -38,6 +38,7 @@ def test_a_required_enum_is_whole_however_deep(detail):
         ),
         (record(a={"anyOf": [INTEGER, {"type": "null"}]}), "(a: int)"),
         (record(a={"enum": ["1", 2, "<", "a b"]}), r'(a: "1"|2|"\u003c"|"a b")'),
+        (record(a={"enum": ["-1", "a  b", "東\u3000京"]}), r'(a: "-1"|"a \u0020b"|"東\u3000京")'),
         (record(a={"type": "array", "prefixItems": [INTEGER, STRING]}), "(a: [int, str])"),
         ({"oneOf": [record(a=INTEGER), record(b=STRING)]}, "() & ({a: int}|{b})"),
         (record({f"o{n}": STRING for n in range(70)}, a=INTEGER), "o63?, …)"),
@@ -51,12 +52,18 @@ def test_each_way_to_state_a_type(schema, expected):
     "description",
     [
         "Notion | Make a page\nError Responses:\n400: Bad request",
+        "## Purpose\nMake a page\n## Limits\nNone at all",
         "Make a page Error Responses: 400: Bad request",
         "## Purpose\n\nMake a\npage\n\nArgs:\n    title: its title",
     ],
 )
 def test_a_summary_has_no_noise(description):
     assert line(description=description) == "s__do() Make a page"
+
+
+def test_a_summary_in_a_language_without_spaces_is_not_cut_back_to_its_first_word():
+    description = "GitHub " + "の課題を検索して結果を返す" * 10
+    assert line(description=description) == f"s__do() {description[:70]}…"
 
 
 def test_a_likely_match_keeps_what_is_said_of_formats():
