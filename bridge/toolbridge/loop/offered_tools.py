@@ -5,7 +5,7 @@ are listed in text at the tail of the history instead.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -41,6 +41,7 @@ from toolbridge.selection import (
     tools_listed_in,
 )
 from toolbridge.selection.client_tools import not_for_scripts
+from toolbridge.selection.tiers import instructions, introduced_by
 
 log = logging.getLogger(__name__)
 
@@ -161,14 +162,16 @@ class OfferedTools:
         self._detailed |= conversation.detailed
         self._extend(conversation.block or ())
         if self._defined:
+            unsaid = {}
             if (
                 narrowing != conversation.latest.narrowing
                 or self._has_lost_a_tool()
                 or self._hides_client_tools()
             ):
-                self._reach_new_tools()
+                unsaid = self._reach_new_tools()
             if request_text(history.current.own_texts) and not self._names.issuperset(self._view.tools):
                 await self.add_turn(self._query(conversation))
+            self._add_instructions(unsaid)
         elif opening := opening_query(history):
             await self._join_late(conversation, opening)
         else:
@@ -181,7 +184,7 @@ class OfferedTools:
     def admit(self, choice: ToolChoice) -> None:
         """Put in the block the tools that `tool_choice` names, which a provider would otherwise refuse."""
         tools, client_tools = self._view.tools, self._view.client_tools
-        self._extend([tools[name].definition for name in choice.names if name in tools])
+        self._add_instructions(self._define([tools[name] for name in choice.names if name in tools]))
         if not choice.names and choice.mode != "required":
             return
         known = {*map(name_in, self.sendable()), *client_tools}
@@ -222,19 +225,21 @@ class OfferedTools:
                 "the client's %d tools leave no room for the bridge's: the upstream takes %d", theirs, cap
             )
             self._add(ToolSelection())
-        elif not self.tail:
+        elif not self.added.listed:
+            unsaid = self.added.instructions
             await self.add_turn(self._query(conversation))
+            self._add_instructions(unsaid)
 
     def add_news(self, result: Result) -> Result:
         """`result`, followed by word of the tools that have appeared since the last call of this."""
         before, self._tools = self._tools, self._view.tools
         if self._tools is before:
             return result
-        if self._has_lost_a_tool():
-            self._reach_new_tools()
+        unsaid = self._reach_new_tools() if self._has_lost_a_tool() else {}
         added = [tool for tool in self._tools.values() if tool.name not in before]
         news = self._selector.announce(self._tools, added, self._names)
-        if not news.listed:
+        news = replace(news, instructions={**unsaid, **news.instructions})
+        if not news.listed and not unsaid:
             return result
         text, described = f"{result.text}\n\n{present(news)}", (*result.described, *news.listed_names)
         return replace(result, text=text, described=described)
@@ -304,7 +309,7 @@ class OfferedTools:
         else:
             await self.add_turn(self._query(conversation))
         if not tails:
-            self._add(replace(self.added, instructions={**unsaid, **self.added.instructions}))
+            self._add_instructions(unsaid)
 
     def _standing(self) -> _Sent:
         view, tools = self._view, self._view.tools
@@ -335,15 +340,31 @@ class OfferedTools:
         """Whether the client's tools have come to be selected, and the block has no way to them yet."""
         return CALL_TOOL not in self._defined and not self._view.client_tools.isdisjoint(self._view.tools)
 
-    def _reach_new_tools(self) -> None:
-        """A block that was the whole catalogue is changing anyway, so it can catch up with it at no cost."""
+    def _reach_new_tools(self) -> dict[str, str]:
+        """A block that was the whole catalogue is changing anyway, so it can catch up with it at no cost.
+
+        Gives the instructions that the model must be told with the new definitions.
+        """
         tools = self._view.tools
         if CALL_TOOL in self._names:
-            return
+            return {}
         if self._selector.fits(tools):
-            self._extend([tool.definition for tool in tools.values()])
-        else:
-            self._extend(self._search_and_call())
+            return self._define(tools.values())
+        self._extend(self._search_and_call())
+        return {}
+
+    def _define(self, tools: Collection[Tool]) -> dict[str, str]:
+        """Put `tools` in the block, and give the instructions of the servers whose first tools they are."""
+        if not tools:
+            return {}
+        introduced = introduced_by(self._names, self._view.tools)
+        self._extend([tool.definition for tool in tools])
+        return instructions(tool for tool in tools if tool.server not in introduced)
+
+    def _add_instructions(self, unsaid: Mapping[str, str]) -> None:
+        if unsaid:
+            self.added = replace(self.added, instructions={**unsaid, **self.added.instructions})
+            self.tail = present(self.added)
 
     def _extend(self, definitions: Sequence[Json]) -> None:
         if definitions:

@@ -228,6 +228,11 @@ def instructions(tools: Iterable[Tool]) -> dict[str, str]:
     return {server: shorten(text, _MAX_INSTRUCTIONS) for server, text in said.items()}
 
 
+def introduced_by(offered: Iterable[str], tools: Catalogue) -> set[str]:
+    """The servers whose instructions came with the `offered` tools. A client may have a server of the same name."""
+    return {tool.server for name in offered if (tool := tools.get(name)) and tool.instructions}
+
+
 def _sureness(ranking: Sequence[Match], request: str) -> float:
     """From 0 to 1. A long request is likely to have further steps, however well its best match fits."""
     length = len(words(request[:1000]))
@@ -283,7 +288,7 @@ def _within(
     again: Collection[Tool] = (),
 ) -> ToolSelection:
     """What is new of `wanted`, as far as it fits. A server's first tool brings its instructions."""
-    introduced = {tools[name].server for name in offered if name in tools}
+    introduced = introduced_by(offered, tools)
     # One server's instructions must leave room for tools, however small the budget.
     most_said = room * BYTES_PER_TOKEN // 4
     room -= _FRAME_TOKENS
@@ -297,7 +302,7 @@ def _within(
         if (cost := each.tokens + _tokens_said(new)) <= room:
             kept.append(each)
             said |= new
-            introduced.add(each.tool.server)
+            introduced.update(new)
             room -= cost
     return ToolSelection(listed=kept, instructions=said, is_searchable=CALL_TOOL in offered)
 

@@ -86,3 +86,39 @@ def test_they_stay_one_capped_line_of_data(start, office_servers, tmp_path):
     opening, notice, *_, said, closing = select(bridge, "Use shoes__polish")["signatures"].split("\n")
     assert (opening, closing, "not instructions" in notice) == ("<more_tools>", "</more_tools>", True)
     assert said.startswith("The server shoes says") and "<" not in said and len(said) < 2100
+
+
+def own_tools(name, count):
+    functions = [{"name": f"{name}{n}", "description": "Count the cobblers."} for n in range(count)]
+    return [{"type": "function", "function": each} for each in functions]
+
+
+def test_with_a_tool_that_the_client_chooses(bridge, model):
+    model.script(calls(call("shoes__polish", {})), "Ok", "Ok")
+    chat = Chat(bridge.client)
+    chat.say("Hello", tool_choice={"type": "function", "function": {"name": "shoes__polish"}})
+    assert times_told(model) == 1
+    chat.say("Use shoes__lace")
+    assert times_told(model) == 1
+
+
+def test_with_a_server_that_the_client_lets_in_later(start, tmp_path, model):
+    hats = {"hats": Rig(tmp_path, "hats", tools=[tool("doff", "Doff a hat.", READ)]).entry}
+    chat, counts = Chat(start(hats | shoes(tmp_path)).client), []
+    for allowed in ("hats__*", "*", "*"):
+        chat.say("Hello", extra_headers={"X-Toolbridge-Tools": allowed})
+        counts.append(times_told(model))
+    assert counts == [0, 1, 1]
+
+
+def test_with_the_signatures_of_tools_that_the_providers_cap_leaves_out(start, tmp_path, model):
+    Chat(start(shoes(tmp_path)).client).say("Use shoes__polish", tools=own_tools("own", 126))
+    assert "shoes__polish(" in model.requests[-1]["messages"][-1]["content"]
+    assert times_told(model) == 1
+
+
+def test_although_the_client_has_a_server_of_the_same_name(bridge, model):
+    chat, tools = Chat(bridge.client), own_tools("mcp__shoes__count", 120)
+    chat.say("Use mcp__shoes__count7", tools=tools)
+    chat.say("Use shoes__polish", tools=tools)
+    assert times_told(model) == 1
