@@ -1,6 +1,6 @@
 """IDEs' rules about MCP tools.
 
-Each client has a function that reads its settings into `Rule`s. `limits_for` says what they come to for one server.
+Each client has a function that reads its settings into `Rule`s. `restrictions_for` adds them up for one server.
 """
 
 import re
@@ -51,7 +51,7 @@ class Rule:
 
 
 @dataclass
-class Limits:
+class Restrictions:
     """What a client's rules make of one server. Patterns are over the server's own names for its tools."""
 
     deny: list[str] = field(default_factory=list)
@@ -62,17 +62,17 @@ class Limits:
     untranslatable: str | None = None
 
 
-def limits_for(server: str, rules: Iterable[Rule]) -> Limits:
-    limits = Limits()
+def restrictions_for(server: str, rules: Iterable[Rule]) -> Restrictions:
+    restrictions = Restrictions()
     for rule in sorted(rules, key=lambda rule: rule.rank):
         for tools in rule.tools_of(server):
             if rule.decision in ("on", "off"):
-                limits.switched_off_by = rule.origin if rule.decision == "off" else None
+                restrictions.switched_off_by = rule.origin if rule.decision == "off" else None
             elif rule.decision == "other":
-                limits.untranslatable = rule.origin
+                restrictions.untranslatable = rule.origin
             else:
-                _overlay(limits, rule, tools)
-    return limits
+                _overlay(restrictions, rule, tools)
+    return restrictions
 
 
 def name_forms(name: str) -> set[str]:
@@ -85,17 +85,19 @@ def only_servers(names: list[str], origin: str) -> Iterator[Rule]:
     yield from (Rule.of("on", origin, name) for name in names)
 
 
-def _overlay(limits: Limits, rule: Rule, tools: str) -> None:
-    stricter = {"allow": [limits.deny, limits.ask], "ask": [limits.deny], "deny": []}[rule.decision]
+def _overlay(restrictions: Restrictions, rule: Rule, tools: str) -> None:
+    stricter = {"allow": [restrictions.deny, restrictions.ask], "ask": [restrictions.deny], "deny": []}[
+        rule.decision
+    ]
     for patterns in stricter:
         patterns[:] = [pattern for pattern in patterns if not _covers(tools, pattern)]
         # In `policy` the stricter rule always wins, so it has no way to say "all of these but that one".
         if any(_may_overlap(tools, pattern) for pattern in patterns):
-            limits.exceptions.append(tools)
-            limits.untranslatable = f"{rule.origin}, an exception to a wider rule"
+            restrictions.exceptions.append(tools)
+            restrictions.untranslatable = f"{rule.origin}, an exception to a wider rule"
     if rule.decision == "deny" and tools == "*":
-        limits.exceptions.clear()
-    own = {"deny": limits.deny, "ask": limits.ask}.get(rule.decision)
+        restrictions.exceptions.clear()
+    own = {"deny": restrictions.deny, "ask": restrictions.ask}.get(rule.decision)
     if own is not None and tools not in own:
         own.append(tools)
 

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from toolbridge.config.bundled import bundled_command, serving_api
 from toolbridge.config.checking import check, refuse_misspellings
 from toolbridge.config.client_formats import OURS, Format, Keys, entries_in, format_of_entry
-from toolbridge.config.client_rules import Limits, Rule, limits_for
+from toolbridge.config.client_rules import Restrictions, Rule, restrictions_for
 from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.model import ServerEntry
 from toolbridge.config.strays import refuse_rules_in_entry
@@ -296,8 +296,8 @@ class ServerList:
             name, key = keys[-1], ".".join(keys)
             self.entries.pop(name, None)
             self.broken.pop(name, None)
-            limits = limits_for(name, self.rules)
-            if is_switched_off(written) or limits.switched_off_by or is_the_bridge(name, written):
+            restrictions = restrictions_for(name, self.rules)
+            if is_switched_off(written) or restrictions.switched_off_by or is_the_bridge(name, written):
                 continue
             if not is_for(os.environ.get(CLIENT), written):
                 continue
@@ -305,11 +305,11 @@ class ServerList:
                 spelled = in_plugin(respell(written, key, self.format), scope.folder)
                 if self.format is not OURS or is_project:
                     spelled = start_in_workspace(spelled, always=is_project)
-                entry = _narrow(build_entry(spelled, key, scope), limits)
+                entry = _narrow(build_entry(spelled, key, scope), restrictions)
                 self.entries[name] = entry.with_origin(_origin(spelled, entry, scope, is_project=is_project))
             except ConfigError as error:
                 self.broken[name] = _as_written(str(error), key, written)
-            self.ask += policy_patterns(name, limits.ask)
+            self.ask += policy_patterns(name, restrictions.ask)
 
 
 def is_for(client: str | None, written: Any) -> bool:
@@ -370,10 +370,10 @@ def _read_env_file(path: Any, key: str) -> dict[str, str]:
         raise ConfigError(f"{key}: {error}") from None
 
 
-def _narrow(entry: ServerEntry, limits: Limits) -> ServerEntry:
-    included, denied = entry.include_tools, limits.deny
-    if "*" in denied and limits.exceptions and included == ("*",):
-        included, denied = tuple(limits.exceptions), denied[denied.index("*") + 1 :]
+def _narrow(entry: ServerEntry, restrictions: Restrictions) -> ServerEntry:
+    included, denied = entry.include_tools, restrictions.deny
+    if "*" in denied and restrictions.exceptions and included == ("*",):
+        included, denied = tuple(restrictions.exceptions), denied[denied.index("*") + 1 :]
     return entry.model_copy(
         update={"include_tools": included, "exclude_tools": (*entry.exclude_tools, *denied)}
     )

@@ -12,7 +12,7 @@ from toolbridge.core.json import Json, dig, dumps
 from toolbridge.profiles.providers import Images
 
 
-class Counts(NamedTuple):
+class ReplyUsage(NamedTuple):
     """One reply's usage, in the terms of chat completions: `prompt` includes what was cached."""
 
     prompt: int = 0
@@ -22,7 +22,7 @@ class Counts(NamedTuple):
     reasoning: int = 0
 
     @classmethod
-    def from_chat(cls, usage: Json | None) -> "Counts":
+    def from_chat(cls, usage: Json | None) -> "ReplyUsage":
         return cls(
             count(usage, "prompt_tokens"),
             count(usage, "completion_tokens"),

@@ -34,7 +34,7 @@ Sighting = Mapping[str, Definition]
 
 
 @dataclass(frozen=True)
-class Record:
+class ToolRecord:
     """What is remembered of one tool. These fields are part of the store's format."""
 
     accepted: Definition
@@ -47,12 +47,12 @@ class Record:
         is_milder = bool(seen.listing) and seen.effect is not self.strictest
         return seen.fingerprint == self.accepted.fingerprint and not is_milder
 
-    def accepting(self, seen: Definition) -> "Record":
+    def accepting(self, seen: Definition) -> "ToolRecord":
         # To accept that a tool is gone is not to accept that it comes back milder.
-        return Record(seen, seen.effect if seen.listing else self.strictest)
+        return ToolRecord(seen, seen.effect if seen.listing else self.strictest)
 
 
-Records = Mapping[str, Record]
+ToolRecords = Mapping[str, ToolRecord]
 
 
 @dataclass(frozen=True)
@@ -96,27 +96,29 @@ class Change:
 _A_TOOL = {Effect.READ: "a read", Effect.WRITE: "a write", Effect.DESTRUCTIVE: "destructive"}
 
 
-def first_records(sighting: Sighting, doubted: Mapping[str, Effect]) -> Records:
+def first_records(sighting: Sighting, doubted: Mapping[str, Effect]) -> ToolRecords:
     """A first list is believed, but for the definitions, by fingerprint, that await review in another list."""
     return {
-        tool: Record(ABSENT, doubted[seen.fingerprint])
+        tool: ToolRecord(ABSENT, doubted[seen.fingerprint])
         if seen.fingerprint in doubted
-        else Record(seen, seen.effect)
+        else ToolRecord(seen, seen.effect)
         for tool, seen in sighting.items()
     }
 
 
-def with_effects(records: Records, effects: Mapping[str, Effect]) -> Records:
+def with_effects(records: ToolRecords, effects: Mapping[str, Effect]) -> ToolRecords:
     """The records of tools that have also been seen with these effects."""
     raised = dict(records)
     for tool, effect in effects.items():
-        record = records.get(tool) or Record(ABSENT, effect)
+        record = records.get(tool) or ToolRecord(ABSENT, effect)
         is_stricter = stricter(effect, record.strictest) is not record.strictest
         raised[tool] = replace(record, strictest=effect) if is_stricter else record
     return raised
 
 
-def with_sighting(records: Records, sighting: Sighting, *, replaces: bool, withdraws: bool) -> Records:
+def with_sighting(
+    records: ToolRecords, sighting: Sighting, *, replaces: bool, withdraws: bool
+) -> ToolRecords:
     """The records once `sighting` is taken in.
 
     Another process may have seen another list. The switches say whether a change that it left pending gives way to a
@@ -135,7 +137,7 @@ def with_sighting(records: Records, sighting: Sighting, *, replaces: bool, withd
     return taken
 
 
-def changes_in(server: str, records: Records, sighting: Sighting) -> list[Change]:
+def changes_in(server: str, records: ToolRecords, sighting: Sighting) -> list[Change]:
     """How a list differs from the `records` that have taken it in."""
     return [
         Change(server, tool, record.accepted, seen, record.strictest)
@@ -144,7 +146,7 @@ def changes_in(server: str, records: Records, sighting: Sighting) -> list[Change
     ]
 
 
-def pending_changes(server: str, records: Records) -> list[Change]:
+def pending_changes(server: str, records: ToolRecords) -> list[Change]:
     return [
         Change(server, tool, record.accepted, record.pending, record.strictest)
         for tool, record in records.items()
@@ -152,7 +154,7 @@ def pending_changes(server: str, records: Records) -> list[Change]:
     ]
 
 
-def with_accepted(server: str, records: Records, ids: Collection[str]) -> Records:
+def with_accepted(server: str, records: ToolRecords, ids: Collection[str]) -> ToolRecords:
     accepted = (change for change in pending_changes(server, records) if change.id in ids)
     return {**records, **{each.tool: records[each.tool].accepting(each.after) for each in accepted}}
 

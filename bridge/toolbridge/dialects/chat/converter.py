@@ -10,7 +10,7 @@ from toolbridge.dialects.base import Converter, Reply, Request, Untranslatable
 from toolbridge.dialects.cache_markers import CONTROL, joined_between_markers
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
-from toolbridge.dialects.common import Counts, as_object, as_text, parts_of, picked, text_part
+from toolbridge.dialects.common import ReplyUsage, as_object, as_text, parts_of, picked, text_part
 from toolbridge.profiles.providers import Profile
 
 # Neither of the other APIs has these. The values that ask for nothing are what many clients send unasked.
@@ -120,7 +120,7 @@ def shown_in(delta: Json) -> list[tuple[str, str]]:
     return [(kind, text) for kind, text in texts if text]
 
 
-def as_chat_reply(reply: Reply, message: Json, ending: Json, counts: Counts) -> Reply:
+def as_chat_reply(reply: Reply, message: Json, ending: Json, counts: ReplyUsage) -> Reply:
     """`reply`, with the item, the `finish_reason` and the usage that chat would have given it."""
     item = {"role": "assistant", "content": None} | {name: value for name, value in message.items() if value}
     choice = {"index": 0} | ending

@@ -10,7 +10,7 @@ from toolbridge.dialects.cache_markers import lifted, marker_of
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, discarded_for
 from toolbridge.dialects.common import (
-    Counts,
+    ReplyUsage,
     as_object,
     as_text,
     count,
@@ -156,11 +156,14 @@ class MessagesConverter(Converter):
         thought = count(usage, "output_tokens_details", "thinking_tokens")
         prompt = count(usage, "input_tokens") + cached + written
         return chat.as_chat_reply(
-            reply, message, ending, Counts(prompt, count(usage, "output_tokens"), cached, written, thought)
+            reply,
+            message,
+            ending,
+            ReplyUsage(prompt, count(usage, "output_tokens"), cached, written, thought),
         )
 
     def reply_from_chat(self, reply: Reply, request: Request) -> Reply:
-        message, counts = reply.items[0], Counts.from_chat(reply.usage)
+        message, counts = reply.items[0], ReplyUsage.from_chat(reply.usage)
         shown = dict(chat.shown_in(message))
         blocks = (
             [foreign_thinking(shown["reasoning"])] if "reasoning" in shown and wants_thinking(request) else []

@@ -10,7 +10,7 @@ from toolbridge.dialects.cache_markers import lifted, marker_of
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
 from toolbridge.dialects.common import (
-    Counts,
+    ReplyUsage,
     as_object,
     as_text,
     count,
@@ -178,7 +178,7 @@ class ResponsesConverter(Converter):
         ending = (
             "content_filter" if details.get("reason") == "content_filter" else "length" if details else "stop"
         )
-        counts = Counts(
+        counts = ReplyUsage(
             count(usage, "input_tokens"),
             count(usage, "output_tokens"),
             count(usage, "input_tokens_details", "cached_tokens"),
@@ -198,7 +198,9 @@ class ResponsesConverter(Converter):
         reason = _INCOMPLETE.get(chat.finish_reason_of(reply))
         details = reason and {"reason": reason} | chat.native_reason_of(reply)
         envelope = {"model": reply.envelope.get("model"), "incomplete_details": details}
-        return replace(reply, items=items, usage=usage_from(Counts.from_chat(reply.usage)), envelope=envelope)
+        return replace(
+            reply, items=items, usage=usage_from(ReplyUsage.from_chat(reply.usage)), envelope=envelope
+        )
 
     def delta_of(self, event: Json) -> Json | None:
         if field := _DELTAS.get(event["type"]):
@@ -220,7 +222,7 @@ def shown_item(kind: str, text: str, request: Request) -> tuple[Json, Json] | No
     return message_item([part]), part
 
 
-def usage_from(counts: Counts) -> Json:
+def usage_from(counts: ReplyUsage) -> Json:
     return {
         "input_tokens": counts.prompt,
         "input_tokens_details": {"cached_tokens": counts.cached, "cache_write_tokens": counts.cache_written},

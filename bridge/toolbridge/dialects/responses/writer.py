@@ -14,7 +14,7 @@ from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.converter import shown_in
 from toolbridge.dialects.common import (
     BETWEEN_ROUNDS,
-    Counts,
+    ReplyUsage,
     as_object,
     as_text,
     count,
@@ -178,7 +178,7 @@ class ResponsesWriter(Writer):
         envelope = self._envelope
         details = None if self._bridge_spoke else envelope.get("incomplete_details")
         rounds = [reply.usage for reply in self._rounds]
-        usage = usage_from(Counts()) | (
+        usage = usage_from(ReplyUsage()) | (
             report_usage(rounds, last_only=_INPUT_COUNTS if self._request.client_tools else ()) or {}
         )
         usage["total_tokens"] = count(usage, "input_tokens") + count(usage, "output_tokens")

@@ -18,7 +18,7 @@ from toolbridge.execution.changed_tools.stored import (
     unpack,
 )
 from toolbridge.policy import changes as rules
-from toolbridge.policy.changes import Change, Records, Sighting, Unaccepted
+from toolbridge.policy.changes import Change, Sighting, ToolRecords, Unaccepted
 from toolbridge.servers.inventory import save_state_file
 from toolbridge.store import StoreError
 
@@ -54,7 +54,7 @@ class Ledger:
         self._copy = copy
         self._withdraws = withdraws
         self._is_own = stored != server.shared
-        self._records: Records = {}
+        self._records: ToolRecords = {}
         self._is_loaded = False
         self._is_first_sight = False
         self._sighting: Sighting | None = None
@@ -113,7 +113,7 @@ class Ledger:
         sighting, effects = self._sighting, self._unsaved_effects
         is_news, has_withdrawn = sighting is not self._saved_sighting, False
 
-        def revise(stored: Records) -> Records:
+        def revise(stored: ToolRecords) -> ToolRecords:
             nonlocal has_withdrawn
             if stored and not self._is_loaded:
                 # The write may yet fail.
@@ -145,8 +145,8 @@ class Ledger:
             await self.renew()
 
     def _taking_in(
-        self, records: Records, sighting: Sighting, effects: dict[str, Effect], *, is_news: bool
-    ) -> Records:
+        self, records: ToolRecords, sighting: Sighting, effects: dict[str, Effect], *, is_news: bool
+    ) -> ToolRecords:
         records = records or rules.first_records(sighting, self.server.doubted if self._is_own else {})
         records = rules.with_sighting(
             rules.with_effects(records, effects),
@@ -159,7 +159,7 @@ class Ledger:
             rules.with_accepted(self.server.name, records, self.server.accepted) if self._is_own else records
         )
 
-    def _judge(self, records: Records) -> None:
+    def _judge(self, records: ToolRecords) -> None:
         self._records = records
         if (sighting := self._sighting) is None:
             return
@@ -178,7 +178,7 @@ class Ledger:
         if self.unaccepted != before:
             self._on_verdict()
 
-    def _read_copy(self) -> Records:
+    def _read_copy(self) -> ToolRecords:
         with suppress(OSError, ValueError, zlib.error):
             return unpack(self._copy.read_bytes()) if self._copy else {}
         return {}

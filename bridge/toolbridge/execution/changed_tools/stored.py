@@ -8,21 +8,21 @@ from weakref import WeakValueDictionary
 
 from toolbridge.core.json import Json, digest, dumps, loads
 from toolbridge.core.tools import Effect
-from toolbridge.policy.changes import Change, Definition, Record, Records, stricter
+from toolbridge.policy.changes import Change, Definition, ToolRecord, ToolRecords, stricter
 from toolbridge.store import Entry, Store
 
 _REVISION = "tool-records:revision"
 _MOST_NOTES = 50_000
 
 
-class _Shared(dict[str, Record]):
+class _Shared(dict[str, ToolRecord]):
     """Records that are in memory once, however many callers have equal ones."""
 
 
 _unpacked = WeakValueDictionary[bytes, _Shared]()
 
 
-def pack(records: Records) -> bytes:
+def pack(records: ToolRecords) -> bytes:
     def plain(definition: Definition | None) -> list[object] | None:
         return [definition.listing, definition.effect] if definition else None
 
@@ -32,13 +32,13 @@ def pack(records: Records) -> bytes:
     return zlib.compress(dumps(rows))
 
 
-def unpack(packed: bytes) -> Records:
+def unpack(packed: bytes) -> ToolRecords:
     def definition(listing: Json, effect: str) -> Definition:
         return Definition(listing, Effect(effect))
 
     if (records := _unpacked.get(packed)) is None:
         records = _unpacked[packed] = _Shared(
-            (tool, Record(definition(*accepted), Effect(strictest), pending and definition(*pending)))
+            (tool, ToolRecord(definition(*accepted), Effect(strictest), pending and definition(*pending)))
             for tool, (accepted, strictest, pending) in loads(zlib.decompress(packed)).items()
         )
     return records
@@ -52,11 +52,11 @@ class StoredRecords:
     key: str
     owner: str | None = None
 
-    async def read(self) -> Records:
+    async def read(self) -> ToolRecords:
         packed = await _value(self.store, self.key)
         return unpack(packed) if packed else {}
 
-    async def update(self, revise: Callable[[Records], Records]) -> Records:
+    async def update(self, revise: Callable[[ToolRecords], ToolRecords]) -> ToolRecords:
         """Revise them in one atomic step. `revise` is called again if another process wrote first."""
         while True:
             packed = await _value(self.store, self.key)

@@ -21,7 +21,7 @@ from toolbridge.core.calls import Outcome, Result
 from toolbridge.core.json import dumps, loads
 from toolbridge.execution.idempotency import Journal
 from toolbridge.execution.results import value_of
-from toolbridge.execution.scripts.truncation import Cut, cut_in
+from toolbridge.execution.scripts.truncation import Truncation, cut_in
 from toolbridge.store import Entry, StoreError
 
 _RESULT = TypeAdapter(Result)
@@ -49,7 +49,7 @@ class Step(NamedTuple):
     asked: Asked
     result: Result
     is_write: bool
-    cut: Cut | None
+    cut: Truncation | None
 
 
 class ScriptJournal(Journal):
@@ -180,7 +180,7 @@ class ScriptJournal(Journal):
                         asked,
                         _RESULT.validate_json(result),
                         is_write,
-                        Cut(*loads(cut)) if cut else None,
+                        Truncation(*loads(cut)) if cut else None,
                     )
                 )
         return steps

@@ -19,7 +19,7 @@ _NOTE = re.compile(
 _WAY_ON = re.compile(r"offset|start|cursor|page", re.IGNORECASE)
 
 
-class Cut(NamedTuple):
+class Truncation(NamedTuple):
     """A result's own word that it is not whole."""
 
     said: str
@@ -27,7 +27,7 @@ class Cut(NamedTuple):
     """It names a next page, which the script may have gone on to fetch."""
 
 
-def cut_in(outcome: Outcome) -> Cut | None:
+def cut_in(outcome: Outcome) -> Truncation | None:
     """A script gets only the structured content, so a note beside that counts too."""
     blocks = dig(outcome.response, "result", "content")
     texts = (dig(block, "text") for block in (blocks if isinstance(blocks, list) else ()))
@@ -35,19 +35,19 @@ def cut_in(outcome: Outcome) -> Cut | None:
     return next(filter(None, map(_cut_in, chain([value_of(outcome)], notes))), None)
 
 
-def _cut_in(value: Any, depth: int = 2) -> Cut | None:
+def _cut_in(value: Any, depth: int = 2) -> Truncation | None:
     if isinstance(value, str):
         note = _NOTE.search(value[-_QUOTED:])
         # A list has no fields, so it is parsed only to see whether a note is just the text of its last item.
         if value.startswith("{") or (note and value.startswith("[")):
             value = parsed(value)
         if isinstance(value, str):
-            return Cut(note[0], bool(_WAY_ON.search(note[0]))) if note else None
+            return Truncation(note[0], bool(_WAY_ON.search(note[0]))) if note else None
     if not isinstance(value, dict) or not depth:
         return None
     for key, item in value.items():
         if item and (_TRUNCATED.fullmatch(key) or _NEXT_PAGE.fullmatch(key)):
-            return Cut(f"{key}: {to_text(item)}"[:_QUOTED], is_page=not _TRUNCATED.fullmatch(key))
+            return Truncation(f"{key}: {to_text(item)}"[:_QUOTED], is_page=not _TRUNCATED.fullmatch(key))
         if (isinstance(item, dict) or key == "result") and (cut := _cut_in(item, depth - 1)):
             return cut
     return None

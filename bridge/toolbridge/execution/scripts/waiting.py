@@ -24,7 +24,7 @@ _THIS_PROCESS = secrets.token_hex(8)
 _MOST_LISTED = 64
 
 
-class Run(NamedTuple):
+class UnfinishedRun(NamedTuple):
     """A run that has not ended, and when it was last heard of."""
 
     journal: str
@@ -47,7 +47,7 @@ class WaitingRuns:
         )
         self._owner = caller.identity.user
 
-    async def stopped(self) -> list[Run]:
+    async def stopped(self) -> list[UnfinishedRun]:
         """Those that nobody is running, newest first. It waits to see whether another process's is alive."""
         with suppress(StoreError):
             runs = await self._read()
@@ -61,7 +61,9 @@ class WaitingRuns:
 
     async def add(self, journal: str, process: str | None = None) -> None:
         """List a run, by default as stopped. Raises `StoreError`."""
-        await self._change(lambda runs: [*_without(journal, runs), Run(journal, time.time(), process)])
+        await self._change(
+            lambda runs: [*_without(journal, runs), UnfinishedRun(journal, time.time(), process)]
+        )
 
     async def remove(self, journal: str) -> None:
         with suppress(StoreError):
@@ -90,7 +92,7 @@ class WaitingRuns:
                     await self.remove(journal.name)
 
     async def _beat(self, journal: str) -> None:
-        def renewed(run: Run) -> Run:
+        def renewed(run: UnfinishedRun) -> UnfinishedRun:
             return run._replace(at=time.time()) if run.journal == journal and run.process else run
 
         while True:
@@ -98,20 +100,20 @@ class WaitingRuns:
             with suppress(StoreError):
                 await self._change(lambda runs: [*map(renewed, runs)])
 
-    async def _change(self, change: Callable[[list[Run]], list[Run]]) -> None:
+    async def _change(self, change: Callable[[list[UnfinishedRun]], list[UnfinishedRun]]) -> None:
         def changed(stored: bytes) -> bytes:
             return dumps([[*run] for run in change(_runs_in(stored))[-_MOST_LISTED:]])
 
         await self._store.update(self._key, "runs", changed, self._owner)
 
-    async def _read(self) -> list[Run]:
+    async def _read(self) -> list[UnfinishedRun]:
         (fields,) = await self._store.read([self._key])
         return _runs_in(fields.get("runs", b""))
 
 
-def _runs_in(stored: bytes) -> list[Run]:
-    return [Run(*each) for each in loads(stored or b"[]")]
+def _runs_in(stored: bytes) -> list[UnfinishedRun]:
+    return [UnfinishedRun(*each) for each in loads(stored or b"[]")]
 
 
-def _without(journal: str, runs: list[Run]) -> list[Run]:
+def _without(journal: str, runs: list[UnfinishedRun]) -> list[UnfinishedRun]:
     return [run for run in runs if run.journal != journal]

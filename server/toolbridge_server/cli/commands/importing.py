@@ -6,7 +6,11 @@ from pathlib import Path
 
 from toolbridge.core.errors import ConfigError
 from toolbridge_server.cli.ides.clients import CLIENTS, client_named
-from toolbridge_server.cli.ides.rule_migration import OtherClients, limits_by_project, reason_to_stay_direct
+from toolbridge_server.cli.ides.rule_migration import (
+    OtherClients,
+    reason_to_stay_direct,
+    restrictions_by_project,
+)
 from toolbridge_server.cli.ides.survey import Survey
 from toolbridge_server.cli.ides.user_config import UserConfig
 from toolbridge_server.cli.running import run_command
@@ -65,13 +69,13 @@ def _copy_servers(survey: Survey, config: UserConfig) -> Iterator[str]:
             yield f"{server.name} is left out: {reason}"
             continue
         name, present = config.place_for(server.name, entry, server.project, survey.client.name)
-        limits = limits_by_project(survey, server.name, server.project, None)
-        obstacle = reason_to_stay_direct(survey, server.name, [], limits.values())
+        restrictions = restrictions_by_project(survey, server.name, server.project, None)
+        obstacle = reason_to_stay_direct(survey, server.name, [], restrictions.values())
         if present is None:
             # Through the bridge, an IDE would reach it past its hooks, or past its question whether to trust a project.
             clients = [] if obstacle or server.project else other_clients.audience(server.name, name, [])
             config.add_server(name, entry, server.project, clients)
-        for project, own in limits.items():
+        for project, own in restrictions.items():
             config.add_rules(name, own, project)
         renamed = f' as "{name}"' if name != server.name else ""
         yield f"{server.name} is {'copied' if present is None else 'there already'}{renamed}"

@@ -14,7 +14,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.common import Counts
+from toolbridge.dialects.common import ReplyUsage
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
 from toolbridge_server.cli.doctor.findings import Finding, Level, counted, listed
@@ -150,7 +150,9 @@ class _Trial:
             return "warning", "the turn went on, but the model did not see the tool's picture", text
         return "ok", "the model saw the tool's picture", ""
 
-    async def _say(self, history: list[Json], words: str, stream: Output | None = None) -> tuple[str, Counts]:
+    async def _say(
+        self, history: list[Json], words: str, stream: Output | None = None
+    ) -> tuple[str, ReplyUsage]:
         """One turn, which is added to `history`."""
         history.append({"role": "user", "content": words})
         limit = {self._check.profile.max_tokens_field: _MAX_OUTPUT_TOKENS}
@@ -160,4 +162,4 @@ class _Trial:
         reply = turn.body()
         text = CHAT.summarize(reply["choices"][0]["message"]).text
         history.append(CHAT.assistant_item(text))
-        return text, Counts.from_chat(reply.get("usage"))
+        return text, ReplyUsage.from_chat(reply.get("usage"))

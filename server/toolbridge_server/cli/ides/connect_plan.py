@@ -28,10 +28,10 @@ from toolbridge_server.cli.ides.probing import has_app, list_tools
 from toolbridge_server.cli.ides.rule_migration import (
     OtherClients,
     has_rules_for,
-    limits_by_project,
     limits_under_new_names,
     reason_to_stay_direct,
     refuse_if_ruled_out,
+    restrictions_by_project,
     what_scripts_would_pass,
 )
 from toolbridge_server.cli.ides.survey import ListedServer, Survey
@@ -193,11 +193,11 @@ class ConnectPlan:
         _, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
         if is_switched_off(present):
             return f"it is switched off in {self.config.path}"
-        limits = limits_by_project(self._survey, server.name, server.project, _names(listed))
-        return reason_to_stay_direct(self._survey, server.name, _names(listed), limits.values())
+        restrictions = restrictions_by_project(self._survey, server.name, server.project, _names(listed))
+        return reason_to_stay_direct(self._survey, server.name, _names(listed), restrictions.values())
 
     def _move(self, server: ListedServer, spelled: Json, tools: list[str], trust: TrustPlan) -> None:
-        limits = limits_by_project(self._survey, server.name, server.project, tools)
+        restrictions = restrictions_by_project(self._survey, server.name, server.project, tools)
         name, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
         if reason := trust.obstacle(server, name):
             self.direct[server] = reason
@@ -209,7 +209,7 @@ class ConnectPlan:
             )
         else:
             self.config.complete(name, spelled, server.project, self.client.name)
-        for project, own in limits.items():
+        for project, own in restrictions.items():
             self.config.add_rules(name, own, project)
         self.moves.append(Move(server, name, tools))
 
@@ -238,14 +238,16 @@ class ConnectPlan:
 
     def _migrate_new_rules(self, server: MovedServer) -> bool:
         """Migrate the rules that were written since a server moved. Returns whether the bridge may load it."""
-        limits = limits_by_project(self._survey, server.known_as, server.project, server.tools)
-        if limits[server.project].switched_off_by:
+        restrictions = restrictions_by_project(self._survey, server.known_as, server.project, server.tools)
+        if restrictions[server.project].switched_off_by:
             if server.project is None:
                 return False
-            limits[server.project].deny = ["*"]
-        if reason := reason_to_stay_direct(self._survey, server.known_as, server.tools, limits.values()):
+            restrictions[server.project].deny = ["*"]
+        if reason := reason_to_stay_direct(
+            self._survey, server.known_as, server.tools, restrictions.values()
+        ):
             self.warnings.append(f"{server.name} is behind the bridge, but {reason}; --undo brings it back")
-        for project, own in limits.items():
+        for project, own in restrictions.items():
             self.config.add_rules(server.name, own, project)
         for project in list(self._survey.rules):
             if server.project is None or project in (None, server.project):

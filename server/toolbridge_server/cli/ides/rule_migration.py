@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from toolbridge.config.client_rules import Limits, Rule, limits_for, name_forms
+from toolbridge.config.client_rules import Restrictions, Rule, name_forms, restrictions_for
 from toolbridge.config.servers import BRIDGE
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, public_names
@@ -18,16 +18,16 @@ from toolbridge_server.cli.ides.survey import Survey
 from toolbridge_server.cli.ides.undo import connected_clients
 
 
-def limits_by_project(
+def restrictions_by_project(
     survey: Survey, server: str, own_project: Path | None, tools: list[str] | None
-) -> dict[Path | None, Limits]:
-    """The server's limits where it is listed, and what each project adds to those of a user-wide server."""
-    base = _limits(survey.rules_in(own_project), server, tools)
+) -> dict[Path | None, Restrictions]:
+    """The server's restrictions where it is listed, and what each project adds to those of a user-wide server."""
+    base = _restrictions(survey.rules_in(own_project), server, tools)
     found = {own_project: base}
     for project in () if own_project else filter(None, list(survey.rules)):
         if not any(rule.tools_of(server) for rule in survey.rules[project]):
             continue
-        local = _limits(survey.rules_in(project), server, tools)
+        local = _restrictions(survey.rules_in(project), server, tools)
         if set(base.deny) - set(local.deny) or set(base.ask) - set(local.ask):
             local.untranslatable = f"a rule in {project}, an exception to a user-wide one"
         local.deny = (
@@ -39,29 +39,31 @@ def limits_by_project(
 
 
 def reason_to_stay_direct(
-    survey: Survey, server: str, tools: list[str], limits: Iterable[Limits]
+    survey: Survey, server: str, tools: list[str], restrictions: Iterable[Restrictions]
 ) -> str | None:
     """Why the server would be watched less closely behind the bridge."""
     for hook in survey.hooks:
         if hook.names(server, tools, survey.client.tool_prefix):
             return f"{hook.origin} names it"
-    rule = next((each.untranslatable for each in limits if each.untranslatable), None)
+    rule = next((each.untranslatable for each in restrictions if each.untranslatable), None)
     return rule and f"policy cannot express {rule}"
 
 
-def limits_under_new_names(survey: Survey, project: Path | None, server: str, tools: list[str]) -> Limits:
+def limits_under_new_names(
+    survey: Survey, project: Path | None, server: str, tools: list[str]
+) -> Restrictions:
     """Rules for tools as the bridge names them. Only in `policy` do they hold for `call_tool` and scripts too."""
-    limits = limits_for(BRIDGE, _for_single_tools(survey.rules[project]))
+    restrictions = restrictions_for(BRIDGE, _for_single_tools(survey.rules[project]))
     names = public_names([(server, tool) for tool in tools], unprefixed=())
 
     def named(patterns: list[str]) -> list[str]:
         return [
             tool
             for (_, tool), name in names.items()
-            if _is_named(name, patterns) and not _is_named(name, limits.exceptions)
+            if _is_named(name, patterns) and not _is_named(name, restrictions.exceptions)
         ]
 
-    return Limits(deny=named(limits.deny), ask=named(limits.ask))
+    return Restrictions(deny=named(restrictions.deny), ask=named(restrictions.ask))
 
 
 def what_scripts_would_pass(survey: Survey) -> str | None:
@@ -91,16 +93,16 @@ def refuse_if_ruled_out(survey: Survey) -> None:
 def _rule_against_bridge(survey: Survey) -> str | None:
     """A user-wide rule that would keep the client from starting the bridge, or from calling any tool through it."""
     rules = [rule for rule in survey.rules[None] if _applies(rule, BRIDGE, [CALL_TOOL])]
-    limits = limits_for(BRIDGE, rules)
-    if "*" in limits.deny and not limits.exceptions:
+    restrictions = restrictions_for(BRIDGE, rules)
+    if "*" in restrictions.deny and not restrictions.exceptions:
         return next(
             rule.origin for rule in rules if rule.decision == "deny" and rule.tools_of(BRIDGE) == ["*"]
         )
-    return limits.switched_off_by
+    return restrictions.switched_off_by
 
 
 def rules_left_behind(client: Client) -> list[str]:
-    """The client's limits on tools under their names behind the bridge, which without it hold for nothing."""
+    """The client's restrictions on tools under their names behind the bridge, which without it hold for nothing."""
     try:
         rules = [rule for own in Survey(client).rules.values() for rule in own]
     except ConfigError:
@@ -111,16 +113,18 @@ def rules_left_behind(client: Client) -> list[str]:
     return list(dict.fromkeys(rule.origin for rule in limiting))
 
 
-def _limits(rules: list[Rule], server: str, tools: list[str] | None) -> Limits:
-    limits = limits_for(server, [_once_bridged(rule) for rule in rules if _applies(rule, server, tools)])
-    for patterns in (limits.deny, limits.ask):
+def _restrictions(rules: list[Rule], server: str, tools: list[str] | None) -> Restrictions:
+    restrictions = restrictions_for(
+        server, [_once_bridged(rule) for rule in rules if _applies(rule, server, tools)]
+    )
+    for patterns in (restrictions.deny, restrictions.ask):
         # The client calls `pages.drop` by the name `pages_drop`, and its rule does too.
         patterns += [
             tool
             for tool in tools or ()
             if not _is_named(tool, patterns) and any(_is_named(form, patterns) for form in name_forms(tool))
         ]
-    return limits
+    return restrictions
 
 
 def _applies(rule: Rule, server: str, tools: list[str] | None) -> bool:
@@ -141,9 +145,9 @@ def _is_named(tool: str, patterns: list[str]) -> bool:
 
 def has_rules_for(survey: Survey, server: str, tools: list[str]) -> bool:
     """Whether the client has a rule or a hook for a server of this name."""
-    limits = limits_by_project(survey, server, None, tools).values()
-    is_limited = any(own.deny or own.ask or own.switched_off_by for own in limits)
-    return is_limited or reason_to_stay_direct(survey, server, tools, limits) is not None
+    restrictions = restrictions_by_project(survey, server, None, tools).values()
+    is_limited = any(own.deny or own.ask or own.switched_off_by for own in restrictions)
+    return is_limited or reason_to_stay_direct(survey, server, tools, restrictions) is not None
 
 
 class OtherClients:

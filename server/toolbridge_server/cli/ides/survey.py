@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import OURS, Format, Keys, entries_in
-from toolbridge.config.client_rules import Rule, limits_for, name_forms
+from toolbridge.config.client_rules import Rule, name_forms, restrictions_for
 from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.loading import PROJECTS
 from toolbridge.config.servers import (
@@ -221,7 +221,7 @@ class Survey:
         """The entry as the user's config would hold it. Raises `ConfigError` with the reason if it cannot."""
         if is_switched_off(server.written):
             raise ConfigError("it is switched off")
-        if rule := limits_for(server.name, self.rules_in(server.project)).switched_off_by:
+        if rule := restrictions_for(server.name, self.rules_in(server.project)).switched_off_by:
             raise ConfigError(f"it is switched off by {rule}")
         path = server.file.path
         entry = portable_entry(

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import OURS, SECTION, Keys, entries_in, format_of
-from toolbridge.config.client_rules import Limits
+from toolbridge.config.client_rules import Restrictions
 from toolbridge.config.documents import (
     CONFIG_NAMES,
     find_config,
@@ -118,8 +118,8 @@ class UserConfig:
                 self.file.update((*keys, "env"), {variable: entry["env"][variable]})
                 self._note(f"variable {variable} for {name}", project)
 
-    def add_rules(self, server: str, limits: Limits, project: Path | None) -> None:
-        for action, tools in (("deny", limits.deny), ("ask", limits.ask)):
+    def add_rules(self, server: str, restrictions: Restrictions, project: Path | None) -> None:
+        for action, tools in (("deny", restrictions.deny), ("ask", restrictions.ask)):
             patterns = list(map(as_plain_text, policy_patterns(server, tools)))
             added = self.file.extend((*_within(project), "policy", action), patterns)
             for pattern in added:
