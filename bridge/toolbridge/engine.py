@@ -62,7 +62,7 @@ _TOOL_NAME_CHARACTERS = 250_000
 class Engine:
     """One running bridge. A door turns its request into a `Caller` and one call of a method here."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, is_inspection: bool = False) -> None:
         self.config = config
         self.needs_key = False
         """Whether there have been keys or an issuer in this run. Removing the last one must not let everyone in."""
@@ -80,14 +80,13 @@ class Engine:
         self._counts = Counts(self.store)
         self._indexing: asyncio.TimerHandle | None = None
         self._pool = ServerPool(on_change=self._lists_changed, store=self.store)
-        self.changes = ChangeWatcher(self.store, self._pool, lambda: self.config)
+        self.changes = ChangeWatcher(self.store, self._pool, lambda: self.config, withdraws=not is_inspection)
 
     @classmethod
     @asynccontextmanager
     async def running(cls, config: Config, *, is_inspection: bool = False) -> AsyncIterator["Engine"]:
         """Start the servers without waiting for them, and stop them on the way out."""
-        engine = cls(config)
-        engine.changes.withdraws = not is_inspection
+        engine = cls(config, is_inspection=is_inspection)
         try:
             engine.reload(config)
             yield engine

@@ -34,9 +34,11 @@ _MOST_LOGGED = 20
 class ChangeWatcher:
     """Sees to it that no tool changes unseen. It asks the store for news only while a change is pending."""
 
-    def __init__(self, store: Store, pool: ServerPool, current_config: Callable[[], Config]) -> None:
-        self.withdraws = True
-        """Whether a change that another process has seen is dropped if this one's first list does not have it."""
+    def __init__(
+        self, store: Store, pool: ServerPool, current_config: Callable[[], Config], *, withdraws: bool
+    ) -> None:
+        """If it `withdraws`, a change that another process has seen is dropped when this one's first list lacks it."""
+        self._withdraws = withdraws
         self._store = store
         self._pool = pool
         self._current_config = current_config
@@ -133,7 +135,7 @@ class ChangeWatcher:
             self._ledger_changed,
             self._pool.announce_change,
             copy=copy,
-            withdraws=self.withdraws,
+            withdraws=self._withdraws,
         )
         self._shared[name] = ledger
         self._unaccepted.pop(name, None)
