@@ -92,11 +92,13 @@ class ScriptRunner:
             return await opened(digest(batch.place, call.id)), False
         if linked := batch.journal.linked(slot):
             return await opened(linked), False
-        for run in await waiting.stopped() if waiting else ():
-            journal = await opened(run.journal)
-            has_expired = time.time() - run.at > self._toolbox.config.policy.approval_timeout_s
-            if not journal.ending and (not has_expired or _writes(await journal.steps())):
-                return journal, has_expired
+        if waiting:
+            for run in await waiting.stopped():
+                journal = await opened(run.journal)
+                has_expired = time.time() - run.at > self._toolbox.config.policy.approval_timeout_s
+                if not journal.ending and (not has_expired or _writes(await journal.steps())):
+                    return journal, has_expired
+                await waiting.remove(run.journal)
         return await opened(digest(batch.journal.name, slot)), False
 
     async def _attempt(
