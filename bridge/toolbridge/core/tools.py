@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -152,6 +152,10 @@ class Catalogue(Mapping[str, Tool]):
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
+
+    def values(self) -> ValuesView[Tool]:
+        # The inherited view would look each one up by its name.
+        return self._tools.values()
 
     def __contains__(self, name: object) -> bool:
         return name in self._tools
