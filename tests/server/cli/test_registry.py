@@ -176,6 +176,7 @@ def test_a_server_that_does_not_start_leaves_no_secret_behind(user, tmp_path, ha
     ]
 
 
+@pytest.mark.pure
 @given(st.lists(st.sampled_from(["$", "{", "}", "${", "cmd:x", "HOME", ":-"])).map("".join))
 def test_any_text_can_be_written_so_that_it_is_read_back(text):
     assert expand(as_plain_text(text), "key", Scope(Path(), Path())) == text
