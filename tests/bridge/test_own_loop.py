@@ -1,5 +1,7 @@
 """A program with a loop of its own appends the signatures to the user's message, and leaves them there."""
 
+import re
+
 import pytest
 
 from support import office
@@ -16,6 +18,10 @@ def as_text(question, signatures):
 
 def as_parts(question, signatures):
     return [{"type": "text", "text": text} for text in (question, signatures)]
+
+
+def tools_in(selection):
+    return set(re.findall(r"^(\w+)\(", selection["signatures"], re.MULTILINE))
 
 
 @pytest.mark.anyio
@@ -46,5 +52,8 @@ def test_signatures_do_not_count_as_the_users_words(start, office_servers, appen
         asked = {"role": "user", "content": appended(question, first["signatures"])}
         second = office.select(bridge, asked, DONE, "Lock the front door")
         assert second["tools"] == first["tools"]
-        assert second == office.select(bridge, question, DONE, "Lock the front door")
+        plain = office.select(bridge, question, DONE, "Lock the front door")
+        assert second["ranking"] == plain["ranking"]
+        # What the conversation holds already is not listed again, and nothing else is left out.
+        assert tools_in(second) == tools_in(plain) - tools_in(first)
         assert office.select(bridge, asked) == first
