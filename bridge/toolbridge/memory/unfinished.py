@@ -37,6 +37,9 @@ _MOST_REBUILT = 16
 _REPLY_START = 200
 
 _CUT_SHORT = "[This reply was cut short.]"
+_CUT_SHORT_AND_REPEATED = (
+    "[This reply was cut short. A later attempt may have called tools again. Check first.]"
+)
 _NOT_REACHED = failure("the turn was cut short before this call had a result. It has changed nothing.")
 
 
@@ -120,7 +123,9 @@ class UnfinishedTurns:
             return None
         record = await self._rebuilt(attempts)
         if is_certain or (len(likeliest) == 1 and not rivals):
-            return _closed(record, reply)
+            # An attempt that was answered may have been this conversation's too, with its reply lost on the way.
+            is_last = not cut_off or cut_off[-1] is writers[-1]
+            return _closed(record, reply, _CUT_SHORT if is_last else _CUT_SHORT_AND_REPEATED)
         return _names_only(record, reply)
 
     async def dropped(
@@ -175,7 +180,7 @@ async def _rounds_in(journal: Journal) -> list[Round]:
     return rounds
 
 
-def _closed(record: Record, reply: str) -> Record:
+def _closed(record: Record, reply: str, note: str = _CUT_SHORT) -> Record:
     """`record`, ended with what the client kept of the reply beyond the text of its rounds."""
     dialect = DIALECTS[record.dialect]
     said = squeezed("".join(dialect.summarize(item).text for each in record.rounds for item in each.items))
@@ -185,7 +190,7 @@ def _closed(record: Record, reply: str) -> Record:
     elif said and kept.startswith(said):
         letters = [position for position, letter in enumerate(reply) if not letter.isspace()]
         reply = reply[letters[len(said)] :]
-    ending = Round([dialect.assistant_item(f"{reply}\n\n{_CUT_SHORT}".lstrip())])
+    ending = Round([dialect.assistant_item(f"{reply}\n\n{note}".lstrip())])
     return replace(record, rounds=[*record.rounds, ending])
 
 

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from toolbridge_server.api import tools
-from toolbridge_server.console import Console, activity, monitoring
+from toolbridge_server.console import Console, activity, changes, monitoring
 from toolbridge_server.console import tools as console_tools
 
 DOCUMENT = json.loads((files("toolbridge_server.api") / "openapi.json").read_text())
@@ -17,6 +17,7 @@ BODIES = [
     console_tools.ConsoleCallBody,
     console_tools.DecisionBody,
     monitoring.RestartBody,
+    changes.Acceptance,
 ]
 QUERIES = {
     "activity": activity.ActivityQuery,
