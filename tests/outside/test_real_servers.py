@@ -53,7 +53,7 @@ def test_a_task_across_three_servers_with_one_tool_found_by_search(
     model.script(
         calls(
             through_call_tool("files__write_file", path=str(project / "plan.txt"), content="Ship it."),
-            call("git__git_status", {"repo_path": str(project)}),
+            through_call_tool("git__git_status", repo_path=str(project)),
         ),
         calls(call("search_tools", {"query": "create an entity in the knowledge graph"})),
         uses_what_was_found,
@@ -62,10 +62,8 @@ def test_a_task_across_three_servers_with_one_tool_found_by_search(
     chat = Chat(bridge.client, stream=stream)
     chat.say("Write plan.txt, then show me the git status.")
     assert chat.say(f"approve {chat.code}").content == "Done."
-    assert ("git__git_status" in model.offered(0), "memory__create_entities" in str(model.requests[0])) == (
-        True,
-        False,
-    )
+    first = str(model.requests[0])
+    assert ("git__git_status(" in first, "memory__create_entities" in first) == (True, False)
     assert all(request["tools"] == model.requests[0]["tools"] for request in model.requests)
     assert (project / "plan.txt").read_text() == "Ship it."
     assert "plan.txt" in model.results()[1]
