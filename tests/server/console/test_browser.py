@@ -160,7 +160,7 @@ def test_markup_in_a_name_a_description_a_result_and_stderr_stays_text(bridge, p
     shows_markup(page.get_by_role("article", name=name))
     chat.say(f"approve {chat.code}")
     visit(bridge, "Activity")
-    shows_markup(unfold(unfold(request_row(page, chat.messages[-2]["content"])).locator("details.call")))
+    shows_markup(unfold(unfold(request_row(page, "approve [code]")).locator("details.call")))
     shows_markup(request_row(page, "onerror"))
     visit(bridge, "Servers")
     shows_markup(unfold(page.get_by_role("article", name="failing").locator("details")))
@@ -277,7 +277,7 @@ def test_3000_tools_come_a_page_at_a_time_with_tiers_and_a_chart(start, tmp_path
     page.get_by_role("button", name="Costliest first").click()
     expect(rows.first).to_contain_text("big__wordy")
     page.get_by_role("searchbox").fill("weather in Oslo")
-    expect(rows.first.locator(".tier")).to_have_text("block")
+    expect(rows.first.locator(".tier")).to_have_text("signature")
     body = {"messages": [{"role": "user", "content": "weather in Oslo"}]}
     best = bridge.http.post("/v1/tools/select", json=body).json()["ranking"][0]
     expect(rows.first).to_contain_text(best["name"])

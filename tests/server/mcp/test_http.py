@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.mcp_clients import NEW, OLD, HttpClient, request, text_of
+from support.mcp_clients import FOR_SCRIPTS, NEW, OLD, HttpClient, request, text_of
 from support.rig import Rig
 from support.sidecar import eventually
 
@@ -117,7 +117,7 @@ def test_a_bridge_may_stand_behind_another_but_not_in_a_ring(start, tmp_path):
     inner = start({"rig": Rig(tmp_path).entry}, folder=tmp_path / "inner")
     servers = {"inner": {"url": f"{inner.url}/mcp"}}
     outer = start(servers, folder=tmp_path / "outer")
-    expected = [f"inner__{name}" for name in inner.tool_names()]
+    expected = sorted(f"inner__{name}" for name in (*inner.tool_names(), *FOR_SCRIPTS))
     eventually(lambda: outer.tool_names() == expected)
     ring = {"outer": {"url": f"{outer.url}/mcp"}, "itself": {"url": f"{inner.url}/mcp"}}
     inner.reconfigure(inner.config | {"mcpServers": inner.config["mcpServers"] | ring})
