@@ -8,6 +8,7 @@ A scripted model that never errs does each task with the same script on both sid
 import argparse
 import ast
 import json
+import math
 import random
 import statistics
 import sys
@@ -36,19 +37,26 @@ FASTMCP = Contender(
 )
 ANSWER = "." * 400
 INNER_CALLS = 100
+# Half of the default, and less than the real servers' tools take.
+SMALL_BUDGET = {"budget_tokens": 2000}
 
 
 class Till:
     """Bills the rounds of one contender's conversations, which share a cache that starts empty."""
 
     def __init__(self, model):
-        self._cache = PromptCache(profile_for(model=model).cache_prices)
+        prices = profile_for(model=model).cache_prices
+        self._cache, self._warm_cache = PromptCache(prices), PromptCache(prices)
         self.tokens = self.rounds = 0
+        self.warm_tokens = 0
+        """The bill if earlier conversations have left the tools and the system prompt in the cache."""
 
     def charge(self, tools, messages, reply):
         self.rounds += 1
-        prompt = map(without_markers, [*tools, *messages])
-        self.tokens += self._cache.charge(prompt) + OUTPUT * count_tokens(reply)
+        prompt, output = [*map(without_markers, [*tools, *messages])], OUTPUT * count_tokens(reply)
+        self.tokens += self._cache.charge(prompt) + output
+        self._warm_cache.charge(prompt[: len(tools) + 1])
+        self.warm_tokens += self._warm_cache.charge(prompt) + output
         return reply
 
 
@@ -85,11 +93,12 @@ def next_step(task, body):
     return calling("run_script", code=task.script)
 
 
-def through_toolbridge(folder, servers, tasks, name):
+def through_toolbridge(folder, servers, tasks, name, selection):
     till, model = Till(name), Model()
     config = {
         "mcpServers": servers,
         "upstreams": {"main": {"base_url": model.url, "api_key": "unused"}},
+        "selection": selection,
         # Nobody is here to approve the one destructive call.
         "policy": {"allow": ["files__write_file"]},
     }
@@ -159,17 +168,30 @@ def through_code_mode(folder, servers, tasks, name):
     return [*tills.values()]
 
 
-def report_bill(title, folder, servers, tasks, model):
-    ours, theirs = (
-        through_toolbridge(folder, servers, tasks, model),
-        through_code_mode(folder, servers, tasks, model),
-    )
-    print_heading(
-        title, "toolbridge", "FastMCP, search then schemas", "FastMCP, one search", "Ratio to the cheaper"
-    )
-    for label, field in (("Billed tokens", "tokens"), ("Model rounds", "rounds")):
-        figures = [getattr(till, field) for till in (ours, *theirs)]
-        print_row(label, *(f"{figure:,.0f}" for figure in figures), f"{figures[0] / min(figures[1:]):.2f}")
+def tasks_to_break_even(ours, theirs, tasks):
+    """After how many such tasks on one cache our bill is no higher than theirs."""
+    saved = theirs.warm_tokens - ours.warm_tokens
+    outlay = ours.tokens - theirs.tokens + saved
+    return max(math.ceil(outlay / (saved / len(tasks))), 1) if saved > 0 else math.inf
+
+
+def report_bill(title, folder, servers, tasks, model, selections=({},)):
+    """A table for each of the bridge's `selections` of settings."""
+    theirs = through_code_mode(folder, servers, tasks, model)
+    rows = {"Billed tokens": "tokens", "Billed tokens, warm cache": "warm_tokens", "Model rounds": "rounds"}
+    for number, selection in enumerate(selections):
+        # With a store of its own, so that no run learns from another.
+        (home := folder / f"bridge{number}").mkdir()
+        ours = through_toolbridge(home, servers, tasks, model, selection)
+        print_heading(
+            f"{title}, {selection or 'default settings'}",
+            *("toolbridge", "FastMCP, search then schemas", "FastMCP, one search", "Ratio to the cheaper"),
+        )
+        for label, field in rows.items():
+            figures = [getattr(till, field) for till in (ours, *theirs)]
+            print_row(label, *(f"{each:,.0f}" for each in figures), f"{figures[0] / min(figures[1:]):.2f}")
+        even = (str(tasks_to_break_even(ours, till, tasks)) for till in theirs)
+        print_row("Tasks to break even", "", *even, "")
 
 
 def report_cpu(folder):
@@ -211,7 +233,9 @@ def main():
         "made-up": lambda at: report_bill(
             "Six tasks, 300 tools", at, *suites.made_up(at, others), options.model
         ),
-        "real": lambda at: report_bill("Two tasks, real servers", at, *suites.real(at), options.model),
+        "real": lambda at: report_bill(
+            "Two tasks, real servers", at, *suites.real(at), options.model, ({}, SMALL_BUDGET)
+        ),
         "cpu": report_cpu,
     }
     for name, part in parts.items():
