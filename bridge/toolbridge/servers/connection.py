@@ -392,7 +392,7 @@ class Connection:
         try:
             if method == "roots/list" and self._roots.covers(in_call=bool(self._pending.candidates())):
                 return await self._roots.answer()
-            origins = await self._pending.origins()
+            origins = await self._pending.origins(is_private=method != "roots/list")
             with timeouts_paused(origins):
                 context = origins[-1].context if origins else self._host or NO_CLIENT
                 return await context.answer(method, dict(params or {}))

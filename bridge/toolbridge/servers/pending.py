@@ -24,6 +24,8 @@ from toolbridge.servers.protocol import INTERNAL_ERROR, RpcError
 _cause: ContextVar["PendingRequest | None"] = ContextVar("cause", default=None)
 
 _MAX_ABANDONED = 10_000
+# On a shared server a question is held back this long, to see whether the running calls really wait for it.
+_HOLD_BACK_S = 2
 _CANNOT_TELL = "this server is shared, and the question may be meant for another client; make the call again"
 _ASKS_LATE = 'this server is shared and asks outside its calls; give its entry "per_key" or "per_user"'
 
@@ -110,7 +112,7 @@ class PendingRequests:
     def log_reader(self) -> RequestContext | None:
         """Who may see the log line that is being handled."""
         # A server may log about a call at any time after it, so no wait makes another caller's call the cause.
-        if not _cause.get() and len(self._owners) > 1:
+        if not _cause.get() and self._is_shared:
             return None
         candidates = self.candidates()
         return candidates[-1].context if candidates and _is_one_client(candidates) else None
@@ -123,20 +125,34 @@ class PendingRequests:
         cause = _cause.get()
         return self._still_open([cause]) if cause else list(self._open.values())
 
-    async def origins(self) -> list[PendingRequest]:
+    async def origins(self, *, is_private: bool) -> list[PendingRequest]:
         """The requests that a server's question may come from, as soon as they all belong to one client.
 
         The request that asked cannot succeed before it has an answer, so waiting rules the others out.
-        Raises `RpcError` if that leaves a doubt.
+        `is_private` says that the question may quote a caller's data. Raises `RpcError` if a doubt is left.
         """
         candidates = self.candidates()
         self._asks_outside_calls |= bool(self._owners) and not (self._open or self._abandoned or _cause.get())
-        can_be_shown = any(request.context.client for request in candidates)
-        if can_be_shown and not _cause.get():
-            if self._asks_outside_calls and len(self._owners) > 1:
-                raise RpcError(INTERNAL_ERROR, _ASKS_LATE)
-            if self._has_abandoned_strangers(candidates):
-                raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
+        is_guess = not _cause.get() and any(request.context.client for request in candidates)
+        if is_guess and self._asks_outside_calls and self._is_shared:
+            raise RpcError(INTERNAL_ERROR, _ASKS_LATE)
+        if is_guess and self._has_abandoned_strangers(candidates):
+            raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
+        candidates = await self._narrowed_to_one_client(candidates)
+        if is_guess and is_private and self._is_shared:
+            await self._hold_back(candidates)
+        return self._still_open(candidates)
+
+    async def drain(self, timeout_s: float) -> None:
+        with anyio.move_on_after(timeout_s):
+            while self._open:
+                await self._wait_for_one_to_end()
+
+    @property
+    def _is_shared(self) -> bool:
+        return len(self._owners) > 1
+
+    async def _narrowed_to_one_client(self, candidates: list[PendingRequest]) -> list[PendingRequest]:
         self._unattributed_questions += 1
         try:
             while not _is_one_client(candidates):
@@ -145,14 +161,17 @@ class PendingRequests:
                     raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
                 await self._wait_for_one_to_end()
                 candidates = [request for request in candidates if not request.has_succeeded]
-            return self._still_open(candidates)
+            return candidates
         finally:
             self._unattributed_questions -= 1
 
-    async def drain(self, timeout_s: float) -> None:
-        with anyio.move_on_after(timeout_s):
-            while self._open:
+    async def _hold_back(self, candidates: list[PendingRequest]) -> None:
+        """Raises `RpcError` if these requests end without the answer: it is then about an earlier call, anyone's."""
+        with timeouts_paused(candidates), anyio.move_on_after(_HOLD_BACK_S):
+            while self._still_open(candidates):
                 await self._wait_for_one_to_end()
+            self._asks_outside_calls |= not self._abandoned and all(each.has_succeeded for each in candidates)
+            raise RpcError(INTERNAL_ERROR, _ASKS_LATE if self._asks_outside_calls else _CANNOT_TELL)
 
     async def _wait_for_one_to_end(self) -> None:
         self._one_ended.clear()
