@@ -10,9 +10,9 @@ from toolbridge.core.json import Json, to_text
 from toolbridge.selection import prose
 
 # These bound what a hostile or generated schema costs. A call that lacks what they cut gets the whole schema back.
-_MAX_ENUM = 4000
+_MAX_LITERAL = 4000
+"""Characters of one name or value, and of all the values of an enum."""
 _MAX_OPTIONAL_FIELDS = 64
-_MAX_WORD = 128
 _MAX_NOTE = 160
 _MAX_RETURNED_DEPTH = 6
 
@@ -54,8 +54,7 @@ class Notation:
             case {"const": value} | {"enum": [value]}:
                 return _literal(value)
             case {"enum": [_, *_] as values}:
-                choices = "|".join(map(_choice, values))
-                return choices if len(choices) <= _MAX_ENUM else choices[:_MAX_ENUM].rpartition("|")[0] + "|…"
+                return _choices(values)
             case {"allOf": list()}:
                 return self.type_of(_merged(schema), depth)
             case {"type": list(kinds)}:
@@ -63,7 +62,7 @@ class Notation:
             case dict() if schema.get("type", "object") == "object" and _members(schema)[0]:
                 return f"{{{self.fields(schema, depth + 1)}}}{self._also(schema, depth)}"
             case dict() if options := _options(schema):
-                shared = {key: schema[key] for key in ("type",) if key in schema}
+                shared = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
                 return _union(self.type_of(shared | option, depth) for option in options)
             case {"type": "array"}:
                 items = schema.get("prefixItems") or schema.get("items")
@@ -171,13 +170,28 @@ def _note(schema: Any) -> str:
 
 def _literal(value: object) -> str:
     """As JSON. A call must repeat it exactly, so what `prose.escape` would change gets JSON's own escape."""
-    text = to_text(value[:_MAX_WORD] if isinstance(value, str) else value)
+    text = _capped(to_text(value))
     visible = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
     return visible.replace("<", "\\u003c").replace("  ", " \\u0020")
 
 
 def _word(text: str) -> str:
-    return text[:_MAX_WORD] if _PLAIN_WORD.fullmatch(text) else _literal(text)
+    return _capped(text) if _PLAIN_WORD.fullmatch(text) else _literal(text)
+
+
+def _capped(text: str) -> str:
+    return text if len(text) <= _MAX_LITERAL else f"{text[:_MAX_LITERAL]}…"
+
+
+def _choices(values: list[Any]) -> str:
+    """An enum. One that is too long is cut between two values."""
+    said: list[str] = []
+    room = _MAX_LITERAL + 1
+    for choice in map(_choice, values):
+        if (room := room - len(choice) - 1) < 0:
+            return "|".join([*said, "…"])
+        said.append(choice)
+    return "|".join(said)
 
 
 def _choice(value: object) -> str:

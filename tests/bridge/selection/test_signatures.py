@@ -27,6 +27,21 @@ def test_a_required_enum_is_whole_however_deep(detail):
     assert line(schema, detail=detail) == f"s__do(a: [{{b: {{c: {{d: {'|'.join(choices)}, e: int}}}}}}])"
 
 
+LONG = "urn:example:" + "x" * 200
+
+
+@pytest.mark.parametrize("word", [LONG, LONG.replace(":", "/")])
+def test_a_long_choice_constant_or_name_is_whole(word):
+    for schema in (record(a={"enum": [word, "b"]}), record(a={"const": word}), record(**{word: INTEGER})):
+        assert word in line(schema)
+
+
+@pytest.mark.parametrize("value", ["x" * 10**5, "x " * 10**5, [0] * 10**5], ids=["word", "text", "list"])
+def test_a_value_that_has_to_be_cut_is_marked(value):
+    text = line(record(a={"const": value}))
+    assert len(text) < 4100 and text.endswith("…)")
+
+
 @pytest.mark.parametrize(
     ("schema", "expected"),
     [
@@ -37,6 +52,12 @@ def test_a_required_enum_is_whole_however_deep(detail):
             '(a: {kind: "x", n: int}|{kind: "y"})',
         ),
         (record(a={"anyOf": [INTEGER, {"type": "null"}]}), "(a: int)"),
+        (
+            record(
+                a={"type": "array", "items": record(b=INTEGER), "anyOf": [{"maxItems": 1}, {"minItems": 3}]}
+            ),
+            "(a: [{b: int}])",
+        ),
         (record(a={"enum": ["1", 2, "<", "a b"]}), r'(a: "1"|2|"\u003c"|"a b")'),
         (record(a={"enum": ["-1", "a  b", "東\u3000京"]}), r'(a: "-1"|"a \u0020b"|"東\u3000京")'),
         (record(a={"type": "array", "prefixItems": [INTEGER, STRING]}), "(a: [int, str])"),
