@@ -55,8 +55,22 @@ def _joined(ours: Catalogue, theirs: Catalogue) -> Catalogue:
 
 def not_for_scripts(theirs: Catalogue) -> str:
     """For `run_script`'s description. The client runs these, and a script cannot wait for it."""
-    servers = shorten(", ".join(theirs.by_server), _MAX_SERVER_NAMES)
+    servers = shorten(
+        ", ".join(_clients_part(server, theirs) for server in theirs.by_server), _MAX_SERVER_NAMES
+    )
     return f"It cannot call the tools of these servers: {escape(servers)}." if theirs else ""
+
+
+def _clients_part(server: str, theirs: Catalogue) -> str:
+    """The server's name, and which of its tools are meant if the bridge has a server of that name too."""
+    ours = [tool.name for tool in theirs.whole.by_server[server] if tool.name not in theirs]
+    if not ours:
+        return server
+    tools = theirs.by_server[server]
+    prefixes = tuple(dict.fromkeys(tool.name.removesuffix(tool.tool) for tool in tools))
+    is_ambiguous = any(name.startswith(prefixes) for name in ours)
+    meant = [tool.name for tool in tools] if is_ambiguous else [f"{prefix}*" for prefix in prefixes]
+    return f"{server} (only {', '.join(meant)})"
 
 
 def _can_be_forwarded(function: Json) -> bool:
