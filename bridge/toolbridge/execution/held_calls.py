@@ -34,6 +34,9 @@ _VERDICTS = {b"approved": ONCE, b"denied": DENIED, b"refused": REFUSED}
 _STORE_DOWN = Verdict(
     "refused", "not run: it needs approval, which cannot be taken while the bridge's store is down."
 )
+_TOO_MANY = Verdict(
+    "refused", "not run: it needs approval, and too many calls have been held in this hour. Try again later."
+)
 
 # The store cannot list its keys, so holds are indexed by the hour in which they expire.
 _HOUR_S = 3600
@@ -141,8 +144,11 @@ class HeldCalls:
             (earlier,) = await self._store.read([key])
             if earlier and (verdict := await self._verdict_on(_latest(earlier), spend=spend)):
                 return verdict
-            if all(await self._store.add([Entry(key, str(len(earlier)), card["id"].encode())])):
-                await self._store.add(_entries(card | {"can_approve": True}, caller))
+            is_ours = all(await self._store.add([Entry(key, str(len(earlier)), card["id"].encode())]))
+            if is_ours and not all(await self._store.add(_entries(card | {"can_approve": True}, caller))):
+                # The hour's index is full, and nobody can approve a hold that is not listed.
+                await self._store.add([Entry(_key(card["id"]), "closed", b"")])
+                return _TOO_MANY
         except StoreError:
             return _STORE_DOWN
         return HELD

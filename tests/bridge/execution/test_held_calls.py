@@ -1,5 +1,6 @@
 """A call from an MCP client that cannot ask its user is approved from outside, and then runs once."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pexpect
@@ -10,6 +11,8 @@ from support.console import console_api
 from support.mcp_clients import NEW, HttpClient, full_server, sdk_client, text_of
 from support.rig import Rig
 from support.sidecar import COMMAND, Sidecar, eventually, isolated_environment, toolbridge
+from toolbridge.store import Entry
+from toolbridge.store.sqlite import SqliteStore
 
 ASK = {"ask": ["rig__put"]}
 
@@ -93,3 +96,20 @@ def test_an_approval_expires_with_its_hold(start, tmp_path):
     decide(bridge, "late", "approved")
     eventually(lambda: not cards(bridge, "late"))
     assert "is held" in put(bridge, "late")
+
+
+@pytest.mark.anyio
+async def test_past_the_cap_on_holds_a_call_is_refused_and_not_held_where_nobody_can_see_it(start, tmp_path):
+    bridge = start({"rig": Rig(tmp_path).entry}, policy=ASK, store="store.db")
+    hour = int(time.time() // 3600) + 1
+    # As 5,000 holds leave it. The next hour is filled too, in case it begins meanwhile.
+    lists = [f"holds:{hour}", f"holds:{hour + 1}"]
+    store = SqliteStore(str(tmp_path / "store.db"), 600)
+    await store.add([Entry(key, str(number), b"0") for key in lists for number in range(5000)])
+    answers = [put(bridge, "crowded") for _ in range(2)]
+    await store.delete(lists)
+    await store.close()
+    assert all("too many calls have been held" in answer for answer in answers)
+    assert "is held" in put(bridge, "crowded")
+    decide(bridge, "crowded", "approved")
+    assert put(bridge, "crowded") == "stored crowded"
