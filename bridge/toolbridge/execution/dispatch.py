@@ -1,6 +1,8 @@
 """The executor's dispatch step: gets the answer to a call that may run, from its server or from the bridge itself."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 from toolbridge.core.calls import Outcome, failure, unknown_outcome
 from toolbridge.execution.attachments import Attachments
@@ -17,6 +19,12 @@ from toolbridge.selection.client_tools import joined
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import NotDelivered, OutcomeUnknown, RpcError
 from toolbridge.servers.server import Server
+
+T = TypeVar("T")
+
+
+class _Changed(NotDelivered):
+    """The tool, its server's entry or the caller's right to it has changed since the call was planned."""
 
 
 class Dispatcher:
@@ -43,11 +51,9 @@ class Dispatcher:
 
     async def connect(self, planned: ValidatedCall) -> Server | NotDelivered:
         """A server that starts now may list the tool differently from the list that the call was judged by."""
-        if not self.is_unchanged(planned):
-            return NotDelivered("it has been changed")
         try:
-            return await self._sign_in.around(
-                planned.tool.server, partial(self._toolbox.connect, planned.tool, self._context)
+            return await self._if_unchanged(
+                planned, partial(self._toolbox.connect, planned.tool, self._context)
             )
         except NotDelivered as reason:
             return reason
@@ -120,15 +126,14 @@ class Dispatcher:
             await self._toolbox.allowance.take_call()
         except LimitReached as limit:
             return Outcome(failure(f"{tool.name} was not run. {limit.message}"))
-        # Claiming the call in the journal was one more wait.
-        if server is None or not self.is_unchanged(planned):
-            return Outcome(failure(f"{tool.name} was not run: it has just been changed or removed."))
         try:
-            if isinstance(server, NotDelivered):
-                raise server
-            raw = await self._sign_in.around(
-                tool.server, partial(server.call_tool, tool.tool, planned.arguments, context)
+            if not isinstance(server, Server):
+                raise server or _Changed
+            raw = await self._if_unchanged(
+                planned, partial(server.call_tool, tool.tool, planned.arguments, context)
             )
+        except _Changed:
+            return Outcome(failure(f"{tool.name} was not run: it has just been changed or removed."))
         except NotDelivered as reason:
             return Outcome(not_run(tool.name, reason))
         except OutcomeUnknown as reason:
@@ -139,3 +144,13 @@ class Dispatcher:
         return Outcome(
             await self._attachments.result_of(raw, tool, server, is_shown=is_shown), {"result": raw}
         )
+
+    async def _if_unchanged(self, planned: ValidatedCall, send: Callable[[], Awaitable[T]]) -> T:
+        """`send()`, with a sign-in if need be. The config may change in any wait, so each try is checked first."""
+
+        async def checked() -> T:
+            if not self.is_unchanged(planned):
+                raise _Changed
+            return await send()
+
+        return await self._sign_in.around(planned.tool.server, checked)

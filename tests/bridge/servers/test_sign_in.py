@@ -227,6 +227,34 @@ async def test_an_mcp_client_is_asked_to_open_the_link_and_its_call_then_runs(re
     assert crm.callers[-1] == revision
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("is_connected", "change"),
+    [(True, {"policy": {"deny": ["crm__get_secret"]}}), (False, {"mcpServers": {}})],
+)
+async def test_a_call_is_checked_again_after_its_user_has_signed_in(start, crm, user, is_connected, change):
+    servers = {"crm": {"url": crm.url, "per_user": True}}
+    bridge = start(servers, env=SECRET)
+    sign_in(link_for(bridge, user), crm)
+    assert bridge.run(call("crm__get_secret"), headers=user) == ["swordfish"]
+    if not is_connected:
+        bridge.stop()
+        bridge = start(servers, env=SECRET)
+    for granted in (crm.access_tokens, crm.refresh_tokens, crm.callers):
+        granted.clear()
+
+    async def open_link(_, question):
+        sign_in(question.url, crm)
+        bridge.reconfigure(bridge.config | change)
+        return ElicitResult(action="accept")
+
+    async with httpx2.AsyncClient(headers=user, timeout=60) as http:
+        transport = streamable_http_client(f"{bridge.url}/mcp", http_client=http)
+        async with sdk_client(transport, elicitation_callback=open_link) as client:
+            assert (await client.call_tool("crm__get_secret", {})).is_error
+    assert crm.callers == []
+
+
 def test_an_mcp_client_that_cannot_ask_gets_no_link_for_its_model(replicas, user):
     (ide := HttpClient(replicas[0], **user)).greet()
     result = ide.call("crm__sign_in")
