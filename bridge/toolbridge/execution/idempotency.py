@@ -5,11 +5,12 @@ of work has a `Journal` in the store, and a repeat of the work opens the same jo
 
 - by the request's `Idempotency-Key`;
 - by the record of the held call that the user is answering;
-- or, for an SDK's automatic retry, which carries only a count, by the request's content (`RetryMatcher`).
+- or, for an SDK's automatic retry, which carries only a count, by the request's content (`retries`).
 
-The store writes each field once, and says whether it was new. Before a write is sent, its field `claim SLOT` is
-added. Only the copy whose claim was new sends the write, and it then adds `result SLOT`. Any other copy waits for that
-result. If the owner's heartbeat stops first, nobody can know what happened, and the outcome is reported as unknown.
+The store writes each field once, and says whether it was new. A call's *slot* is its place in the work, which is the
+same in every repeat. Before a write is sent, its field `claim SLOT` is added. Only the copy whose claim was new sends
+the write, and it then adds `result SLOT`. Any other copy waits for that result. If the owner's heartbeat stops first,
+nobody can know what happened, and the outcome is reported as unknown.
 
 A repeat must also come to the same calls, which a model that is asked again would not. So the model's replies and the
 results of reads are noted too. Notes stay in memory until a write is near: work that only reads stores nothing.
@@ -24,8 +25,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import anyio
 from cachetools import TTLCache
@@ -36,120 +36,9 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call, Outcome, Result, failure, unknown_outcome
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import digest, dumps, loads
+from toolbridge.execution.retries import RETRY_WINDOW_S, AttemptState, RetryMatcher
 from toolbridge.store import Entry, Store, StoreError
 
-# The SDKs give a request ten minutes, and retry within seconds of its end.
-RETRY_WINDOW_S = 15 * 60
-
-# Attempts that wrote while the store was down, which only this process can know of.
-_unstored_attempts: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl=RETRY_WINDOW_S)
-
-# An attempt is listed when it is about to write, and again when it ends.
-_State = Literal[b"", b"failed", b"overtaken", b"answered", b"answered after a write"]
-
-
-class RetryMatcher:
-    """All the times that one caller has sent one request. Each is listed as its time and its journal's name."""
-
-    def __init__(self, store: Store, caller: Caller, body: object) -> None:
-        self._store = store
-        self._caller = caller
-        self._body = body
-        self._began = time.time()
-
-    @cached_property
-    def _key(self) -> str:
-        return f"attempts:{digest(self._caller.scope, self._caller.options.conversation, self._body)}"
-
-    @property
-    def _overtaking_key(self) -> str:
-        return f"{self._key}:overtaking"
-
-    def _windows(self) -> list[str]:
-        """The keys that list recent attempts. One key for all time would never expire under a request sent daily."""
-        now = int(time.time() // RETRY_WINDOW_S)
-        # The first is where 0.1.0 listed them, and the second is for a replica whose clock is ahead.
-        return [self._key, *(f"{self._key}:{window}" for window in (now + 1, now - 1, now))]
-
-    def entry(self, journal: str, state: _State = b"") -> Entry:
-        return Entry(
-            self._windows()[-1],
-            f"{time.time() if state else self._began} {journal}",
-            state,
-            owner=self._caller.identity.user,
-        )
-
-    def list_here(self, journal: str, state: _State = b"") -> None:
-        entry = self.entry(journal, state)
-        _unstored_attempts[entry.key] = _unstored_attempts.get(entry.key, {}) | {entry.field: entry.value}
-
-    async def retried(self) -> str | None:
-        """The journal of the attempt that failed or was cut off, if this retry can tell of one.
-
-        Raises `BridgeError` if all that is known is a whole answer that wrote. That may have been another sender's,
-        so it is not replayed, and it may have been lost on its way to this one, so it is not done again.
-        """
-        states = await self._states()
-        if not _unanswered(states):
-            # Behind a proxy that hides a client's leaving, the first attempt may still be on its way to a write.
-            # Each of the two leaves its entry before it looks for the other's, so at least one of them sees.
-            if b"answered after a write" in states.values():
-                raise _cannot_tell()
-            with suppress(StoreError):
-                await self._store.add([Entry(self._overtaking_key, str(time.time()), b"")])
-                states = await self._states()
-        journals = _unanswered(states)
-        with suppress(StoreError):
-            # Each sender of equal requests goes on with an attempt of its own.
-            for journal in journals:
-                turn = Entry(f"{self._key}:taken", f"{journal} {self._caller.options.retry_count}", b"")
-                if all(await self._store.add([turn])):
-                    return journal
-        return next(iter(journals), None)
-
-    async def is_overtaken(self) -> bool:
-        """Whether a retry of this first attempt has started afresh."""
-        if self._caller.options.retry_count:
-            return False
-        (retries,) = await self._store.read([self._overtaking_key])
-        return any(float(at) > self._began for at in retries)
-
-    async def _states(self) -> dict[str, bytes]:
-        """How each recent attempt stands, by its journal, in the order in which they were last heard of."""
-        keys = self._windows()
-        found = [_unstored_attempts.get(key, {}) for key in keys]
-        with suppress(StoreError):
-            found += await self._store.read(keys)
-        listed = {field: state for fields in found for field, state in fields.items()}
-        states: dict[str, bytes] = {}
-        for at, journal in sorted(map(str.split, listed), key=lambda parts: float(parts[0])):
-            state = listed[f"{at} {journal}"]
-            # The retry that overtook an attempt may have gone on with its journal, and then has the last word.
-            if time.time() - float(at) < RETRY_WINDOW_S and not (
-                state == b"overtaken" and states.get(journal)
-            ):
-                states.pop(journal, None)
-                states[journal] = state
-        return states
-
-
-def _unanswered(states: dict[str, bytes]) -> list[str]:
-    """The likeliest first: those known to have failed, and then those that fell silent or are still running."""
-    likeliest = [b"failed", b""]
-    if b"answered after a write" not in states.values():
-        likeliest.append(b"overtaken")
-    return [name for wanted in likeliest for name in reversed(states) if states[name] == wanted]
-
-
-def _cannot_tell() -> BridgeError:
-    message = (
-        "An equal request has been answered, and it ran a write. This retry may or may not be a copy of it, "
-        "so nothing ran now. Send an Idempotency-Key header with each request to have its retries answered."
-    )
-    return BridgeError(message, status=409, code="ambiguous_retry", headers={"x-should-retry": "false"})
-
-
-_RESULT = TypeAdapter(Result)
 _CANCELLED = Outcome(unknown_outcome("the call was cancelled while it ran"))
 _STORE_DOWN = Outcome(
     failure("not run: the bridge's store is down, so it cannot tell if this has run before.")
@@ -164,6 +53,8 @@ _Branch = TypeVar("_Branch", bound="Journal")
 
 # The fields that could not be stored, by journal. They serve a retry that comes to this process.
 _unstored: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl=RETRY_WINDOW_S)
+
+parse_result = TypeAdapter(Result).validate_json
 
 
 class Journal:
@@ -275,7 +166,7 @@ class Journal:
             await self._save_notes()
         except StoreError:
             if not self._is_repeat:
-                self._keep_here()
+                self._keep_in_memory()
             raise
 
     def linked(self, slot: str) -> str | None:
@@ -301,7 +192,7 @@ class Journal:
         """Let the request's retry find this attempt, and not the work of an equal request."""
         if self._attempts is not None:
             with suppress(StoreError), anyio.CancelScope(shield=True):
-                state: _State = b"overtaken" if await self._attempts.is_overtaken() else b"failed"
+                state: AttemptState = b"overtaken" if await self._attempts.is_overtaken() else b"failed"
                 if state == b"failed" or self._is_listed:
                     await self._store.add([self._attempts.entry(self.name, state)])
 
@@ -309,11 +200,11 @@ class Journal:
         """The request has its whole answer, so no retry may go on from this attempt."""
         if self._attempts is None or not (self._is_listed or self._has_written):
             return
-        state: _State = b"answered after a write" if self._has_written else b"answered"
+        state: AttemptState = b"answered after a write" if self._has_written else b"answered"
         try:
             await self._store.add([self._attempts.entry(self.name, state)])
         except StoreError:
-            self._attempts.list_here(self.name, state)
+            self._attempts.list_in_memory(self.name, state)
 
     async def keep(self) -> None:
         """Store the notes of work that may be repeated, so that a repeat holds the same call and not a second."""
@@ -371,23 +262,21 @@ class Journal:
 
     def _outcome(self, slot: str) -> Outcome | None:
         result, response = self.recall(f"result {slot}"), self.recall(f"response {slot}")
-        return (
-            Outcome(_RESULT.validate_json(result), loads(response) if response else None) if result else None
-        )
+        return Outcome(parse_result(result), loads(response) if response else None) if result else None
 
     async def _run_unclaimed(self, slot: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        fields = self._keep_here()
+        fields = self._keep_in_memory()
         fields |= self._fields(slot, _CANCELLED)
         outcome = await run()
         fields |= self._fields(slot, outcome)
         return outcome
 
-    def _keep_here(self) -> dict[str, bytes]:
+    def _keep_in_memory(self) -> dict[str, bytes]:
         """Put the notes where a retry that comes to this process finds them."""
         fields = _unstored.setdefault(self.name, {})
         fields |= self._unsaved
         if self._attempts:
-            self._attempts.list_here(self.name)
+            self._attempts.list_in_memory(self.name)
         return fields
 
     async def _save_notes(self) -> None:

@@ -15,16 +15,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter
-
 from toolbridge.core.calls import Outcome, Result
 from toolbridge.core.json import dumps, loads
-from toolbridge.execution.idempotency import Journal
+from toolbridge.execution.idempotency import Journal, parse_result
 from toolbridge.execution.results import value_of
 from toolbridge.execution.scripts.truncation import Truncation, cut_in
 from toolbridge.store import Entry, StoreError
-
-_RESULT = TypeAdapter(Result)
 
 
 class Overtaken(Exception):
@@ -82,7 +78,7 @@ class ScriptJournal(Journal):
     def ending(self) -> Result | None:
         """What the model was told, if the script has ended."""
         ending = self.recall("ending")
-        return _RESULT.validate_json(ending) if ending else None
+        return parse_result(ending) if ending else None
 
     @property
     def shown(self) -> dict[str, str]:
@@ -178,7 +174,7 @@ class ScriptJournal(Journal):
                     Step(
                         slot,
                         asked,
-                        _RESULT.validate_json(result),
+                        parse_result(result),
                         is_write,
                         Truncation(*loads(cut)) if cut else None,
                     )
