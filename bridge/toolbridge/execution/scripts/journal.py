@@ -22,6 +22,9 @@ from toolbridge.execution.results import value_of
 from toolbridge.execution.scripts.truncation import Truncation, cut_in
 from toolbridge.store import Entry, StoreError
 
+_Hook = Callable[[str], Awaitable[None]]
+"""Is given the journal's name."""
+
 
 class Overtaken(Exception):
     """Another copy of the script has gone another way, or has ended. This one must start again, and follow it."""
@@ -53,19 +56,23 @@ class ScriptJournal(Journal):
 
     _parent: Journal
     _slot: str
+    _before_first_write: _Hook | None
     _segments = 0
     size = 0
     """The bytes of all that it holds."""
     lost_write: str | None = None
     """What is known of a write that this run has come to, whose outcome is unknown."""
-    before_first_write: Callable[[], Awaitable[None]] | None = None
-    """Is awaited unless a hold came first. If it raises `StoreError`, the store counts as down."""
 
     @classmethod
-    async def open(cls, name: str, parent: Journal, slot: str) -> "ScriptJournal":
-        """The journal of this name, with whatever it holds, for the script in the parent's `slot`."""
+    async def open(
+        cls, name: str, parent: Journal, slot: str, before_first_write: _Hook | None = None
+    ) -> "ScriptJournal":
+        """The journal of this name, with whatever it holds, for the script in the parent's `slot`.
+
+        `before_first_write` is not called if a hold came first. If it raises `StoreError`, the store counts as down.
+        """
         journal = parent.branch(cls, name)
-        journal._parent, journal._slot = parent, slot
+        journal._parent, journal._slot, journal._before_first_write = parent, slot, before_first_write
         await journal.go_back_to_store()
         return journal
 
@@ -201,8 +208,8 @@ class ScriptJournal(Journal):
         """The claim is a note, so the copy whose segment holds it makes the call."""
         self.note(claim := f"claim {slot}", b"true")
         await self.join_parent()
-        if self.before_first_write and not self.is_stored:
-            await self.before_first_write()
+        if self._before_first_write and not self.is_stored:
+            await self._before_first_write(self.name)
         while claim not in self._stored:
             if await self._add_segment():
                 return True

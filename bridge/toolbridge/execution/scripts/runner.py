@@ -69,7 +69,9 @@ class ScriptRunner:
                 return ScriptOutcome(await _stop(journal, _EXPIRED))
             while not (ending := journal.ending):
                 try:
-                    return await self._attempt(script, batch, journal, partial(_list, waiting, journal))
+                    return await self._attempt(
+                        script, batch, journal, partial(_list_as_held, waiting, journal)
+                    )
                 except Overtaken:
                     await journal.go_back_to_store()
         return ScriptOutcome(ending, earlier_writes=_writes(await journal.steps()))
@@ -87,7 +89,8 @@ class ScriptRunner:
     ) -> tuple[ScriptJournal, bool]:
         """The script's journal, and whether it is that of a run which wrote and has waited for too long."""
         slot = batch.slot(call)
-        opened = partial(ScriptJournal.open, parent=batch.journal, slot=slot)
+        hook = waiting.add_running if waiting else None
+        opened = partial(ScriptJournal.open, parent=batch.journal, slot=slot, before_first_write=hook)
         if batch.place:
             return await opened(digest(batch.place, call.id)), False
         if linked := batch.journal.linked(slot):
@@ -173,7 +176,7 @@ async def results_in(journal: Journal) -> dict[str, Result]:
     return results
 
 
-async def _list(waiting: WaitingRuns | None, journal: ScriptJournal) -> None:
+async def _list_as_held(waiting: WaitingRuns | None, journal: ScriptJournal) -> None:
     if waiting and journal.is_stored:
         await waiting.add(journal.name)
 

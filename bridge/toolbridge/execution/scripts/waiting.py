@@ -46,6 +46,7 @@ class WaitingRuns:
             f"script:{digest(caller.scope, caller.options.conversation, script.tool.name, script.code)}"
         )
         self._owner = caller.identity.user
+        self._heartbeat: asyncio.Task[None] | None = None
 
     async def stopped(self) -> list[UnfinishedRun]:
         """Those that nobody is running, newest first. It waits to see whether another process's is alive."""
@@ -65,6 +66,11 @@ class WaitingRuns:
             lambda runs: [*_without(journal, runs), UnfinishedRun(journal, time.time(), process)]
         )
 
+    async def add_running(self, journal: str) -> None:
+        """List a run as under way in this process, until `tracking` ends. Raises `StoreError`."""
+        await self.add(journal, _THIS_PROCESS)
+        self._heartbeat = self._heartbeat or asyncio.create_task(self._beat(journal))
+
     async def remove(self, journal: str) -> None:
         with suppress(StoreError):
             await self._change(lambda runs: _without(journal, runs))
@@ -72,23 +78,15 @@ class WaitingRuns:
     @asynccontextmanager
     async def tracking(self, journal: ScriptJournal) -> AsyncIterator[None]:
         """Keep the list true while a script runs, so that however that ends, the same code repeats no write."""
-        heartbeat: asyncio.Task[None] | None = None
-
-        async def list_as_running() -> None:
-            nonlocal heartbeat
-            await self.add(journal.name, _THIS_PROCESS)
-            heartbeat = heartbeat or asyncio.create_task(self._beat(journal.name))
-
-        journal.before_first_write = list_as_running
         try:
             yield
         finally:
-            if heartbeat:
-                heartbeat.cancel()
+            if self._heartbeat:
+                self._heartbeat.cancel()
             with suppress(StoreError), anyio.CancelScope(shield=True):
                 if journal.is_stored and not journal.ending:
                     await self.add(journal.name)
-                elif journal.is_stored or heartbeat:
+                elif journal.is_stored or self._heartbeat:
                     await self.remove(journal.name)
 
     async def _beat(self, journal: str) -> None:
