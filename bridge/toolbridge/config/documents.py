@@ -23,6 +23,10 @@ def user_config_folder() -> Path:
     return platformdirs.user_config_path("toolbridge", appauthor=False)
 
 
+def user_state_folder() -> Path:
+    return platformdirs.user_state_path("toolbridge", appauthor=False)
+
+
 def is_in_config_folder(path: Path) -> bool:
     return path.parent.resolve() == user_config_folder().resolve()
 

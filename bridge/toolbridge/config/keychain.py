@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-import platformdirs
-
+from toolbridge.config.documents import user_state_folder
 from toolbridge.core.errors import ConfigError
 
 _SERVICE = "toolbridge"
@@ -83,7 +82,7 @@ def delete(name: str) -> None:
 
 def change_marker() -> Path:
     """A keyring cannot be watched, so running bridges watch this file, which changes with each secret stored."""
-    return platformdirs.user_state_path("toolbridge", appauthor=False) / "keyring-changed"
+    return user_state_folder() / "keyring-changed"
 
 
 def _mark_change() -> None:

@@ -22,7 +22,7 @@ from toolbridge.config.client_rules import Restrictions, Rule, restrictions_for
 from toolbridge.config.documents import list_at, texts_at
 from toolbridge.config.model import ServerEntry
 from toolbridge.config.strays import refuse_rules_in_entry
-from toolbridge.config.variables import PLACEHOLDER, Scope, expand
+from toolbridge.config.variables import PLACEHOLDER, Scope, as_plain_text, expand
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, digest, object_at
 from toolbridge.core.masking import Secrets, credentials_in
@@ -225,7 +225,7 @@ def _placeholders(source: Format, field: str, entry: Json) -> Callable[[str], st
 
     def rewrite(text: str) -> str:
         if source.variables in ("none", "opencode"):
-            text = PLACEHOLDER.sub(lambda found: "$" + found[0], text)
+            text = as_plain_text(text)
         if source.variables == "none":
             return text
         if source.variables == "shell":
@@ -398,7 +398,7 @@ def command_line(written: Any) -> list[str]:
 def is_the_bridge(name: str, written: Any) -> bool:
     """Whether an entry is the bridge itself, which must never be loaded as one of its own servers."""
     words = command_line(written)
-    urls = [url for key in ("url", "httpUrl", "serverUrl") for url in texts_at(written, key)]
+    urls = [url for key in SYNONYMS["url"] for url in texts_at(written, key)]
     return bool(_COMMAND.search(" ".join(words))) or (
         name == BRIDGE and any(map(_LOCAL_ENDPOINT.fullmatch, urls + words))
     )

@@ -13,6 +13,7 @@
 - `idempotency`: the journal, which keeps a write from running twice. `retries` finds a retry's journal.
 - `results`, `images`, `long_results` and `outlines`: what the model is shown of a server's answer.
 - `attachments`, `artifacts` and `links`: the files in an answer, kept for the user, and the resources that it links to.
+- `large_values`: stores a long result or a file in parts.
 - `watching`: how a turn hears of each call while it runs.
 - `changed_tools/`: compares the servers' lists with those that were accepted.
 - `scripts/`: a model's Python, whose inner calls come back to the executor.

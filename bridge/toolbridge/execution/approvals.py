@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from toolbridge.config import Config
+from toolbridge.config.documents import is_toml
 from toolbridge.core.codes import APPROVAL_CODE, is_approval_code, new_approval_code
 from toolbridge.core.json import Json
 from toolbridge.execution.planning import ValidatedCall
@@ -223,8 +224,8 @@ def _escaped(character: str) -> str:
 
 def _how_to_allow(calls: Sequence[ValidatedCall], tool: str, config: Config) -> str:
     names = json.dumps(sorted({call.tool.name for call in calls}))
-    is_toml = config.path is not None and config.path.suffix.lower() == ".toml"
-    line = f"policy.allow = {names}" if is_toml else f'"policy": {{"allow": {names}}}'
+    in_toml = config.path is not None and is_toml(config.path)
+    line = f"policy.allow = {names}" if in_toml else f'"policy": {{"allow": {names}}}'
     is_named = any(is_asked_for(config.policy, call.tool) for call in calls)
     first = "change `policy.ask` and " if is_named else ""
     return f"To allow {tool} for good, {first}put this in the config: `{line}`"

@@ -1,6 +1,5 @@
 """Keeps the images, audio and files in tools' results, so that a user can open them."""
 
-import asyncio
 import logging
 import mimetypes
 import re
@@ -15,6 +14,7 @@ from toolbridge.core.calls import File
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, digest, dumps, loads
 from toolbridge.execution.images import decode
+from toolbridge.execution.large_values import add_in_steps
 from toolbridge.execution.results import blocks_in
 from toolbridge.store import Entry, Store, StoreError
 
@@ -51,7 +51,7 @@ class Artifacts:
                 stem = f"{tool}-{len(kept) + 1}" if kept else tool
                 name = _name_in(uri) or _safe(stem + (mimetypes.guess_extension(media_type) or "")) or "file"
                 file = File(new_artifact_id(), media_type, name)
-                await self._write(file, content, owner)
+                await add_in_steps(self._store, _entries(file, content, owner))
                 kept.append(file)
         except StoreError as error:
             log.warning("a file from %s could not be kept: %s", tool, error)
@@ -68,22 +68,6 @@ class Artifacts:
 
         return Artifact(File(artifact_id, about["media_type"], about["name"]), about["size"], parts())
 
-    async def _write(self, file: File, content: bytes, owner: str | None) -> None:
-        key = _key(file.id)
-        about = {"media_type": file.media_type, "name": file.name, "size": len(content)}
-        starts = {f"{key}:{start}": start for start in range(0, len(content), _PART_BYTES)}
-        try:
-            # This goes first so that it expires first. Nobody has the id until the rest is stored too.
-            await self._store.add([Entry(key, "about", dumps(about), owner=owner)])
-            for at, start in starts.items():
-                await self._store.add([Entry(at, "part", content[start : start + _PART_BYTES], owner=owner)])
-                await asyncio.sleep(0)
-        except StoreError:
-            # Or what did fit would take the last of the disk, and be of no use.
-            with suppress(StoreError):
-                await self._store.delete([key, *starts])
-            raise
-
     async def _read(self, key: str, field: str) -> bytes:
         try:
             (fields,) = await self._store.read([key])
@@ -96,6 +80,15 @@ class Artifacts:
 
 def _key(artifact_id: str) -> str:
     return f"artifact:{digest(artifact_id)}"
+
+
+def _entries(file: File, content: bytes, owner: str | None) -> Iterator[list[Entry]]:
+    key = _key(file.id)
+    about = {"media_type": file.media_type, "name": file.name, "size": len(content)}
+    # This goes first so that it expires first. Nobody has the id until the rest is stored too.
+    yield [Entry(key, "about", dumps(about), owner=owner)]
+    for start in range(0, len(content), _PART_BYTES):
+        yield [Entry(f"{key}:{start}", "part", content[start : start + _PART_BYTES], owner=owner)]
 
 
 def _files_in(result: Json) -> Iterator[tuple[Any, str, bytes]]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 MAX_IMAGES = 8
 """Of one result."""
+IMAGE_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
+"""What every provider with vision accepts, by Pillow's name. Any other would get the whole conversation refused."""
 
 # The strictest of the providers' limits, as a conversation may move between them: Anthropic's side in a request
 # of over 20 images, and Groq's 4 MB of base64.
@@ -25,9 +27,8 @@ _MAX_SIDE = 2000
 _MAX_BYTES = 2_900_000
 # A small file can unpack to gigabytes. This many pixels take 200 MB.
 _MAX_PIXELS = 50_000_000
-_TAKEN = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
 # Pillow knows many more, some of which it hands to other programs.
-_READ = (*_TAKEN, "BMP", "TIFF", "AVIF")
+_READ = (*IMAGE_TYPES, "BMP", "TIFF", "AVIF")
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},")
 _UNLABELLED = (None, "", "application/octet-stream")
 
@@ -100,7 +101,7 @@ def _fit(data: bytes) -> Image:
     except PIL.Image.DecompressionBombError:
         raise _TooLarge from None
     with opened as picture:
-        media_type = _TAKEN.get(picture.format or "")
+        media_type = IMAGE_TYPES.get(picture.format or "")
         is_fit = max(picture.size) <= _MAX_SIDE and len(data) <= _MAX_BYTES and picture.mode != "CMYK"
         # A JPEG can be unpacked straight to a smaller size.
         picture.draft(None, (_MAX_SIDE, _MAX_SIDE))

@@ -5,15 +5,16 @@ The model is shown an outline of JSON, and the head and the tail of any other te
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result, failure
 from toolbridge.core.json import BYTES_PER_TOKEN, loads, to_text
 from toolbridge.core.tools import CALL_TOOL, READ_RESULT
+from toolbridge.execution.large_values import add_in_steps
 from toolbridge.execution.outlines import outline, shape_of
 from toolbridge.execution.results import parsed
 from toolbridge.store import Entry, Store, StoreError
@@ -39,28 +40,18 @@ class _StoredText:
         self.length = int(fields["length"]) if self._whole is None else len(self._whole)
 
     @staticmethod
-    async def write(store: Store, key: str, text: str, owner: str | None) -> None:
+    def entries(key: str, text: str, owner: str | None) -> Iterator[list[Entry]]:
+        """What stores `text`, in steps."""
         if len(text) <= _PART_CHARACTERS:
-            await store.add([Entry(key, "text", text.encode(), owner=owner)])
+            yield [Entry(key, "text", text.encode(), owner=owner)]
             return
-        parts = {f"{key}:{number}": at for number, at in enumerate(range(0, len(text), _PART_CHARACTERS))}
-        keys = list(parts)
-        try:
-            for first in range(0, len(keys), _PARTS_PER_WRITE):
-                batch = {each: parts[each] for each in keys[first : first + _PARTS_PER_WRITE]}
-                await store.add(
-                    [
-                        Entry(each, "part", text[at : at + _PART_CHARACTERS].encode(), owner=owner)
-                        for each, at in batch.items()
-                    ]
-                )
-                await asyncio.sleep(0)
-            await store.add([Entry(key, "length", str(len(text)).encode(), owner=owner)])
-        except StoreError:
-            # Or what did fit would take the last of the disk, and be of no use.
-            with suppress(StoreError):
-                await store.delete(keys)
-            raise
+        parts = (
+            Entry(f"{key}:{number}", "part", text[at : at + _PART_CHARACTERS].encode(), owner=owner)
+            for number, at in enumerate(range(0, len(text), _PART_CHARACTERS))
+        )
+        while step := list(islice(parts, _PARTS_PER_WRITE)):
+            yield step
+        yield [Entry(key, "length", str(len(text)).encode(), owner=owner)]
 
     async def slice(self, start: int, end: int) -> str:
         """Raises `KeyError` if the result has expired meanwhile."""
@@ -138,10 +129,8 @@ class LongResults:
                 return Result(await self._matches(text, offset, search[:_MAX_SEARCH_CHARACTERS]))
             rest = await text.slice(offset, offset + self._page_bytes)
             return Result(self._page(rest, offset, text.length, result_id))
-        except StoreError:
-            return failure("stored results cannot be read just now.")
-        except KeyError:
-            return failure("there is no result with that id, or it has expired.")
+        except (KeyError, StoreError) as error:
+            return failure(why_unreadable(error))
 
     async def whole(self, result_id: str) -> KeptValue:
         """Raises `KeyError` if there is no such result, and `StoreError`."""
@@ -158,14 +147,14 @@ class LongResults:
         result_id = f"res_{secrets.token_hex(8)}"
         key, owner = _key(self._caller, result_id), self._caller.identity.user
         try:
-            await _StoredText.write(self._store, key, text, owner)
+            await add_in_steps(self._store, _StoredText.entries(key, text, owner))
             if kept:
                 about = {"server": kept.server.encode()}
                 if kept.value != text:
                     if (spelled := to_text(kept.value)) == text:
                         about["is_json"] = b""
                     else:
-                        await _StoredText.write(self._store, f"{key}:value", spelled, owner)
+                        await add_in_steps(self._store, _StoredText.entries(f"{key}:value", spelled, owner))
                 await self._store.add([Entry(f"{key}:about", *field, owner=owner) for field in about.items()])
         except StoreError:
             return None
@@ -196,6 +185,12 @@ class LongResults:
             excerpts.append(f"[offset {start}] {await text.slice(start, shown_to)}")
             room -= len(excerpts[-1].encode())
         return "\n".join(excerpts) or f"The result does not contain {to_text(search[:100])}."
+
+
+def why_unreadable(error: KeyError | StoreError) -> str:
+    if isinstance(error, StoreError):
+        return "stored results cannot be read just now."
+    return "there is no result with that id, or it has expired."
 
 
 def _split(text: str, value: Any) -> tuple[str, Any]:

@@ -10,10 +10,8 @@ from typing import Any
 
 from toolbridge.core.calls import Image, Outcome, Result, failure
 from toolbridge.core.json import Json, dig, loads, object_at, to_text
-from toolbridge.execution.images import MAX_IMAGES
+from toolbridge.execution.images import IMAGE_TYPES, MAX_IMAGES
 
-# What every provider with vision accepts. Another image would get the whole conversation refused.
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_IMAGE_CHARACTERS = 5 * 2**20
 _MOST_BLOCKS_KEPT = 32
 _MAX_VALUES_COMPARED = 64
@@ -95,7 +93,11 @@ def _render_block(block: Any, images: list[Image]) -> str:
 
 
 def _render_binary(media_type: str, data: str, images: list[Image]) -> str:
-    if media_type in _IMAGE_TYPES and 0 < len(data) <= _MAX_IMAGE_CHARACTERS and len(images) < MAX_IMAGES:
+    if (
+        media_type in IMAGE_TYPES.values()
+        and 0 < len(data) <= _MAX_IMAGE_CHARACTERS
+        and len(images) < MAX_IMAGES
+    ):
         images.append(Image(media_type, data))
         return f"[image {len(images)}: {media_type}]"
     if media_type.startswith("text/") or media_type.endswith(("json", "xml")):

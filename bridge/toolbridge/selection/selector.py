@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from toolbridge.config.model import SelectionSettings
 from toolbridge.core.json import count_tokens
+from toolbridge.core.patterns import matcher
 from toolbridge.core.tools import CALL_TOOL, Catalogue, Tool
 from toolbridge.selection import tiers
 from toolbridge.selection.client_tools import ClientCatalogues
@@ -174,9 +174,7 @@ class Selector:
         self._ranker.close()
 
     def pinned(self, tools: Catalogue) -> list[str]:
-        return sorted(
-            {name for pattern in self._settings.pinned for name in tools if fnmatchcase(name, pattern)}
-        )
+        return [*filter(matcher(self._settings.pinned), tools)] if self._settings.pinned else []
 
 
 def _cost(tools: Sequence[Tool]) -> int:

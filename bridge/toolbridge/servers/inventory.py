@@ -8,10 +8,10 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from toolbridge.config import ServerEntry
+from toolbridge.config.documents import user_state_folder
 from toolbridge.core.json import Json, digest, dumps
 from toolbridge.servers.cycles import CONFIGS_ABOVE
 from toolbridge.servers.protocol import Feature, Listed
@@ -153,4 +153,4 @@ def _path(entry: ServerEntry) -> Path:
     # It is the same server whichever bridge started it.
     env = {name: value for name, value in entry.env.items() if name != CONFIGS_ABOVE}
     name = digest(entry.command, entry.args, env, str(folder), entry.url, entry.headers)
-    return platformdirs.user_state_path("toolbridge", appauthor=False) / "servers" / f"{name}.json"
+    return user_state_folder() / "servers" / f"{name}.json"

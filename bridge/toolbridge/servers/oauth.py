@@ -3,7 +3,6 @@
 import shlex
 from pathlib import Path
 
-import platformdirs
 from mcp.client.oauth import (
     AuthorizationRequiredError,
     FileOAuthStore,
@@ -20,6 +19,7 @@ from mcp.client.oauth import (
 )
 
 from toolbridge.config import ServerEntry
+from toolbridge.config.documents import user_state_folder
 from toolbridge.config.model import OAuthSettings
 from toolbridge.servers.protocol import LoginRequired, NotDelivered
 
@@ -105,7 +105,7 @@ def app_for(
 
 
 def _folder() -> Path:
-    return platformdirs.user_state_path("toolbridge", appauthor=False) / "logins"
+    return user_state_folder() / "logins"
 
 
 def _settings(entry: ServerEntry) -> OAuthSettings:

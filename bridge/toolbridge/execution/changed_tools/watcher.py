@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-import platformdirs
-
 from toolbridge.config import Config
+from toolbridge.config.documents import user_state_folder
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest
 from toolbridge.core.tools import Catalogue, effect_of, is_for_models
@@ -127,7 +126,7 @@ class ChangeWatcher:
 
     def _open_shared(self, name: str, place: str) -> None:
         records = ServerRecords(self._store, name, place)
-        folder = platformdirs.user_state_path("toolbridge", appauthor=False) / "definitions"
+        folder = user_state_folder() / "definitions"
         copy = folder / digest(place, self._current_config().store)
         ledger = Ledger(
             records,

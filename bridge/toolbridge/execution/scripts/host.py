@@ -11,7 +11,7 @@ from toolbridge.core.json import Json, digest, dumps, loads, to_text
 from toolbridge.core.tools import RUN_SCRIPT, SCRIPT_TOOLS, Effect, Tool
 from toolbridge.execution.approvals import HELD, Hold, Verdict
 from toolbridge.execution.batch import Batch, Execution
-from toolbridge.execution.long_results import LongResults
+from toolbridge.execution.long_results import LongResults, why_unreadable
 from toolbridge.execution.planning import ScriptCall, ValidatedCall, target_of
 from toolbridge.execution.results import value_of
 from toolbridge.execution.scripts.journal import Asked, ScriptJournal
@@ -92,10 +92,8 @@ class ScriptHost:
         self._results_read += 1
         try:
             kept = await self._long_results.whole(result_id)
-        except KeyError:
-            return Failure("there is no result with that id, or it has expired.")
-        except StoreError:
-            return Failure("stored results cannot be read just now.")
+        except (KeyError, StoreError) as error:
+            return Failure(why_unreadable(error))
         self._servers_read.add(kept.server)
         return kept.value
 

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from toolbridge.core.calls import Outcome
-from toolbridge.core.json import dig, to_text
-from toolbridge.execution.results import parsed, value_of
+from toolbridge.core.json import dig, object_at, to_text
+from toolbridge.execution.results import blocks_in, parsed, value_of
 
 _QUOTED = 200
 _LONGEST_NOTE = 1000
@@ -29,8 +29,7 @@ class Truncation(NamedTuple):
 
 def cut_in(outcome: Outcome) -> Truncation | None:
     """A script gets only the structured content, so a note beside that counts too."""
-    blocks = dig(outcome.response, "result", "content")
-    texts = (dig(block, "text") for block in (blocks if isinstance(blocks, list) else ()))
+    texts = (dig(block, "text") for block in blocks_in(object_at(outcome.response, "result")))
     notes = (text for text in texts if isinstance(text, str) and len(text) <= _LONGEST_NOTE)
     return next(filter(None, map(_cut_in, chain([value_of(outcome)], notes))), None)
 
