@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from toolbridge.core.json import Json, dumps
+from toolbridge.servers.broadcast import Broadcast
 from toolbridge.servers.protocol import MAX_MESSAGE_BYTES, Listed, RpcError
 
 log = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ class ChangeFollower:
         """How many of the announcements have been acted on."""
         self._is_stale = asyncio.Event()
         self._is_awaited = asyncio.Event()
-        self._progressed = asyncio.Event()
+        self._progressed = Broadcast()
 
     def announce(self) -> None:
         self._announced += 1
@@ -110,5 +111,4 @@ class ChangeFollower:
     def _advance(self, refreshed: float) -> None:
         self._refreshed = refreshed
         self._is_awaited.clear()
-        progressed, self._progressed = self._progressed, asyncio.Event()
-        progressed.set()
+        self._progressed.notify_all()

@@ -5,7 +5,6 @@ response. Elsewhere it has to be worked out, and must never reach a client other
 The same goes for a log line on any revision. Where there is doubt, a question is refused and a log line dropped.
 """
 
-import asyncio
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ import anyio
 from cachetools import TTLCache
 
 from toolbridge.core.json import Json
+from toolbridge.servers.broadcast import Broadcast
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.protocol import INTERNAL_ERROR, RpcError
 
@@ -72,7 +72,7 @@ class PendingRequests:
         """The first two who were served, which is enough to tell that the server is shared."""
         self._numbers = itertools.count(1)
         self._open: dict[int, PendingRequest] = {}
-        self._one_ended = asyncio.Event()
+        self._one_ended = Broadcast()
         self._unattributed_questions = 0
         self._asks_outside_calls = False
         """A server that has once asked with no call open may be asking about any call that it has ever had."""
@@ -91,7 +91,7 @@ class PendingRequests:
             finally:
                 _cause.reset(token)
                 del self._open[request.number]
-                self._one_ended.set()
+                self._one_ended.notify_all()
 
     def note_abandoned(self, request_id: str | int) -> None:
         """The running task has told the server to cancel its request."""
@@ -146,7 +146,7 @@ class PendingRequests:
     async def drain(self, timeout_s: float) -> None:
         with anyio.move_on_after(timeout_s):
             while self._open:
-                await self._wait_for_one_to_end()
+                await self._one_ended.wait()
 
     @property
     def _is_shared(self) -> bool:
@@ -159,7 +159,7 @@ class PendingRequests:
                 # Two questions could each be waiting for the other's request to end.
                 if self._unattributed_questions > 1 or self._still_open(candidates) != candidates:
                     raise RpcError(INTERNAL_ERROR, _CANNOT_TELL)
-                await self._wait_for_one_to_end()
+                await self._one_ended.wait()
                 candidates = [request for request in candidates if not request.has_succeeded]
             return candidates
         finally:
@@ -169,13 +169,9 @@ class PendingRequests:
         """Raises `RpcError` if these requests end without the answer: it is then about an earlier call, anyone's."""
         with timeouts_paused(candidates), anyio.move_on_after(_HOLD_BACK_S):
             while self._still_open(candidates):
-                await self._wait_for_one_to_end()
+                await self._one_ended.wait()
             self._asks_outside_calls |= not self._abandoned and all(each.has_succeeded for each in candidates)
             raise RpcError(INTERNAL_ERROR, _ASKS_LATE if self._asks_outside_calls else _CANNOT_TELL)
-
-    async def _wait_for_one_to_end(self) -> None:
-        self._one_ended.clear()
-        await self._one_ended.wait()
 
     def _has_abandoned_strangers(self, pending: Sequence[PendingRequest]) -> bool:
         owners = {request.context.owner for request in pending}

@@ -4,18 +4,19 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+import anyio
 from cachetools import TTLCache
 
 from toolbridge.config import ServerEntry
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest
 from toolbridge.core.tools import Catalogue
+from toolbridge.servers.broadcast import Broadcast
 from toolbridge.servers.catalogues import Catalogues
 from toolbridge.servers.context import RequestContext
 from toolbridge.servers.own_lists import ListHolders, OwnLists
@@ -56,7 +57,7 @@ class ServerPool:
         self.version = 0
         """Goes up whenever a list may have changed, and with every config."""
         self._on_change = on_change
-        self._changed = asyncio.Event()
+        self._changed = Broadcast()
         self._wait_until = 0.0
         self._last_arrival = 0.0
         self._private: OrderedDict[tuple[str, str], Server] = OrderedDict()
@@ -108,7 +109,8 @@ class ServerPool:
     async def wait_briefly(self) -> None:
         """Give servers that have only just been started a moment to list their tools."""
         while not self.settled and (left := self._wait_until - time.monotonic()) > 0:
-            await _at_most(left, self._changed.wait())
+            with anyio.move_on_after(left):
+                await self._changed.wait()
 
     async def wait_listed(self, caller: Caller) -> None:
         """Wait, within an MCP client's patience, for the servers of which no list is known."""
@@ -121,15 +123,17 @@ class ServerPool:
                 deadline = min(deadline, patience)
             if (left := deadline - time.monotonic()) <= 0:
                 return
-            await _at_most(left, self.next_change())
+            with anyio.move_on_after(left):
+                await self._changed.wait()
 
     async def next_change(self) -> None:
         """Wait until the config, a server's state at start, or one of its lists may have changed."""
         await self._changed.wait()
 
     def announce_change(self) -> None:
-        """Make every view look again, since what may be used of the lists has changed."""
-        self._wake()
+        """Make every view look again, since the lists, or what may be used of them, have changed."""
+        self.version += 1
+        self._changed.notify_all()
 
     def catalogue(self, caller: Caller) -> Catalogue:
         """The catalogue, with each server's list as `caller`'s own credentials see it."""
@@ -147,7 +151,9 @@ class ServerPool:
         if (own := self._own_lists.get(scope)) is None:
             assert self._store
             owner = caller.identity.user if is_person else None
-            own = self._own_lists[scope] = OwnLists(self._store, self._holders, scope, owner, self._wake)
+            own = self._own_lists[scope] = OwnLists(
+                self._store, self._holders, scope, owner, self.announce_change
+            )
         self._active[scope] = own
         return own
 
@@ -252,7 +258,7 @@ class ServerPool:
                 if own and copies.get(owner) is copy:
                     own.note(copy)
                 if feature != "tools":
-                    self._wake()
+                    self.announce_change()
 
             def drop() -> None:
                 if copies.get(owner) is copy:
@@ -278,7 +284,9 @@ class ServerPool:
         owner = (name, digest(key, roots))
         if owner not in self._private:
             entry = self.servers[name].entry
-            self._private[owner] = Server(name, entry, lambda _: self._wake(), forwarded={}, roots=roots)
+            self._private[owner] = Server(
+                name, entry, lambda _: self.announce_change(), forwarded={}, roots=roots
+            )
             # A process per key holds that key's state, and the config bounds their number.
             with_roots = [each for each, server in self._private.items() if server.has_own_roots]
             for least_used in with_roots[:-_MAX_COPIES_FOR_ROOTS]:
@@ -291,23 +299,13 @@ class ServerPool:
         self._retiring[server].add_done_callback(lambda _: self._retiring.pop(server))
 
     def _server_changed(self, feature: Feature) -> None:
-        self._wake()
+        self.announce_change()
         if feature == "tools":
             self._catalogues.shared_lists_changed()
             self._last_arrival = time.monotonic()
             if any(server.tools is not None for server in self.servers.values()):
                 self._wait_until = min(self._wait_until, time.monotonic() + _STRAGGLER_WAIT_S)
             self._on_change()
-
-    def _wake(self) -> None:
-        self.version += 1
-        changed, self._changed = self._changed, asyncio.Event()
-        changed.set()
-
-
-async def _at_most(seconds: float, waiting: Coroutine[Any, Any, object]) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(waiting, seconds)
 
 
 def _forwarded(entry: ServerEntry, caller: Caller) -> dict[str, str]:

@@ -21,6 +21,7 @@ from toolbridge.config import ServerEntry
 from toolbridge.config.secret_sources import sounds_like_refusal
 from toolbridge.core.json import Json, object_at
 from toolbridge.core.masking import Secrets, credentials_in, private_values
+from toolbridge.servers.broadcast import Broadcast
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
 from toolbridge.servers.cycles import CycleDetected
 from toolbridge.servers.idling import IdleTimer
@@ -150,7 +151,7 @@ class Server:
         self._subscribers: dict[str, set[Callable[[], None]]] = {}
         self._back_off = _BackOff()
         self._wanted = asyncio.Event()
-        self._state_changed = asyncio.Event()
+        self._state_changed = Broadcast()
         self._lifetime = anyio.CancelScope()
         self._awake = anyio.CancelScope()
         self._tenant = tenant
@@ -560,8 +561,7 @@ class Server:
 
     def _enter(self, state: State) -> None:
         self.state = state
-        changed, self._state_changed = self._state_changed, asyncio.Event()
-        changed.set()
+        self._state_changed.notify_all()
         if state != "starting" and not self.settled.is_set():
             self.settled.set()
             self._on_change("tools")

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from toolbridge.sandbox import Sandbox
+from toolbridge.servers.broadcast import Broadcast
 from toolbridge.store import Store
 
 # A bridge with no keys has one caller, whose quick scripts should queue and not fail.
@@ -25,7 +26,7 @@ class ScriptCapacity:
         self.store = store
         self._sandbox = Sandbox()
         self._running = Counter[str]()
-        self._one_ended = asyncio.Event()
+        self._one_ended = Broadcast()
 
     @property
     def why_unavailable(self) -> str | None:
@@ -45,8 +46,7 @@ class ScriptCapacity:
             yield self._sandbox
         finally:
             self._running -= Counter([scope])
-            ended, self._one_ended = self._one_ended, asyncio.Event()
-            ended.set()
+            self._one_ended.notify_all()
 
     async def prepare(self) -> None:
         await self._sandbox.prepare()
