@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
@@ -20,7 +20,7 @@ import anyio.lowlevel
 from toolbridge.config import ServerEntry
 from toolbridge.config.secret_sources import sounds_like_refusal
 from toolbridge.core.json import Json, object_at
-from toolbridge.core.masking import Secrets, credentials_in, private_values
+from toolbridge.servers.back_off import BackOff
 from toolbridge.servers.broadcast import Broadcast
 from toolbridge.servers.context import NO_CLIENT, CachedRoots, RequestContext, resolve_input_required
 from toolbridge.servers.cycles import CycleDetected
@@ -38,9 +38,7 @@ from toolbridge.servers.protocol import (
     RpcError,
     SessionForgotten,
 )
-
-_PAUSES_S = (0, 0.25, 1, 2, 4, 8, 15, 30)
-_STABLE_AFTER_S = 30
+from toolbridge.servers.redaction import Redaction, StderrTail
 
 if TYPE_CHECKING:
     import httpx2
@@ -53,40 +51,16 @@ State = Literal["idle", "starting", "ready", "down"]
 
 # A call sits out a pause up to this long. Beyond it, the call fails at once.
 _SHORT_PAUSE_S = 1
-_STDERR_KEPT = 8192
 _LIST_LIFE_S = 24 * 3600
 # A lazy server that was started only to learn its lists has no state to lose, and stops after this long.
 _UNUSED_S = 10
 # One slow server may hold up the merged prompts or resources for this long.
 _LIST_WAIT_S = 5
 _CALLERS_IDLE_S = 600
-# The process that lists a `per_user` server's tools for nobody has no other work.
+# A `per_user` server's shared process only fetches the list that users start with, and takes no calls.
 _LISTER_IDLE_S = 1
+# These settings change only how the tools are shown.
 _PRESENTATION = {"prefix", "include_tools", "exclude_tools", "tool_descriptions"}
-
-
-class _BackOff:
-    """The pause before a restart. It grows with each failure in a row; a successful call or a long life resets it."""
-
-    def __init__(self) -> None:
-        self._failures = 0
-        self._ends_at = 0.0
-
-    @property
-    def seconds_left(self) -> float:
-        return self._ends_at - time.monotonic()
-
-    def reset(self) -> None:
-        self._failures = 0
-
-    def begin(self, *, came_up: bool, lived_s: float) -> None:
-        if not came_up:
-            # A server that never came up is unlikely to do so a moment later.
-            self._failures = max(self._failures, 2)
-        elif lived_s > _STABLE_AFTER_S:
-            self.reset()
-        self._ends_at = time.monotonic() + _PAUSES_S[min(self._failures, len(_PAUSES_S) - 1)]
-        self._failures += 1
 
 
 @dataclass(frozen=True)
@@ -139,29 +113,32 @@ class Server:
         self.settled = asyncio.Event()
         """Set once the first start has succeeded, failed or been put off."""
         self.created = time.monotonic()
-        self._stderr = bytearray()
+        self._stderr = StderrTail()
         self._has_had_requests = False
         self._roots = CachedRoots(host, roots)
         self._on_change = on_change
         self._host = host
         self._forwarded = forwarded or {}
+        self._redaction = Redaction(entry, self._forwarded)
         self._strategies: list[ConnectStrategy] = []
         """The one that last worked comes first."""
         self._connection: Connection | None = None
         self._subscribers: dict[str, set[Callable[[], None]]] = {}
-        self._back_off = _BackOff()
+        self._back_off = BackOff()
         self._wanted = asyncio.Event()
+        """Set to end an idle spell or a pause between starts."""
         self._state_changed = Broadcast()
         self._lifetime = anyio.CancelScope()
         self._awake = anyio.CancelScope()
+        """Is cancelled when the server goes idle, and `_lifetime` when it is stopped for good."""
         self._tenant = tenant
-        self._lists_for_nobody = entry.per_user and not (tenant and tenant.user_id)
+        self._only_lists = entry.per_user and not (tenant and tenant.user_id)
         self._missing_login: LoginRequired | None = None
         self._was_refused = False
         unused_s = min(_UNUSED_S, entry.idle_timeout_s or _UNUSED_S)
         self._idle = IdleTimer(unused_s if self._is_lazy else self._idle_timeout_s(), self._go_idle)
         self._next_refresh: asyncio.TimerHandle | None = None
-        self._owner: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         if tenant or (self.inventory.is_remembered and self._is_lazy):
             self.state = "idle"
             self.settled.set()
@@ -215,7 +192,7 @@ class Server:
             # Lenient clients take these for true, and a failure must not pass for a success.
             result["isError"] = True
         if result.get("isError"):
-            result = self._credentials.mask_within(result)
+            result = self._redaction.for_callers.mask_within(result)
             await self._renew_secrets_if_refused(result)
         if self._connection:
             # The call may have changed the list, and the model's next round should know.
@@ -224,7 +201,7 @@ class Server:
 
     async def request(self, method: str, params: Json, context: RequestContext = NO_CLIENT) -> Json:
         """The server's result, as it sent it. Raises `NotDelivered`, `OutcomeUnknown` or `RpcError`."""
-        if self._lists_for_nobody:
+        if self._only_lists:
             raise NotDelivered(NO_USER)
         self._has_had_requests = True
         self.expect_call()
@@ -232,12 +209,12 @@ class Server:
             with self._idle.in_use():
                 return await resolve_input_required(partial(self._deliver, method, context), params, context)
         except RpcError as error:
-            error.message, error.data = self._credentials.mask_within([error.message, error.data])
+            error.message, error.data = self._redaction.for_callers.mask_within([error.message, error.data])
             error.args = (error.message,)
             await self._renew_secrets_if_refused(error.message)
             raise
         except (NotDelivered, OutcomeUnknown) as error:
-            error.args = (self._credentials.mask(str(error)),)
+            error.args = (self._redaction.for_callers.mask(str(error)),)
             raise
 
     def known(self, listed: Listed) -> list[Json]:
@@ -295,11 +272,11 @@ class Server:
             self._connection.roots_changed()
 
     def without_secrets(self, text: str) -> str:
-        return self._secrets.mask(text)
+        return self._redaction.for_operators.mask(text)
 
     def stderr_tail(self) -> str:
         """The end of what the server's processes have printed, with the entry's secrets masked."""
-        return self._secrets.mask_tail(self._stderr.decode(errors="replace"), _STDERR_KEPT)
+        return self._stderr.masked(self._redaction.for_operators)
 
     async def wait_connected(self) -> "Connection":
         """Start the server if it is idle. Raises `NotDelivered` if it is down."""
@@ -311,7 +288,7 @@ class Server:
         while self._connection is None or self._connection.is_lost:
             if tried and self._tenant and self._missing_login and self.state == "down":
                 raise LoginRequired(str(self._missing_login), self._missing_login.challenge)
-            if tried and self._lists_for_nobody and self.state == "idle":
+            if tried and self._only_lists and self.state == "idle":
                 raise NotDelivered(NO_USER)
             if self.state == "down":
                 pause = self._back_off.seconds_left
@@ -347,20 +324,20 @@ class Server:
 
     @property
     def _has_stopped(self) -> bool:
-        return self._owner is not None and self._owner.done()
+        return self._task is not None and self._task.done()
 
     def _wake(self) -> asyncio.Task[None]:
         """Ask the server's task for a connection. It is made on first need, outside the request that has the need."""
         self._wanted.set()
-        self._owner = self._owner or asyncio.create_task(
+        self._task = self._task or asyncio.create_task(
             self._supervise(), name=f"server {self.name}", context=contextvars.Context()
         )
-        return self._owner
+        return self._task
 
     def _idle_timeout_s(self) -> float | None:
         if self._tenant:
             return self.entry.idle_timeout_s or _CALLERS_IDLE_S
-        return _LISTER_IDLE_S if self._lists_for_nobody and self.entry.command else self.entry.idle_timeout_s
+        return _LISTER_IDLE_S if self._only_lists and self.entry.command else self.entry.idle_timeout_s
 
     async def _deliver(self, method: str, context: RequestContext, params: Json) -> Json:
         with suppress(SessionForgotten):
@@ -405,7 +382,7 @@ class Server:
             problem = await self._connect_and_serve()
             if self._awake.cancel_called:
                 return
-            if self._lists_for_nobody and self._was_refused:
+            if self._only_lists and self._was_refused:
                 # It works as it should: only a user's credential gets a list.
                 self._connection, self.problem = None, NO_USER
                 self._wanted.clear()
@@ -414,7 +391,7 @@ class Server:
             self._back_off.begin(came_up=bool(self._connection), lived_s=time.monotonic() - began)
             self._go_down(self.without_secrets(problem))
             self._wanted.clear()
-            await self._renew_secrets_if_refused((problem, self._stderr[-500:]))
+            await self._renew_secrets_if_refused((problem, self._stderr.unmasked[-500:]))
             # Thousands of callers' connections would otherwise all keep knocking at a server that is down.
             waits_for_request = self._tenant and self.entry.url and not self._subscribers
             with anyio.move_on_after(None if waits_for_request else self._back_off.seconds_left):
@@ -462,9 +439,9 @@ class Server:
         self._missing_login, self._was_refused = None, False
         self._strategies = self._strategies or connect_strategies(entry)
         for strategy in list(self._strategies):
-            state = ConnectionState(self.name, self._keep_stderr)
-            if self._tenant and self._tenant.login:
-                state.login = self._tenant.login
+            state = ConnectionState(
+                self.name, self._stderr.append, self._tenant.login if self._tenant else None
+            )
             connection = Connection(entry, strategy, state, self._host, self._roots, self._on_notification)
             try:
                 await connection.run(partial(self._on_tools, connection, strategy))
@@ -520,11 +497,6 @@ class Server:
                 self.inventory.count_change(feature)
                 self._on_change(feature)
 
-    def _keep_stderr(self, output: bytes) -> None:
-        self._stderr += output
-        # More than is shown, so that a secret which the tail cuts through is still recognised.
-        del self._stderr[: -2 * _STDERR_KEPT]
-
     def _go_down(self, problem: str) -> None:
         # A user who has yet to sign in is no outage.
         if problem != self.problem and not (self._tenant and self._missing_login):
@@ -537,27 +509,6 @@ class Server:
         self._enter("down")
         if was_bridge:
             self._on_change("tools")
-
-    @cached_property
-    def _credentials(self) -> Secrets:
-        """Masked in the errors that callers and models get, which other settings may help to explain."""
-        return Secrets(self._known_credentials())
-
-    @cached_property
-    def _secrets(self) -> Secrets:
-        """Masked in what the operator is shown."""
-        named = self.entry.env | self.entry.headers
-        return Secrets([*self._known_credentials(), *private_values(named)])
-
-    def _known_credentials(self) -> list[str]:
-        entry = self.entry
-        words = (entry.command or entry.url or "", *entry.args)
-        named = {**entry.env, **entry.headers, **self._forwarded}
-        return [
-            *credentials_in(named, words),
-            *private_values(self._forwarded),
-            *(secret.value for secret in entry.secrets),
-        ]
 
     def _enter(self, state: State) -> None:
         self.state = state

@@ -30,8 +30,8 @@ class ConnectionState:
 
     server: str
     on_stderr: Callable[[bytes], None]
-    login: Callable[[ServerEntry], Awaitable[httpx2.Auth | None]] = stored_login
-    """Finds what signs the requests."""
+    users_login: Callable[[ServerEntry], Awaitable[httpx2.Auth | None]] | None = None
+    """Takes the place of the bridge's own login, on one user's connection."""
     problem: str | None = None
     """What went wrong, where the transport knows better than the SDK."""
     needs_login: bool = False
@@ -45,6 +45,10 @@ class ConnectionState:
     @property
     def lost(self) -> bool:
         return self._is_lost.is_set()
+
+    async def login(self, entry: ServerEntry) -> httpx2.Auth | None:
+        """What signs the requests."""
+        return await (self.users_login or stored_login)(entry)
 
     def report(self, problem: str | None) -> None:
         self.problem = problem
