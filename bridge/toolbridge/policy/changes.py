@@ -29,7 +29,7 @@ class Definition:
 
 
 ABSENT = Definition({})
-Sighting = Mapping[str, Definition]
+Definitions = Mapping[str, Definition]
 """One list of a server, by its own names for its tools."""
 
 
@@ -96,13 +96,13 @@ class Change:
 _A_TOOL = {Effect.READ: "a read", Effect.WRITE: "a write", Effect.DESTRUCTIVE: "destructive"}
 
 
-def first_records(sighting: Sighting, doubted: Mapping[str, Effect]) -> ToolRecords:
+def first_records(definitions: Definitions, unreviewed: Mapping[str, Effect]) -> ToolRecords:
     """A first list is believed, but for the definitions, by fingerprint, that await review in another list."""
     return {
-        tool: ToolRecord(ABSENT, doubted[seen.fingerprint])
-        if seen.fingerprint in doubted
+        tool: ToolRecord(ABSENT, unreviewed[seen.fingerprint])
+        if seen.fingerprint in unreviewed
         else ToolRecord(seen, seen.effect)
-        for tool, seen in sighting.items()
+        for tool, seen in definitions.items()
     }
 
 
@@ -116,17 +116,18 @@ def with_effects(records: ToolRecords, effects: Mapping[str, Effect]) -> ToolRec
     return raised
 
 
-def with_sighting(
-    records: ToolRecords, sighting: Sighting, *, replaces: bool, withdraws: bool
+def with_definitions(
+    records: ToolRecords, definitions: Definitions, *, replaces: bool, withdraws: bool
 ) -> ToolRecords:
-    """The records once `sighting` is taken in.
+    """The records once a list of `definitions` is merged into them.
 
     Another process may have seen another list. The switches say whether a change that it left pending gives way to a
     different one, and to none.
     """
     taken, absent = {}, 0
-    for tool, record in with_effects(records, {tool: seen.effect for tool, seen in sighting.items()}).items():
-        seen = sighting.get(tool, ABSENT)
+    effects = {tool: seen.effect for tool, seen in definitions.items()}
+    for tool, record in with_effects(records, effects).items():
+        seen = definitions.get(tool, ABSENT)
         absent += seen is ABSENT
         # The oldest stay, so that a flood of names pushes no tool out.
         if seen is ABSENT and absent > MOST_ABSENT_TOOLS:
@@ -137,12 +138,12 @@ def with_sighting(
     return taken
 
 
-def changes_in(server: str, records: ToolRecords, sighting: Sighting) -> list[Change]:
+def changes_in(server: str, records: ToolRecords, definitions: Definitions) -> list[Change]:
     """How a list differs from the `records` that have taken it in."""
     return [
         Change(server, tool, record.accepted, seen, record.strictest)
         for tool, record in records.items()
-        if not record.is_met_by(seen := sighting.get(tool, ABSENT))
+        if not record.is_met_by(seen := definitions.get(tool, ABSENT))
     ]
 
 

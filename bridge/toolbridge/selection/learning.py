@@ -1,8 +1,8 @@
 """Remembers which tools were called with success after which requests, as vectors and tool names alone.
 
-Callers with one key, or in the same groups of the config, are an *audience* and learn together. In the store, each
+Callers with one key, or in the same groups of the config, are a *cohort* and learn together. In the store, each
 example has a key of its own that its user owns, so `forget` takes it and leaves the others'. Each day has an index of
-the audience's examples, which names no user.
+the cohort's examples, which names no user.
 """
 
 import asyncio
@@ -26,10 +26,10 @@ _DAYS = 30
 _PER_TOOL = 16
 _PER_DAY = 1000
 _MOST_EXAMPLES = 2000
-_MOST_AUDIENCES = 32
+_MOST_COHORTS = 32
 # What other replicas have learned, and what has been forgotten, shows after this.
 _REFRESH_S = 60
-# Only an audience's first request waits, and only for a store that answers promptly.
+# Only a cohort's first request waits, and only for a store that answers promptly.
 _FIRST_WAIT_S = 0.25
 # Under a flood of requests, learning gives way.
 _MOST_PENDING = 64
@@ -39,8 +39,8 @@ T = TypeVar("T", tuple[str, str], Example)
 
 
 @dataclass
-class _Audience:
-    """What this process knows of one audience."""
+class _Cohort:
+    """What this process knows of one cohort."""
 
     name: str
     learned: Learned = field(default_factory=Learned)
@@ -52,33 +52,33 @@ class _Audience:
 
 
 class Learner:
-    """Keeps the examples of each audience. The store is read and written in the background."""
+    """Keeps the examples of each cohort. The store is read and written in the background."""
 
     def __init__(self, store: Store, model: str) -> None:
         """`model` names what makes the vectors, since another's mean nothing."""
         self._store = store
         self._model = model
-        self._audiences: LRUCache[str, _Audience] = LRUCache(_MOST_AUDIENCES)
+        self._cohorts: LRUCache[str, _Cohort] = LRUCache(_MOST_COHORTS)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def recall(self, caller: Caller) -> Learned:
-        audience = self._audience(caller)
-        is_first = audience.read_at is None
-        if audience.read_at is None or time.monotonic() - audience.read_at > _REFRESH_S:
-            audience.read_at = time.monotonic()
-            reading = self._start(self._read(audience))
+        cohort = self._cohort(caller)
+        is_first = cohort.read_at is None
+        if cohort.read_at is None or time.monotonic() - cohort.read_at > _REFRESH_S:
+            cohort.read_at = time.monotonic()
+            reading = self._start(self._read(cohort))
             if is_first:
                 await asyncio.wait([reading], timeout=_FIRST_WAIT_S)
-        return audience.learned
+        return cohort.learned
 
     def note(
         self, caller: Caller, tools: Collection[str], vector: Callable[[], Awaitable[bytes | None]]
     ) -> None:
         """Learn, soon, that `tools` served the request whose meaning `vector` works out."""
-        audience, day = self._audience(caller), _today()
-        wanted = [tool for tool in tools if audience.per_day[day, tool] < _PER_TOOL]
+        cohort, day = self._cohort(caller), _today()
+        wanted = [tool for tool in tools if cohort.per_day[day, tool] < _PER_TOOL]
         if wanted and len(self._tasks) < _MOST_PENDING:
-            self._start(self._add(audience, caller.identity.user, wanted, vector))
+            self._start(self._add(cohort, caller.identity.user, wanted, vector))
 
     async def finish(self) -> None:
         """Give what is being written a moment, before the store closes."""
@@ -87,10 +87,10 @@ class Learner:
         for task in self._tasks:
             task.cancel()
 
-    async def _read(self, audience: _Audience) -> None:
-        async with audience.lock:
+    async def _read(self, cohort: _Cohort) -> None:
+        async with cohort.lock:
             days = range(_today(), _today() - _DAYS, -1)
-            indexes = await self._store.read([_index_key(audience, day) for day in days])
+            indexes = await self._store.read([_index_key(cohort, day) for day in days])
             # An id starts with its time.
             newest = _newest(
                 (index[id].decode(), id) for index in indexes for id in sorted(index, reverse=True)
@@ -98,37 +98,37 @@ class Learner:
             found = await self._store.read([_example_key(id) for _, id in newest])
             pairs = zip(newest, found, strict=True)
             examples = [Example(tool, fields["vector"]) for (tool, _), fields in pairs if "vector" in fields]
-            audience.per_day = Counter((days[0], tool.decode()) for tool in indexes[0].values())
-            if examples != audience.learned.examples:
-                audience.learned = Learned(examples)
+            cohort.per_day = Counter((days[0], tool.decode()) for tool in indexes[0].values())
+            if examples != cohort.learned.examples:
+                cohort.learned = Learned(examples)
 
     async def _add(
         self,
-        audience: _Audience,
+        cohort: _Cohort,
         owner: str | None,
         tools: Iterable[str],
         vector: Callable[[], Awaitable[bytes | None]],
     ) -> None:
         if (meaning := await vector()) is None:
             return
-        async with audience.lock:
-            day, known = _today(), audience.learned.examples
+        async with cohort.lock:
+            day, known = _today(), cohort.learned.examples
             new = [each for tool in tools if (each := Example(tool, meaning)) not in known]
             for example in new:
                 id = f"{time.time_ns():x}-{secrets.token_hex(4)}"
-                listing = Entry(_index_key(audience, day), id, example.tool.encode(), _PER_DAY)
-                audience.per_day[day, example.tool] += 1
+                listing = Entry(_index_key(cohort, day), id, example.tool.encode(), _PER_DAY)
+                cohort.per_day[day, example.tool] += 1
                 if await self._store.add([listing]) == [True]:
                     await self._store.add([Entry(_example_key(id), "vector", meaning, owner=owner)])
             if new:
-                audience.learned = Learned(_newest([*new, *known]))
+                cohort.learned = Learned(_newest([*new, *known]))
 
-    def _audience(self, caller: Caller) -> _Audience:
+    def _cohort(self, caller: Caller) -> _Cohort:
         identity = caller.identity
         name = digest(self._model, identity.key, identity.issuer, sorted(identity.known_groups))
-        if name not in self._audiences:
-            self._audiences[name] = _Audience(name)
-        return self._audiences[name]
+        if name not in self._cohorts:
+            self._cohorts[name] = _Cohort(name)
+        return self._cohorts[name]
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def quietly() -> None:
@@ -157,8 +157,8 @@ def _today() -> int:
     return int(time.time() // _DAY_S)
 
 
-def _index_key(audience: _Audience, day: int) -> str:
-    return f"learned:{audience.name}:{day}"
+def _index_key(cohort: _Cohort, day: int) -> str:
+    return f"learned:{cohort.name}:{day}"
 
 
 def _example_key(id: str) -> str:

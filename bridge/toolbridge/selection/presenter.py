@@ -55,7 +55,7 @@ def present_instructions(selection: ToolSelection) -> list[str]:
 
 
 def tails_in(text: str) -> list[str]:
-    """The parts of a message that `present` wrote."""
+    """The `<more_tools>` elements that `present` wrote at the end, or tail, of a message."""
     return [part.partition("</more_tools>")[0] for part in text.split("<more_tools>")[1:]]
 
 

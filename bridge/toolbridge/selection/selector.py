@@ -98,13 +98,13 @@ class Selector:
         defined = [*pinned, *likely][:MAX_DEFINITIONS]
         said = tiers.instructions(defined)
         room -= _cost(defined) + sum(map(count_tokens, said.values()))
-        tail = tiers.signatures(
+        listed = tiers.signatures(
             tools, ranking, query.latest, {CALL_TOOL, *(tool.name for tool in defined)}, room
         )
         return replace(
-            tail,
+            listed,
             defined=defined,
-            instructions={**said, **tail.instructions},
+            instructions={**said, **listed.instructions},
             chosen_tokens=sum(tool.tokens for tool in likely),
         )
 

@@ -94,7 +94,7 @@ class ToolSelection:
         return tuple(each.tool.name for each in self.listed)
 
     @property
-    def tail_tokens(self) -> int:
+    def text_tokens(self) -> int:
         """About what the text of the listed tools and the instructions costs."""
         return _FRAME_TOKENS + sum(each.tokens for each in self.listed) + _tokens_said(self.instructions)
 
@@ -158,7 +158,7 @@ def signatures(
 
 def with_definitions(selection: ToolSelection, room: int) -> ToolSelection:
     """`selection` with its likely matches in full, the best first, as far as that is cheap."""
-    spent, listed = selection.tail_tokens, [*selection.listed]
+    spent, listed = selection.text_tokens, [*selection.listed]
     limit = max(spent + _BEST_DEFINITION_TOKENS, _TURN_TOKENS)
     for place, each in enumerate(listed):
         full = replace(each, detail=Detail.FULL)
@@ -194,7 +194,7 @@ def search_result(
     wanted: dict[Tool, ListedTool] = {}
     for _, match, _ in hits:
         wanted.setdefault(match.tool, ListedTool(match.tool, Detail.BRIEF, match.gist))
-    spare = room - _within(tools, wanted.values(), offered, room).tail_tokens
+    spare = room - _within(tools, wanted.values(), offered, room).text_tokens
     for tool in dict.fromkeys(m.tool for _, m, is_best in hits if is_best and m.tool.name not in offered):
         for better in (replace(wanted[tool], detail=detail) for detail in (Detail.FULL, Detail.LIKELY)):
             if better.tokens <= spare:

@@ -17,10 +17,10 @@ ORDER = list(Effect)
 
 
 def seeing(records, effect):
-    sighting = {"t": Definition({"name": "t", "says": effect.value}, effect)} if effect else {}
-    records = records or rules.first_records(sighting, {})
-    records = unpack(pack(rules.with_sighting(records, sighting, replaces=True, withdraws=True)))
-    return records, rules.changes_in("s", records, sighting)
+    definitions = {"t": Definition({"name": "t", "says": effect.value}, effect)} if effect else {}
+    records = records or rules.first_records(definitions, {})
+    records = unpack(pack(rules.with_definitions(records, definitions, replaces=True, withdraws=True)))
+    return records, rules.changes_in("s", records, definitions)
 
 
 @given(st.lists(st.sampled_from([*ORDER, None]), max_size=8))
@@ -45,7 +45,7 @@ def test_a_flood_of_names_is_bounded_and_pushes_no_tool_out(monkeypatch):
     monkeypatch.setattr(rules, "MOST_ABSENT_TOOLS", 5)
     records, _ = seeing({}, Effect.DESTRUCTIVE)
     for number in range(20):
-        records = rules.with_sighting(
+        records = rules.with_definitions(
             records, {f"n{number}": Definition({"name": "n"})}, replaces=True, withdraws=True
         )
     assert (len(records), records["t"].strictest) == (6, Effect.DESTRUCTIVE)

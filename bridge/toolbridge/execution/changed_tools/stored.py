@@ -79,8 +79,10 @@ class ServerRecords:
         self.name = name
         self.place = place
         self.shared = StoredRecords(store, f"tool-records:{place}")
-        self.doubted: dict[str, Effect] = {}
+        self.unreviewed: dict[str, Effect] = {}
+        """The effect that holds for each changed definition, by its fingerprint."""
         self.accepted: set[str] = set()
+        """The ids of changes."""
         self._store = store
         self._notes = f"{self.shared.key}:notes"
         self._callers = f"{self.shared.key}:callers"
@@ -102,16 +104,18 @@ class ServerRecords:
         self.accepted = {note[1] for note in notes if note[0] == "accepted"}
         for kind, _, fingerprint, effect in notes:
             if kind == "doubted":
-                self.doubted[fingerprint] = stricter(Effect(effect), self.doubted.get(fingerprint))
+                self.unreviewed[fingerprint] = stricter(Effect(effect), self.unreviewed.get(fingerprint))
         for kind, _, fingerprint, _ in notes:
             if kind == "accepted":
-                self.doubted.pop(fingerprint, None)
+                self.unreviewed.pop(fingerprint, None)
 
-    def doubt(self, changes: Iterable[Change]) -> None:
-        self.doubted |= {each.after.fingerprint: each.kept for each in changes if _is_doubted(each)}
+    def add_unreviewed(self, changes: Iterable[Change]) -> None:
+        self.unreviewed |= {
+            each.after.fingerprint: each.kept for each in changes if _needs_review_for_all(each)
+        }
 
     async def note_pending(self, records: StoredRecords, changes: Iterable[Change]) -> None:
-        entries = [self._note("doubted", each) for each in changes if _is_doubted(each)]
+        entries = [self._note("doubted", each) for each in changes if _needs_review_for_all(each)]
         if records != self.shared:
             entries.append(Entry(self._callers, records.key, b"", _MOST_NOTES))
         if entries:
@@ -126,7 +130,7 @@ class ServerRecords:
         )
 
 
-def _is_doubted(change: Change) -> bool:
+def _needs_review_for_all(change: Change) -> bool:
     # A tool that is new to one caller may always have been there for others.
     return change.kind in ("milder", "changed")
 

@@ -1,4 +1,4 @@
-"""Keeps a ledger for each list in use, and gives each caller the catalogue that the ledgers allow."""
+"""Keeps a tracker for each list in use, and gives each caller the catalogue that the trackers allow."""
 
 import asyncio
 import contextvars
@@ -14,10 +14,10 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest
 from toolbridge.core.tools import Catalogue, effect_of, is_for_models
 from toolbridge.core.verbs import ToolNames
-from toolbridge.execution.changed_tools.ledger import Ledger
 from toolbridge.execution.changed_tools.review import Review
 from toolbridge.execution.changed_tools.stored import ServerRecords, revision
-from toolbridge.policy.changes import Change, Definition, Sighting, Unaccepted, restrained
+from toolbridge.execution.changed_tools.tracker import ListTracker
+from toolbridge.policy.changes import Change, Definition, Definitions, Unaccepted, restrained
 from toolbridge.servers.own_lists import OwnLists
 from toolbridge.servers.pool import ServerPool
 from toolbridge.servers.server import Server
@@ -41,12 +41,12 @@ class ChangeWatcher:
         self._store = store
         self._pool = pool
         self._current_config = current_config
-        self._shared: dict[str, Ledger] = {}
-        self._own = WeakKeyDictionary[OwnLists, dict[str, Ledger]]()
-        self._sightings = WeakKeyDictionary[Server, tuple[list[Json], Sighting]]()
+        self._shared: dict[str, ListTracker] = {}
+        self._own = WeakKeyDictionary[OwnLists, dict[str, ListTracker]]()
+        self._definitions = WeakKeyDictionary[Server, tuple[list[Json], Definitions]]()
         self._unaccepted: dict[str, Unaccepted] = {}
         """Of the shared lists."""
-        self._unsure: set[Ledger] = set()
+        self._unsure: set[ListTracker] = set()
         self._logged: dict[str, set[str]] = {}
         self._revision: bytes | None = None
         self._has_work = asyncio.Event()
@@ -66,35 +66,37 @@ class ChangeWatcher:
     def catalogue(self, caller: Caller, *, with_hidden: bool = False) -> Catalogue:
         catalogue, unaccepted = self._pool.catalogue(caller), self._unaccepted
         if own := self._pool.own_lists(caller):
-            ledgers = {name: each for name, each in self._own_ledgers(caller, own).items() if own.get(name)}
-            unaccepted = {name: each for name, each in unaccepted.items() if name not in ledgers}
-            unaccepted |= {name: each.unaccepted for name, each in ledgers.items() if each.unaccepted}
+            trackers = {name: each for name, each in self._own_trackers(caller, own).items() if own.get(name)}
+            unaccepted = {name: each for name, each in unaccepted.items() if name not in trackers}
+            unaccepted |= {name: each.unaccepted for name, each in trackers.items() if each.unaccepted}
         if not unaccepted:
             return catalogue
         return restrained(catalogue, tuple(unaccepted.values()), hides=self._hides and not with_hidden)
 
     async def wait_sure(self, caller: Caller) -> None:
-        """Wait until the store has had its say on the caller's lists. It is no wait but at first sight."""
+        """Wait until the caller's lists have been compared with the store's. Only a first list makes it wait."""
         own = self._pool.own_lists(caller)
-        for ledger in (*self._unsure, *(self._own_ledgers(caller, own).values() if own else ())):
-            if not ledger.is_sure:
-                await ledger.wait_synced()
+        for tracker in (*self._unsure, *(self._own_trackers(caller, own).values() if own else ())):
+            if not tracker.is_sure:
+                await tracker.wait_synced()
 
     @property
     def count(self) -> int:
         """How many changes this process sees."""
-        return len({each.id for ledger in self._ledgers() for each in ledger.changes if self._is_used(each)})
+        return len(
+            {each.id for tracker in self._trackers() for each in tracker.changes if self._is_used(each)}
+        )
 
     async def review(self) -> Review:
         """The changes that any process has seen, with all that this one has."""
         await self._wait_synced()
-        return Review(self._store, [ledger.server for ledger in self._shared.values()], self._is_used)
+        return Review(self._store, [tracker.server for tracker in self._shared.values()], self._is_used)
 
     async def take_up_acceptance(self) -> None:
-        """Do now what would be done within a second."""
-        for ledger in self._ledgers():
-            if ledger.changes:
-                ledger.sync_soon()
+        """Apply an acceptance now, without waiting for the next poll of the store."""
+        for tracker in self._trackers():
+            if tracker.changes:
+                tracker.sync_soon()
         await self._wait_synced()
 
     async def close(self) -> None:
@@ -116,68 +118,68 @@ class ChangeWatcher:
         server = self._pool.servers.get(change.server)
         return server is not None and server.entry.includes(change.tool)
 
-    def _ledgers(self) -> Iterator[Ledger]:
-        for ledgers in (self._shared, *self._own.values()):
-            yield from list(ledgers.values())
+    def _trackers(self) -> Iterator[ListTracker]:
+        for trackers in (self._shared, *self._own.values()):
+            yield from list(trackers.values())
 
     async def _wait_synced(self) -> None:
-        for ledger in self._ledgers():
-            await ledger.wait_synced()
+        for tracker in self._trackers():
+            await tracker.wait_synced()
 
     def _open_shared(self, name: str, place: str) -> None:
         records = ServerRecords(self._store, name, place)
         folder = user_state_folder() / "definitions"
         copy = folder / digest(place, self._current_config().store)
-        ledger = Ledger(
+        tracker = ListTracker(
             records,
             records.shared,
-            self._ledger_changed,
+            self._tracker_changed,
             self._pool.announce_change,
             copy=copy,
             withdraws=self._withdraws,
         )
-        self._shared[name] = ledger
+        self._shared[name] = tracker
         self._unaccepted.pop(name, None)
-        self._unsure.add(ledger)
+        self._unsure.add(tracker)
         self._keeper = self._keeper or asyncio.create_task(self._keep_up(), context=contextvars.Context())
 
-    def _own_ledgers(self, caller: Caller, own: OwnLists) -> dict[str, Ledger]:
+    def _own_trackers(self, caller: Caller, own: OwnLists) -> dict[str, ListTracker]:
         """They last as long as the caller's lists stay in memory."""
-        before, ledgers = self._own.get(own, {}), {}
+        before, trackers = self._own.get(own, {}), {}
         for name, shared in self._shared.items():
             if not self._pool.is_own(name, caller):
                 continue
-            ledger = before.get(name)
-            if ledger is None or ledger.server is not shared.server:
+            tracker = before.get(name)
+            if tracker is None or tracker.server is not shared.server:
                 stored = shared.server.of_caller(own.scope, own.owner)
-                ledger = Ledger(
-                    shared.server, stored, self._ledger_changed, self._pool.announce_change, withdraws=True
+                tracker = ListTracker(
+                    shared.server, stored, self._tracker_changed, self._pool.announce_change, withdraws=True
                 )
-            ledgers[name] = ledger
-        self._own[own] = before | ledgers
-        for name, ledger in ledgers.items():
+            trackers[name] = tracker
+        self._own[own] = before | trackers
+        for name, tracker in trackers.items():
             if holder := own.get(name):
-                self._show(holder, ledger)
-        return ledgers
+                self._show(holder, tracker)
+        return trackers
 
-    def _show(self, server: Server, ledger: Ledger) -> None:
+    def _show(self, server: Server, tracker: ListTracker) -> None:
         if server.tools is None:
             return
-        known = self._sightings.get(server)
+        known = self._definitions.get(server)
         if known is None or known[0] is not server.tools:
-            known = self._sightings[server] = (server.tools, _sighting_of(server))
-        ledger.see(known[1])
+            known = self._definitions[server] = (server.tools, _definitions_of(server))
+        tracker.see(known[1])
 
-    def _ledger_changed(self, ledger: Ledger, news: list[Change]) -> None:
-        name = ledger.server.name
-        if self._shared.get(name) is ledger:
-            if ledger.unaccepted:
-                self._unaccepted[name] = ledger.unaccepted
+    def _tracker_changed(self, tracker: ListTracker, news: list[Change]) -> None:
+        name = tracker.server.name
+        if self._shared.get(name) is tracker:
+            if tracker.unaccepted:
+                self._unaccepted[name] = tracker.unaccepted
             else:
                 self._unaccepted.pop(name, None)
-            self._unsure.add(ledger)
+            self._unsure.add(tracker)
         self._unsure = {each for each in self._unsure if not each.is_sure}
-        if ledger.changes or ledger.is_behind:
+        if tracker.changes or tracker.is_behind:
             self._has_work.set()
         if news:
             self._log(name, news)
@@ -204,21 +206,21 @@ class ChangeWatcher:
                 await self._renew(older_than_s=gap_s)
 
     async def _poll(self) -> None:
-        if not any(ledger.changes or ledger.is_behind for ledger in self._ledgers()):
+        if not any(tracker.changes or tracker.is_behind for tracker in self._trackers()):
             self._has_work.clear()
             return
         before, self._revision = self._revision, await revision(self._store)
-        for ledger in self._ledgers():
-            if ledger.is_behind or (ledger.changes and self._revision != before):
-                ledger.sync_soon()
+        for tracker in self._trackers():
+            if tracker.is_behind or (tracker.changes and self._revision != before):
+                tracker.sync_soon()
 
     async def _renew(self, older_than_s: float) -> None:
-        for ledger in self._ledgers():
-            if time.monotonic() - ledger.renewed_at >= older_than_s:
-                await ledger.renew()
+        for tracker in self._trackers():
+            if time.monotonic() - tracker.renewed_at >= older_than_s:
+                await tracker.renew()
 
 
-def _sighting_of(server: Server) -> Sighting:
+def _definitions_of(server: Server) -> Definitions:
     """The list as the server sent it: the entry's own descriptions and filters are no change."""
     listings = {
         name: each for each in server.known("tools") if isinstance(name := each.get("name"), str) and name

@@ -1,4 +1,9 @@
-"""One list of one server, judged against what was accepted."""
+"""Compares one server's list of tools with the definitions that were accepted.
+
+A new list is compared at once with the records in memory, so that no call can come between. A task then merges it with
+the store's records, which other processes write too, and compares again. Until that task's first answer, every tool
+counts as destructive.
+"""
 
 import asyncio
 import contextvars
@@ -18,29 +23,30 @@ from toolbridge.execution.changed_tools.stored import (
     unpack,
 )
 from toolbridge.policy import changes as rules
-from toolbridge.policy.changes import Change, Sighting, ToolRecords, Unaccepted
+from toolbridge.policy.changes import Change, Definitions, ToolRecords, Unaccepted
 from toolbridge.servers.inventory import save_state_file
 from toolbridge.store import StoreError
 
 _MOST_UNSAVED_EFFECTS = 100_000
 
 
-class Ledger:
+class ListTracker:
     """Judges each new list from memory, before anything can use it, and then brings the store up to date."""
 
     def __init__(
         self,
         server: ServerRecords,
         stored: StoredRecords,
-        on_change: Callable[["Ledger", list[Change]], None],
+        on_change: Callable[["ListTracker", list[Change]], None],
         on_verdict: Callable[[], None],
         *,
         copy: Path | None = None,
         withdraws: bool,
     ) -> None:
-        """`on_change` follows every step, with the changes that are news, and `on_verdict` each new `unaccepted`.
+        """`on_change` is called after each comparison, with the changes that it found first.
 
-        The `copy` serves a start while the store is down.
+        `on_verdict` is called when `unaccepted` changes. `copy` is a file that serves a start while the store is down.
+        With `withdraws`, a change that another process left pending is dropped if this list does not have it.
         """
         self.server = server
         self.changes: list[Change] = []
@@ -54,27 +60,29 @@ class Ledger:
         self._copy = copy
         self._withdraws = withdraws
         self._is_own = stored != server.shared
+        """Whether the list is one caller's, as that of a `per_user` server is."""
         self._records: ToolRecords = {}
         self._is_loaded = False
         self._is_first_sight = False
-        self._sighting: Sighting | None = None
-        self._saved_sighting: Sighting | None = None
+        self._definitions: Definitions | None = None
+        self._saved_definitions: Definitions | None = None
         self._unsaved_effects: dict[str, Effect] = {}
+        """The strictest of each tool since the last save, so that a list which is soon replaced still counts."""
         self._syncing: asyncio.Task[None] | None = None
         self._is_sync_wanted = False
         self.sync_soon()
 
-    def see(self, sighting: Sighting) -> None:
-        if sighting is self._sighting or not (sighting or self._records):
+    def see(self, definitions: Definitions) -> None:
+        if definitions is self._definitions or not (definitions or self._records):
             return
-        self._sighting = sighting
+        self._definitions = definitions
         self._is_first_sight |= self._is_loaded and not self._records
         unsaved = self._unsaved_effects
         unsaved = unsaved | {
-            tool: rules.stricter(seen.effect, unsaved.get(tool)) for tool, seen in sighting.items()
+            tool: rules.stricter(seen.effect, unsaved.get(tool)) for tool, seen in definitions.items()
         }
         self._unsaved_effects = dict(islice(unsaved.items(), _MOST_UNSAVED_EFFECTS))
-        self._judge(self._records)
+        self._compare(self._records)
         self.sync_soon()
 
     def sync_soon(self) -> None:
@@ -83,7 +91,7 @@ class Ledger:
 
     @property
     def is_sure(self) -> bool:
-        """Whether the store has had its say, or has failed. A first list may be known there as a changed one."""
+        """Whether the store has answered or failed. A list that is the first here may be a change of a stored one."""
         return self._is_loaded and not self._is_first_sight
 
     async def wait_synced(self) -> None:
@@ -99,19 +107,19 @@ class Ledger:
             while self._is_sync_wanted:
                 self._is_sync_wanted = False
                 try:
-                    await self._exchange()
+                    await self._merge_with_store()
                     self.is_behind = False
                 except StoreError:
                     self.is_behind = self._is_loaded = True
-                    self._judge(self._records or self._read_copy())
+                    self._compare(self._records or self._read_copy())
                 self._write_copy()
         finally:
             self._syncing, self._is_first_sight = None, False
             self._on_change(self, [])
 
-    async def _exchange(self) -> None:
-        sighting, effects = self._sighting, self._unsaved_effects
-        is_news, has_withdrawn = sighting is not self._saved_sighting, False
+    async def _merge_with_store(self) -> None:
+        definitions, effects = self._definitions, self._unsaved_effects
+        is_news, has_withdrawn = definitions is not self._saved_definitions, False
 
         def revise(stored: ToolRecords) -> ToolRecords:
             nonlocal has_withdrawn
@@ -119,11 +127,11 @@ class Ledger:
                 # The write may yet fail.
                 self._records = stored
             # A user's records that are gone were forgotten on purpose.
-            if sighting is None or (self._is_own and not stored and not is_news):
+            if definitions is None or (self._is_own and not stored and not is_news):
                 return stored
             # A caller's first list is judged again, by the notes that have just been read.
             known = stored or ({} if self._is_own and self._is_first_sight else self._records)
-            revised = self._taking_in(known, sighting, effects, is_news=is_news)
+            revised = self._merged(known, definitions, effects, is_news=is_news)
             has_withdrawn = any(
                 stored[tool].pending and not revised[tool].pending for tool in stored.keys() & revised
             )
@@ -132,10 +140,10 @@ class Ledger:
         if self._is_own:
             await self.server.read_notes()
         records = await self._stored.update(revise)
-        self._is_loaded, self._saved_sighting = True, sighting
-        if self._sighting is sighting:
+        self._is_loaded, self._saved_definitions = True, definitions
+        if self._definitions is definitions:
             self._unsaved_effects = {}
-        self._judge(records or self._records)
+        self._compare(records or self._records)
         if self.changes:
             await self.server.note_pending(self._stored, self.changes)
         if has_withdrawn and not self._is_own:
@@ -144,13 +152,13 @@ class Ledger:
         if records:
             await self.renew()
 
-    def _taking_in(
-        self, records: ToolRecords, sighting: Sighting, effects: dict[str, Effect], *, is_news: bool
+    def _merged(
+        self, records: ToolRecords, definitions: Definitions, effects: dict[str, Effect], *, is_news: bool
     ) -> ToolRecords:
-        records = records or rules.first_records(sighting, self.server.doubted if self._is_own else {})
-        records = rules.with_sighting(
+        records = records or rules.first_records(definitions, self.server.unreviewed if self._is_own else {})
+        records = rules.with_definitions(
             rules.with_effects(records, effects),
-            sighting,
+            definitions,
             replaces=is_news,
             withdraws=is_news and self._withdraws,
         )
@@ -159,20 +167,20 @@ class Ledger:
             rules.with_accepted(self.server.name, records, self.server.accepted) if self._is_own else records
         )
 
-    def _judge(self, records: ToolRecords) -> None:
+    def _compare(self, records: ToolRecords) -> None:
         self._records = records
-        if (sighting := self._sighting) is None:
+        if (definitions := self._definitions) is None:
             return
         known = {change.id for change in self.changes}
         if self._is_loaded:
-            taken = self._taking_in(records, sighting, self._unsaved_effects, is_news=False)
+            taken = self._merged(records, definitions, self._unsaved_effects, is_news=False)
             self._records = records if taken == records else taken
-            self.changes = rules.changes_in(self.server.name, self._records, sighting)
-            self.server.doubt(self.changes)
+            self.changes = rules.changes_in(self.server.name, self._records, definitions)
+            self.server.add_unreviewed(self.changes)
             effects = frozenset((change.tool, change.kept) for change in self.changes if change.after.listing)
         else:
             # Nothing is believed until the store has answered. Requests wait for that.
-            effects = frozenset((tool, Effect.DESTRUCTIVE) for tool in sighting)
+            effects = frozenset((tool, Effect.DESTRUCTIVE) for tool in definitions)
         before, self.unaccepted = self.unaccepted, Unaccepted(self.server.name, effects) if effects else None
         self._on_change(self, [change for change in self.changes if change.id not in known])
         if self.unaccepted != before:
