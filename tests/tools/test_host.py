@@ -270,3 +270,15 @@ def test_a_saved_file_is_loaded_again_and_a_broken_one_is_not(start, tmp_path, r
     assert bridge.run(call("live__get_b")) == ["2"]
     file.write_text("def get_b() -> int: return 3")
     eventually(lambda: bridge.run(call("live__get_b")) == ["3"])
+
+
+def test_a_hint_that_cannot_be_used_costs_only_its_function(tmp_path):
+    (tmp_path / "hints.py").write_text("""
+import typing, pydantic
+def good(a: int) -> int: return a
+def misspelt(a: "typing.Lisst[int]") -> int: return 1
+def prose(a: "a list of ids") -> int: return 1
+def look_ahead(a: typing.Annotated[str, pydantic.Field(pattern="(?=x)y")]) -> int: return 1
+""")
+    with stdio_server("host", tmp_path / "hints.py") as server:
+        assert list(server.tools) == ["good"]

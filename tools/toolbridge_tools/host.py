@@ -16,7 +16,6 @@ from typing import Any
 import anyio
 import typing_extensions
 from mcp.server.mcpserver.exceptions import InvalidSignature
-from pydantic import PydanticUserError
 
 from toolbridge_tools import SetupError
 from toolbridge_tools.tool import Tool
@@ -43,8 +42,11 @@ class HostedFile:
         for name, function in _public_functions(_import(self._module_name, file, self._source)):
             try:
                 tools.append(Tool(_as_offered(function), name=name, open_world=None))
-            except (InvalidSignature, PydanticUserError, NameError) as error:
-                print(f"{file}: {name} is not a tool: {str(error).splitlines()[0]}", file=sys.stderr)
+            except (
+                Exception
+            ) as error:  # Evaluating a type hint runs the user's code, which may raise anything.
+                reason = str(error).partition("\n\n")[0]
+                print(f"{file}: {name} is not a tool: {reason}", file=sys.stderr)
         if not tools:
             raise SetupError(
                 f"{file} has no public function with type hints, such as `def add(a: int) -> int`."
