@@ -411,6 +411,8 @@ def sent(api, folder, paths, arguments, headers=(), **more):
         ("/find?x={x}", parameter("x", place="path"), "a", "/find?x=a"),
         ("/n", parameter("x", INTEGER | {"enum": ["1", "2"]}), 1, "/n?x=1"),
         ("/n", parameter("x", TEXT | {"enum": [True, False]}), "true", "/n?x=true"),
+        ("/n", parameter("x", {"type": "boolean", "enum": [0, 1]}), True, "/n?x=true"),
+        ("/n/:x/a:x/:xy", parameter("x", place="path"), "1", "/n/1/a:x/:xy?"),
     ],
 )
 def test_parameters_as_real_descriptions_write_them(api, tmp_path, path, declared, value, target):
@@ -432,6 +434,94 @@ def test_parameters_as_real_descriptions_write_them(api, tmp_path, path, declare
 def test_every_property_that_a_body_admits_can_be_sent(api, tmp_path, body):
     sent(api, tmp_path, {"/p": {"post": operation("p", body=body)}}, {"a": "1", "b": "2"})
     assert json.loads(api.last.body) == {"a": "1", "b": "2"}
+
+
+def posting(body, *parameters, method="post", **said):
+    own = {
+        "parameters": parameters,
+        "requestBody": {"content": {"application/json": {"schema": body}}} | said,
+    }
+    return {"/p": {method: own}}
+
+
+TITLED = record(["title"], title=TEXT, note=TEXT)
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize(
+    ("paths", "required"),
+    [
+        (posting(TITLED), ["title"]),
+        (posting(TITLED, parameter("note")), ["body"]),
+        (posting(TITLED, required=False), None),
+        (posting(TITLED, method="get"), None),
+        (posting({"anyOf": [TITLED, {"type": "null"}]}), None),
+        (posting(TITLED | {"nullable": True}), None),
+    ],
+)
+def test_a_body_with_required_fields_is_asked_for_unless_it_is_said_to_be_optional(tmp_path, paths, required):
+    (tool,) = listed(described(tmp_path, paths)).values()
+    assert tool.input_schema.get("required") == required
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("said", [{}, {"required": False}])
+def test_an_optional_body_is_sent_whole_or_not_at_all(api, tmp_path, said):
+    _, result = sent(api, tmp_path, posting(TITLED, **said), {"note": "x"})
+    assert (result.content[0].text, api.requests) == ("The argument 'title' is required.", [])
+    sent(api, tmp_path, posting(TITLED, **said), {})
+    assert api.last.body == b""
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(
+    ("said", "body"), [({}, b"{}"), ({"required": False}, b""), ({"method": "get"}, b"")]
+)
+def test_a_body_of_optional_fields_with_none_given(api, tmp_path, said, body):
+    sent(api, tmp_path, posting(record(name=TEXT), **said), {})
+    assert api.last.body == body
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(
+    "schema", [{"enum": ["x"]}, TEXT | {"anyOf": [{"format": "date"}, {"maxLength": 3}]}]
+)
+def test_a_null_that_a_field_does_not_admit_is_left_out(api, tmp_path, schema):
+    sent(api, tmp_path, posting(record(a=schema, b=TEXT)), {"a": None, "b": "1"})
+    assert api.last.body == b'{"b":"1"}'
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_swaggers_host_and_media_types_as_people_write_them(api, tmp_path):
+    form = {"parameters": [{"name": "a", "in": "formData", "type": "string"}]}
+    more = {"swagger": "2.0", "host": f"{api.url}/", "basePath": "/v1"}
+    more["consumes"] = ["multipart/form-data; charset=utf-8"]
+    sent(api, tmp_path, {"/p": {"post": form}}, {"a": "1"}, **more)
+    assert (api.last.path, api.last.headers.get_content_type()) == ("/v1/p", "multipart/form-data")
+
+
+@pytest.mark.pure
+def test_the_unquoted_values_of_a_text_enum_keep_their_spelling(tmp_path):
+    (tmp_path / "api.yaml").write_text("""
+openapi: 3.0.1
+paths: {/p: {get: {parameters: [{name: x, in: query, schema: {type: string, enum: [01, 1.10, 1e3, True, ~]}}]}}}
+""")
+    schema = listed(tmp_path / "api.yaml")["get_p"].input_schema
+    assert schema["properties"]["x"]["enum"] == ["01", "1.10", "1e3", "True", None]
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize("about", ['"Done \\uD83D\\uDE00"', "|\n    \tIndented\n    by a tab"])
+def test_yaml_that_libyaml_refuses_is_read(tmp_path, about):
+    text = f"openapi: 3.0.1\ninfo:\n  description: {about}\npaths: {{/p: {{get: {{summary: NO}}}}}}"
+    (tmp_path / "api.yaml").write_text(text)
+    assert listed(tmp_path / "api.yaml")["get_p"].description == "NO."
+
+
+@pytest.mark.pure
+def test_half_an_emoji_in_a_name_costs_only_its_operation(tmp_path):
+    paths = {"/a": {"get": operation("a", parameter("\ud83d"))}, "/b": {"get": operation("b")}}
+    assert list(listed(described(tmp_path, paths))) == ["b"]
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

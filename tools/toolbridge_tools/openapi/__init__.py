@@ -14,9 +14,10 @@ from typing import Any
 
 import mcp_types
 from mcp_types import CallToolResult, ToolAnnotations
+from pydantic_core import PydanticSerializationError
 
 from toolbridge_tools import SetupError, ToolError
-from toolbridge_tools.openapi.client import Client, Credentials, origin_of
+from toolbridge_tools.openapi.client import READING_METHODS, Client, Credentials, origin_of
 from toolbridge_tools.openapi.description import Description, Unusable
 from toolbridge_tools.openapi.encoding import request_for
 from toolbridge_tools.openapi.inputs import Inputs
@@ -44,7 +45,7 @@ class ApiTool:
             name=name,
             description=f"{operation.about}\n{inputs.note}".strip(),
             input_schema=inputs.schema,
-            annotations=_READS if operation.only_reads else _DESTROYS,
+            annotations=_READS if operation.method in READING_METHODS else _DESTROYS,
         )
 
     async def call(self, arguments: dict[str, Any], headers: Mapping[str, str]) -> CallToolResult:
@@ -75,7 +76,7 @@ def api_tools(source: str, base_url: str | None, credentials: Credentials, timeo
     for name, operation in zip(_tool_names(operations), operations, strict=True):
         try:
             tools.append(ApiTool(name, operation, Inputs(operation, schemas, credentials), client))
-        except (Unusable, RecursionError) as reason:
+        except (Unusable, RecursionError, PydanticSerializationError) as reason:
             log.warning("%s %r is left out: %s", operation.method, operation.path, reason)
     if not tools:
         raise SetupError(f"{description.name} describes no operation that can be used.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from toolbridge_tools.openapi.connections import Connections
 
 HEADERS_VARIABLE = "TOOLBRIDGE_OPENAPI_HEADERS"
+READING_METHODS = ("GET", "HEAD")
 
 _MAX_REDIRECTS = 10
 _MAX_REPLY_BYTES = 20_000_000
@@ -33,7 +34,7 @@ class Request:
 
     @property
     def only_reads(self) -> bool:
-        return self.method in ("GET", "HEAD")
+        return self.method in READING_METHODS
 
 
 @dataclass(frozen=True)

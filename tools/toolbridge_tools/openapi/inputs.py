@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from toolbridge_tools import ToolError
-from toolbridge_tools.openapi.client import Credentials
+from toolbridge_tools.openapi.client import READING_METHODS, Credentials
 from toolbridge_tools.openapi.description import Json, list_at
 from toolbridge_tools.openapi.encoding import FILE_HINT, NO_BODY, File
 from toolbridge_tools.openapi.operations import FORM, JSON, MULTIPART, Body, Operation, Parameter
-from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge
+from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge, is_nullable
 
 if TYPE_CHECKING:
     import jsonschema_rs
@@ -62,6 +62,9 @@ class Inputs:
         self._nodes: dict[str, tuple[Any, str]] = {}
         """Each argument's schema as the description has it, and its description."""
         self._required: list[str] = []
+        self._needed_in_body: list[str] = []
+        """The arguments that a body must have if one is sent at all."""
+        self._sends_empty_body = False
         self._body = body = operation.body
         self._whole_body: str | None = None
         """The argument that holds the body, if its properties are not arguments."""
@@ -76,7 +79,7 @@ class Inputs:
                 )
                 self._parameters[name] = parameter
         if body:
-            self._add_body(body)
+            self._add_body(body, is_read=operation.method in READING_METHODS)
         self.schema = self._fitted_schema()
 
     def sort(self, arguments: Json) -> tuple[dict[Parameter, Any], Any]:
@@ -86,7 +89,7 @@ class Inputs:
         if self._body is None:
             return values, NO_BODY
         body = given.get(self._whole_body, NO_BODY) if self._whole_body else given
-        if not self._whole_body and not given and not self._body.required:
+        if not self._whole_body and not given and not self._sends_empty_body:
             body = NO_BODY
         if isinstance(body, dict) and self._files:
             body = {
@@ -102,16 +105,20 @@ class Inputs:
             self._required.append(name)
         return name
 
-    def _add_body(self, body: Body) -> None:
+    def _add_body(self, body: Body, *, is_read: bool) -> None:
         if body.kind not in (JSON, FORM, MULTIPART):
             about = f"The request body, in {body.kind}. {FILE_HINT} {body.about}"
-            self._whole_body = self._add("body", "content", {"type": "string"}, about, body.required)
+            self._whole_body = self._add("body", "content", {"type": "string"}, about, bool(body.required))
             return
-        variants = self._variants(self._schemas.merged(body.schema))
+        schema = self._schemas.merged(body.schema)
+        variants = self._variants(schema)
         fields = [self._schemas.fields(each) for each in variants]
         properties = _union([properties for properties, _ in fields])
         required = [name for name in fields[0][1] if all(name in names for _, names in fields)]
         properties |= {name: {} for name in required if name not in properties}
+        # By the specification a body is optional by default, but most authors who say nothing expect one.
+        is_implied = body.required is None and not is_read and not self._admits_null(schema)
+        is_asked_for = bool(body.required or (is_implied and required))
         if body.kind == MULTIPART:
             self._files = {name for name, node in properties.items() if self._holds_files(node)}
             properties |= {name: self._file_schema(properties[name]) for name in self._files}
@@ -123,17 +130,19 @@ class Inputs:
                 if self._files
                 else body.schema
             )
-            self._whole_body = self._add("body", "content", node, body.about, body.required)
+            self._whole_body = self._add("body", "content", node, body.about, is_asked_for)
             return
         for name, node in properties.items():
-            self._add(name, "body", node, "", body.required and name in required)
+            self._add(name, "body", node, "", is_asked_for and name in required)
+        self._needed_in_body = required
         self._is_open = any(
             each.get("additionalProperties", each.get("unevaluatedProperties", False)) is not False
             or not each.keys().isdisjoint(_OPENING_KEYWORDS)
             for each in variants
         )
         needs = dict.fromkeys(", ".join(names) for _, names in fields)
-        if all(needs) and (len(needs) > 1 or not body.required):
+        self._sends_empty_body = body.required or (is_implied and body.kind == JSON and not all(needs))
+        if all(needs) and (len(needs) > 1 or not is_asked_for):
             self.note = f"The body needs: {'; or '.join(needs)}"[:400] + "."
 
     def _variants(self, schema: Json, depth: int = 0) -> list[Json]:
@@ -147,6 +156,11 @@ class Inputs:
             for variant in (self._variants(branch, depth + 1) if depth < 1 else [branch])
         ]
         return variants or [schema]
+
+    def _admits_null(self, schema: Json) -> bool:
+        """Frameworks describe an optional body in this way."""
+        branches = map(self._schemas.merged, list_at(schema, "oneOf") or list_at(schema, "anyOf"))
+        return is_nullable(schema) or any(branch.get("type") == "null" for branch in branches)
 
     def _holds_files(self, node: Any) -> bool:
         options = self._variants(self._schemas.merged(node))
@@ -200,7 +214,13 @@ class Inputs:
         given = {
             name: value for name, value in arguments.items() if value is not None or self._takes_null(name)
         }
-        if missing := [name for name in self._required if name not in given]:
+        has_body = (self._body and self._body.required) or given.keys() - self._parameters.keys()
+        needed = (
+            self._required + self._needed_in_body
+            if has_body
+            else filter(self._parameters.get, self._required)
+        )
+        if missing := [name for name in needed if name not in given]:
             raise ToolError(f"The argument {missing[0]!r} is required.")
         errors = islice(self._validator.iter_errors(given), 5) if self._validator else ()
         if problems := [
@@ -210,18 +230,18 @@ class Inputs:
         return given
 
     def _takes_null(self, name: str) -> bool:
-        if name in self._parameters:
-            return False
-        schema = self.schema["properties"].get(name, {})
-        return any("null" in each.get("type", "null") for each in schema.get("anyOf", [schema]))
+        return name not in self._parameters and (
+            not self._validator or self._validator.is_valid({name: None})
+        )
 
     @cached_property
     def _validator(self) -> "jsonschema_rs.Validator | None":
+        """For the values alone: `_checked` sees to it that none is missing."""
         import jsonschema_rs
 
         # It may refuse a pattern that Python took. The API then judges.
         with suppress(ValueError):
-            return jsonschema_rs.validator_for(self.schema, validate_formats=False)
+            return jsonschema_rs.validator_for(self.schema | {"required": []}, validate_formats=False)
         return None
 
 

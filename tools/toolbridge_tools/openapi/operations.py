@@ -68,7 +68,8 @@ class Body:
 
     media_type: str
     schema: Any
-    required: bool
+    required: bool | None
+    """None if the description does not say."""
     about: str = ""
     styles: dict[str, Style] = field(default_factory=dict)
     """For the fields of a form that state one."""
@@ -95,10 +96,6 @@ class Operation:
     parameters: list[Parameter]
     body: Body | None
     produces: list[str]
-
-    @property
-    def only_reads(self) -> bool:
-        return self.method in ("GET", "HEAD")
 
 
 def is_json(media_type: str) -> bool:
@@ -131,10 +128,12 @@ def own_address(description: Description) -> str:
     root, found_at = description.root, urlsplit(description.address)
     if "swagger" not in root:
         return _server_of(root, description.address, urljoin(description.address, "/"))
-    host = text_at(root, "host") or found_at.netloc
+    # Against the specification, people put a whole address there.
+    scheme, _, host = text_at(root, "host").rstrip("/").rpartition("://")
+    host = host or found_at.netloc
     schemes = [each for each in ("https", "http") if each in list_at(root, "schemes")]
     is_here = description.is_remote and host == found_at.netloc
-    scheme = found_at.scheme if is_here else next(iter(schemes), "https")
+    scheme = scheme or (found_at.scheme if is_here else next(iter(schemes), "https"))
     return f"{scheme}://{host}/{text_at(root, 'basePath').lstrip('/')}"
 
 
@@ -173,6 +172,10 @@ def _template(written: str, declared: Declared) -> tuple[str, Declared]:
         )
         return f"{{{placeholder[1]}}}"
 
+    # Express writes a placeholder as `/:name`, and so do descriptions that are made from its routes.
+    written = re.sub(
+        r"/:(\w+)", lambda at: f"/{{{at[1]}}}" if ("path", at[1]) in declared else at[0], written
+    )
     path, _, query = _DECORATED.sub(plain, written).partition("#")[0].partition("?")
     in_path, fixed = PLACEHOLDER.findall(path), []
     for pair in query.split("&") if query else ():
@@ -273,7 +276,7 @@ def _body(written: Json) -> Body | None:
     return Body(
         sent,
         media.get("schema"),
-        written.get("required") is True,
+        _stated(written, "required"),
         text_at(written, "description"),
         styles,
         part_types,
@@ -285,14 +288,14 @@ def _swagger_body(declared: Declared, consumes: list[str]) -> Body | None:
     for (place, _), each in declared.items():
         if place == "body":
             media_type = _concrete(_preferred(consumes or [JSON]), object_at(each, "schema"))
-            required, about = each.get("required") is True, text_at(each, "description")
+            required, about = _stated(each, "required"), text_at(each, "description")
             return Body(media_type, each.get("schema"), required, about, accepted=consumes)
     if not (fields := {name: each for (place, name), each in declared.items() if place == "formData"}):
         return None
     needed = [name for name, each in fields.items() if each.get("required") is True]
     has_file = any(each.get("type") == "file" for each in fields.values())
     return Body(
-        MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM,
+        MULTIPART if has_file or {FORM, MULTIPART} & set(map(_bare, consumes)) == {MULTIPART} else FORM,
         {"type": "object", "properties": fields, "required": needed},
         bool(needed),
         styles={name: _swagger_style(each, "query") for name, each in fields.items()},
@@ -321,6 +324,10 @@ def _concrete(media_type: str, schema: Json) -> str:
         return media_type
     is_data = schema.get("format") == "binary" or not media_type.startswith(("*", "application/"))
     return "application/octet-stream" if is_data else JSON
+
+
+def _stated(holder: Json, key: str) -> bool | None:
+    return value if isinstance(value := holder.get(key), bool) else None
 
 
 def _media_types(holder: Json, key: str) -> list[str]:

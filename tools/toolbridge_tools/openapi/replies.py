@@ -4,9 +4,7 @@ import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from mcp_types import (
-    CallToolResult,
-)
+from mcp_types import CallToolResult
 from pydantic_core import from_json
 
 from toolbridge_tools.media import UNKNOWN_TYPE, bytes_content

@@ -25,6 +25,7 @@ from toolbridge_tools.openapi.description import (
 log = logging.getLogger(__name__)
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_TYPES_OF = {str: ("string",), bool: ("boolean",), int: ("integer", "number"), float: ("number",)}
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 # These say no more than the type does.
@@ -171,7 +172,7 @@ class SchemaWriter:
 
 
 def _with_options(written: Json, options: list[Json], schema: Json) -> Json:
-    if _is_nullable(schema):
+    if is_nullable(schema):
         options.append({"type": "null"})
     distinct = [option for place, option in enumerate(options) if option not in options[:place]]
     if {} in distinct:
@@ -189,21 +190,23 @@ def _scalar_keywords(schema: Json, most_choices: int) -> Json:
     named = schema.get("type")
     kinds = named if isinstance(named, list) else ["string" if named == "file" else named]
     if all(kind in _TYPES for kind in kinds) and kinds:
-        kinds = list(dict.fromkeys([*kinds, "null"] if _is_nullable(schema) else kinds))
+        kinds = list(dict.fromkeys([*kinds, "null"] if is_nullable(schema) else kinds))
         written["type"] = kinds[0] if len(kinds) == 1 else kinds
     values = [schema["const"]] if "const" in schema else list_at(schema, "enum")
     # Swagger files put the enum of a list's items on the list.
     if 0 < len(values) <= most_choices and all(map(_is_scalar, values)) and "array" not in kinds:
         if "string" in kinds and not {"integer", "number"} & {*map(str, kinds)}:
-            # YAML makes numbers of the unquoted values of a text enum.
+            # Converters from YAML make numbers of the unquoted values of a text enum.
             is_text_only = "boolean" not in kinds
             values = [
                 json.dumps(each) if _is_number(each) or (is_text_only and isinstance(each, bool)) else each
                 for each in values
             ]
         # An enum of "1" and "2" on an integer would leave no value that could be sent.
-        if "type" not in written or "string" in kinds or not any(isinstance(each, str) for each in values):
-            takes_null = "null" in kinds or _is_nullable(schema)
+        if "type" not in written or any(
+            kind in _TYPES_OF.get(type(each), ()) for each in values for kind in kinds
+        ):
+            takes_null = "null" in kinds or is_nullable(schema)
             written["enum"] = [*values, None] if takes_null and None not in values else values
     default = schema.get("default")
     if default is not None and _is_scalar(default) and len(str(default)) <= _MAX_DEFAULT:
@@ -222,7 +225,7 @@ def _scalar_keywords(schema: Json, most_choices: int) -> Json:
     }
 
 
-def _is_nullable(schema: Json) -> bool:
+def is_nullable(schema: Json) -> bool:
     return schema.get("nullable") is True or schema.get("x-nullable") is True
 
 
