@@ -59,6 +59,8 @@ class Relay:
         if not is_stateless:
             _require_relay(rights)
         body = await read_body(request, self._engine.config.http.max_body_mb)
+        if is_stateless and "deployment" in scope:
+            body = _with_model(body, scope["deployment"])
         if target.startswith("/images/") and _names_stored_file(body):
             _require_relay(rights)
         models = _models_in(body)
@@ -136,6 +138,14 @@ def _names_stored_file(body: bytes) -> bool:
         return b'"file_id":' in dumps(loads(body))
     except ValueError:
         return bool(_FILE_IN_FORM.search(body)) or not body.lstrip().startswith(b"--")
+
+
+def _with_model(body: bytes, model: str) -> bytes:
+    """Azure's clients name the model in the path. An upload stays as it is."""
+    with suppress(ValueError):
+        if isinstance(fields := loads(body), dict):
+            return dumps(fields | {"model": model})
+    return body
 
 
 def _models_in(body: bytes) -> list[str]:

@@ -58,3 +58,10 @@ def test_a_relayed_history_has_no_file_id_and_an_upload_is_unchanged(start, prov
     # The provider echoes what it is sent.
     assert "/v1/artifacts/[file]" in bridge.http.post("/v1/responses/compact", json={"input": link}).text
     assert link in bridge.http.post("/v1/files", files={"file": link.encode()}).text
+
+
+def test_an_azure_deployment_is_the_model_of_a_relayed_request(start, provider):
+    bridge = start({}, upstreams={"main": {"base_url": provider.url, "api_key": "provider-key"}})
+    path = "/openai/deployments/ada/embeddings?api-version=2024-10-21"
+    # The provider echoes what it is sent.
+    assert "ada" in bridge.http.post(path, json={"input": "x"}).text
