@@ -20,6 +20,7 @@ from toolbridge.core.caller import Caller, Identity
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
 from toolbridge.policy.rights import rights_of
+from toolbridge.store import StoreError
 from toolbridge.telemetry.timeline import Timeline
 from toolbridge_server.console import activity, changes, monitoring, tools
 from toolbridge_server.console.sign_in import SignIn
@@ -95,10 +96,15 @@ class Console:
         return any(entry.admin for entry in (*config.keys.values(), *config.groups.values()))
 
     def _for_admins(self, app: ASGIApp) -> ASGIApp:
+        """Stands before each route of the API, and also answers for all of them when the store is down."""
+
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
             # A new `Caller`, or the token could be taken for a credential to forward to a server.
             scope["caller"] = Caller(self._admin(Request(scope)))
-            await app(scope, receive, send)
+            try:
+                await app(scope, receive, send)
+            except StoreError:
+                raise BridgeError("The bridge's store is down.", status=503, code="store_down") from None
 
         return admit
 

@@ -22,7 +22,6 @@ from toolbridge.history.tallies import MINUTE, ranked, total
 from toolbridge.store import StoreError
 from toolbridge.telemetry.timeline import Timeline
 from toolbridge_server.console.request_views import calls_in, live_view, stored_view, words_in
-from toolbridge_server.console.tools import needing_the_store
 from toolbridge_server.web.responses import json_response, read_fields
 
 # A search by words and by more may have to turn down many requests that have the words.
@@ -91,10 +90,9 @@ async def read_usage(engine: Engine, request: Request) -> Response:
     query = await read_fields(request, UsageQuery, engine.config.http.max_body_mb)
     edges = sorted(int(edge) // MINUTE * MINUTE for edge in query.edges)
     by: Dimension = "user" if query.user else "key"
-    with needing_the_store():
-        history = await engine.history()
-        steps = await history.series(edges, by, query.user or query.key or None)
-        users, keys = [ranked(await history.usage(each, edges[0], edges[-1])) for each in ("user", "key")]
+    history = await engine.history()
+    steps = await history.series(edges, by, query.user or query.key or None)
+    users, keys = [ranked(await history.usage(each, edges[0], edges[-1])) for each in ("user", "key")]
     return json_response(
         {
             "totals": total(steps)._asdict(),

@@ -1,17 +1,11 @@
 """Reading and accepting the changes of tools."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
-from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
-from toolbridge.execution.changed_tools.review import Review
 from toolbridge.policy.differences import difference, visible
-from toolbridge.store import StoreError
 from toolbridge_server.web.responses import json_response, read_fields
 
 
@@ -28,31 +22,23 @@ async def count_changes(engine: Engine, _: Request) -> Response:
 
 async def list_changes(engine: Engine, _: Request) -> Response:
     hides = engine.config.policy.on_change == "hide"
-    async with _review(engine) as review:
-        changes = [
-            {
-                "id": change.id,
-                "name": visible(change.name),
-                "kind": change.kind,
-                "summary": change.summary(hides=hides),
-                "lines": difference(change),
-            }
-            for change in await review.changes()
-        ]
+    review = await engine.changes.review()
+    changes = [
+        {
+            "id": change.id,
+            "name": visible(change.name),
+            "kind": change.kind,
+            "summary": change.summary(hides=hides),
+            "lines": difference(change),
+        }
+        for change in await review.changes()
+    ]
     return json_response({"changes": changes})
 
 
 async def accept_changes(engine: Engine, request: Request) -> Response:
     body = await read_fields(request, Acceptance, engine.config.http.max_body_mb)
-    async with _review(engine) as review:
-        accepted = await review.accept(set(body.ids))
+    review = await engine.changes.review()
+    accepted = await review.accept(set(body.ids))
     await engine.changes.take_up_acceptance()
     return json_response({"accepted": len(accepted)})
-
-
-@asynccontextmanager
-async def _review(engine: Engine) -> AsyncIterator[Review]:
-    try:
-        yield await engine.changes.review()
-    except StoreError as error:
-        raise BridgeError(f"The store cannot be used: {error}", status=503) from None

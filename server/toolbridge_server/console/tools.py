@@ -1,8 +1,7 @@
 """Finding, reading and calling tools, and deciding on calls that are held for approval."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -21,7 +20,6 @@ from toolbridge.execution.arguments import ArgumentChecker
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.selection import Query, signature
-from toolbridge.store import StoreError
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import json_response, read_fields
 
@@ -183,22 +181,12 @@ class DecisionBody(BaseModel):
 
 async def list_held_calls(engine: Engine, request: Request) -> Response:
     """The calls that wait for approval, on any replica."""
-    with needing_the_store():
-        return json_response({"held": await engine.held_calls.waiting(engine.config)})
+    return json_response({"held": await engine.held_calls.waiting(engine.config)})
 
 
 async def decide_held_call(engine: Engine, request: Request) -> Response:
     """Deny a hold, or approve one that waits for the console. It takes effect when its caller comes back."""
     body = await read_fields(request, DecisionBody, engine.config.http.max_body_mb)
     admin = request.scope["caller"].identity.name or "an operator"
-    with needing_the_store():
-        await engine.held_calls.decide(body.id, body.decision, engine.config, by=f"{admin} in the console")
+    await engine.held_calls.decide(body.id, body.decision, engine.config, by=f"{admin} in the console")
     return json_response({"decision": body.decision})
-
-
-@contextmanager
-def needing_the_store() -> Iterator[None]:
-    try:
-        yield
-    except StoreError:
-        raise BridgeError("The bridge's store is down.", status=503, code="store_down") from None
