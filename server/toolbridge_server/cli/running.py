@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from toolbridge.core.errors import BridgeError, ConfigError
+from toolbridge.store import StoreError
 from toolbridge.telemetry.tracing import export_spans
 from toolbridge_server.cli.terminal import printable, start_logging
 
@@ -43,6 +44,9 @@ def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARN
         return uvloop.run(command)
     except (ConfigError, BridgeError) as error:
         print(f"toolbridge: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except StoreError as error:
+        print(f"toolbridge: the store cannot be used: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -5,8 +5,10 @@ import json
 import logging
 import os
 import re
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TextIO
 
@@ -55,21 +57,34 @@ def discard_typed_keys(terminal: int) -> None:
         termios.tcflush(terminal, termios.TCIFLUSH)
 
 
-def answer_to(question: str, *, is_secret: bool = False) -> str:
+def answer_to(question: str, *, is_secret: bool = False, file: TextIO | None = None) -> str:
     """One line from the user. It is empty where the input has ended."""
     question = printable(question).replace("\n", " ")
-    if is_secret and sys.stdin.isatty():
-        with suppress(EOFError):
-            return getpass.getpass(question).strip()
-        return ""
-    print(question, end="", flush=True)
-    answer = sys.stdin.readline()
-    print(end="" if sys.stdin.isatty() and answer else "\n")
+    with _interruptible():
+        if is_secret and sys.stdin.isatty():
+            with suppress(EOFError):
+                return getpass.getpass(question).strip()
+            return ""
+        print(question, end="", file=file, flush=True)
+        answer = sys.stdin.readline()
+    print(end="" if sys.stdin.isatty() and answer else "\n", file=file)
     return answer.strip()
 
 
-def confirmed(question: str) -> bool:
-    return answer_to(f"{question} [y/N] ").lower() in ("y", "yes")
+def confirmed(question: str, file: TextIO | None = None) -> bool:
+    if sys.stdin.isatty():
+        discard_typed_keys(sys.stdin.fileno())
+    return answer_to(f"{question} [y/N] ", file=file).lower() in ("y", "yes")
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio only notes a Ctrl-C for the next `await`, and so would go on waiting for the answer."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def print_lines(*lines: str, file: TextIO | None = None) -> None:

@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import pexpect
 import pytest
 
 from support.desk import Desk
 from support.protected_server import ProtectedServer
 from support.rig import SCRIPT
+from support.sidecar import COMMAND, isolated_environment
 
 RIG = ("--", sys.executable, "-S", SCRIPT)
 TOKEN = "ghp_4fJ9s8d7f6g5h4j3k2l1"
@@ -71,6 +73,34 @@ def test_a_relative_path_holds_from_any_folder(desk):
     shutil.copy(SCRIPT, desk.project / "server.py")
     desk.run("add", "mine", "--", sys.executable, "server.py")
     assert desk.run("call", "mine__now", folder=desk.home) == "noon\n"
+
+
+def test_a_folder_given_by_its_bare_name_holds_from_any_folder(desk):
+    desk.write(desk.project / "docs/mine.txt", "")
+    desk.write(desk.project / "calc/unrelated.txt", "")
+    desk.run("add", "notes", "--", "toolbridge-tools", "files", "docs")
+    assert "mine.txt" in desk.run("call", "notes__list_files", folder=desk.home)
+    desk.run("add", "calc", "--", "toolbridge-tools", "calc")
+    assert "cwd" not in desk.read(desk.config)["mcpServers"]["calc"]
+
+
+@pytest.mark.parametrize("words", [("connect", "cursor"), ("call", "a__delete", "key=k"), ("run", "tidy.py")])
+def test_ctrl_c_at_a_question_ends_the_command(desk, words):
+    desk.write(desk.config, {"selection": {"model": False}, "mcpServers": {"a": desk.server("a")}})
+    desk.write(desk.project / "tidy.py", "a__delete(key='k')")
+    before = desk.install("cursor", {"git": desk.server()}).read_bytes()
+    env = isolated_environment(desk.project, **desk.variables)
+    with pexpect.spawn(COMMAND, list(words), cwd=desk.project, env=env, encoding="utf-8") as terminal:
+        terminal.expect_exact("[y/N] ", timeout=180)
+        terminal.sendintr()
+        assert "Traceback" not in terminal.read()
+        assert terminal.wait() == 130
+    assert (desk.home / ".cursor/mcp.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["log", "usage"])
+def test_an_empty_period_is_not_taken_for_one_without_calls(desk, command):
+    assert "start of that day" in desk.run(command, "--since", "2026-12-29", "--until", "2026-12-29", code=2)
 
 
 def test_a_url_gets_its_headers_or_is_added_for_a_login(desk):

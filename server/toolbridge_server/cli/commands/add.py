@@ -1,5 +1,6 @@
 """`toolbridge add`: tries a server, and writes its entry into the config."""
 
+import os
 import re
 import shlex
 import sys
@@ -103,16 +104,17 @@ def _entry(target: Sequence[str], given: dict[str, dict[str, str]]) -> Json:
         if given["headers"]:
             raise ConfigError("--header goes with a URL; give a command its token with --env")
         entry = {"command": first, "args": arguments, "env": given["env"]}
-        if any(map(_is_path_from_here, target)):
+        if _has_relative_path(target):
             # An IDE starts the bridge in some other folder.
             entry["cwd"] = str(Path.cwd())
     return {key: value for key, value in entry.items() if value}
 
 
-def _is_path_from_here(word: str) -> bool:
-    # A bare word, as in `toolbridge-tools files`, is no path just because a folder has that name.
-    is_like_path = re.fullmatch(r"(?![/\\~$]|\w:)[^\n]{0,200}[./\\][^\n]{0,200}", word)
-    return bool(is_like_path) and Path(word).exists()
+def _has_relative_path(words: Sequence[str]) -> bool:
+    # A bare program and subcommand, as in `toolbridge-tools files`, are no paths just because folders have those names.
+    candidates = [word for place, word in enumerate(words) if place > 1 or re.search(r"[./\\]", word)]
+    # Unlike `Path.exists`, this does not raise for a word that is too long to be a name.
+    return any(os.path.exists(word) and not Path(word).anchor for word in candidates)  # noqa: PTH110
 
 
 async def _add_published(

@@ -1,7 +1,6 @@
 """`toolbridge approve`."""
 
 import getpass
-import signal
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from toolbridge.execution.approvals import spell_call
 from toolbridge.execution.held_calls import Decision, HeldCalls
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.stored import the_store
-from toolbridge_server.cli.terminal import discard_typed_keys, print_lines
+from toolbridge_server.cli.terminal import answer_to, discard_typed_keys, print_lines
 
 _DECISIONS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "refused", "no": "refused"}
 _NEXT = {
@@ -30,8 +29,6 @@ def command(*, config: ConfigOption = None) -> int:
 
 
 async def _approve(config_path: Path | None) -> int:
-    # The event loop would put off a Ctrl-C until the question had been answered.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     config = load_config(config_path, tools_only=True)
     async with the_store(config) as store:
         held = HeldCalls(store)
@@ -53,16 +50,9 @@ async def _ask_about(card: Json, held: HeldCalls, config: Config) -> None:
     discard_typed_keys(sys.stdin.fileno())
     print_lines("", f"Waiting for approval{whose}:")
     print_lines(*(f"  {spell_call(call['tool'], loads(call['arguments'].encode()))}" for call in calls))
-    if decision := _DECISIONS.get(_answer("Run once? [y]es, [n]o, or Enter to leave it waiting: ")):
+    if decision := _DECISIONS.get(answer_to("Run once? [y]es, [n]o, or Enter to leave it waiting: ").lower()):
         try:
             await held.decide(card["id"], decision, config, by=f"{getpass.getuser()} at a terminal")
             print(_NEXT[decision])
         except BridgeError as error:
             print(error)
-
-
-def _answer(question: str) -> str:
-    try:
-        return input(question).strip().lower()
-    except EOFError:
-        return ""

@@ -19,7 +19,7 @@ from toolbridge.execution.approvals import HELD, ONCE, Verdict, awaiting_admin
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.telemetry import logs
 from toolbridge_server.cli.running import ConfigOption, run_command
-from toolbridge_server.cli.terminal import printable
+from toolbridge_server.cli.terminal import confirmed, printable
 
 
 def command(
@@ -89,7 +89,5 @@ def _arguments_in(words: Sequence[str]) -> str:
 
 
 async def _approve(asked: ValidatedCall, *, yes: bool) -> Verdict:
-    if not yes and sys.stdin.isatty():
-        print(f"{asked.tool.name} needs your approval. Run it? [y/N] ", end="", file=sys.stderr, flush=True)
-        yes = sys.stdin.readline().strip().lower() in ("y", "yes")
-    return ONCE if yes else HELD
+    question = f"{asked.tool.name} needs your approval. Run it?"
+    return ONCE if yes or (sys.stdin.isatty() and confirmed(question, sys.stderr)) else HELD

@@ -17,7 +17,7 @@ from toolbridge.core.json import Json
 from toolbridge.history import Filter, History, open_history
 from toolbridge.telemetry.logs import as_pairs
 from toolbridge_server.cli.running import ConfigOption, run_command
-from toolbridge_server.cli.stored import moment, the_store
+from toolbridge_server.cli.stored import SinceOption, UntilOption, period, the_store
 from toolbridge_server.cli.terminal import print_lines
 
 _POLL_S = 0.5
@@ -34,8 +34,8 @@ _IN_TEXT = ("user", "key", "approved_by", "refused_by", "ms", "error")
 
 def command(
     *,
-    since: str = "7d",
-    until: str | None = None,
+    since: SinceOption = "7d",
+    until: UntilOption = None,
     user: str | None = None,
     tool: str | None = None,
     writes: bool = False,
@@ -46,10 +46,6 @@ def command(
     """
     Parameters
     ----------
-    since
-        An age, such as 90m, 12h or 7d, or a date, such as 2026-12-29 or 2026-12-29T14:00.
-    until
-        The same, for the end of the period. Default: now.
     user
         Only this user's calls.
     tool
@@ -63,10 +59,7 @@ def command(
     """
 
     async def run() -> int:
-        end = None if until is None else moment("--until", until)
-        wanted = Filter(
-            moment("--since", since), end, user=user, tool=tool, calls_only=True, writes_only=writes
-        )
+        wanted = Filter(*period(since, until), user=user, tool=tool, calls_only=True, writes_only=writes)
         return await _print_calls(wanted, config, _json_line if as_json else _text_line, follow=follow)
 
     return run_command(run())

@@ -8,14 +8,12 @@ from rich.console import Console
 from rich.text import Text
 
 from toolbridge.config import Config, load_config
-from toolbridge.core.errors import BridgeError
 from toolbridge.core.patterns import matcher
 from toolbridge.core.tools import public_names
 from toolbridge.engine import Engine
 from toolbridge.execution.changed_tools.review import Review
 from toolbridge.policy.changes import Change
 from toolbridge.policy.differences import difference, visible
-from toolbridge.store import StoreError
 from toolbridge_server.cli.doctor.findings import counted
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
@@ -42,10 +40,7 @@ async def _run(pattern: str, path: Path | None, *, accepts: bool) -> int:
         problems = {name: server.problem for name, server in engine.servers.items() if server.state == "down"}
         for name, problem in (problems | config.broken_servers).items():
             print_lines(f"{name} could not be asked for its tools: {problem}")
-        try:
-            return await _review(await engine.changes.review(), pattern, config, accepts=accepts)
-        except StoreError as error:
-            raise BridgeError(f"the store cannot be used: {error}", status=503) from None
+        return await _review(await engine.changes.review(), pattern, config, accepts=accepts)
 
 
 async def _review(review: Review, pattern: str, config: Config, *, accepts: bool) -> int:

@@ -20,7 +20,7 @@ from toolbridge.engine import Engine
 from toolbridge.execution.approvals import HELD, ONCE, REFUSED, Verdict, awaiting_admin, spell_call
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge_server.cli.running import ConfigOption, run_command
-from toolbridge_server.cli.terminal import printable
+from toolbridge_server.cli.terminal import confirmed, printable
 
 # No model reads the output, so it is not cut.
 _WHOLE = 2**40
@@ -89,10 +89,5 @@ async def _approve(calls: Sequence[ValidatedCall], *, yes: bool) -> Verdict:
     if yes or not sys.stdin.isatty():
         return ONCE if yes else HELD
     question = "Run it?" if len(calls) == 1 else f"Run all {len(calls)}?"
-    print(
-        f"This needs your approval:\n{_spelled(calls)}\n{question} [y/N] ",
-        end="",
-        file=sys.stderr,
-        flush=True,
-    )
-    return ONCE if sys.stdin.readline().strip().lower() in ("y", "yes") else REFUSED
+    print(f"This needs your approval:\n{_spelled(calls)}", file=sys.stderr)
+    return ONCE if confirmed(question, sys.stderr) else REFUSED

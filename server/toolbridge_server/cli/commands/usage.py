@@ -11,7 +11,7 @@ from toolbridge.core.json import Json
 from toolbridge.history import Dimension, open_history
 from toolbridge.history.tallies import ranked
 from toolbridge_server.cli.running import ConfigOption, run_command
-from toolbridge_server.cli.stored import moment, the_store
+from toolbridge_server.cli.stored import SinceOption, UntilOption, period, the_store
 from toolbridge_server.cli.terminal import print_lines
 
 _OF_TOOLS = ("calls", "failed_calls")
@@ -20,8 +20,8 @@ _OF_OTHERS = ("requests", *_OF_TOOLS, "input_tokens", "cached_tokens", "output_t
 
 def command(
     *,
-    since: str = "30d",
-    until: str | None = None,
+    since: SinceOption = "30d",
+    until: UntilOption = None,
     by: Dimension = "user",
     as_json: Annotated[bool, Parameter(name="--json")] = False,
     config: ConfigOption = None,
@@ -29,10 +29,6 @@ def command(
     """
     Parameters
     ----------
-    since
-        An age, such as 90m, 12h or 7d, or a date, such as 2026-12-29 or 2026-12-29T14:00.
-    until
-        The same, for the end of the period. Default: now.
     by
         What each row is of.
     as_json
@@ -44,9 +40,9 @@ def command(
 async def _print_usage(
     since: str, until: str | None, by: Dimension, config_path: Path | None, *, as_json: bool
 ) -> int:
-    period = moment("--since", since), None if until is None else moment("--until", until)
+    start, end = period(since, until)
     async with the_store(load_config(config_path, tools_only=True)) as store:
-        usages = await open_history(store).usage(by, *period)
+        usages = await open_history(store).usage(by, start, end)
     columns = _OF_TOOLS if by == "tool" else _OF_OTHERS
     rows: list[Json] = [
         {by: name or None} | {column: getattr(usage, column) for column in columns}
