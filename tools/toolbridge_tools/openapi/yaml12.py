@@ -51,11 +51,12 @@ class _PythonLoader(yaml.SafeLoader, _Constructor):
 
 for _kind, (_pattern, _first) in _PLAIN.items():
     _FastLoader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), list(_first))
-_Constructor.add_constructor(f"{_TAG}int", _Constructor.construct_int)
-# Where it is no key, `<<` is text.
-_Constructor.add_constructor(f"{_TAG}merge", lambda _, node: str(node.value))
-# Another program's tag, such as CloudFormation's `!Sub`, costs only its own value.
-_Constructor.add_multi_constructor("!", lambda *_: None)
+for _loader in (_FastLoader, _PythonLoader):
+    _loader.add_constructor(f"{_TAG}int", _Constructor.construct_int)
+    # Where it is no key, `<<` is text.
+    _loader.add_constructor(f"{_TAG}merge", lambda _, node: str(node.value))
+    # Another program's tag, such as CloudFormation's `!Sub`, costs only its own value.
+    _loader.add_multi_constructor("!", lambda *_: None)
 
 
 def load(data: bytes) -> Any:
