@@ -1,15 +1,21 @@
-"""Tells a user who waits what the ranker is doing. The first run over thousands of tools takes many seconds."""
+"""Tells a user who waits what is going on. The ranker's first run over thousands of tools takes many seconds."""
 
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from toolbridge.selection import Selector
 
 _EVERY_S = 0.5
+
+
+def spinner(doing: str) -> Status:
+    """On a terminal only, and gone afterwards."""
+    return Console(stderr=True, quiet=not Console(stderr=True).is_interactive).status(doing)
 
 
 @contextmanager
@@ -32,7 +38,5 @@ def following(selector: Selector, show: Callable[[str], object]) -> Iterator[Non
 
 @contextmanager
 def ranking_spinner(selector: Selector) -> Iterator[None]:
-    """On a terminal only, and gone afterwards."""
-    console = Console(stderr=True, quiet=not Console(stderr=True).is_interactive)
-    with console.status("ranking") as status, following(selector, lambda doing: status.update(Text(doing))):
+    with spinner("ranking") as status, following(selector, lambda doing: status.update(Text(doing))):
         yield

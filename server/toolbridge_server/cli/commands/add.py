@@ -16,15 +16,14 @@ from toolbridge.config.servers import build_entry, is_the_bridge
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
-from toolbridge_server.cli.doctor.findings import counted
-from toolbridge_server.cli.ides.probing import probed
 from toolbridge_server.cli.ides.user_config import UserConfig
+from toolbridge_server.cli.probing import last_stderr_lines, probed, why_down
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import confirmed, print_lines
 from toolbridge_server.cli.tool_table import print_tool_table
+from toolbridge_server.cli.wording import counted
 
 _is_url = re.compile(r"https?://", re.IGNORECASE).match
-_LAST_LINES = 8
 
 
 def command(
@@ -184,9 +183,8 @@ async def _try(file: UserConfig, name: str, entry: Json, *, force: bool) -> str 
     async with probed({name: built}) as servers:
         server = servers[name]
         if server.tools is None:
-            output = dict.fromkeys(server.stderr_tail().strip().splitlines()[-_LAST_LINES:])
-            print_lines(*(f"  {line}" for line in output), file=sys.stderr)
-            return server.problem or "it stopped as soon as it had started"
+            print_lines(*(f"  {line}" for line in last_stderr_lines(server)), file=sys.stderr)
+            return why_down(server)
         tools = Catalogue.build({name: server.tools})
     rows = [
         {"name": tool.name, "effect": tool.effect, "tokens": tool.tokens, "description": tool.description}

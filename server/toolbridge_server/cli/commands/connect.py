@@ -17,6 +17,7 @@ from toolbridge_server.cli.ides.shared_plan import SharedPlan
 from toolbridge_server.cli.ides.undo import UndoLog
 from toolbridge_server.cli.running import run_command
 from toolbridge_server.cli.terminal import confirmed, print_lines
+from toolbridge_server.cli.wording import counted
 
 
 def command(
@@ -150,7 +151,7 @@ def _describe(plan: ConnectPlan) -> Iterator[str]:
         for move in plan.moves:
             if move.server.file is file:
                 renamed = f' as "{move.name}"' if move.name != move.server.name else ""
-                count = f"{len(move.tools)} tool{'s' * (len(move.tools) != 1)}"
+                count = counted(len(move.tools), "tool")
                 yield f"  - {move.server.name} moves behind the bridge{renamed} ({count})"
         for keys, lines in plan.approved.get(file, ()):
             yield f"  + {'.'.join(keys)}: {', '.join(lines)}"
@@ -173,7 +174,6 @@ def _describe_entry(entry: Json) -> Iterator[str]:
 def _cautions(plan: ConnectPlan, client: Client) -> Iterator[str]:
     if plan.moves and client.hides_tool_switches:
         yield f"Tools that you switched off in {client.title}'s window are not in its files; list them in policy.deny."
-    if plan.moves and client.hides_tool_switches:
         yield f"The tools get new names, so {client.title} may ask again about those that you approved in its window."
     if plan.gained:
         yield f"{client.title} also gets these servers of your config: {', '.join(plan.gained)}."

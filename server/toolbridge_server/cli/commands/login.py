@@ -8,9 +8,10 @@ from mcp.client.oauth import OAuthError
 from toolbridge.config import Config, ServerEntry, load_config
 from toolbridge.core.errors import ConfigError
 from toolbridge.servers.oauth import explain_failure, log_in, log_out
-from toolbridge.servers.server import Server
+from toolbridge_server.cli.probing import probed
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
+from toolbridge_server.cli.wording import counted
 
 _REGISTRATION = '"oauth": {"client_id": ..., "redirect_uri": "http://127.0.0.1:PORT/callback"} in the entry'
 
@@ -69,15 +70,13 @@ def _entry(config: Config, name: str) -> ServerEntry:
 
 
 async def _try_out(name: str, entry: ServerEntry) -> int:
-    server = Server(name, entry.model_copy(update={"lazy": False}), lambda _: None)
-    await server.settled.wait()
-    tools, problem = server.tools, server.problem
-    await server.stop()
+    async with probed({name: entry}) as servers:
+        tools, problem = servers[name].tools, servers[name].problem
     if tools is None:
         print(
             printable(f"toolbridge: the login was stored, but {name} did not connect: {problem}"),
             file=sys.stderr,
         )
         return 1
-    print(f"Logged in to {name}, which has {len(tools)} tool{'' if len(tools) == 1 else 's'}.")
+    print(f"Logged in to {name}, which has {counted(len(tools), 'tool')}.")
     return 0

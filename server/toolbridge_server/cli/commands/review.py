@@ -14,9 +14,9 @@ from toolbridge.engine import Engine
 from toolbridge.execution.changed_tools.review import Review
 from toolbridge.policy.changes import Change
 from toolbridge.policy.differences import difference, visible
-from toolbridge_server.cli.doctor.findings import counted
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
+from toolbridge_server.cli.wording import counted
 
 _COLOURS = {"-": "red", "+": "green", " ": "dim"}
 

@@ -1,6 +1,5 @@
 """`toolbridge run`."""
 
-import codecs
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -72,9 +71,7 @@ async def _run_script(file: str, config_path: Path | None, *, yes: bool) -> int:
 def _code_in(file: str) -> str:
     try:
         data = sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()
-        # Windows PowerShell redirects to UTF-16.
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16") if is_wide else decode_source(data)
+        return decode_source(data)
     except OSError as error:
         raise ConfigError(f"{file} cannot be read: {error.strerror}") from None
     except (SyntaxError, UnicodeError):

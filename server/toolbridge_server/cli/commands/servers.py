@@ -12,11 +12,11 @@ from toolbridge.config.servers import is_switched_off
 from toolbridge.core.json import Json
 from toolbridge.core.tools import Catalogue
 from toolbridge.servers.server import Server
-from toolbridge_server.cli.doctor.findings import counted
-from toolbridge_server.cli.ides.probing import probed
+from toolbridge_server.cli.probing import probed
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import print_lines
 from toolbridge_server.cli.tool_table import print_tool_table
+from toolbridge_server.cli.wording import counted
 
 _URL = re.compile(r"\b[a-z][a-z0-9+]{0,30}://(?:[^/\s]*@)?([^/?#\s]+)\S*", re.IGNORECASE)
 

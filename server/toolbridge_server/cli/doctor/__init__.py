@@ -13,15 +13,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
-from rich.status import Status
 from rich.text import Text
 
 from toolbridge.config import load_config
 from toolbridge_server.cli.doctor.checkup import Report, check_up
-from toolbridge_server.cli.doctor.findings import Finding, counted
+from toolbridge_server.cli.doctor.findings import Finding
 from toolbridge_server.cli.doctor.live import check_live, cost_of
+from toolbridge_server.cli.progress import spinner
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
+from toolbridge_server.cli.wording import counted
 
 _MARKS = {"failure": ("✗", "red"), "warning": ("!", "yellow"), "note": ("i", "cyan"), "ok": ("✓", "green")}
 _MOST_OF_A_KIND = 10
@@ -62,19 +63,15 @@ def command(
 async def _live(path: Path | None, model: str | None, *, as_json: bool) -> int:
     config = load_config(path)
     print(cost_of(config), file=sys.stderr if as_json else sys.stdout, end="\n\n", flush=True)
-    with _progress("Asking the upstreams"):
+    with spinner("Asking the upstreams"):
         findings = await check_live(config, model)
     return _show({"live": findings}, as_json=as_json)
 
 
 async def _doctor(path: Path | None, model: str | None, *, with_upstreams: bool, as_json: bool) -> int:
-    with _progress("Starting the servers and checking"):
+    with spinner("Starting the servers and checking"):
         report = await check_up(path, model, with_upstreams=with_upstreams)
     return _show(report, as_json=as_json)
-
-
-def _progress(doing: str) -> Status:
-    return Console(stderr=True, quiet=not Console(stderr=True).is_interactive).status(doing)
 
 
 def _show(report: Report, *, as_json: bool) -> int:

@@ -14,8 +14,9 @@ from toolbridge.core.tools import Catalogue, Tool
 from toolbridge.policy.access import is_asked_for, needs_admin, needs_approval
 from toolbridge.profiles.providers import Profile, profile_for
 from toolbridge.selection.ranking.terms import terms
-from toolbridge_server.cli.doctor.findings import Finding, counted, listed
+from toolbridge_server.cli.doctor.findings import Finding
 from toolbridge_server.cli.doctor.likeness import Embed, look_alikes
+from toolbridge_server.cli.wording import counted, listed
 
 _REFUSED_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
 # Checked whatever the upstream, as an IDE may take the schema to Anthropic.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from toolbridge.config import Config, load_config
 from toolbridge.config.documents import parse_document, read_text
-from toolbridge.config.literal_tokens import tokens_in_config
 from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError, ConfigError
 from toolbridge.engine import Engine
@@ -16,13 +15,15 @@ from toolbridge.selection.ranking.models import NoRuntime, load_model, open_vect
 from toolbridge.servers.server import Server
 from toolbridge.store import Entry, Store, StoreError
 from toolbridge_server.cli.doctor.catalogue import review
-from toolbridge_server.cli.doctor.findings import Finding, counted, listed
+from toolbridge_server.cli.doctor.findings import Finding
 from toolbridge_server.cli.doctor.likeness import Embed
 from toolbridge_server.cli.doctor.upstreams import check_upstreams
+from toolbridge_server.cli.ides.token_moving import token_places
+from toolbridge_server.cli.probing import last_stderr_lines, why_down
 from toolbridge_server.cli.rules import unmatched_rules
+from toolbridge_server.cli.wording import counted, listed
 
-_LAST_LINES = 8
-_LINE_LENGTH = 300
+_CHANGES_SHOWN = 8
 
 Report = dict[str, list[Finding]]
 """By section."""
@@ -67,7 +68,7 @@ async def _check_changes(engine: Engine) -> list[Finding]:
         return []
     hides = engine.config.policy.on_change == "hide"
     names = [change.name for change in changes]
-    lines = [f"{visible(change.name)} {change.summary(hides=hides)}" for change in changes[:_LAST_LINES]]
+    lines = [f"{visible(change.name)} {change.summary(hides=hides)}" for change in changes[:_CHANGES_SHOWN]]
     message = f"{counted(len(changes), 'tool')} changed: {listed(map(visible, names))}."
     fix = "Read the differences with `toolbridge review`, and then accept them with --accept."
     return [Finding("warning", "changed_tools", message, fix, names, "\n".join(lines))]
@@ -121,8 +122,7 @@ async def _check_issuer(config: Config) -> list[Finding]:
 
 
 def _check_tokens(path: Path) -> Iterator[Finding]:
-    found = tokens_in_config(parse_document(read_text(path), path))
-    if places := [f"{label} of {keys[-1]}" for keys, tokens in found for label in tokens]:
+    if places := token_places(parse_document(read_text(path), path)):
         fix = (
             "Run `toolbridge secret set NAME` and write ${keyring:NAME} in its place, or use ${VAR}. "
             "`toolbridge connect CLIENT --keyring` moves them all."
@@ -196,7 +196,7 @@ def _check_server(server: Server) -> Finding:
             else "Check its arguments and credentials, unless it serves only prompts or resources."
         )
         return Finding("warning", "server", f"{name} is up, but gives no tools.", fix)
-    problem = server.problem or "it stopped as soon as it had started"
+    problem = why_down(server)
     if entry.forward_headers and ("credentials" in problem or "login" in problem):
         message = f"{name} answers, but wants a client's own {', '.join(entry.forward_headers)} header."
         return Finding("note", "server", message, "To check it, call one of its tools with that header.")
@@ -207,8 +207,6 @@ def _check_server(server: Server) -> Finding:
         if entry.command
         else 'Check that it is running, and check its "url" and "headers".'
     )
-    last_lines = [line[:_LINE_LENGTH] for line in server.stderr_tail().splitlines() if line.strip()]
-    # Each attempt to start it has printed the same.
-    detail = "\n".join(dict.fromkeys(last_lines[-_LAST_LINES:]))
+    detail = "\n".join(last_stderr_lines(server))
     fix = f"{remedy[0].upper()}{remedy[1:]}." if remedy else fix
     return Finding("failure", "server", f"{name} is down: {problem}.", fix, detail=detail or None)

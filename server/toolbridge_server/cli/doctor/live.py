@@ -17,8 +17,9 @@ from toolbridge.dialects.chat import CHAT
 from toolbridge.dialects.common import ReplyUsage
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
-from toolbridge_server.cli.doctor.findings import Finding, Level, counted, listed
+from toolbridge_server.cli.doctor.findings import Finding, Level
 from toolbridge_server.cli.doctor.upstreams import UpstreamCheck, check_upstreams
+from toolbridge_server.cli.wording import counted, listed
 
 _PATIENCE_S = 180
 _MAX_OUTPUT_TOKENS = 2000

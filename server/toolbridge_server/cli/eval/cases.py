@@ -1,12 +1,11 @@
 """Reads labelled requests: one JSON object a line, with `request` or `messages`, and `gold`."""
 
-import codecs
 import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from json import JSONDecodeError, JSONDecoder
+from json import JSONDecodeError, JSONDecoder, detect_encoding
 from pathlib import Path
 
 from toolbridge.core.json import loads
@@ -90,8 +89,7 @@ def _read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         # Windows PowerShell writes UTF-16 when its output is redirected.
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_wide else "utf-8")
+        return data.decode(detect_encoding(data))
     except OSError as error:
         raise CaseError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -24,7 +24,6 @@ from toolbridge.core.json import Json, object_at
 from toolbridge_server.cli.ides.bridge_entry import config_of, local_entry, local_entry_in, merge_entry
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
-from toolbridge_server.cli.ides.probing import has_app, list_tools
 from toolbridge_server.cli.ides.rule_migration import (
     OtherClients,
     has_rules_for,
@@ -35,10 +34,16 @@ from toolbridge_server.cli.ides.rule_migration import (
     what_scripts_would_pass,
 )
 from toolbridge_server.cli.ides.survey import ListedServer, Survey
-from toolbridge_server.cli.ides.token_moving import store_tokens, tokens_named_in, with_placeholders
+from toolbridge_server.cli.ides.token_moving import (
+    store_tokens,
+    token_places,
+    tokens_named_in,
+    with_placeholders,
+)
 from toolbridge_server.cli.ides.trust import TrustPlan
 from toolbridge_server.cli.ides.undo import MovedServer, UndoLog
 from toolbridge_server.cli.ides.user_config import UserConfig
+from toolbridge_server.cli.probing import list_tools
 
 
 @dataclass
@@ -93,8 +98,7 @@ class ConnectPlan:
     @property
     def literal_tokens(self) -> list[str]:
         """Where the config, as it is to be, spells out a token."""
-        found = tokens_in_config(self.config.file.data)
-        return [f"{label} of {keys[-1]}" for keys, tokens in found for label in tokens]
+        return token_places(self.config.file.data)
 
     def move_tokens(self) -> list[str]:
         """Put the `literal_tokens` into the keyring now, and their names into the config. Returns the names."""
@@ -188,7 +192,7 @@ class ConnectPlan:
 
     def _obstacle(self, server: ListedServer, spelled: Json, listed: list[Json]) -> str | None:
         """Why a server that works through the bridge must stay direct all the same."""
-        if self.client.shows_apps and any(map(has_app, listed)):
+        if self.client.shows_apps and any(map(_has_app, listed)):
             return "it is an MCP App, whose pages call its tools by names that the bridge does not offer"
         _, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
         if is_switched_off(present):
@@ -305,3 +309,10 @@ def _advice(server: ListedServer, problem: str) -> str:
     """The server is not in the user's config yet, so its login has to name the client's own file."""
     login = shlex.join(["toolbridge", "login", server.name, "--config", str(server.file.path)])
     return re.sub("`toolbridge login [^`]*`", lambda _: f"`{login}`, then connect again", problem)
+
+
+def _has_app(tool: Json) -> bool:
+    """Whether a tool belongs to an MCP App: it opens a page, or is there for such a page to call."""
+    meta, ui = object_at(tool, "_meta"), object_at(tool, "_meta", "ui")
+    opens_page = ui.get("resourceUri") or meta.get("ui/resourceUri") or meta.get("openai/outputTemplate")
+    return bool(opens_page) or ui.get("visibility") == ["app"]

@@ -14,7 +14,7 @@ from toolbridge.config.servers import OAUTH_SYNONYMS, SYNONYMS, map_text
 from toolbridge.config.variables import PLACEHOLDER
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge_server.cli.ides.clients import CLIENTS, Client
-from toolbridge_server.cli.ides.survey import passed_on
+from toolbridge_server.cli.ides.portable_entries import passed_on
 
 _FIELDS = ("command", "args", "cwd", "env_file", "url", "include_tools", "exclude_tools", "call_timeout_s")
 _TABLES = ("env", "headers", "oauth")

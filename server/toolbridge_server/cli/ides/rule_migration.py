@@ -72,8 +72,8 @@ def what_scripts_would_pass(survey: Survey) -> str | None:
         if hook.watches_bridge(survey.client.tool_prefix):
             return hook.origin
     for rule in _for_single_tools(rule for own in survey.rules.values() for rule in own):
-        is_for_carrier = any(_is_named(name, rule.tools_of(BRIDGE)) for name in (CALL_TOOL, CALL_READ_TOOL))
-        if rule.decision == "other" or (rule.decision in ("deny", "ask") and is_for_carrier):
+        is_for_call_tool = any(_is_named(name, rule.tools_of(BRIDGE)) for name in (CALL_TOOL, CALL_READ_TOOL))
+        if rule.decision == "other" or (rule.decision in ("deny", "ask") and is_for_call_tool):
             return rule.origin
     return None
 

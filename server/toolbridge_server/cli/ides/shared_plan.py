@@ -14,10 +14,10 @@ from toolbridge.core.json import Json
 from toolbridge_server.cli.ides.bridge_entry import entry_in, remote_entry
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
-from toolbridge_server.cli.ides.probing import list_tools
 from toolbridge_server.cli.ides.rule_migration import refuse_if_ruled_out
 from toolbridge_server.cli.ides.survey import Survey
 from toolbridge_server.cli.ides.undo import UndoLog
+from toolbridge_server.cli.probing import list_tools
 
 
 class SharedPlan:

@@ -10,12 +10,18 @@ from contextlib import suppress
 from typing import Any
 
 from toolbridge.config import keychain
-from toolbridge.config.literal_tokens import is_distinctive
+from toolbridge.config.literal_tokens import is_distinctive, tokens_in_config
 from toolbridge.config.servers import map_text
 from toolbridge.config.variables import keyring_names_in
+from toolbridge.core.json import Json
 
 Tokens = Mapping[str, str]
 """By their names in the keyring."""
+
+
+def token_places(config: Json) -> list[str]:
+    """Where a config spells out a token, as in "API_KEY of crm"."""
+    return [f"{label} of {keys[-1]}" for keys, tokens in tokens_in_config(config) for label in tokens]
 
 
 def store_tokens(server: str, tokens: Mapping[str, str], stored: Tokens) -> dict[str, str]:

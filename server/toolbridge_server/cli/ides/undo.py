@@ -21,8 +21,8 @@ from toolbridge_server.cli.ides.approvals import EntryApprovals
 from toolbridge_server.cli.ides.bridge_entry import config_of, entry_in
 from toolbridge_server.cli.ides.clients import CLIENTS, Client, existing_files, named_folders, server_files
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
+from toolbridge_server.cli.ides.portable_entries import portable_entry
 from toolbridge_server.cli.ides.restoring import bring_up_to_date
-from toolbridge_server.cli.ides.survey import portable_entry
 from toolbridge_server.cli.ides.token_moving import (
     Tokens,
     into_file,
@@ -161,7 +161,7 @@ class UndoLog:
         named = {name for step in self._record.steps for name in step.secrets}
         tokens = look_up_tokens(named)
         reversal = _Reversal(self._client, self._record)
-        yield from reversal.first_words()
+        yield from reversal.warnings()
         for name in sorted(named - tokens.keys()):
             yield f"Warning: the keyring no longer has {name}; replace {keychain.placeholder(name)} by hand"
         while self._record.steps:
@@ -172,7 +172,7 @@ class UndoLog:
             self._record.steps.pop()
             self._write_record()
         self._path.unlink(missing_ok=True)
-        yield from reversal.last_words()
+        yield from reversal.left_behind()
 
     def _write_record(self) -> None:
         for step in self._record.steps:
@@ -193,17 +193,17 @@ class _Reversal:
         edited = dict.fromkeys(step.path for step in record.steps)
         self._files = {path: EditedFile.open(path) for path in edited}
         """As they were before this run."""
-        self._heirs = []
+        self._copies = []
         """Files to which the client has since copied the entries, as Cline does from its old file."""
         if edited.keys() & set(existing_files(client.old_files, named_folders())):
-            heirs = (EditedFile.open(path) for path in server_files(client) if path not in edited)
-            self._heirs = [file.path for file in heirs if is_the_bridge(BRIDGE, entry_in(file, client))]
+            others = (EditedFile.open(path) for path in server_files(client) if path not in edited)
+            self._copies = [file.path for file in others if is_the_bridge(BRIDGE, entry_in(file, client))]
         entries = (entry_in(file, client) for file in self._files.values())
         self._config_path = next(filter(None, map(config_of, entries)), record.config)
         self._config = _readable_config(self._config_path)
         self._done: set[tuple[Path, Keys]] = set()
 
-    def first_words(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         if self._record.servers and self._config is None:
             yield "Your toolbridge config cannot be read, so the servers go back as they were when they moved."
         for path, saved in {step.path: step.bridge for step in self._record.steps}.items():
@@ -211,13 +211,13 @@ class _Reversal:
                 backup = _back_up(self._files[path], _record_path(self._client).parent, {})
                 yield f"You had changed the entry of {BRIDGE}. It is kept in {backup}"
 
-    def last_words(self) -> Iterator[str]:
+    def left_behind(self) -> Iterator[str]:
         if self._config and self._record.known is not None:
             for added in (each for each in self._config.contents() if each not in self._record.known):
                 yield f"{added} was added to {self._config.path} since, and {self._client.title} no longer has it"
 
     def take_back(self, step: SavedEdit) -> Iterator[str]:
-        for path in (step.path, *self._heirs):
+        for path in (step.path, *self._copies):
             now = EditedFile.open(path)
             if now.original is not None or step.moved:
                 yield from self._take_back(step, now)

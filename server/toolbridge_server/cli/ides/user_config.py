@@ -24,7 +24,7 @@ from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
-from toolbridge_server.cli.ides.survey import passed_on
+from toolbridge_server.cli.ides.portable_entries import passed_on
 from toolbridge_server.cli.ides.token_moving import tokens_named_in, with_tokens
 
 # Two entries that agree on these are one server, whatever the user has tuned in either.

@@ -29,11 +29,8 @@ class Questions:
         notes = [
             wanted.description,
             f"One of {', '.join(wanted.choices)}." if wanted.choices else "",
-            f"Default: {wanted.default}."
-            if wanted.default
-            else ""
-            if wanted.is_required
-            else "May be left empty.",
+            f"Default: {wanted.default}." if wanted.default else "",
+            "" if wanted.default or wanted.is_required else "May be left empty.",
         ]
         about = " ".join(filter(None, notes))
         answer = (

@@ -5,9 +5,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from toolbridge.config import ServerEntry
-from toolbridge.core.json import Json, object_at
+from toolbridge.core.json import Json
 from toolbridge.servers.pool import ServerPool
 from toolbridge.servers.server import Server
+
+_LAST_LINES = 8
+_LINE_LENGTH = 300
 
 
 @asynccontextmanager
@@ -31,8 +34,11 @@ async def list_tools(entries: Mapping[str, ServerEntry]) -> dict[str, list[Json]
         }
 
 
-def has_app(tool: Json) -> bool:
-    """Whether a tool belongs to an MCP App: it opens a page, or is there for such a page to call."""
-    meta, ui = object_at(tool, "_meta"), object_at(tool, "_meta", "ui")
-    opens_page = ui.get("resourceUri") or meta.get("ui/resourceUri") or meta.get("openai/outputTemplate")
-    return bool(opens_page) or ui.get("visibility") == ["app"]
+def why_down(server: Server) -> str:
+    return server.problem or "it stopped as soon as it had started"
+
+
+def last_stderr_lines(server: Server) -> list[str]:
+    lines = [line[:_LINE_LENGTH] for line in server.stderr_tail().splitlines() if line.strip()]
+    # Each attempt to start it has printed the same.
+    return list(dict.fromkeys(lines[-_LAST_LINES:]))
