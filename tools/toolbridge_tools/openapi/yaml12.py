@@ -30,8 +30,9 @@ class _Constructor(SafeConstructor):
             _keep_spellings(nodes["enum"])
         return {key: self.construct_object(value, deep) for key, value in nodes.items()}
 
-    def construct_int(self, node: yaml.ScalarNode) -> int:
-        return int(node.value, 0 if node.value[1:2] in ("o", "x") else 10)
+
+def _construct_int(_: object, node: yaml.ScalarNode) -> int:
+    return int(node.value, 0 if node.value[1:2] in ("o", "x") else 10)
 
 
 def _keep_spellings(enum: yaml.Node) -> None:
@@ -52,7 +53,7 @@ class _PythonLoader(yaml.SafeLoader, _Constructor):
 for _kind, (_pattern, _first) in _PLAIN.items():
     _FastLoader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), list(_first))
 for _loader in (_FastLoader, _PythonLoader):
-    _loader.add_constructor(f"{_TAG}int", _Constructor.construct_int)
+    _loader.add_constructor(f"{_TAG}int", _construct_int)
     # Where it is no key, `<<` is text.
     _loader.add_constructor(f"{_TAG}merge", lambda _, node: str(node.value))
     # Another program's tag, such as CloudFormation's `!Sub`, costs only its own value.
