@@ -69,6 +69,15 @@ def test_a_server_that_does_not_start_is_added_only_by_force(desk):
     assert "down" in listed and TOKEN not in listed
 
 
+def test_a_config_that_others_may_read_stays_so_until_it_gets_a_token(desk):
+    desk.config.chmod(0o644)
+    desk.run("add", "rig", *RIG)
+    desk.run("remove", "rig")
+    assert desk.config.stat().st_mode & 0o777 == 0o644
+    desk.run("add", "rig", "--env", f"API_TOKEN={TOKEN}", *RIG)
+    assert desk.config.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_relative_path_holds_from_any_folder(desk):
     shutil.copy(SCRIPT, desk.project / "server.py")
     desk.run("add", "mine", "--", sys.executable, "server.py")

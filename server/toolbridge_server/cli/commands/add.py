@@ -163,11 +163,13 @@ async def _add(file: UserConfig, name: str, entry: Json, *, force: bool) -> int:
             f"{name} was not added: {problem}", "To add it all the same, give --force.", file=sys.stderr
         )
         return 1
-    file.save()
+    tokens = literal_tokens(entry)
+    # A bridge that runs as another user has to go on reading it.
+    file.save(keep_mode=not tokens)
     print_lines(f"Added {name} to {file.path}.", *([f"It gives no tools yet: {problem}"] if problem else []))
     if file.path.parent == Path.cwd() != user_config_folder():
         print_lines("An IDE reads that file only if its `toolbridge stdio` has --config for it.")
-    if tokens := literal_tokens(entry):
+    if tokens:
         print_lines(f"{', '.join(tokens)} stands there in plain text; see `toolbridge secret set --help`.")
     return 0
 

@@ -21,7 +21,7 @@ def command(name: str, /, *, config: ConfigOption = None) -> int:
 async def _remove(name: str, path: Path | None) -> int:
     config = UserConfig(path, working_folder=True)
     entry = config.remove_server(name)
-    config.save()
+    config.save(keep_mode=True)
     print_lines(f"Removed {name} from {config.path}.")
     for secret in sorted(keyring_names_in(entry) - keyring_names_in(config.file.data)):
         print_lines(f"Its secret is still in the keyring. To delete it: toolbridge secret delete {secret}")

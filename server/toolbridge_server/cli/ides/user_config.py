@@ -125,11 +125,12 @@ class UserConfig:
             for pattern in added:
                 self._note(f"policy.{action} {pattern}", project)
 
-    def save(self) -> None:
+    def save(self, *, keep_mode: bool = False) -> None:
+        """Without `keep_mode`, only its owner may read it afterwards."""
         if self.file.is_changed:
             # Only TOML is ever left blank, by its last table going, and a blank config is taken for a mistake.
             content = self.file.rebased().content
-            write_privately(self.path, content if content.strip() else f"[{SECTION}]\n")
+            write_privately(self.path, content if content.strip() else f"[{SECTION}]\n", keep_mode=keep_mode)
 
     def _note(self, addition: str, project: Path | None) -> None:
         self.additions.append(f"{addition}, only in {project}" if project else addition)
