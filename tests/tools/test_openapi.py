@@ -519,6 +519,13 @@ def test_yaml_that_libyaml_refuses_is_read(tmp_path, about):
 
 
 @pytest.mark.pure
+def test_a_parameter_in_an_unknown_place_is_not_dropped_in_silence(tmp_path, caplog):
+    own = operation("p", parameter("a", place="Query"), parameter("b", place="formData"))
+    assert list(listed(described(tmp_path, {"/p": {"get": own}}))["p"].input_schema["properties"]) == ["a"]
+    assert "without its parameter 'b'" in caplog.text
+
+
+@pytest.mark.pure
 def test_half_an_emoji_in_a_name_costs_only_its_operation(tmp_path):
     paths = {"/a": {"get": operation("a", parameter("\ud83d"))}, "/b": {"get": operation("b")}}
     assert list(listed(described(tmp_path, paths))) == ["b"]

@@ -193,7 +193,7 @@ def _declared(description: Description, item: Json, own: Json) -> Declared:
     """The operation's own replace those of its path. A header's name has no case, and a body's does not count."""
     latest = {}
     for each in map(description.follow, (*list_at(item, "parameters"), *list_at(own, "parameters"))):
-        place, name = text_at(each, "in"), str(each.get("name", ""))
+        place, name = text_at(each, "in").lower(), str(each.get("name", ""))
         latest[place, {"header": name.lower(), "body": ""}.get(place, name)] = (place, name), each
     return dict(latest.values())
 
@@ -208,6 +208,9 @@ def _operation(
         for (place, name), each in declared.items()
         if name and place in _DEFAULT_STYLES
     ]
+    for place, name in declared:
+        if place not in _DEFAULT_STYLES and not (is_swagger and place in ("body", "formdata")):
+            log.warning("%s %r goes without its parameter %r, which is in %r", method, path, name, place)
     if is_swagger:
         body = _swagger_body(declared, _media_types(description.root | own, "consumes"))
         produces = _media_types(description.root | own, "produces")
@@ -290,7 +293,7 @@ def _swagger_body(declared: Declared, consumes: list[str]) -> Body | None:
             media_type = _concrete(_preferred(consumes or [JSON]), object_at(each, "schema"))
             required, about = _stated(each, "required"), text_at(each, "description")
             return Body(media_type, each.get("schema"), required, about, accepted=consumes)
-    if not (fields := {name: each for (place, name), each in declared.items() if place == "formData"}):
+    if not (fields := {name: each for (place, name), each in declared.items() if place == "formdata"}):
         return None
     needed = [name for name, each in fields.items() if each.get("required") is True]
     has_file = any(each.get("type") == "file" for each in fields.values())

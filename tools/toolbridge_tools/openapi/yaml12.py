@@ -31,7 +31,7 @@ class _Constructor(SafeConstructor):
         return {key: self.construct_object(value, deep) for key, value in nodes.items()}
 
 
-def _construct_int(_: object, node: yaml.ScalarNode) -> int:
+def _construct_int(_: Any, node: yaml.ScalarNode) -> int:
     return int(node.value, 0 if node.value[1:2] in ("o", "x") else 10)
 
 
