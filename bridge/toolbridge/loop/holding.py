@@ -10,7 +10,7 @@ from toolbridge.execution.approvals import HELD, Hold, read_verdict
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.loop.query import request_text
-from toolbridge.memory.history import History
+from toolbridge.memory.history import ClientHistory
 
 # A shorter message, such as "continue" or "delete it", means little without the one before it.
 _STANDS_ALONE = 40
@@ -18,7 +18,7 @@ _MOST_MESSAGES = 5
 _MOST_CHARACTERS = 2000
 
 
-async def answered(hold: Hold, history: History, held_calls: HeldCalls) -> Hold:
+async def answered(hold: Hold, history: ClientHistory, held_calls: HeldCalls) -> Hold:
     """`hold` with its verdict, which the user gives now, or gave before their client ran calls of its own."""
     said = [text for text in history.current.own_texts if text]
     if hold.verdict is None:
@@ -31,7 +31,7 @@ async def announce(
     hold: Hold,
     held: Sequence[ValidatedCall],
     waiting: Sequence[Call],
-    history: History,
+    history: ClientHistory,
     caller: Caller,
     held_calls: HeldCalls,
 ) -> None:
@@ -41,7 +41,7 @@ async def announce(
     await held_calls.announce(hold, held, caller, behind=behind, prompt=_request_in(history), place=place)
 
 
-def _request_in(history: History) -> str:
+def _request_in(history: ClientHistory) -> str:
     texts: list[str] = []
     for exchange in reversed([*history.earlier, history.current]):
         if text := request_text(exchange.own_texts):

@@ -138,7 +138,9 @@ class ModelClient:
                     if has_made_room or not await self._conversation.make_room(self._long_results):
                         raise self._in_clients_terms(error) from None
                     has_made_room = True
-                elif refuses_an_image(error) and drop_latest_images(self._conversation.transcript.rounds):
+                elif refuses_an_image(error) and drop_latest_images(
+                    self._conversation.transcript.rounds_to_edit()
+                ):
                     continue
                 elif not self._mender.mend(error, built, build) and not self._drop_reasoning_for(error):
                     wait = errors.wait_before_retry(error, retries)

@@ -27,7 +27,7 @@ from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
 from toolbridge.memory.conversation import Conversation
-from toolbridge.memory.history import History
+from toolbridge.memory.history import ClientHistory
 from toolbridge.memory.records import Round
 from toolbridge.profiles.providers import Profile
 from toolbridge.selection import (
@@ -72,7 +72,7 @@ def name_in(definition: Json) -> str:
     return str(definition["function"]["name"])
 
 
-def _tokens_up_to(limit: int, history: History) -> int:
+def _tokens_up_to(limit: int, history: ClientHistory) -> int:
     """Roughly how long a history's text is. Counting stops at `limit`."""
     tokens = 0
     for exchange in (*history.earlier, history.current):
@@ -158,13 +158,13 @@ class OfferedTools:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
         history = conversation.history
         self._history_tokens = _tokens_up_to(self._profile.cache_min_tokens, history)
-        self._names |= conversation.described
-        self._detailed |= conversation.detailed
+        self._names |= conversation.recalled.described
+        self._detailed |= conversation.recalled.detailed
         self._extend(conversation.block or ())
         if self._defined:
             unsaid = {}
             if (
-                narrowing != conversation.latest.narrowing
+                narrowing != conversation.recalled.latest.narrowing
                 or self._has_lost_a_tool()
                 or self._hides_client_tools()
             ):
@@ -302,8 +302,8 @@ class OfferedTools:
             for tail in tails_in(said.text)
         ]
         kept = {name for tail in tails for name in tools_listed_in(tail)}
-        self._names = {*conversation.described, *self._defined, *kept}
-        self._detailed = {*conversation.detailed, *kept}
+        self._names = {*conversation.recalled.described, *self._defined, *kept}
+        self._detailed = {*conversation.recalled.detailed, *kept}
         if self._names.issuperset(self._view.tools):
             self._add(ToolSelection())
         else:

@@ -7,7 +7,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.tools import Catalogue
 from toolbridge.execution.approvals import without_approvals
 from toolbridge.memory.conversation import Conversation
-from toolbridge.memory.history import History
+from toolbridge.memory.history import ClientHistory
 from toolbridge.selection import Query
 
 # Ranking looks no further back than this.
@@ -34,7 +34,7 @@ def query_of(conversation: Conversation, tools: Catalogue, caller: Caller) -> Qu
     return Query(texts[::-1] or [""], last_reply, used, caller)
 
 
-def opening_query(history: History) -> Query | None:
+def opening_query(history: ClientHistory) -> Query | None:
     """What the first user turn asked for, if there has been another since."""
     texts = filter(
         None, (request_text(exchange.own_texts) for exchange in (*history.earlier, history.current))

@@ -1,7 +1,7 @@
 """Replaces a tool's image by a note when the provider refuses it, so that the turn goes on."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from toolbridge.core.errors import UpstreamError
@@ -23,9 +23,9 @@ def refuses_an_image(error: UpstreamError) -> bool:
     return not any(mend.lasting and "images" in mend.changes for mend in refusals.mends_for(error.wording))
 
 
-def drop_latest_images(rounds: Iterable[Round]) -> bool:
+def drop_latest_images(rounds: Sequence[Round]) -> bool:
     """Change the last of `rounds` that has images, as the provider has taken those before. Says whether one has."""
-    for done in reversed([*rounds]):
+    for done in reversed(rounds):
         if noted := {
             call_id: replace(result, text=f"{result.text}\n{_NOTE}", images=())
             for call_id, result in done.results.items()

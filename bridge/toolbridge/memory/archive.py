@@ -10,14 +10,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, dumps, loads
-from toolbridge.memory.history import Exchange, History
+from toolbridge.memory.checkpoints import Checkpoints
+from toolbridge.memory.history import ClientHistory, Exchange
 from toolbridge.memory.records import MatchedRecord, Record, match_records
 from toolbridge.memory.unfinished import UnfinishedTurns
 from toolbridge.store import Entry, Store, StoreError
 
 _RECORD = TypeAdapter(Record)
 
-# Each turn reads the records of all the turns before it, so those that are cheap to keep are parsed only once.
+# A turn may read the records of all the turns before it, so those that are cheap to keep are parsed only once.
 _SHORT = 1500
 _read_short = lru_cache(maxsize=4096)(_RECORD.validate_json)
 
@@ -34,22 +35,25 @@ class Archive:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.checkpoints = Checkpoints(store.retention_s)
         self._stored_blocks: TTLCache[str, Sequence[Json]] = TTLCache(maxsize=256, ttl=_BLOCK_RENEWAL_S)
 
     def unfinished_turns(self, caller: Caller) -> UnfinishedTurns:
         return UnfinishedTurns(self._store, caller)
 
     async def recall(
-        self, history: History, former: Callable[[], History] | None = None
+        self, history: ClientHistory, former: Callable[[], ClientHistory] | None, first: int = 0
     ) -> list[MatchedRecord | None]:
-        """The record of each earlier exchange. `former` gives the same history as store format 1 keyed it."""
-        exchanges = history.earlier
+        """The record of each earlier exchange from the `first` on. `former` gives the history as format 1 keyed it."""
+        exchanges = history.earlier[first:]
+        if not exchanges:
+            return []
         keys = [exchange.key for exchange in exchanges]
         found: dict[str, dict[str, Record]] = {}
         with suppress(StoreError):
             await self._read(keys, found)
             if former and not all(found[key] for key in keys):
-                old = [exchange.key for exchange in former().earlier]
+                old = [exchange.key for exchange in former().earlier[first:]]
                 await self._read([each for each, key in zip(old, keys, strict=True) if not found[key]], found)
                 keys = [key if found[key] else each for each, key in zip(old, keys, strict=True)]
             if not all(found[key] for key in keys):
@@ -71,10 +75,10 @@ class Archive:
                 found[key] = _decode(fields) if fields else {}
 
     async def _follow_aliases(
-        self, history: History, keys: list[str], found: dict[str, dict[str, Record]]
+        self, history: ClientHistory, keys: list[str], found: dict[str, dict[str, Record]]
     ) -> None:
         """Put in `keys` where the records of the latest replies are, if they have been missed."""
-        missed = [position for position in range(len(keys))[-_MOST_ALIASES:] if not found[keys[position]]]
+        missed = [position for position in range(-len(keys), 0)[-_MOST_ALIASES:] if not found[keys[position]]]
         aliases = [history.alias_of(history.earlier[position]) for position in missed]
         for position, fields in zip(missed, await self._store.read(aliases) if aliases else (), strict=True):
             # With two, either may be another conversation's.

@@ -13,8 +13,9 @@ from toolbridge.execution.approvals import Grants, code_given
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import target_of
 from toolbridge.memory.archive import Archive, name_of
-from toolbridge.memory.history import Cut, Exchange, History, system_count
-from toolbridge.memory.records import MatchedRecord, Record, Round, UnfinishedTurn
+from toolbridge.memory.checkpoints import UNSETTLED, Rebuilt, Recalled, checkpoint_key
+from toolbridge.memory.history import ClientHistory, Cut, Exchange, system_count
+from toolbridge.memory.records import MatchedRecord, Record, UnfinishedTurn
 from toolbridge.memory.stubs import is_too_large, new_stubs
 from toolbridge.memory.transcript import Transcript
 from toolbridge.memory.unfinished import Attempt
@@ -30,7 +31,7 @@ class Conversation:
     def __init__(
         self, archive: Archive, translation: Translation, upstream: str, caller: Caller, grants: Grants
     ) -> None:
-        request = translation.request
+        self._request = request = translation.request
         self._archive = archive
         self._attempts = archive.unfinished_turns(caller)
         self._listed_under: list[str] = []
@@ -41,63 +42,92 @@ class Conversation:
         """Where this turn's record is, if it holds any of the reply."""
         self._is_named = caller.options.conversation is not None
         self._new_stubs: dict[str, str] = {}
-        self._holds: dict[str, tuple[Round, list[str]]] = {}
-        history_of = partial(History, request.items, request.dialect, reply_ids=request.earlier_ids)
+        self._checkpoint_key = key = checkpoint_key(translation, upstream, caller)
+        self._checkpoint = checkpoint = archive.checkpoints.find(key, request) if key else None
+        history_of = partial(ClientHistory, request.items, request.dialect, reply_ids=request.earlier_ids)
         self._former_history = partial(history_of, caller.former) if caller.former else None
-        self.history = history_of(caller)
+        self.history = history_of(caller, known=checkpoint.rebuilt.exchanges if checkpoint else ())
         self.inputs = self.history.current.inputs
         """What is new in this turn."""
         self.missing = 0
         """How many earlier replies have no record that is known to be theirs."""
         self.transcript = Transcript(translation, upstream)
-        self._parent: str | None = None
-        self._parent_key = ""
-        self.latest = Record()
-        """The last record that holds a selection."""
+        self.recalled = Recalled()
         self.block: Sequence[Json] | None = None
-        self.described: set[str] = set()
-        self.detailed: set[str] = set()
         self.grants = grants
 
     async def recall(self, *, splice: bool) -> None:
-        earlier = self.history.earlier
-        matches = await self._archive.recall(self.history, self._former_history)
-        known = max((position + 1 for position, match in enumerate(matches) if match), default=0)
-        # An unfinished turn gets its record in the very next turn, so a history with none has at most one.
-        suspects = _MOST_UNFINISHED if known else 1
-        first_suspect = max(known, len(earlier) - suspects) if splice else len(earlier)
-        for position, (exchange, stored) in enumerate(zip(earlier, matches, strict=True)):
-            match = stored if position < first_suspect else await self._adopt(exchange)
-            record = match and (match.record if splice else match.record.without_tools())
-            self.transcript.replay(exchange.inputs, exchange.reply, record)
-            if match and match.id:
-                self._parent, self._parent_key = match.id, match.key or exchange.key
-            elif splice:
-                self.missing += 1
-            if match:
-                self._take_over(match.record)
+        """Rebuild the transcript up to this turn. Without `splice`, no tool calls are put back."""
+        await self._replay_earlier(splice=splice)
         if splice:
             with suppress(StoreError):
                 self._unfinished, _ = await self._unfinished_in(self.history.current)
             self.inputs = self.transcript.replay_unfinished(self.inputs, self._unfinished)
             for turn in self._unfinished:
                 self._take_over(turn.record)
-        if splice and self.latest.block:
-            self.block = await self._archive.recall_block(self.latest.block)
+        recalled = self.recalled
+        self.grants.restore(recalled.granted)
+        if splice and recalled.latest.block:
+            self.block = await self._archive.recall_block(recalled.latest.block)
         for done in self.transcript.shown_rounds():
             for result in done.results.values():
-                self.described.update(result.described)
+                recalled.described.update(result.described)
+
+    async def _replay_earlier(self, *, splice: bool) -> None:
+        matches = await self._go_on_from_checkpoint() if splice else None
+        if matches is None:
+            self._checkpoint = None
+            matches = await self._archive.recall(self.history, self._former_history)
+        earlier = self.history.earlier
+        first = len(earlier) - len(matches)
+        known = max((position + 1 for position, match in enumerate(matches, first) if match), default=0)
+        # An unfinished turn gets its record in the very next turn, so a history with none has at most one.
+        suspects = _MOST_UNFINISHED if known else 1
+        first_suspect = max(known, len(earlier) - suspects) if splice else len(earlier)
+        for position, stored in enumerate(matches, first):
+            exchange = earlier[position]
+            if splice and position == len(earlier) - UNSETTLED:
+                self._keep_checkpoint(earlier[:position], matches[: position - first])
+            match = stored if position < first_suspect else await self._adopt(exchange)
+            record = match and (match.record if splice else match.record.without_tools())
+            self.transcript.replay(exchange.inputs, exchange.reply, record)
+            if match and match.id:
+                self.recalled.parent, self.recalled.parent_key = match.id, match.key or exchange.key
+            elif splice:
+                self.missing += 1
+            if match:
+                self._take_over(match.record)
+
+    async def _go_on_from_checkpoint(self) -> list[MatchedRecord | None] | None:
+        """The records of the exchanges after the checkpoint, if there is one and they bear it out."""
+        if not self._checkpoint:
+            return None
+        exchanges, snapshot, recalled = self._checkpoint.rebuilt
+        matches = await self._archive.recall(self.history, self._former_history, first=len(exchanges))
+        if not self._checkpoint.leads_to(matches):
+            return None
+        self.transcript.restore(snapshot)
+        self.recalled = recalled.copy()
+        return matches
+
+    def _keep_checkpoint(self, exchanges: list[Exchange], replayed: list[MatchedRecord | None]) -> None:
+        # A record that is missing now may be found next time, once the store is back.
+        if self._checkpoint_key and replayed and not self.missing and not self.transcript.pause:
+            rebuilt = Rebuilt(exchanges, self.transcript.snapshot(), self.recalled.copy())
+            self._archive.checkpoints.keep(
+                self._checkpoint_key, self._request, self._checkpoint, replayed, rebuilt
+            )
 
     def _take_over(self, record: Record) -> None:
         for turn in record.unfinished:
             self._take_over(turn.record)
-        self.latest = record if record.block else self.latest
-        self.described.update(record.described)
-        self.detailed.update(record.detailed)
-        self.grants.restore(record.granted)
-        pause = self.transcript.pause
+        recalled, pause = self.recalled, self.transcript.pause
+        recalled.latest = record if record.block else recalled.latest
+        recalled.described.update(record.described)
+        recalled.detailed.update(record.detailed)
+        recalled.granted.update(record.granted)
         if pause and pause.hold and (held := self.transcript.last_round):
-            self._holds[pause.hold.code] = held, pause.hold.outer_ids
+            recalled.holds[pause.hold.code] = held, pause.hold.outer_ids
 
     async def _adopt(self, exchange: Exchange) -> MatchedRecord | None:
         """If a reply is what the client kept of an unfinished turn, store that turn's record under it."""
@@ -114,7 +144,7 @@ class Conversation:
 
     async def _unfinished_in(self, exchange: Exchange) -> tuple[list[UnfinishedTurn], Record | None]:
         """The unfinished turns among an exchange's inputs, and the one that its reply is a part of."""
-        history, parent = self.history, self._parent
+        history, parent = self.history, self.recalled.parent
         cuts, is_anchored = history.cuts_in(exchange), history.is_anchored(exchange)
         if not (cuts or is_anchored or exchange.reply):
             return [], None
@@ -137,8 +167,8 @@ class Conversation:
 
     def spent_outcome(self) -> Result | None:
         """How a hold's calls went, if the user has just sent its code once more."""
-        texts = self.history.current.own_texts if self._holds else []
-        hold = self._holds.get(code_given(texts[-1]) or "") if texts else None
+        texts = self.history.current.own_texts if self.recalled.holds else []
+        hold = self.recalled.holds.get(code_given(texts[-1]) or "") if texts else None
         results = [*filter(None, map(hold[0].results.get, hold[1]))] if hold else []
         return Result("\n".join(result.text for result in results)) if results else None
 
@@ -167,12 +197,12 @@ class Conversation:
     ) -> list[Entry]:
         """What lets a later request find this turn's writes, should its reply never arrive."""
         history, current = self.history, self.history.current
-        question = history.question_of(current, self._parent)
+        question = history.question_of(current, self.recalled.parent)
         record = replace(self._completed(turn, block, []), dialect=self.transcript.dialect.name)
         attempt = Attempt(journal, question, record, resumed_journal)
         self._listed_under = [question]
         if history.is_anchored(current):
-            self._listed_under.append(history.place_of(current, self._parent))
+            self._listed_under.append(history.place_of(current, self.recalled.parent))
             attempt = replace(attempt, inputs=self.inputs[0 if self._unfinished else system_count(current) :])
         return self._attempts.began(self._listed_under, attempt) + self._archive.entries_for(
             record.block, block
@@ -186,7 +216,7 @@ class Conversation:
     async def record_idle(self, journal: str) -> None:
         """Note that this turn has failed before any write."""
         await self._attempts.failed_idle(
-            self.history.question_of(self.history.current, self._parent), journal
+            self.history.question_of(self.history.current, self.recalled.parent), journal
         )
 
     async def record(
@@ -232,8 +262,8 @@ class Conversation:
         """`record`, with what ties it to its exchange and to the record before it."""
         return replace(
             record,
-            parent=self._parent,
-            parent_key=self._parent_key,
+            parent=self.recalled.parent,
+            parent_key=self.recalled.parent_key,
             gist=exchange.gist,
             prompt=exchange.prompt if self._is_named else "",
             history=exchange.history if self._is_named else "",

@@ -52,9 +52,13 @@ class Exchange:
     asked: list[MessageSummary]
     reply: list[Json]
     answered: list[MessageSummary]
+    end: int = 0
+    """The position in the history of the item after it."""
+    hash: "hashlib.blake2b | None" = None
+    """Of the exchanges up to here, which the next one goes on from."""
     key: str = ""
     history: str = ""
-    """A digest of the exchanges up to here."""
+    """The digest of `hash`."""
     previous: "Exchange | None" = None
     is_unique: bool = False
     """The reply has a code or an id, so no other conversation has it."""
@@ -88,7 +92,7 @@ class Exchange:
         return digest(self.prompt, squeezed(self.text), self.calls)
 
 
-class History:
+class ClientHistory:
     """One request's history: the `earlier` exchanges, and the `current` one that wants a reply."""
 
     def __init__(
@@ -97,25 +101,30 @@ class History:
         dialect: Dialect,
         caller: Caller,
         reply_ids: Mapping[int, str] | None = None,
+        known: Sequence[Exchange] = (),
     ) -> None:
-        """`reply_ids` has the ids by which the client named replies, by the position of each one's last item."""
+        """`reply_ids` has the ids by which the client named replies, by the position of each one's last item.
+
+        `known` has the first exchanges, if an earlier request has already worked them out.
+        """
         self._dialect = dialect
         self._caller = caller
-        self._hash = hashlib.blake2b(caller.scope.encode(), digest_size=16)
-        self.earlier: list[Exchange] = []
-        # A long history is cut up again on every request, so this slices lists and does not build them.
+        self.earlier = [*known]
+        offset = known[-1].end if known else 0
+        items, ids = items[offset:], {last - offset: name for last, name in (reply_ids or {}).items()}
+        # A history can be long, so this slices lists and does not build them.
         said = [*map(dialect.summarize, items)]
         start = 0
         for run in _REPLIES.finditer("".join([each.role[0] for each in said])):
             middle, last = run.span()
-            named_ends = [end for end in range(middle + 1, last) if end - 1 in reply_ids] if reply_ids else ()
+            named_ends = [end for end in range(middle + 1, last) if end - 1 in ids] if ids else ()
             for end in (*named_ends, last):
                 exchange = Exchange(
-                    items[start:middle], said[start:middle], items[middle:end], said[middle:end]
+                    items[start:middle], said[start:middle], items[middle:end], said[middle:end], offset + end
                 )
-                self._hash = self._key(exchange, self._hash)
-                if reply_ids and end - 1 in reply_ids:
-                    exchange.key = self.key_of(reply_ids[end - 1])
+                self._key(exchange)
+                if end - 1 in ids:
+                    exchange.key = self.key_of(ids[end - 1])
                     exchange.is_unique = True
                 self.earlier.append(exchange)
                 start = middle = end
@@ -128,7 +137,7 @@ class History:
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
         exchange = replace(self.current, reply=list(reply), answered=[*map(self._dialect.summarize, reply)])
-        self._key(exchange, self._hash.copy())
+        self._key(exchange)
         return exchange
 
     def key_of(self, reply_id: str) -> str:
@@ -172,10 +181,11 @@ class History:
     def _loose_key(self, kind: str, *parts: object) -> str:
         return f"{kind}:{self._caller.scope}:{digest(self._caller.options.conversation, *parts)}"
 
-    def _key(self, exchange: Exchange, so_far: hashlib.blake2b) -> hashlib.blake2b:
-        """Key `exchange`, and give the hash that the next one goes on from."""
+    def _key(self, exchange: Exchange) -> None:
+        """Give `exchange` its key, as the one after the `earlier` ones."""
         conversation, asked, text = self._caller.options.conversation, exchange.asked, ""
-        exchange.previous = self._last
+        exchange.previous = previous = self._last
+        so_far = previous.hash.copy() if previous and previous.hash else _hash_of(self._caller.scope)
         calls: list[object] = []
         for said in exchange.answered:
             # Clients trim the white space around a reply.
@@ -186,18 +196,22 @@ class History:
         if "approve tb" in text and is_holding(text):
             # Its random code names the conversation from here on, so an approval also works for a client that
             # trims its history, has the time in its system text, or stores line ends its own way.
-            so_far = hashlib.blake2b(digest(self._caller.scope, exchange.prompt).encode(), digest_size=16)
+            so_far = _hash_of(digest(self._caller.scope, exchange.prompt))
             text, asked = " ".join(text.split()), []
             exchange.is_unique = True
         elif conversation:
             # A named conversation may change its system text from one request to the next.
             asked = [said for said in asked if said.role != "system"]
         so_far.update(dumps((text, calls, *map(tuple, asked)), sort_keys=True))
+        exchange.hash = so_far
         exchange.history = name = so_far.hexdigest()
         exchange.key = "turn:" + (
             digest(self._caller.scope, conversation, text, calls) if conversation else name
         )
-        return so_far
+
+
+def _hash_of(start: str) -> hashlib.blake2b:
+    return hashlib.blake2b(start.encode(), digest_size=16)
 
 
 def system_count(exchange: Exchange) -> int:

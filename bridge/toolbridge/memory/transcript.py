@@ -1,8 +1,9 @@
 """The history as the model saw it: the client's items, with signatures and hidden rounds in their places."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from toolbridge.core.calls import Result
 from toolbridge.core.json import Json
@@ -15,9 +16,21 @@ from toolbridge.profiles.providers import Images
 
 @dataclass(slots=True)
 class _Stretch:
+    """A round, and all that follows it up to the next. Only a transcript's last stretch may grow."""
+
     round: Round | None
     then: list[Json] = field(default_factory=list)
     """The client's items after the round, among them its answers to its own calls."""
+    written: tuple[Round | None, Images, list[Json]] | None = None
+    """Its items as they were last written out, after what they were made from."""
+
+
+class Snapshot(NamedTuple):
+    """A transcript between two turns, from which any number of others can go on."""
+
+    stretches: list[_Stretch]
+    stubs: dict[str, str]
+    tails: list[str]
 
 
 class Transcript:
@@ -28,7 +41,8 @@ class Transcript:
         self.upstream = upstream
         self._translation = translation
         self._stretches = [_Stretch(None)]
-        self._open_inputs: tuple[_Stretch, int, Sequence[Json]] = (self._stretches[0], 0, ())
+        self._open_inputs: tuple[int, int, Sequence[Json]] = (1, 0, ())
+        """The latest inputs, after the number of stretches then and their place in the last one."""
         self.pause: SuspendedRound | None = None
         """Set while the last round waits to be resumed."""
         self.stubs: dict[str, str] = {}
@@ -37,10 +51,21 @@ class Transcript:
         self.tails: list[str] = []
         """The lists of tools that it has put after any inputs."""
         self.has_dropped_reasoning = False
+        self._shared = 0
+        """How many of the first stretches, with their rounds, belong to a snapshot too."""
+
+    def snapshot(self) -> Snapshot:
+        """Only while there is no `pause`, as the last round of one is still to change."""
+        self._shared = len(self._stretches)
+        return Snapshot(_with_own_end(self._stretches), {**self.stubs}, [*self.tails])
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._stretches, self._shared = _with_own_end(snapshot.stretches), len(snapshot.stretches)
+        self.stubs, self.tails = {**snapshot.stubs}, [*snapshot.tails]
 
     @property
-    def rounds(self) -> Iterator[Round]:
-        return (stretch.round for stretch in self._stretches if stretch.round)
+    def rounds(self) -> list[Round]:
+        return [stretch.round for stretch in self._stretches if stretch.round]
 
     @property
     def last_round(self) -> Round | None:
@@ -85,16 +110,16 @@ class Transcript:
             inputs = self._translation.door.edit_user_text(inputs, without_approvals)
         inputs = self._translation.items(inputs, self._translation.door)
         stretch = self._stretches[-1]
-        self._open_inputs, self.tail = (stretch, len(stretch.then), inputs), tail
+        self._open_inputs, self.tail = (len(self._stretches), len(stretch.then), inputs), tail
         self.tails.append(tail)
         stretch.then += self.dialect.add_user_text(inputs, tail) if tail else inputs
 
     def add_note(self, note: str) -> None:
         """Add to the tail of the latest inputs, unless the model has already replied to them."""
-        stretch, start, inputs = self._open_inputs
-        if stretch is self._stretches[-1] and note not in self.tail and (inputs or self.pause):
+        stretches, start, inputs = self._open_inputs
+        if stretches == len(self._stretches) and note not in self.tail and (inputs or self.pause):
             self.tail = f"{self.tail}\n\n{note}" if self.tail else note
-            stretch.then[start:] = self.dialect.add_user_text(inputs, self.tail)
+            self._stretches[-1].then[start:] = self.dialect.add_user_text(inputs, self.tail)
 
     def add_results(self, results: Mapping[str, Result]) -> None:
         """Answer calls of the last round."""
@@ -104,10 +129,15 @@ class Transcript:
     def add_stubs(self, stubs: Mapping[str, str]) -> None:
         self.stubs |= stubs
 
+    def rounds_to_edit(self) -> list[Round]:
+        """The rounds, for a change in place that no snapshot is to see."""
+        self._unshare()
+        return self.rounds
+
     def shown_rounds(self) -> list[Round]:
         """The rounds as the model is shown them, with their stubs."""
         if not self.stubs:
-            return [*self.rounds]
+            return self.rounds
         positions = itertools.count()
         return [
             with_stubs(next(positions), each, self.stubs, self.dialect) if each.calls else each
@@ -125,19 +155,36 @@ class Transcript:
         self._stretches.append(_Stretch(added))
 
     def items(self, images: Images = "after") -> list[Json]:
-        items = list(self._stretches[0].then)
-        for stretch, shown in zip(self._stretches[1:], self.shown_rounds(), strict=True):
-            items += shown.items
-            if not shown.calls:
-                items += stretch.then
-                continue
-            # Answers belong to the nearest reply before them, and a later one may use the same ids.
-            own = next((i for i, item in enumerate(stretch.then) if self._is_reply(item)), len(stretch.then))
-            items += self.dialect.answer(shown.calls, shown.results, stretch.then[:own], images)
-            items += stretch.then[own:]
-        return items
+        *closed, last = [None, *self.shown_rounds()]
+        items: list[Json] = []
+        for shown, stretch in zip(closed, self._stretches, strict=False):
+            if not (stretch.written and stretch.written[0] is shown and stretch.written[1] == images):
+                stretch.written = shown, images, self._items_of(shown, stretch.then, images)
+            items += stretch.written[2]
+        return items + self._items_of(last, self._stretches[-1].then, images)
+
+    def _items_of(self, shown: Round | None, then: list[Json], images: Images) -> list[Json]:
+        if not (shown and shown.calls):
+            return shown.items + then if shown else then
+        # Answers belong to the nearest reply before them, and a later one may use the same ids.
+        own = next((i for i, item in enumerate(then) if self._is_reply(item)), len(then))
+        return [
+            *shown.items,
+            *self.dialect.answer(shown.calls, shown.results, then[:own], images),
+            *then[own:],
+        ]
+
+    def _unshare(self) -> None:
+        """Take copies that may be edited. This turn's own rounds stay themselves, as its record is to show the edit."""
+        for position, stretch in enumerate(self._stretches):
+            done = stretch.round
+            if done and position < self._shared:
+                done = Round([*done.items], done.calls, {**done.results})
+            self._stretches[position] = _Stretch(done, [*stretch.then])
+        self._shared = 0
 
     def _strip(self) -> None:
+        self._unshare()
         for stretch in self._stretches:
             stretch.then = self.dialect.portable(stretch.then)
             if stretch.round:
@@ -145,3 +192,8 @@ class Transcript:
 
     def _is_reply(self, item: Json) -> bool:
         return self.dialect.summarize(item).role == "assistant"
+
+
+def _with_own_end(stretches: list[_Stretch]) -> list[_Stretch]:
+    """A copy that can grow."""
+    return [*stretches[:-1], _Stretch(stretches[-1].round, [*stretches[-1].then])]

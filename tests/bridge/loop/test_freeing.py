@@ -7,11 +7,11 @@ import pytest
 
 from support.model import call, calls
 from toolbridge import Bridge
-from toolbridge.memory.history import History
+from toolbridge.memory.history import ClientHistory
 
 
 def histories():
-    return sum(type(each) is History for each in gc.get_objects())
+    return sum(type(each) is ClientHistory for each in gc.get_objects())
 
 
 @pytest.mark.anyio

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions
 from toolbridge.dialects.chat import CHAT
-from toolbridge.memory.history import History
+from toolbridge.memory.history import ClientHistory
 
 pytestmark = pytest.mark.pure
 
@@ -19,7 +19,7 @@ def messages(*lines):
 
 
 def key(*lines, caller=ANYONE):
-    return History(messages(*lines), CHAT, caller).earlier[-1].key
+    return ClientHistory(messages(*lines), CHAT, caller).earlier[-1].key
 
 
 histories = st.lists(st.builds("{} {}".format, st.sampled_from("sua"), st.text(max_size=4)), max_size=8)
@@ -27,7 +27,7 @@ histories = st.lists(st.builds("{} {}".format, st.sampled_from("sua"), st.text(m
 
 @given(histories)
 def test_the_exchanges_hold_every_message_in_order(lines):
-    history = History(messages(*lines), CHAT, ANYONE)
+    history = ClientHistory(messages(*lines), CHAT, ANYONE)
     exchanges = [*history.earlier, history.current]
     assert [item for each in exchanges for item in each.inputs + each.reply] == messages(*lines)
     assert all({item["role"] for item in each.reply} == {"assistant"} for each in history.earlier)
@@ -36,7 +36,7 @@ def test_the_exchanges_hold_every_message_in_order(lines):
 
 @given(histories, st.text(max_size=4), st.sampled_from([ANYONE, NAMED]))
 def test_a_reply_is_looked_for_where_it_was_stored(lines, reply, caller):
-    history = History(messages(*lines, "u Go."), CHAT, caller)
+    history = ClientHistory(messages(*lines, "u Go."), CHAT, caller)
     history.concluded(messages("a A draft."))
     assert history.concluded(messages(f"a {reply}")).key == key(*lines, "u Go.", f"a {reply}", caller=caller)
 
@@ -72,5 +72,5 @@ def test_no_two_callers_share_a_key(conversation):
 
 
 def test_replies_that_the_client_names_are_kept_apart_and_found_by_id():
-    history = History(messages("u Go.", "a One.", "a Two."), CHAT, ANYONE, {1: "first", 2: "second"})
+    history = ClientHistory(messages("u Go.", "a One.", "a Two."), CHAT, ANYONE, {1: "first", 2: "second"})
     assert [each.key for each in history.earlier] == [history.key_of("first"), history.key_of("second")]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from toolbridge.core.caller import Caller
 from toolbridge.dialects.chat import CHAT
-from toolbridge.memory.history import History
+from toolbridge.memory.history import ClientHistory
 from toolbridge.memory.records import Record, Round, match_records
 
 pytestmark = pytest.mark.pure
@@ -17,7 +17,7 @@ def exchanges(count):
         ({"role": "user", "content": f"{n}?"}, {"role": "assistant", "content": "Done."})
         for n in range(count)
     ]
-    return History([message for turn in turns for message in turn], CHAT, Caller()).earlier
+    return ClientHistory([message for turn in turns for message in turn], CHAT, Caller()).earlier
 
 
 def record(parent=None, **fields):
