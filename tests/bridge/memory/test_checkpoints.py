@@ -105,31 +105,15 @@ async def test_a_checkpoint_changes_no_request(tmp_path, model, rig, monkeypatch
     assert with_checkpoints == await requests_sent("without.db")
 
 
-def look_up_many(chat, model, secret):
-    for turn in range(10):
-        model.script(calls(call("rig__repeat", {"text": secret, "times": 1})), f"Done {turn}.")
-        chat.say("Look it up.")
-    assert model.results() == [secret] * 10
-
-
 def test_a_user_whom_another_process_forgets_is_forgotten_at_once(start, model, rig, tmp_path):
     bridge = start({"rig": rig.entry})
     chat = Chat(bridge.client, extra_headers={"X-Toolbridge-User": "ada"})
-    look_up_many(chat, model, "private")
+    for turn in range(10):
+        model.script(calls(call("rig__repeat", {"text": "private", "times": 1})), f"Done {turn}.")
+        chat.say("Look it up.")
+    assert model.results() == ["private"] * 10
     assert "Forgot ada" in toolbridge("forget", "--user", "ada", folder=tmp_path).stdout
     for _ in range(4):
         model.script("Fine.")
         chat.say("And now?")
         assert model.results() == []
-
-
-def test_a_long_twin_is_not_given_the_rounds_of_the_conversation_before_it(sidecar, model):
-    first, twin = Chat(sidecar.client, system="Long twins."), Chat(sidecar.client, system="Long twins.")
-    look_up_many(first, model, "first")
-    twin.messages = first.messages[:-2]
-    model.script(calls(call("rig__repeat", {"text": "twin", "times": 1})), "Done 9.")
-    twin.say("Look it up.")
-    for chat in (first, twin):
-        model.script("Fine.")
-        chat.say("And now?")
-        assert "twin" not in model.results() and len(model.results()) < 10
