@@ -12,7 +12,7 @@ from starlette.routing import Route
 from toolbridge.core.errors import BridgeError
 from toolbridge.engine import Engine
 from toolbridge_server.api.artifacts import artifact_route
-from toolbridge_server.api.models import model_routes
+from toolbridge_server.api.models import chat_routes, model_routes
 from toolbridge_server.api.operations import operations_routes
 from toolbridge_server.api.sign_in import sign_in_routes
 from toolbridge_server.api.tools import tool_routes
@@ -33,10 +33,12 @@ def create_app(engine: Engine, console: Console, *, is_exposed: bool) -> Starlet
     identities = Identities(engine)
 
     app = Starlette(
+        # Routes are tried in turn, so the busiest come first.
         routes=[
             Route("/mcp", mcp),
             # Not every client follows the redirect that Starlette would send.
             Route("/mcp/", mcp),
+            *chat_routes(engine),
             artifact_route(engine),
             *tool_routes(engine),
             *sign_in_routes(engine),

@@ -184,7 +184,8 @@ class Executor:
                     _span(each).not_run("refused", self._gate.who_gave(ended.refused.verdict))
             ending = ended.result.ending
             if ended.held or ended.refused:
-                span.outcome = ending = "held" if ended.held else "refused"
+                ending = "held" if ended.held else "refused"
+                span.stopped(ending)
             self._watcher.ended(place, script, ending, ended.result)
             return ended
 

@@ -35,7 +35,6 @@ from toolbridge.selection import (
     Selector,
     ToolSelection,
     present,
-    return_types,
     signature,
     tails_in,
     tools_listed_in,
@@ -137,7 +136,7 @@ class OfferedTools:
             self._add(self._selector.without_request(tools))
             if tools:
                 # The block may not change later, when a result turns out to be too long.
-                self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool(tools.values())])
+                self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool(tools)])
             return
         way_to_the_rest = [*self._search_and_call(), *self._script_tool()]
         self._extend(way_to_the_rest)
@@ -385,12 +384,12 @@ class OfferedTools:
         servers = self._selector.server_summary(self._view.tools)
         return [BUILTIN_TOOLS[SEARCH_TOOLS].definition(servers), BUILTIN_TOOLS[CALL_TOOL].definition()]
 
-    def _script_tool(self, defined: Iterable[Tool] = ()) -> list[Json]:
+    def _script_tool(self, defined: Catalogue = EMPTY_CATALOGUE) -> list[Json]:
         if not self._view.has_scripts:
             return []
         names = self._view.client_tools
         theirs = self._view.tools.narrow(lambda tool: tool.name in names) if names else EMPTY_CATALOGUE
-        notes = (return_types(defined), not_for_scripts(theirs))
+        notes = (self._selector.return_types(defined), not_for_scripts(theirs))
         return [BUILTIN_TOOLS[RUN_SCRIPT].definition(" ".join(filter(None, notes)))]
 
     def _query(self, conversation: Conversation) -> Query:

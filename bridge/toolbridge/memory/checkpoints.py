@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cachetools import TLRUCache
-from pydantic_core import to_json
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest, dumps
@@ -46,6 +45,10 @@ class Recalled:
     granted: set[str] = field(default_factory=set)
     holds: dict[str, tuple[Round, list[str]]] = field(default_factory=dict)
     """The round and the call ids of each hold, by its code."""
+    size: int = 0
+    """Of the records, in bytes."""
+    began: float = field(default_factory=time.monotonic)
+    """When the first of them was read."""
 
     def copy(self) -> "Recalled":
         return replace(
@@ -58,26 +61,14 @@ class Recalled:
 
 
 class Rebuilt(NamedTuple):
-    """A conversation up to the end of one reply. Requests share it, so nothing in it may be changed."""
+    """What a conversation's records came to. Requests share it, so nothing in it may be changed."""
 
-    exchanges: list[Exchange]
     transcript: Snapshot
     recalled: Recalled
 
-
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    """What was rebuilt, and of which history."""
-
-    items: list[Json]
-    reply_ids: Mapping[int, str]
-    rebuilt: Rebuilt
-    size: int
-    expires: float
-
     def leads_to(self, later: Iterable[MatchedRecord | None]) -> bool:
         """Whether the records of all the later replies form one chain that starts here."""
-        parent = self.rebuilt.recalled.parent
+        parent = self.recalled.parent
         for match in later:
             if not (match and match.id and match.record.parent == parent):
                 return False
@@ -85,15 +76,30 @@ class Checkpoint:
         return True
 
 
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """A conversation up to the end of one reply."""
+
+    items: list[Json]
+    reply_ids: Mapping[int, str]
+    exchanges: list[Exchange]
+    rebuilt: Rebuilt | None
+    """None if a reply had no record. That may be found next time, so only the hashing is spared."""
+    size: int
+    """Of `items`, in bytes."""
+
+
 class Checkpoints:
     """The latest checkpoint of each conversation that is in use."""
 
     def __init__(self, retention_s: float) -> None:
-        # Only a rebuild from the start renews the oldest records, and a later checkpoint inherits its expiry.
-        self._life_s = min(_LONGEST_LIFE_S, retention_s / 100)
-        self._latest: TLRUCache[str, Checkpoint] = TLRUCache(
-            _MOST_BYTES, ttu=lambda _, kept, __: kept.expires, getsizeof=lambda kept: kept.size
-        )
+        life_s = min(_LONGEST_LIFE_S, retention_s / 100)
+
+        def expiry(key: str, kept: Checkpoint, now: float) -> float:
+            # Only a rebuild from the start renews the oldest records, so going on earns a checkpoint no time.
+            return (kept.rebuilt.recalled.began if kept.rebuilt else now) + life_s
+
+        self._latest = TLRUCache[str, Checkpoint](_MOST_BYTES, expiry, getsizeof=_weight)
 
     def find(self, key: str, request: Request) -> Checkpoint | None:
         """The one that `request` opens with, if at least one whole exchange follows it there."""
@@ -109,21 +115,22 @@ class Checkpoints:
         key: str,
         request: Request,
         start: Checkpoint | None,
-        replayed: Iterable[MatchedRecord | None],
-        rebuilt: Rebuilt,
+        exchanges: list[Exchange],
+        rebuilt: Rebuilt | None,
     ) -> None:
-        """Keep what has been `rebuilt` of `request`, by going on from `start` with the records `replayed`."""
-        end = rebuilt.exchanges[-1].end
-        # The items that `start` has are used again, since the transcript refers to them.
+        """Keep the first `exchanges` of `request`, which go on from those of `start`."""
+        end = exchanges[-1].end
+        # The items that `start` has are used again, since its exchanges refer to them.
         known = start.items if start else []
         added = request.items[len(known) : end]
-        hidden = [match.record for match in replayed if match and not match.record.is_bare]
-        size = (start.size if start else 0) + len(dumps(added)) + len(to_json(hidden))
-        expires = start.expires if start else time.monotonic() + self._life_s
-        if size <= _MOST_BYTES:
-            self._latest[key] = Checkpoint(
-                known + added, _before(end, request.earlier_ids), rebuilt, size, expires
-            )
+        size = (start.size if start else 0) + len(dumps(added))
+        kept = Checkpoint(known + added, _before(end, request.earlier_ids), exchanges, rebuilt, size)
+        if _weight(kept) <= _MOST_BYTES:
+            self._latest[key] = kept
+
+
+def _weight(kept: Checkpoint) -> int:
+    return kept.size + (kept.rebuilt.recalled.size if kept.rebuilt else 0)
 
 
 def checkpoint_key(translation: Translation, upstream: str, caller: Caller) -> str | None:

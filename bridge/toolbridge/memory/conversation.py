@@ -46,7 +46,7 @@ class Conversation:
         self._checkpoint = checkpoint = archive.checkpoints.find(key, request) if key else None
         history_of = partial(ClientHistory, request.items, request.dialect, reply_ids=request.earlier_ids)
         self._former_history = partial(history_of, caller.former) if caller.former else None
-        self.history = history_of(caller, known=checkpoint.rebuilt.exchanges if checkpoint else ())
+        self.history = history_of(caller, known=checkpoint.exchanges if checkpoint else ())
         self.inputs = self.history.current.inputs
         """What is new in this turn."""
         self.missing = 0
@@ -76,7 +76,6 @@ class Conversation:
     async def _replay_earlier(self, *, splice: bool) -> None:
         matches = await self._go_on_from_checkpoint() if splice else None
         if matches is None:
-            self._checkpoint = None
             matches = await self._archive.recall(self.history, self._former_history)
         earlier = self.history.earlier
         first = len(earlier) - len(matches)
@@ -86,8 +85,8 @@ class Conversation:
         first_suspect = max(known, len(earlier) - suspects) if splice else len(earlier)
         for position, stored in enumerate(matches, first):
             exchange = earlier[position]
-            if splice and position == len(earlier) - UNSETTLED:
-                self._keep_checkpoint(earlier[:position], matches[: position - first])
+            if position == len(earlier) - UNSETTLED and position > first:
+                self._keep_checkpoint(earlier[:position], is_whole=splice and not self.missing)
             match = stored if position < first_suspect else await self._adopt(exchange)
             record = match and (match.record if splice else match.record.without_tools())
             self.transcript.replay(exchange.inputs, exchange.reply, record)
@@ -96,27 +95,28 @@ class Conversation:
             elif splice:
                 self.missing += 1
             if match:
+                self.recalled.size += match.record.size
                 self._take_over(match.record)
 
     async def _go_on_from_checkpoint(self) -> list[MatchedRecord | None] | None:
         """The records of the exchanges after the checkpoint, if there is one and they bear it out."""
-        if not self._checkpoint:
+        checkpoint = self._checkpoint
+        if not (checkpoint and (rebuilt := checkpoint.rebuilt)):
             return None
-        exchanges, snapshot, recalled = self._checkpoint.rebuilt
-        matches = await self._archive.recall(self.history, self._former_history, first=len(exchanges))
-        if not self._checkpoint.leads_to(matches):
+        matches = await self._archive.recall(self.history, self._former_history, len(checkpoint.exchanges))
+        if not rebuilt.leads_to(matches):
             return None
-        self.transcript.restore(snapshot)
-        self.recalled = recalled.copy()
+        self.transcript.restore(rebuilt.transcript)
+        self.recalled = rebuilt.recalled.copy()
         return matches
 
-    def _keep_checkpoint(self, exchanges: list[Exchange], replayed: list[MatchedRecord | None]) -> None:
-        # A record that is missing now may be found next time, once the store is back.
-        if self._checkpoint_key and replayed and not self.missing and not self.transcript.pause:
-            rebuilt = Rebuilt(exchanges, self.transcript.snapshot(), self.recalled.copy())
-            self._archive.checkpoints.keep(
-                self._checkpoint_key, self._request, self._checkpoint, replayed, rebuilt
-            )
+    def _keep_checkpoint(self, exchanges: list[Exchange], *, is_whole: bool) -> None:
+        """`is_whole` says that the record of each of the `exchanges` has been replayed in full."""
+        key, start = self._checkpoint_key, self._checkpoint
+        # The one before stays while a round is paused, or if the client has gone back behind it.
+        if key and not self.transcript.pause and len(exchanges) >= len(start.exchanges if start else ()):
+            rebuilt = Rebuilt(self.transcript.snapshot(), self.recalled.copy()) if is_whole else None
+            self._archive.checkpoints.keep(key, self._request, start, exchanges, rebuilt)
 
     def _take_over(self, record: Record) -> None:
         for turn in record.unfinished:

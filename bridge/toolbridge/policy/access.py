@@ -20,7 +20,7 @@ def _names(tool: Tool) -> tuple[str, str]:
 
 
 def _named_by(patterns: Patterns, tool: Tool) -> bool:
-    return any(map(matcher(patterns), _names(tool)))
+    return bool(patterns) and any(map(matcher(patterns), _names(tool)))
 
 
 def is_asked_for(policy: PolicySettings, tool: Tool) -> bool:

@@ -4,9 +4,8 @@
 `counters` says how the counts of limits advance.
 """
 
-import platformdirs
-
 from toolbridge.config import Config
+from toolbridge.config.documents import user_state_folder
 from toolbridge.core.errors import ConfigError
 from toolbridge.store.interface import Entry, Store, StoreError
 from toolbridge.store.sqlite import SqliteStore
@@ -25,7 +24,7 @@ _REDIS_SCHEMES = {
 def open_store(config: Config) -> Store:
     """The store that `config` names. It connects on first use, so one that is down does not stop start-up."""
     retention_s = config.retention_days * 86400
-    place = config.store or str(platformdirs.user_state_path("toolbridge", appauthor=False) / "store.db")
+    place = config.store or str(user_state_folder() / "store.db")
     scheme, is_url, rest = place.partition("://")
     if not is_url:
         return SqliteStore(place, retention_s)

@@ -64,8 +64,8 @@ where expires > ?
 # A key that has expired but has not been swept yet starts afresh.
 _CLEAR_EXPIRED = "delete from fields where key = (select key from keys where key = ? and expires <= ?)"
 _ADD = f"""
-insert or ignore into fields select :key, :field, :value
-where :most_fields >= {UNLIMITED} or (select count(*) from fields where key = :key) < :most_fields
+insert or ignore into fields select ?1, ?2, ?3
+where ?4 >= {UNLIMITED} or (select count(*) from fields where key = ?1) < ?4
 """
 _RENEW = """
 update keys set expires = ? where key in (select value from json_each(?)) and +expires between ? and ?
@@ -226,7 +226,7 @@ class SqliteStore(Store):
             db.executemany(_CLEAR_EXPIRED, [(key, now) for key in keys])
             renewals = [(key, now + self.retention_s) for key in keys]
             db.executemany("insert or replace into keys values (?, ?)", renewals)
-            return [db.execute(_ADD, entry._asdict()).rowcount == 1 for entry in entries]
+            return [db.execute(_ADD, entry[:4]).rowcount == 1 for entry in entries]
 
         size = sum(len(entry.value) for entry in entries)
         # The entries of one write mostly share their pages.

@@ -329,6 +329,10 @@ class CallSpan(Span):
         elif result.is_error:
             self.outcome = "unknown" if result.outcome_unknown else "error"
 
+    def stopped(self, outcome: Literal["held", "refused"]) -> None:
+        """For a script that has come to a call which may not run."""
+        self.outcome = outcome
+
     def not_run(self, outcome: Literal["held", "refused"], refused_by: str | None = None) -> None:
         """Report the call whole, in place of `with`."""
         self.refused_by = refused_by

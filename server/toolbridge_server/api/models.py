@@ -38,8 +38,12 @@ log = logging.getLogger(__name__)
 _KEEP_ALIVE_S = 10
 
 
+def chat_routes(engine: Engine) -> list[Route]:
+    return [Route(f"/v1{each.path}", ModelDoor(engine, each), methods=["POST"]) for each in DIALECTS.values()]
+
+
 def model_routes(engine: Engine) -> list[Route]:
-    """The last route matches every path under `/v1`, so add these after the others."""
+    """The others. The last matches every path under `/v1`, so add these at the end."""
 
     async def count_tokens(request: Request) -> Response:
         body = await read_json(request, engine.config.http.max_body_mb)
@@ -86,7 +90,6 @@ def model_routes(engine: Engine) -> list[Route]:
         return json_response(page_of(inputs, response_id, request.query_params))
 
     return [
-        *(Route(f"/v1{each.path}", ModelDoor(engine, each), methods=["POST"]) for each in DIALECTS.values()),
         Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
         Route("/v1/responses/input_tokens", input_tokens, methods=["POST"]),
         Route("/v1/models", models),

@@ -39,7 +39,9 @@ def start_logging(level: int) -> None:
     handler.setFormatter(
         _JsonLine() if as_json else _OneLine("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
     )
-    # Neither format names a thread or a process, and each request writes a line.
+    # Each request writes a line, and neither format names a thread, a process or a place in the code.
+    # These are the switches that the logging HOWTO gives for that.
+    logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for name in ("toolbridge", "toolbridge_server"):

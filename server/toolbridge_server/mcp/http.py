@@ -33,7 +33,7 @@ from toolbridge_server.mcp.request import ClientRequest, has_envelope
 from toolbridge_server.mcp.session import Session, drop, error_reply, is_request
 from toolbridge_server.web.identities import wait_until_revoked
 from toolbridge_server.web.middleware import cancel_on_disconnect
-from toolbridge_server.web.responses import KEEP_ALIVE, EventStream, json_response, read_json
+from toolbridge_server.web.responses import KEEP_ALIVE, EventStream, NotJson, json_response, read_json
 
 _SESSION_HEADER = "mcp-session-id"
 _MAX_SESSIONS = 10_000
@@ -151,7 +151,7 @@ class McpOverHttp:
         try:
             return await read_json(request, self._engine.config.http.max_body_mb)
         except BridgeError as error:
-            code = PARSE_ERROR if "not valid JSON" in error.message else INVALID_REQUEST
+            code = PARSE_ERROR if isinstance(error, NotJson) else INVALID_REQUEST
             raise _Refused(error.status, RpcError(code, error.message)) from None
 
     async def _post(self, request: Request, message: Json, send: Send) -> None:

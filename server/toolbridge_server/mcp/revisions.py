@@ -111,7 +111,8 @@ def _fit_block(block: Any, revision: str) -> Json:
 
 
 def is_valid_block(block: Json) -> bool:
-    return not _faults("tools/call", {"content": [block]})
+    is_plain_text = len(block) == 2 and block.get("type") == "text" and isinstance(block.get("text"), str)
+    return is_plain_text or not _faults("tools/call", {"content": [block]})
 
 
 def valid_entry(listed: Listed, entry: Json) -> Json | None:

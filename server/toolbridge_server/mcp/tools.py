@@ -130,7 +130,7 @@ async def call_tool(engine: Engine, toolbox: Toolbox, request: ClientRequest) ->
         toolbox.server(server).expect_call()
     _follow_searches(engine.selector, toolbox.tools, request, target, outcome.result)
     if outcome.response is None:
-        text = "\n".join([outcome.result.text, *_notes(toolbox, outcome.result)])
+        text = _with_hint(outcome.result, toolbox.tools)
         return {"content": [text_block(text)], "isError": outcome.result.is_error}
     if error := outcome.response.get("error"):
         raise RpcError(error["code"], error["message"], error.get("data"))
@@ -219,9 +219,10 @@ def _how_to_approve(held: Sequence[ValidatedCall], config: Config) -> str:
     )
 
 
-def _notes(toolbox: Toolbox, result: Result) -> list[str]:
-    """What an IDE's model should know beside an answer of the bridge's own."""
-    tools, notes = toolbox.tools, []
+def _with_hint(result: Result, tools: Catalogue) -> str:
+    """An answer of the bridge's own, which tells an IDE's model how to call the reads among the tools that it found."""
     if reads := [name for name in result.described if name in tools and tools[name].effect is Effect.READ]:
-        notes.append(f"These only read, so use {CALL_READ_TOOL} for them instead: {', '.join(reads)}.")
-    return notes
+        return (
+            f"{result.text}\nThese only read, so use {CALL_READ_TOOL} for them instead: {', '.join(reads)}."
+        )
+    return result.text

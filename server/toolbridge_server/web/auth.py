@@ -148,25 +148,14 @@ class Guard:
         forwarded = {name: headers[name] for name in wanted if not identities.is_in(_token(headers[name]))}
         if not all(value.isascii() for value in (*presented, *forwarded.values())):
             raise RequestError(None, "A credential header must be ASCII text.")
-        is_background = clients.has_background_header(headers)
-        conversation = headers.get("x-toolbridge-conversation") or clients.conversation_in(headers)
-        retries = headers.get("x-stainless-retry-count", "")
         credentials = Credentials(
             provider_key=None if needs_key else next(iter(presented), None),
             is_bearer="x-api-key" not in headers,
             provider_headers=_provider_headers(headers),
             forwarded=forwarded,
         )
-        options = RequestOptions(
-            conversation=None if is_background else conversation,
-            tools="none" if is_background else headers.get("x-toolbridge-tools") or None,
-            idempotency_key=headers.get("idempotency-key") or None,
-            retry_count=int(retries[:6]) if retries.isdecimal() else None,
-            show=read_show(show) if (show := headers.get("x-toolbridge-show")) else None,
-            is_chat_ui=clients.is_chat_ui(headers),
-            address=f"{scheme}://{host}" if (host := headers.get("host")) else "",
-        )
-        return Caller(identity or Identity(user=None if needs_key else user), credentials, options)
+        identity = identity or Identity(user=None if needs_key else user)
+        return Caller(identity, credentials, _read_options(headers, scheme))
 
     def _is_public(self, path: str) -> bool:
         """The console's files are, and its data asks for an admin or the printed token by itself."""
@@ -186,6 +175,21 @@ class Guard:
             rights.require_door(door)
             if not _counts_itself(path):
                 await self._engine.toolbox(caller).allowance.take_request()
+
+
+def _read_options(headers: Mapping[str, str], scheme: str) -> RequestOptions:
+    is_background = clients.has_background_header(headers)
+    conversation = headers.get("x-toolbridge-conversation") or clients.conversation_in(headers)
+    retries = headers.get("x-stainless-retry-count", "")
+    return RequestOptions(
+        conversation=None if is_background else conversation,
+        tools="none" if is_background else headers.get("x-toolbridge-tools") or None,
+        idempotency_key=headers.get("idempotency-key") or None,
+        retry_count=int(retries[:6]) if retries.isdecimal() else None,
+        show=read_show(show) if (show := headers.get("x-toolbridge-show")) else None,
+        is_chat_ui=clients.is_chat_ui(headers),
+        address=f"{scheme}://{host}" if (host := headers.get("host")) else "",
+    )
 
 
 def _is_artifact(scope: Scope) -> bool:

@@ -21,6 +21,10 @@ KEEP_ALIVE = b": keep-alive\n\n"
 _HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
+class NotJson(RequestError):
+    """A body that cannot be parsed at all, for which JSON-RPC has a code of its own."""
+
+
 async def read_body(request: Request, max_mb: float) -> bytes:
     """The body, decompressed."""
     limit = int(max_mb * 2**20)
@@ -47,10 +51,9 @@ async def read_json(request: Request, max_mb: float) -> Json:
     try:
         body = loads((await read_body(request, max_mb)).removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
-        problem = (
-            "is nested more than 200 deep" if "recursion" in str(error) else f"is not valid JSON: {error}"
-        )
-        raise RequestError(None, f"The request body {problem}.") from None
+        if "recursion" in str(error):
+            raise RequestError(None, "The request body is nested more than 200 deep.") from None
+        raise NotJson(None, f"The request body is not valid JSON: {error}.") from None
     if not isinstance(body, dict):
         raise RequestError(None, "The request body must be a JSON object.")
     return body

@@ -14,7 +14,7 @@ from support.model import Says, call, calls, fails
 from support.pictures import picture
 from support.sidecar import toolbridge
 from toolbridge import Bridge, BridgeError
-from toolbridge.memory.checkpoints import Checkpoint, Checkpoints
+from toolbridge.memory.checkpoints import Checkpoints, Rebuilt
 
 IMAGE = {"result": {"content": [{"type": "image", "data": picture(), "mimeType": "image/png"}]}}
 SIGNED = {"reasoning_details": [{"type": "reasoning.encrypted", "data": "secret"}]}
@@ -95,10 +95,8 @@ async def test_a_checkpoint_changes_no_request(tmp_path, model, rig, monkeypatch
                 await walk.step()
         return walk.sent
 
-    verdicts, leads_to = [], Checkpoint.leads_to
-    monkeypatch.setattr(
-        Checkpoint, "leads_to", lambda *both: verdicts.append(leads_to(*both)) or verdicts[-1]
-    )
+    verdicts, leads_to = [], Rebuilt.leads_to
+    monkeypatch.setattr(Rebuilt, "leads_to", lambda *both: verdicts.append(leads_to(*both)) or verdicts[-1])
     with_checkpoints = await requests_sent("with.db")
     assert sum(verdicts) >= 10
     monkeypatch.setattr(Checkpoints, "find", lambda *_: None)
