@@ -43,7 +43,7 @@ class Tokens(NamedTuple):
 
 
 def read_usage(usage: Json) -> Tokens:
-    if "prompt_tokens" in usage:
+    if "prompt_tokens" in usage or "completion_tokens" in usage:
         details, whole = usage.get("prompt_tokens_details"), _count(usage, "prompt_tokens")
         read = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
         written = _count(details, "cache_write_tokens") or _count(usage, "cache_creation_input_tokens")

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 from toolbridge.core.calls import Call, Image, Result, failure
 from toolbridge.core.errors import BridgeError, RequestError, UpstreamError
 from toolbridge.core.json import Json, dig, dumps
+from toolbridge.core.tokens import read_usage
 from toolbridge.profiles.providers import Images
+
+_REASONING_COUNTS = (
+    ("completion_tokens_details", "reasoning_tokens"),
+    ("output_tokens_details", "reasoning_tokens"),
+    ("output_tokens_details", "thinking_tokens"),
+)
 
 
 class ReplyUsage(NamedTuple):
@@ -22,14 +29,11 @@ class ReplyUsage(NamedTuple):
     reasoning: int = 0
 
     @classmethod
-    def from_chat(cls, usage: Json | None) -> "ReplyUsage":
-        return cls(
-            count(usage, "prompt_tokens"),
-            count(usage, "completion_tokens"),
-            count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
-            count(usage, "prompt_tokens_details", "cache_write_tokens"),
-            count(usage, "completion_tokens_details", "reasoning_tokens"),
-        )
+    def of(cls, usage: Json | None) -> "ReplyUsage":
+        """From the `usage` of any API."""
+        tokens = read_usage(usage or {})
+        reasoning = max(count(usage, *path) for path in _REASONING_COUNTS)
+        return cls(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write, reasoning)
 
     def to_chat(self) -> Json:
         return {

@@ -76,11 +76,15 @@ class Translation:
             spelling = dict.fromkeys(MARKERS, BREAKPOINT) if profile.cache_breakpoints else {}
         return respelled(items, spelling, self.upstream.text_kind)
 
-    def tool(self, definition: Json, profile: Profile) -> Json:
-        """A chat definition in the upstream's API. Raises `Untranslatable`."""
-        if CONTROL in definition and not self._takes_controls(profile):
-            definition = without(definition, CONTROL)
-        return self.upstream.converter.tool_from_chat(definition)
+    def tools(self, definitions: list[Json], profile: Profile) -> list[Json]:
+        """Chat definitions in the upstream's API. Raises `Untranslatable`."""
+        if not self._takes_controls(profile):
+            definitions = [without(each, CONTROL) if CONTROL in each else each for each in definitions]
+        return (
+            definitions
+            if self.upstream is CHAT
+            else [*map(self.upstream.converter.tool_from_chat, definitions)]
+        )
 
     def _takes_controls(self, profile: Profile) -> bool:
         return self.upstream is MESSAGES or (self.upstream is CHAT and profile.cache_markers)

@@ -70,15 +70,15 @@ class Allowance:
 
     @property
     def counts_tokens(self) -> bool:
-        return any(self._rights.limits("tokens_per_day"))
+        return bool(self._rights.limits["tokens_per_day"])
 
     async def spend_tokens(self, tokens: int) -> None:
         """They are counted even past the limit, since they have been used."""
-        if limits := [*self._rights.limits("tokens_per_day")]:
+        if limits := self._rights.limits["tokens_per_day"]:
             await self._counts.add([self._counter(limit, tokens)._replace(most=None) for limit in limits])
 
     async def _take(self, measure: Measure, amount: int) -> None:
-        if limits := [*self._rights.limits(measure)]:
+        if limits := self._rights.limits[measure]:
             waits = await self._counts.add([self._counter(limit, amount) for limit in limits])
             if longest := max(waits):
                 raise LimitReached(limits[waits.index(longest)], longest)

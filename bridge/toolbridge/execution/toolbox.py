@@ -50,6 +50,7 @@ class Toolbox:
         self._counts = counts
         self._roots = roots
         self._has_sandbox = has_sandbox
+        self._rights: tuple[Config, Rights] | None = None
         self._tools: Catalogue | None = None
         self._tools_version = 0
         self._own_lists = pool.own_lists(caller)
@@ -61,7 +62,10 @@ class Toolbox:
 
     @property
     def rights(self) -> Rights:
-        return rights_of(self.caller.identity, self.config)
+        config = self.config
+        if not self._rights or self._rights[0] is not config:
+            self._rights = config, rights_of(self.caller.identity, config)
+        return self._rights[1]
 
     @property
     def allowance(self) -> Allowance:

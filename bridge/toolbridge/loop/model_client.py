@@ -24,6 +24,7 @@ from toolbridge.loop.refused_images import drop_latest_images, refuses_an_image
 from toolbridge.loop.request_builder import BuiltRequest, RequestBuilder
 from toolbridge.loop.stream import LEFT_OUT_HEADER, AnswerWatch, Output, StreamRelay
 from toolbridge.loop.tool_choice import veto
+from toolbridge.memory.block import Block
 from toolbridge.memory.conversation import Conversation
 from toolbridge.profiles.fitting import CallIds
 from toolbridge.profiles.providers import Profile
@@ -73,18 +74,18 @@ class ModelClient:
     def takes_inline_tools(self) -> bool:
         return form_for(self._upstream.dialect, self.profile) == "inline"
 
-    async def count(self, block: Sequence[Json], choice: ToolChoice) -> Json:
+    async def count(self, block: Block, choice: ToolChoice) -> Json:
         """The next request's input tokens. Added tools count as text, since no refusal of a count is mended."""
         built = self._draft(block, choice, self.profile.changed({"added_tools": "text"}))
         return await count_input(self._upstream, built.body)
 
-    def _draft(self, block: Sequence[Json], choice: ToolChoice, profile: Profile) -> BuiltRequest:
+    def _draft(self, block: Block, choice: ToolChoice, profile: Profile) -> BuiltRequest:
         """The next request. If the provider cannot enforce `choice`, it is first added to the transcript in words."""
         if instruction := self._builder.instruction(block, choice, profile):
             self._conversation.transcript.add_note(instruction)
         return self._builder.build(block, choice, profile, self._previous)
 
-    async def ask(self, block: Sequence[Json], choice: ToolChoice) -> Reply:
+    async def ask(self, block: Block, choice: ToolChoice) -> Reply:
         """The model's next reply, with what the client may see of it sent on."""
         built, reply, relay = await self._until_answered(block, choice, toolless=False)
         if built.lacks_format and not reply.calls:
@@ -113,7 +114,7 @@ class ModelClient:
         )
 
     async def _until_answered(
-        self, block: Sequence[Json], choice: ToolChoice, *, toolless: bool
+        self, block: Block, choice: ToolChoice, *, toolless: bool
     ) -> tuple[BuiltRequest, Reply, StreamRelay]:
         def build(profile: Profile) -> BuiltRequest:
             return self._builder.build(block, choice, profile, self._previous, toolless=toolless)

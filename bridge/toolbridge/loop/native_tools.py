@@ -73,4 +73,4 @@ class NativeTools:
         return name not in self._sent and name not in self.names and fit_name(name, self._profile) == name
 
     def _tool(self, definition: Json) -> Json:
-        return self._translation.tool(fit_definition(definition, self._profile), self._profile)
+        return self._translation.tools([fit_definition(definition, self._profile)], self._profile)[0]

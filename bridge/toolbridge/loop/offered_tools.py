@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
@@ -26,6 +27,7 @@ from toolbridge.core.tools import (
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
+from toolbridge.memory.block import Block
 from toolbridge.memory.conversation import Conversation
 from toolbridge.memory.history import ClientHistory
 from toolbridge.memory.records import Round
@@ -35,6 +37,7 @@ from toolbridge.selection import (
     Selector,
     ToolSelection,
     present,
+    return_types,
     signature,
     tails_in,
     tools_listed_in,
@@ -45,6 +48,8 @@ from toolbridge.selection.tiers import instructions, introduced_by
 log = logging.getLogger(__name__)
 
 _ANY_PROVIDER = Profile()
+# Every conversation that gets a whole catalogue opens in the same way, given whether it may run scripts.
+_openings = WeakKeyDictionary[Catalogue, dict[bool, Block]]()
 
 
 class ToolView(Protocol):
@@ -67,10 +72,6 @@ class ToolView(Protocol):
     async def wait_briefly(self) -> bool: ...
 
 
-def name_in(definition: Json) -> str:
-    return str(definition["function"]["name"])
-
-
 def _tokens_up_to(limit: int, history: ClientHistory) -> int:
     """Roughly how long a history's text is. Counting stops at `limit`."""
     tokens = 0
@@ -85,7 +86,7 @@ class _Sent(NamedTuple):
     """The part of a block that stands while the caller has `tools`. Each request asks for it several times."""
 
     tools: Catalogue
-    definitions: list[Json]
+    definitions: Block
     of_servers: int
     """How many are not the bridge's own."""
     tokens: int
@@ -103,7 +104,8 @@ class OfferedTools:
         self._view = view
         self._selector = selector
         self._profile = profile
-        self._defined: dict[str, Json] = {}
+        self.block = Block()
+        """Every definition that the conversation has been given, revoked ones included."""
         self._sent: _Sent | None = None
         self._names: set[str] = set()
         self._detailed: set[str] = set()
@@ -124,24 +126,29 @@ class OfferedTools:
         return self._names
 
     @property
-    def block(self) -> list[Json]:
-        """Every definition that the conversation has been given, revoked ones included."""
-        return [*self._defined.values()]
+    def _defined(self) -> Mapping[str, Json]:
+        return self.block.by_name
 
     async def open(self, query: Query) -> None:
         """Choose the block and the signatures of a conversation's first turn."""
         more_to_come = await self._view.wait_briefly()
         self._tools = tools = self._view.tools
         if self._selector.fits(tools) and not more_to_come:
+            self._extend(self._whole_block(tools))
             self._add(self._selector.without_request(tools))
-            if tools:
-                # The block may not change later, when a result turns out to be too long.
-                self._extend([BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool(tools)])
             return
         way_to_the_rest = [*self._search_and_call(), *self._script_tool()]
         self._extend(way_to_the_rest)
         reserved = count_tokens(way_to_the_rest)
         self._add(await self._selector.first_turn(tools, query, reserved, self._profile.max_likely))
+
+    def _whole_block(self, tools: Catalogue) -> Block:
+        openings, has_scripts = _openings.setdefault(tools, {}), self._view.has_scripts
+        if tools and has_scripts not in openings:
+            # The block may not change later, when a result turns out to be too long.
+            built_in = [BUILTIN_TOOLS[READ_RESULT].definition(), *self._script_tool(tools.values())]
+            openings[has_scripts] = Block([*(tool.definition for tool in tools.values()), *built_in])
+        return openings.get(has_scripts, Block())
 
     async def add_turn(self, query: Query) -> None:
         """List what a later turn needs and the model does not know yet."""
@@ -186,13 +193,13 @@ class OfferedTools:
         self._add_instructions(self._define([tools[name] for name in choice.names if name in tools]))
         if not choice.names and choice.mode != "required":
             return
-        known = {*map(name_in, self.sendable()), *client_tools}
+        known = {*self.sendable().by_name, *client_tools}
         if unknown := [name for name in choice.names if name not in known]:
             raise RequestError("tool_choice", f"names {unknown[0][:200]!r}, which is not an available tool")
         if not known:
             raise RequestError("tool_choice", "requires a tool, and none is available")
 
-    def sendable(self) -> list[Json]:
+    def sendable(self) -> Block:
         """The block, less what has been revoked and what the client defines itself."""
         return self._standing().definitions
 
@@ -204,20 +211,19 @@ class OfferedTools:
         Definitions that do not fit are left to signatures and search.
         """
         cap = profile.max_tools
-        block = self.sendable() if theirs + len(self._defined) > cap else []
+        block = self.sendable().by_name if theirs + len(self.block) > cap else {}
         if not block or theirs + len(block) <= cap:
             return
-        kept = {name_in(each): each for each in self._search_and_call()}
-        kept |= {name_in(each): each for each in block if name_in(each) in (*kept, *choice.names)}
-        others = [each for each in block if name_in(each) not in kept]
+        kept = {**Block(self._search_and_call()).by_name}
+        kept |= {name: each for name, each in block.items() if name in (*kept, *choice.names)}
+        others = [each for name, each in block.items() if name not in kept]
         room = max(cap - theirs - len(kept), 0)
         # A cap that is only assumed gives way, since the upstream may well take what the client sends.
         if profile.max_tools_is_firm and theirs + len(kept) > cap:
             by_need = sorted(kept, key=lambda name: (name not in choice.names, name != CALL_TOOL))
             kept = {name: kept[name] for name in by_need[: max(cap - theirs, 0)]}
         self._names.difference_update(self._defined)
-        self._defined.clear()
-        self._sent = None
+        self.block, self._sent = Block(), None
         self._extend([*kept.values(), *others[:room]])
         if CALL_TOOL not in kept:
             log.warning(
@@ -285,7 +291,7 @@ class OfferedTools:
 
     def tokens(self) -> int:
         """What the block and this turn's signatures cost."""
-        return sum(count_tokens(part) for part in (self.sendable(), self.tail) if part)
+        return self.sendable().tokens + (count_tokens(self.tail) if self.tail else 0)
 
     async def _join_late(self, conversation: Conversation, opening: Query) -> None:
         """With no record, the first turn still picks the block, which then stays the same from turn to turn."""
@@ -316,15 +322,17 @@ class OfferedTools:
             return self._sent
         standing, of_servers, tokens = {}, 0, 0
         for name, definition in self._defined.items():
-            if name in tools:
+            if tool := tools.get(name):
                 of_servers += 1
-                tokens += tools[name].tokens
+                tokens += tool.tokens
             elif name in view.client_tools or (name not in BUILTIN_TOOLS and view.is_revoked(name)):
                 continue
             elif name not in (READ_RESULT, RUN_SCRIPT):
                 tokens += count_tokens(definition)
             standing[name] = definition
-        definitions = [] if standing.keys() <= {READ_RESULT, RUN_SCRIPT} else [*standing.values()]
+        if standing.keys() <= {READ_RESULT, RUN_SCRIPT}:
+            standing = {}
+        definitions = self.block if len(standing) == len(self.block) else Block(standing.values())
         self._sent = _Sent(tools, definitions, of_servers, tokens)
         return self._sent
 
@@ -367,13 +375,12 @@ class OfferedTools:
 
     def _extend(self, definitions: Sequence[Json]) -> None:
         if definitions:
-            for definition in definitions:
-                self._defined.setdefault(name_in(definition), definition)
+            self.block = self.block.extended(definitions)
             self._names.update(self._defined)
             self._sent = None
 
     def _add(self, selection: ToolSelection) -> None:
-        self._extend([tool.definition for tool in selection.defined])
+        self._extend([tool.definition for tool in selection.defined if tool.name not in self.block.by_name])
         if self._is_inline and selection.listed:
             selection = self._selector.with_definitions(selection, self._standing().tokens)
         self.added, self.tail = selection, present(selection)
@@ -384,12 +391,12 @@ class OfferedTools:
         servers = self._selector.server_summary(self._view.tools)
         return [BUILTIN_TOOLS[SEARCH_TOOLS].definition(servers), BUILTIN_TOOLS[CALL_TOOL].definition()]
 
-    def _script_tool(self, defined: Catalogue = EMPTY_CATALOGUE) -> list[Json]:
+    def _script_tool(self, defined: Iterable[Tool] = ()) -> list[Json]:
         if not self._view.has_scripts:
             return []
         names = self._view.client_tools
         theirs = self._view.tools.narrow(lambda tool: tool.name in names) if names else EMPTY_CATALOGUE
-        notes = (self._selector.return_types(defined), not_for_scripts(theirs))
+        notes = (return_types(defined), not_for_scripts(theirs))
         return [BUILTIN_TOOLS[RUN_SCRIPT].definition(" ".join(filter(None, notes)))]
 
     def _query(self, conversation: Conversation) -> Query:

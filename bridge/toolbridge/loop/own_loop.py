@@ -22,7 +22,6 @@ from toolbridge.loop.query import query_of
 from toolbridge.loop.turn import Services
 from toolbridge.memory.conversation import Conversation
 from toolbridge.policy.access import is_switched_off
-from toolbridge.profiles.fitting import fit_definition
 from toolbridge.profiles.providers import Profile
 from toolbridge.selection import Match
 from toolbridge.telemetry import SelectionSpan
@@ -77,7 +76,7 @@ async def select(services: Services, toolbox: Toolbox, messages: object, limit: 
             await offered.select(conversation, caller.options.tools)
             span.chose(
                 toolbox.tools,
-                offered.block,
+                offered.block.by_name,
                 offered.added.listed_names,
                 offered.names,
                 history.current.own_texts,
@@ -85,8 +84,8 @@ async def select(services: Services, toolbox: Toolbox, messages: object, limit: 
     tools = toolbox.tools
     query = query_of(conversation, tools, caller)
     ranking = await services.selector.rank(tools, query, limit) if limit and tools else []
-    definitions = [fit_definition(definition, _ANY_PROVIDER) for definition in offered.sendable()]
-    return Selection(definitions, offered.tail, ranking, offered.tokens())
+    definitions, _ = offered.sendable().fitted(_ANY_PROVIDER)
+    return Selection([*definitions], offered.tail, ranking, offered.tokens())
 
 
 async def call(

@@ -1,6 +1,6 @@
 """Writes a round's request the way that the upstream's profile accepts it. No I/O."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -15,6 +15,7 @@ from toolbridge.dialects.ordering import fit_order
 from toolbridge.dialects.prompted import as_text_only
 from toolbridge.dialects.translation import Translation, translate_items
 from toolbridge.loop.native_tools import NativeTools
+from toolbridge.memory.block import Block
 from toolbridge.memory.transcript import Transcript
 from toolbridge.profiles.fitting import CallIds, fit_definition, fit_name
 from toolbridge.profiles.providers import Profile
@@ -60,14 +61,14 @@ class RequestBuilder:
         self._request = translation.request
         self._dialect = translation.upstream
 
-    def instruction(self, block: Sequence[Json], choice: ToolChoice, profile: Profile) -> str:
+    def instruction(self, block: Block, choice: ToolChoice, profile: Profile) -> str:
         """What the transcript must tell the model, if its provider cannot enforce `choice`."""
         words = _in_words(choice, profile)
         return words if words and (block or self._request.tools) else ""
 
     def build(
         self,
-        block: Sequence[Json],
+        block: Block,
         choice: ToolChoice,
         profile: Profile,
         previous: Reply | None,
@@ -83,16 +84,16 @@ class RequestBuilder:
         if previous:
             fields = dialect.following(fields, previous)
         if toolless:
-            block, choice = (), _ANY
-        in_block = {details_of(each)["name"] for each in block}
+            block, choice = Block(), _ANY
+        in_block = set(block.by_name)
         edit = partial(self._as_sent, in_block) if self._deferred else None
-        block = [each for each in block if details_of(each)["name"] not in self._deferred] if edit else block
+        if edit:
+            block = Block(each for name, each in block.by_name.items() if name not in self._deferred)
         untouched, definitions = ([], []) if toolless else self._client_tools(profile, len(block), edit)
-        definitions = [fit_definition(each, profile) for each in (*definitions, *block)]
+        ours, our_names = block.fitted(profile)
+        definitions = [fit_definition(each, profile) for each in definitions] + ours
         fitted = request.client_tools if self._translation.is_needed or not profile.native_tools else ()
-        own_names = {
-            fit_name(name, profile): name for name in (*fitted, *(each["function"]["name"] for each in block))
-        }
+        own_names = {fit_name(name, profile): name for name in fitted} | our_names
         has_tools = bool(untouched or definitions)
         lacks_format = (
             request.structured and has_tools and not (profile.format_with_tools and profile.native_tools)
@@ -177,7 +178,7 @@ class RequestBuilder:
 
     def _from_chat(self, definitions: list[Json], profile: Profile) -> list[Json]:
         try:
-            return [self._translation.tool(definition, profile) for definition in definitions]
+            return self._translation.tools(definitions, profile)
         except Untranslatable as problem:
             raise self._translation.request_error(problem, "tools") from None
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -218,7 +219,7 @@ class Turn:
                 await offered.keep_within(self._model.profile, theirs, self._choice, conversation)
                 span.chose(
                     joined(toolbox.tools, self._deferred),
-                    offered.block,
+                    offered.block.by_name,
                     offered.added.listed_names,
                     offered.names,
                     current.own_texts,
@@ -397,8 +398,7 @@ class Turn:
         has_hidden_part = (
             suspended or self._resumed is not None or any(map(self._says_more_than_its_copy, self._rounds))
         )
-        turn = replace(
-            self._selection(),
+        turn = self._new_record(
             resumed=self._resumed,
             rounds=self._rounds if has_hidden_part else [],
             wrote=tuple(sorted(set(self.writes))),
@@ -411,13 +411,17 @@ class Turn:
 
     def _before_write(self) -> list[Entry]:
         return self._conversation.before_write(
-            self._journal.name, self._resumed_journal, self._selection(), self._offered.block
+            self._journal.name, self._resumed_journal, self._new_record(), self._offered.block
         )
 
-    def _selection(self) -> Record:
+    def _new_record(self, **work: Any) -> Record:
+        """One with this turn's selection, and the fields in `work`."""
         added = self._offered.added if self._conversation.history.current.inputs else ToolSelection()
         return Record(
-            narrowing=self._caller.options.tools, described=added.listed_names, detailed=added.detailed_names
+            narrowing=self._caller.options.tools,
+            described=added.listed_names,
+            detailed=added.detailed_names,
+            **work,
         )
 
     def _says_more_than_its_copy(self, done: Round) -> bool:

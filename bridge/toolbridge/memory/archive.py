@@ -1,6 +1,5 @@
 """Reads and writes records and blocks. When the store is down there are simply none."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -9,7 +8,8 @@ from cachetools import TTLCache
 from pydantic import TypeAdapter, ValidationError
 
 from toolbridge.core.caller import Caller
-from toolbridge.core.json import Json, dumps, loads
+from toolbridge.core.json import dumps, loads
+from toolbridge.memory.block import Block, name_of
 from toolbridge.memory.checkpoints import Checkpoints
 from toolbridge.memory.history import ClientHistory, Exchange
 from toolbridge.memory.records import MatchedRecord, Record, match_records
@@ -36,7 +36,7 @@ class Archive:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.checkpoints = Checkpoints(store.retention_s)
-        self._stored_blocks: TTLCache[str, Sequence[Json]] = TTLCache(maxsize=256, ttl=_BLOCK_RENEWAL_S)
+        self._stored_blocks: TTLCache[str, Block] = TTLCache(maxsize=256, ttl=_BLOCK_RENEWAL_S)
 
     def unfinished_turns(self, caller: Caller) -> UnfinishedTurns:
         return UnfinishedTurns(self._store, caller)
@@ -100,19 +100,19 @@ class Archive:
                         keys[position] = child.parent_key
             later = found[keys[position]] or later
 
-    async def recall_block(self, name: str) -> Sequence[Json] | None:
+    async def recall_block(self, name: str) -> Block | None:
         if name in self._stored_blocks:
             return self._stored_blocks[name]
         with suppress(StoreError, KeyError, ValueError):
             (fields,) = await self._store.read([f"block:{name}"])
-            return list(loads(fields["definitions"]))
+            return Block(loads(fields["definitions"]))
         return None
 
     async def save(
         self,
         keys: Sequence[str],
         record: Record,
-        block: Sequence[Json] | None = None,
+        block: Block | None = None,
         *,
         named: bool,
         owner: str | None,
@@ -137,15 +137,11 @@ class Archive:
             self._stored_blocks[record.block] = block
         return name
 
-    def entries_for(self, name: str | None, block: Sequence[Json] | None) -> list[Entry]:
+    def entries_for(self, name: str | None, block: Block | None) -> list[Entry]:
         """What stores a block, unless that has been done lately."""
         if not name or block is None or name in self._stored_blocks:
             return []
         return [Entry(f"block:{name}", "definitions", dumps(block))]
-
-
-def name_of(content: bytes) -> str:
-    return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
 def _decode(fields: dict[str, bytes]) -> dict[str, Record]:

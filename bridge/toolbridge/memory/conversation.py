@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
-from toolbridge.core.json import Json, dumps
+from toolbridge.core.json import Json
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.approvals import Grants, code_given
 from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import target_of
-from toolbridge.memory.archive import Archive, name_of
+from toolbridge.memory.archive import Archive
+from toolbridge.memory.block import Block
 from toolbridge.memory.checkpoints import UNSETTLED, Rebuilt, Recalled, checkpoint_key
 from toolbridge.memory.history import ClientHistory, Cut, Exchange, system_count
 from toolbridge.memory.records import MatchedRecord, Record, UnfinishedTurn
@@ -53,7 +55,7 @@ class Conversation:
         """How many earlier replies have no record that is known to be theirs."""
         self.transcript = Transcript(translation, upstream)
         self.recalled = Recalled()
-        self.block: Sequence[Json] | None = None
+        self.block: Block | None = None
         self.grants = grants
 
     async def recall(self, *, splice: bool) -> None:
@@ -137,7 +139,7 @@ class Conversation:
             return None
         if not (unfinished or own):
             return None
-        record = self._placed(replace(own or Record(), unfinished=unfinished), exchange)
+        record = replace(own or Record(), **self._place(exchange), unfinished=unfinished)
         return MatchedRecord(
             await self._archive.save([exchange.key], record, named=self._is_named, owner=self._owner), record
         )
@@ -193,12 +195,12 @@ class Conversation:
         return bool(made)
 
     def before_write(
-        self, journal: str, resumed_journal: str | None, turn: Record, block: Sequence[Json] | None
+        self, journal: str, resumed_journal: str | None, turn: Record, block: Block | None
     ) -> list[Entry]:
         """What lets a later request find this turn's writes, should its reply never arrive."""
         history, current = self.history, self.history.current
         question = history.question_of(current, self.recalled.parent)
-        record = replace(self._completed(turn, block, []), dialect=self.transcript.dialect.name)
+        record = replace(turn, **self._context(block), dialect=self.transcript.dialect.name)
         attempt = Attempt(journal, question, record, resumed_journal)
         self._listed_under = [question]
         if history.is_anchored(current):
@@ -219,12 +221,16 @@ class Conversation:
             self.history.question_of(self.history.current, self.recalled.parent), journal
         )
 
-    async def record(
-        self, seen: Sequence[Json], turn: Record, block: Sequence[Json] | None, journal: str
-    ) -> bool:
+    async def record(self, seen: Sequence[Json], turn: Record, block: Block | None, journal: str) -> bool:
         """Store what this turn did, to be found when the client sends `seen` back. Says whether that worked."""
         exchange = self.history.concluded(seen)
-        record = self._placed(self._completed(turn, block, self._unfinished), exchange)
+        record = replace(
+            turn,
+            **self._context(block),
+            **self._place(exchange),
+            unfinished=self._unfinished,
+            dialect=self.transcript.dialect.name if turn.rounds else "",
+        )
         keys = [exchange.key, self.history.key_of(self._reply_id)] if self._reply_id else [exchange.key]
         self.keys_with_rounds = keys if turn.rounds else []
         # Clients differ in how they join a reply that was made of several texts.
@@ -243,28 +249,23 @@ class Conversation:
             )
         )
 
-    def _completed(
-        self, turn: Record, block: Sequence[Json] | None, unfinished: list[UnfinishedTurn]
-    ) -> Record:
-        return replace(
-            turn,
-            unfinished=unfinished,
-            dialect=self.transcript.dialect.name if turn.rounds else "",
-            upstream=self.transcript.upstream,
-            dropped_reasoning=self.transcript.has_dropped_reasoning,
-            tail=self.transcript.tail,
-            block=name_of(dumps(block)) if block else None,
-            granted=self.grants.to_store(),
-            stubs=self._new_stubs,
-        )
+    def _context(self, block: Block | None) -> dict[str, Any]:
+        """The fields of a record that say what the model was given."""
+        return {
+            "upstream": self.transcript.upstream,
+            "dropped_reasoning": self.transcript.has_dropped_reasoning,
+            "tail": self.transcript.tail,
+            "block": block.stored_name if block else None,
+            "granted": self.grants.to_store(),
+            "stubs": self._new_stubs,
+        }
 
-    def _placed(self, record: Record, exchange: Exchange) -> Record:
-        """`record`, with what ties it to its exchange and to the record before it."""
-        return replace(
-            record,
-            parent=self.recalled.parent,
-            parent_key=self.recalled.parent_key,
-            gist=exchange.gist,
-            prompt=exchange.prompt if self._is_named else "",
-            history=exchange.history if self._is_named else "",
-        )
+    def _place(self, exchange: Exchange) -> dict[str, Any]:
+        """The fields that tie a record to its exchange and to the record before it."""
+        return {
+            "parent": self.recalled.parent,
+            "parent_key": self.recalled.parent_key,
+            "gist": exchange.gist,
+            "prompt": exchange.prompt if self._is_named else "",
+            "history": exchange.history if self._is_named else "",
+        }

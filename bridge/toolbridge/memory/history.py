@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -136,7 +136,14 @@ class ClientHistory:
 
     def concluded(self, reply: Sequence[Json]) -> Exchange:
         """The current exchange, keyed as it will be when the client sends `reply` back."""
-        exchange = replace(self.current, reply=list(reply), answered=[*map(self._dialect.summarize, reply)])
+        current = self.current
+        exchange = Exchange(
+            current.inputs,
+            current.asked,
+            [*reply],
+            [*map(self._dialect.summarize, reply)],
+            _own_texts=current.own_texts,
+        )
         self._key(exchange)
         return exchange
 

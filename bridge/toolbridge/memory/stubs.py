@@ -59,10 +59,13 @@ def with_stubs(position: int, done: Round, stubs: Mapping[str, str], dialect: Di
 
 
 def is_too_large(shown: Sequence[Round]) -> bool:
-    results = [result for each in shown for result in each.results.values()]
-    characters = sum(len(result.text) + _CHARACTERS_PER_CALL for result in results)
-    characters += sum(len(call.arguments) for each in shown for call in each.calls if call.id in each.results)
-    return characters > _MOST_CHARACTERS or sum(len(result.images) for result in results) > _MOST_IMAGES
+    characters = images = 0
+    for each in shown:
+        for call in each.calls:
+            if result := each.results.get(call.id):
+                characters += len(call.arguments) + len(result.text) + _CHARACTERS_PER_CALL
+                images += len(result.images)
+    return characters > _MOST_CHARACTERS or images > _MOST_IMAGES
 
 
 async def new_stubs(

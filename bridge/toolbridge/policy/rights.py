@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import cached_property
+from itertools import product
+from typing import Literal, NamedTuple, get_args
 
 from toolbridge.config.model import Config, Door, GroupEntry
 from toolbridge.core.caller import Identity
@@ -36,7 +38,7 @@ class Rights:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    @property
+    @cached_property
     def tools(self) -> Patterns:
         return tuple(pattern for entry in self._entries.values() for pattern in entry.tools)
 
@@ -48,12 +50,14 @@ class Rights:
     def may_relay(self) -> bool:
         return any(entry.relay or entry.admin for entry in self._entries.values())
 
-    @property
+    @cached_property
     def has_every_model(self) -> bool:
         return any("*" in entry.models for entry in self._deciding("models").values())
 
     def has_model(self, model: str) -> bool:
-        return any(matcher(entry.models)(model) for entry in self._deciding("models").values())
+        return self.has_every_model or any(
+            matcher(entry.models)(model) for entry in self._deciding("models").values()
+        )
 
     def has_door(self, door: Door) -> bool:
         return any(door in entry.doors for entry in self._deciding("doors").values())
@@ -78,16 +82,19 @@ class Rights:
         """Names the settings that decide one right, for an error."""
         return f"`{field}` of {' or '.join(self._deciding(field)) or 'any key or group'}"
 
-    def limits(self, measure: Measure) -> Iterator[Limit]:
-        """The highest stated limit for one user, and the highest for a whole key or group."""
-        for field in ("user_limits", "limits"):
+    @cached_property
+    def limits(self) -> Mapping[Measure, list[Limit]]:
+        """For each measure, the highest stated limit for one user, and the highest for a whole key or group."""
+        limits: dict[Measure, list[Limit]] = {measure: [] for measure in get_args(Measure)}
+        for measure, field in product(limits, ("user_limits", "limits")):
             stated = [
                 Limit(measure, most, f"{place}.{field}.{measure}", field == "user_limits")
                 for place, entry in self._entries.items()
                 if (most := getattr(getattr(entry, field), measure)) is not None
             ]
             if stated:
-                yield max(stated, key=lambda limit: limit.most)
+                limits[measure].append(max(stated, key=lambda limit: limit.most))
+        return limits
 
     def _deciding(self, field: str) -> Mapping[str, GroupEntry]:
         """Those that state `field`, if any does: a group that only grants tools must not lift another's bounds."""

@@ -6,6 +6,8 @@ from functools import cache
 
 from toolbridge.profiles import read_table
 
+_FLAGS = re.DOTALL | re.MULTILINE
+
 
 @cache
 def listed(column: str) -> tuple[str, ...]:
@@ -17,9 +19,17 @@ def listed(column: str) -> tuple[str, ...]:
 
 @cache
 def patterns(column: str) -> tuple[re.Pattern[str], ...]:
-    return tuple(re.compile(pattern, re.DOTALL | re.MULTILINE) for pattern in listed(column))
+    return tuple(re.compile(pattern, _FLAGS) for pattern in listed(column))
 
 
+def _any_of(*columns: str) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{each})" for column in columns for each in listed(column)), _FLAGS)
+
+
+_BACKGROUND = {
+    "system": _any_of("background_instructions"),
+    "user": _any_of("background_instructions", "background_prompts"),
+}
 _WRAPPERS = re.compile(rf"</?(?:{'|'.join(listed('wrapper_tags'))})(?:\s[^<>]{{0,1000}})?>")
 _OPENING = re.compile(rf"<({'|'.join(listed('injected_tags'))})(?:\s[^<>]{{0,1000}})?>")
 
@@ -44,9 +54,7 @@ def has_background_header(headers: Mapping[str, str]) -> bool:
 
 def is_background_prompt(text: str, role: str) -> bool:
     """Whether a client is asking for a title, tags or the like. It quotes the user's order, not to be obeyed twice."""
-    text = text.lstrip()
-    wanted = patterns("background_instructions") + (patterns("background_prompts") if role == "user" else ())
-    return any(pattern.match(text) for pattern in wanted)
+    return bool(_BACKGROUND[role].match(text.lstrip()))
 
 
 def is_aside(text: str) -> bool:

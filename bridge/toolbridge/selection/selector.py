@@ -14,7 +14,6 @@ from toolbridge.selection.client_tools import ClientCatalogues
 from toolbridge.selection.learning import Learner
 from toolbridge.selection.presenter import summarise_servers
 from toolbridge.selection.ranking import Match, Query, Ranker
-from toolbridge.selection.signatures import return_types
 from toolbridge.selection.tiers import ToolSelection
 from toolbridge.store import Store
 
@@ -41,7 +40,6 @@ class Selector:
             Learner(store, settings.model) if store and settings.learn and settings.model else None
         )
         self._summaries: WeakKeyDictionary[Catalogue, str] = WeakKeyDictionary()
-        self._return_types: WeakKeyDictionary[Catalogue, str] = WeakKeyDictionary()
         self.client_catalogues = ClientCatalogues(settings.client_tools)
 
     def prepare(self, catalogue: Catalogue) -> None:
@@ -72,12 +70,6 @@ class Selector:
             room = min(self._settings.budget_tokens // 16, _MAX_SUMMARY_TOKENS)
             self._summaries[tools] = summarise_servers(tools, room)
         return self._summaries[tools]
-
-    def return_types(self, tools: Catalogue) -> str:
-        """For `run_script`'s description, where all of `tools` are sent as definitions."""
-        if tools not in self._return_types:
-            self._return_types[tools] = return_types(tools.values())
-        return self._return_types[tools]
 
     def without_request(self, tools: Catalogue) -> ToolSelection:
         """What is given whatever is asked: every tool if they fit, and otherwise the pinned ones."""

@@ -240,13 +240,13 @@ class SelectionSpan(Span):
     def chose(
         self,
         tools: Catalogue,
-        block: Sequence[Json],
+        defined: Collection[str],
         described: Sequence[str],
         offered: Collection[str],
         own_texts: Sequence[str],
     ) -> None:
         self.available, self.available_tokens = len(tools), tools.tokens
-        self.defined = [definition["function"]["name"] for definition in block]
+        self.defined = [*defined]
         self.described = described
         self.offered = tuple(offered)
         if request := self._request():

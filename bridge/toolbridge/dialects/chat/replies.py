@@ -147,11 +147,10 @@ class ChatAssembler(Assembler):
         if isinstance(usage := event.pop("usage", None), dict):
             # Servers that repeat it give running totals.
             self._envelope["usage"] = usage
-        choices = event.get("choices")
-        choices = (
-            [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
-        )
-        shown = [choice for choice in choices if choice.get("index") or self._take(choice)]
+        shown = []
+        for choice in choices if isinstance(choices := event.get("choices"), list) else ():
+            if isinstance(choice, dict) and (choice.get("index") or self._take(choice)):
+                shown.append(choice)
         if shown and self._envelope.get("id"):
             event["choices"] = shown
             return event
@@ -170,6 +169,10 @@ class ChatAssembler(Assembler):
         delta = choice.get("delta")
         if not isinstance(delta, dict):
             delta = choice["delta"] = {}
+        elif len(delta) == 1 and delta.get("content") and not choice.get("finish_reason"):
+            # Nearly every chunk is only more text.
+            merge(self._message, delta)
+            return True
         delta.pop("role", None)
         if isinstance(pieces := delta.pop("tool_calls", None), list):
             for piece in pieces:

@@ -136,7 +136,7 @@ class MessagesConverter(Converter):
         return [from_chat(message) for message in messages]
 
     def reply_to_chat(self, reply: Reply) -> Reply:
-        blocks, usage = reply.items[0]["content"], reply.usage
+        blocks = reply.items[0]["content"]
         cited = (each for block in blocks for each in objects_in(block.get("citations")) if each.get("url"))
         whole_text = {"start_index": 0, "end_index": len(reply.text)}
         message = {
@@ -152,18 +152,10 @@ class MessagesConverter(Converter):
         # A paused turn is unfinished, and "length" is chat's only word for that.
         finish = "length" if reason in (*CUT_OFF, "pause_turn") else "stop"
         ending = discarded_for(str(reason)) if reason in DISCARDED else {"finish_reason": finish}
-        cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-        thought = count(usage, "output_tokens_details", "thinking_tokens")
-        prompt = count(usage, "input_tokens") + cached + written
-        return chat.as_chat_reply(
-            reply,
-            message,
-            ending,
-            ReplyUsage(prompt, count(usage, "output_tokens"), cached, written, thought),
-        )
+        return chat.as_chat_reply(reply, message, ending, ReplyUsage.of(reply.usage))
 
     def reply_from_chat(self, reply: Reply, request: Request) -> Reply:
-        message, counts = reply.items[0], ReplyUsage.from_chat(reply.usage)
+        message, counts = reply.items[0], ReplyUsage.of(reply.usage)
         shown = dict(chat.shown_in(message))
         blocks = (
             [foreign_thinking(shown["reasoning"])] if "reasoning" in shown and wants_thinking(request) else []

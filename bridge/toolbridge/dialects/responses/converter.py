@@ -174,18 +174,11 @@ class ResponsesConverter(Converter):
                 if each.get("type") == "url_citation"
             ],
         }
-        details, usage = as_object(reply.envelope.get("incomplete_details")), reply.usage
+        details = as_object(reply.envelope.get("incomplete_details"))
         ending = (
             "content_filter" if details.get("reason") == "content_filter" else "length" if details else "stop"
         )
-        counts = ReplyUsage(
-            count(usage, "input_tokens"),
-            count(usage, "output_tokens"),
-            count(usage, "input_tokens_details", "cached_tokens"),
-            count(usage, "input_tokens_details", "cache_write_tokens"),
-            count(usage, "output_tokens_details", "reasoning_tokens"),
-        )
-        return chat.as_chat_reply(reply, message, {"finish_reason": ending}, counts)
+        return chat.as_chat_reply(reply, message, {"finish_reason": ending}, ReplyUsage.of(reply.usage))
 
     def reply_from_chat(self, reply: Reply, request: Request) -> Reply:
         message = reply.items[0]
@@ -198,9 +191,7 @@ class ResponsesConverter(Converter):
         reason = _INCOMPLETE.get(chat.finish_reason_of(reply))
         details = reason and {"reason": reason} | chat.native_reason_of(reply)
         envelope = {"model": reply.envelope.get("model"), "incomplete_details": details}
-        return replace(
-            reply, items=items, usage=usage_from(ReplyUsage.from_chat(reply.usage)), envelope=envelope
-        )
+        return replace(reply, items=items, usage=usage_from(ReplyUsage.of(reply.usage)), envelope=envelope)
 
     def delta_of(self, event: Json) -> Json | None:
         if field := _DELTAS.get(event["type"]):

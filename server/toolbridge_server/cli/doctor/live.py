@@ -163,4 +163,4 @@ class _Trial:
         reply = turn.body()
         text = CHAT.summarize(reply["choices"][0]["message"]).text
         history.append(CHAT.assistant_item(text))
-        return text, ReplyUsage.from_chat(reply.get("usage"))
+        return text, ReplyUsage.of(reply.get("usage"))
