@@ -25,7 +25,9 @@ ConfigOption = Annotated[
 ]
 
 
-def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARNING) -> int:
+def run_command(
+    command: Coroutine[Any, Any, int], log_level: int = logging.WARNING, *, polls_terminal: bool = False
+) -> int:
     _fill_closed_streams()
     # What the imports made lives for good, so the garbage collector need not look at it again.
     gc.freeze()
@@ -37,7 +39,8 @@ def run_command(command: Coroutine[Any, Any, int], log_level: int = logging.WARN
         # A pipe on Windows is not UTF-8, and a model may write any character.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if sys.platform == "win32":
+        # uvloop leaves what it polls non-blocking. On a terminal, any program's write may then fail, ours included.
+        if sys.platform == "win32" or polls_terminal:
             return asyncio.run(command)
         import uvloop
 

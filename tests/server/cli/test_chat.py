@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pexpect
 import pytest
@@ -212,6 +213,15 @@ def test_the_terminal_is_asked_although_the_prompt_is_piped(terminal, model, rig
     screen = terminal("echo Delete a. | toolbridge chat -m m | cat")
     screen.enter("y", at=QUESTION)
     assert (screen.exit_code(), rig.ran()) == (0, ["delete"])
+
+
+def test_a_question_leaves_the_terminal_blocking(terminal, model):
+    """The mode is shared by every program on the terminal, whose writes would otherwise fail whenever it is busy."""
+    model.script(calls(call("rig__delete", {"key": "a"})))
+    probe = "import os, sys; sys.stdin.read(); print('blocking:', os.get_blocking(1))"
+    screen = terminal(f'toolbridge chat Delete. -m m | {sys.executable} -c "{probe}"')
+    screen.enter("y", at=QUESTION)
+    screen.see("blocking: True")
 
 
 def test_a_reader_that_leaves_early_ends_it_quietly(terminal, model):

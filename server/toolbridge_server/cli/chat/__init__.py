@@ -16,6 +16,7 @@ from toolbridge_server.cli.chat.conversation import Conversation
 from toolbridge_server.cli.chat.screen import Screen
 from toolbridge_server.cli.progress import following
 from toolbridge_server.cli.running import ConfigOption, run_command
+from toolbridge_server.cli.wording import counted
 
 if TYPE_CHECKING:
     from toolbridge_server.cli.chat.keyboard import Keyboard
@@ -52,7 +53,7 @@ def command(
     yes
         Approve every call that needs approval.
     """
-    return run_command(_chat(prompt, config, model, system, tools, yes=yes))
+    return run_command(_chat(prompt, config, model, system, tools, yes=yes), polls_terminal=True)
 
 
 async def _chat(
@@ -121,7 +122,8 @@ async def _default_model(upstreams: Router, config: Config) -> str:
 async def _converse(engine: Engine, conversation: Conversation, screen: Screen, keyboard: "Keyboard") -> int:
     toolbox = engine.toolbox(conversation.caller)
     screen.note(
-        f"{conversation.model} with {len(toolbox.tools):,} tools. /help lists the commands; Ctrl-D leaves."
+        f"{conversation.model} with {counted(len(toolbox.tools), 'tool')}. "
+        "/help lists the commands; Ctrl-D leaves."
     )
     while (text := await keyboard.message()) is not None:
         match text.split():
