@@ -160,7 +160,9 @@ def test_markup_in_a_name_a_description_a_result_and_stderr_stays_text(bridge, p
     shows_markup(page.get_by_role("article", name=name))
     chat.say(f"approve {chat.code}")
     visit(bridge, "Activity")
-    shows_markup(unfold(unfold(request_row(page, "approve [code]")).locator("details.call")))
+    # Until its next poll the page lists only other tests' approvals, whose words are the same.
+    approval = request_row(page, "approve [code]").filter(has_text=MARKUP)
+    shows_markup(unfold(unfold(approval).locator("details.call")))
     shows_markup(request_row(page, "onerror"))
     visit(bridge, "Servers")
     shows_markup(unfold(page.get_by_role("article", name="failing").locator("details")))
