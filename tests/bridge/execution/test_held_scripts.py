@@ -269,8 +269,19 @@ def test_the_run_command_holds_and_goes_on(tmp_path):
     assert (stopped.returncode, "--yes" in stopped.stderr) == (1, True)
     assert toolbridge("run", "tidy.py", "--yes", folder=tmp_path).stdout == f"{TIDIED}\n"
     assert rig.ran() == ALL_OF_TIDY
+    logged = toolbridge("log", "--tool", "rig__delete", "--json", folder=tmp_path).stdout.splitlines()
+    assert [json.loads(line)["outcome"] for line in logged] == ["held", "held", "ok", "ok"]
     assert len(toolbridge("run", "-", input="'x' * 99_999", folder=tmp_path).stdout) == 100_000
     assert "cannot be read" in toolbridge("run", "none.py", folder=tmp_path).stderr
+
+
+def test_a_held_script_goes_on_unasked_once_the_policy_allows_its_calls(tmp_path):
+    rig = Rig(tmp_path)
+    for allowed, status in [([], 1), (["rig__delete"], 0)]:
+        config = {"mcpServers": {"rig": rig.entry}, "policy": {"allow": allowed}}
+        (tmp_path / "toolbridge.json").write_text(json.dumps(config))
+        assert toolbridge("run", "-", input=TIDY, folder=tmp_path).returncode == status
+    assert rig.ran() == ALL_OF_TIDY
 
 
 def test_a_held_script_goes_on_through_every_door_and_api(talk, provider, rig):

@@ -12,7 +12,7 @@ from toolbridge.core.tools import RUN_SCRIPT, SCRIPT_TOOLS, Effect, Tool
 from toolbridge.execution.approvals import HELD, Hold, Verdict
 from toolbridge.execution.batch import Batch, Execution
 from toolbridge.execution.long_results import LongResults, why_unreadable
-from toolbridge.execution.planning import ScriptCall, ValidatedCall, target_of
+from toolbridge.execution.planning import ScriptCall, ValidatedCall, plan, target_of
 from toolbridge.execution.results import value_of
 from toolbridge.execution.scripts.journal import Asked, ScriptJournal
 from toolbridge.execution.toolbox import Toolbox
@@ -146,12 +146,40 @@ class ScriptHost:
             is_inner=True,
             is_gated=self._could_leak,
         )
+        held = self._still_held(calls)
         while True:
+            if held:
+                batch = replace(batch, approver=(await self._hold(held)).approver(None))
             execution = await self._execute(batch)
             outcomes |= execution.outcomes
-            if not execution.held:
+            if not (held := execution.held):
                 return outcomes
-            batch = replace(batch, approver=(await self._hold(execution.held)).approver(None))
+
+    def _still_held(self, calls: Sequence[Call]) -> list[ValidatedCall]:
+        """An earlier run's hold, if it is among `calls` and can be put to the door as it was.
+
+        Sent to the executor first, its calls would be recorded as held a second time.
+        """
+        if not self._outer.script_approver:
+            return []
+        held = []
+        for call in calls:
+            if _slot(call) not in self._shown or self._journal.has_begun(_slot(call)):
+                continue
+            planned = plan(call, self._toolbox)
+            if not (isinstance(planned, ValidatedCall) and self._waits_as_shown(planned)):
+                return []
+            held.append(planned)
+        return held
+
+    def _waits_as_shown(self, held: ValidatedCall) -> bool:
+        """Whether the call is unchanged, and needs only its user's yes. An admin's is for the executor to get."""
+        tool, toolbox = held.tool, self._toolbox
+        return (
+            held.fingerprint == self._shown[_slot(held.call)]
+            and (toolbox.needs_approval(tool) or self._could_leak(tool))
+            and not (toolbox.needs_admin(tool) or self._veto(tool.name))
+        )
 
     async def _hold(self, held: Sequence[ValidatedCall]) -> Hold:
         """The hold on these calls once it is approved, if the door can get that while the script waits."""
