@@ -26,6 +26,7 @@ from toolbridge.core.json import Json, digest, dumps, loads, to_text
 from toolbridge.execution.approvals import DENIED, HELD, ONCE, REFUSED, Hold, Verdict
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.store import Entry, Store, StoreError
+from toolbridge.store.counters import Counter
 
 Decision = Literal["approved", "denied", "refused"]
 """An operator denies, and the user refuses."""
@@ -41,6 +42,8 @@ _TOO_MANY = Verdict(
 # The store cannot list its keys, so holds are indexed by the hour in which they expire.
 _HOUR_S = 3600
 _MOST_PER_HOUR = 5000
+# A caller's own hour may straddle two of the index, so twice this must leave room for the others.
+_MOST_PER_CALLER = 2000
 _MOST_LISTED = 200
 
 
@@ -69,6 +72,8 @@ class HeldCalls:
         card = _card(digest(hold.code), held, caller, hold.expires)
         card |= {"behind": waiting, "prompt": text_without_codes(prompt), "place": place}
         with suppress(StoreError):
+            if not await self._count_hold(caller):
+                return
             asked = await self._store.read([_admin_key(each, caller) for each in held])
             await self._store.add(
                 _entries(card | {"for_admins": [_latest(each) for each in asked if each]}, caller)
@@ -144,6 +149,8 @@ class HeldCalls:
             (earlier,) = await self._store.read([key])
             if earlier and (verdict := await self._verdict_on(_latest(earlier), spend=spend)):
                 return verdict
+            if not await self._count_hold(caller):
+                return _TOO_MANY
             is_ours = all(await self._store.add([Entry(key, str(len(earlier)), card["id"].encode())]))
             if is_ours and not all(await self._store.add(_entries(card | {"can_approve": True}, caller))):
                 # The hour's index is full, and nobody can approve a hold that is not listed.
@@ -152,6 +159,13 @@ class HeldCalls:
         except StoreError:
             return _STORE_DOWN
         return HELD
+
+    async def _count_hold(self, caller: Caller) -> bool:
+        """Count a new hold against the caller's share of the index. Says false if that is used up."""
+        key = f"count:{digest('holds', caller.scope)}"
+        return not any(
+            await self._store.count([Counter(key, 1, _MOST_PER_CALLER, _HOUR_S, caller.identity.user)])
+        )
 
     async def _verdict_on(self, name: str, *, spend: bool) -> Verdict | None:
         """None if the hold is over: it has expired or been withdrawn, or another request has spent its verdict."""

@@ -41,7 +41,7 @@ def test_only_the_newest_links_are_followed(start, tmp_path):
     assert "result" in ide.ask("resources/read", uri="unlisted://note")
 
 
-def test_the_newest_of_many_holds_are_listed_and_can_be_approved(start, tmp_path):
+def test_the_newest_of_many_holds_can_be_approved_and_leave_room_for_other_callers(start, tmp_path):
     rig = Rig(tmp_path)
     bridge = start({"rig": rig.entry}, policy={"ask": ["rig__put"]})
     puts = [{"key": str(n), "value": "v"} for n in range(2000)]
@@ -51,3 +51,8 @@ def test_the_newest_of_many_holds_are_listed_and_can_be_approved(start, tmp_path
     console_api(bridge, "held/decide", {"id": cards[0]["id"], "decision": "approved"}).raise_for_status()
     assert text_of(HttpClient(bridge).call("rig__put", **puts[-1])) == "stored 1999"
     assert rig.ran("put") == puts[-1:]
+    # That was this caller's whole share.
+    ours, another = HttpClient(bridge), HttpClient(bridge, **{"X-Toolbridge-User": "bob"})
+    assert "too many calls have been held" in text_of(ours.call("rig__put", key="more", value="v"))
+    assert "is held" in text_of(ours.call("rig__put", **puts[0]))
+    assert "is held" in text_of(another.call("rig__put", key="more", value="v"))
