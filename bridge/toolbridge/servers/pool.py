@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -60,8 +60,8 @@ class ServerPool:
         self._changed = Broadcast()
         self._wait_until = 0.0
         self._last_arrival = 0.0
-        self._private: OrderedDict[tuple[str, str], Server] = OrderedDict()
-        """Servers that belong to one key or set of roots, least recently used first."""
+        self._private: OrderedDict[tuple[str, str | None, str], Server] = OrderedDict()
+        """Servers that belong to one key or set of roots, by name, key and roots, least recently used first."""
         self._callers_copies: dict[str, OrderedDict[str, Server]] = {}
         """Those that belong to one caller, for each server, in the same order."""
         self._store = store
@@ -91,6 +91,12 @@ class ServerPool:
         for server in before.values():
             self._retire(server)
         self._server_changed("tools")
+
+    def keep_keys(self, keys: Collection[str]) -> None:
+        """Stop the `per_key` copies of every other key. By default they never go idle."""
+        for name, key, roots in list(self._private):
+            if key is not None and key not in keys:
+                self._retire(self._private.pop((name, key, roots)))
 
     @property
     def settled(self) -> bool:
@@ -281,7 +287,7 @@ class ServerPool:
         return copies[owner]
 
     def _private_copy(self, name: str, key: str | None, roots: Sequence[Json] | None = None) -> Server:
-        owner = (name, digest(key, roots))
+        owner = (name, key, digest(roots))
         if owner not in self._private:
             entry = self.servers[name].entry
             self._private[owner] = Server(
