@@ -474,9 +474,9 @@ class Server:
         self._strategies.sort(key=lambda way: way != strategy)
         log.log(
             logging.DEBUG if self._tenant else logging.INFO,
-            "server %s is up with %d tools (MCP %s)",
+            "server %s is up with %s (MCP %s)",
             self.name,
-            len(self.tools or ()),
+            "1 tool" if (count := len(self.tools or ())) == 1 else f"{count} tools",
             initialize_result.revision,
         )
         for uri in self._subscribers:

@@ -11,7 +11,7 @@ _COMMANDS = {
     "run": ("commands.run", "Run a Python script that calls tools, as a model would."),
     "approve": ("commands.approve", "Approve or refuse the calls of an IDE that cannot ask you."),
     "review": ("commands.review", "Show the tools that have changed, and accept the changes."),
-    "log": ("commands.log", "Print the calls that have been made, from every door."),
+    "log": ("commands.log", "Print the calls that clients and commands have made."),
     "usage": ("commands.usage", "Add up requests, calls and tokens."),
     "forget": ("commands.forget", "Delete all that is stored of a user."),
     "servers": ("commands.servers", "Start the servers, and list their state and cost."),

@@ -61,3 +61,10 @@ def test_tools_and_call(tmp_path):
     unasked = run("call", "rig__delete", '{"key": "k"}')
     assert (unasked.returncode, "--yes" in unasked.stderr, rig.ran("delete")) == (1, True, [])
     assert run("call", "rig__delete", '{"key": "k"}', "--yes").stdout == "deleted k\n"
+
+
+def test_call_advises_a_person_and_not_a_model(tmp_path):
+    servers = {"down": {"command": "false"}}
+    (tmp_path / "toolbridge.json").write_text(json.dumps({"mcpServers": servers}))
+    assert "`toolbridge tools` lists them." in toolbridge("call", "nope", folder=tmp_path).stderr
+    assert "`toolbridge servers` shows" in toolbridge("call", "down__add", folder=tmp_path).stderr

@@ -9,6 +9,8 @@ from contextlib import suppress
 import pytest
 
 from support.office import TOOLS, defined, listed_in, select
+from support.rig import Rig
+from support.rig_server import READ, tool
 from support.sidecar import COMMAND, isolated_environment, toolbridge
 
 CASES = [
@@ -56,7 +58,17 @@ def test_tools_prints_a_table(folder):
     heading, first, *_, footer = toolbridge("tools", "weather forecast", folder=folder).stdout.splitlines()
     assert heading.split() == ["name", "score", "tier", "tokens", "description"]
     assert first.split()[:3:2] == ["weather__get_forecast", "signature"]
-    assert footer.endswith(f"for all {len(TOOLS)} tools")
+    assert f"built-in tools included. The servers have {len(TOOLS)} tools, " in footer
+
+
+def test_one_tool_and_one_request_are_singular(tmp_path):
+    rig = Rig(tmp_path, tools=[tool("forecast", "Forecast the weather.", READ)])
+    (tmp_path / "toolbridge.json").write_text(
+        json.dumps({"mcpServers": {"rig": rig.entry}, "selection": {"model": False}})
+    )
+    (tmp_path / "cases.jsonl").write_text(json.dumps({"request": "Weather?", "gold": ["rig__forecast"]}))
+    assert toolbridge("tools", folder=tmp_path).stdout.splitlines()[-1].startswith("1 tool, ")
+    assert toolbridge("eval", "cases.jsonl", folder=tmp_path).stdout.startswith("1 request against 1 tool\n")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,8 +1,9 @@
 """`toolbridge approve`."""
 
-import getpass
 import sys
 from pathlib import Path
+
+import psutil
 
 from toolbridge.config import Config, load_config
 from toolbridge.core.errors import BridgeError
@@ -51,8 +52,10 @@ async def _ask_about(card: Json, held: HeldCalls, config: Config) -> None:
     print_lines("", f"Waiting for approval{whose}:")
     print_lines(*(f"  {spell_call(call['tool'], loads(call['arguments'].encode()))}" for call in calls))
     if decision := _DECISIONS.get(answer_to("Run once? [y]es, [n]o, or Enter to leave it waiting: ").lower()):
+        # Unlike `getpass`, this gives the number of a uid that has no name, as in many containers.
+        user = psutil.Process().username()
         try:
-            await held.decide(card["id"], decision, config, by=f"{getpass.getuser()} at a terminal")
+            await held.decide(card["id"], decision, config, by=f"{user} at a terminal")
             print(_NEXT[decision])
         except BridgeError as error:
             print(error)

@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,12 @@ from toolbridge.execution.planning import ValidatedCall
 from toolbridge.telemetry import logs
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import confirmed, printable
+
+# The executor words its advice for a model.
+_FOR_A_PERSON = {
+    "Use one of the tools that you were given.": "`toolbridge tools` lists them.",
+    "Tell the user, or try again later.": "`toolbridge servers` shows its state.",
+}
 
 
 def command(
@@ -63,13 +70,20 @@ async def _call_tool(
         outcome = Outcome(Result(f"Not run: {need}", is_error=True))
     else:
         outcome = execution.outcomes[call.id]
-    result = outcome.result
+    result = outcome.result if outcome.result.ran else _reworded(outcome.result)
     if as_json:
         whole = object_at(outcome.response, "result") or {"content": [{"type": "text", "text": result.text}]}
         print(json.dumps(whole | {"isError": result.is_error}, indent=2))
     else:
         print(printable(result.text), file=sys.stderr if result.is_error else sys.stdout)
     return 1 if result.is_error else 0
+
+
+def _reworded(result: Result) -> Result:
+    text = result.text
+    for for_a_model, for_a_person in _FOR_A_PERSON.items():
+        text = text.replace(for_a_model, for_a_person)
+    return replace(result, text=text)
 
 
 def _arguments_in(words: Sequence[str]) -> str:

@@ -17,6 +17,7 @@ from toolbridge.selection import Query
 from toolbridge_server.cli.progress import ranking_spinner
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.tool_table import print_tool_table
+from toolbridge_server.cli.wording import counted
 from toolbridge_server.web.views import match_view, tool_view
 
 
@@ -48,16 +49,19 @@ async def _list_tools(
     async with Engine.running(_narrowed(load_config(config_path), servers)) as engine:
         await engine.wait_for_servers()
         tools = engine.toolbox(Caller()).tools
+        catalogue = f"{counted(len(tools), 'tool')}, {counted(tools.tokens, 'token')}"
         if query is None:
             report: Json = {
                 "tools": [tool_view(tool, engine.config.policy) for tool in tools.values()],
                 "tokens": tools.tokens,
             }
-            columns, footer = ["name", "effect", "tokens"], f"{len(tools)} tools, {tools.tokens} tokens"
+            columns, footer = ["name", "effect", "tokens"], catalogue
         else:
             report = await _rank(engine, tools, Query([query]), limit)
             columns = ["name", "score", "tier", "tokens"]
-            footer = f"{report['tokens']} tokens offered, of {tools.tokens} for all {len(tools)} tools"
+            footer = (
+                f"{report['tokens']:,} tokens offered, built-in tools included. The servers have {catalogue}."
+            )
         if as_json:
             print(json.dumps(report, indent=2))
         else:

@@ -29,6 +29,7 @@ from toolbridge_server.cli.eval.simulation import SearchOnly, SendEverything, St
 from toolbridge_server.cli.progress import ranking_spinner
 from toolbridge_server.cli.running import ConfigOption, run_command
 from toolbridge_server.cli.terminal import printable
+from toolbridge_server.cli.wording import counted
 
 _MISSES_SHOWN = 10
 
@@ -113,7 +114,7 @@ async def _measure(
 
 def _print(figures: Json) -> None:
     console = Console(highlight=False, markup=False)
-    console.print(f"{figures['requests']} requests against {figures['tools']} tools")
+    console.print(f"{counted(figures['requests'], 'request')} against {counted(figures['tools'], 'tool')}")
     console.print(
         "  ".join(f"{name} {share:.1%}" for name, share in figures.items() if "@" in name), end="\n\n"
     )

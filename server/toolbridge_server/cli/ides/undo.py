@@ -7,12 +7,11 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from toolbridge.config import keychain
 from toolbridge.config.client_formats import OURS, Keys
-from toolbridge.config.documents import list_at, read_text
+from toolbridge.config.documents import list_at, read_text, user_state_folder
 from toolbridge.config.servers import BRIDGE, is_for, is_switched_off, is_the_bridge, respell
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, digest, object_at
@@ -326,7 +325,7 @@ def connected_clients(but: Client) -> list[Client]:
 
 
 def _record_path(client: Client) -> Path:
-    return platformdirs.user_state_path("toolbridge", appauthor=False) / "connections" / f"{client.name}.json"
+    return user_state_folder() / "connections" / f"{client.name}.json"
 
 
 def _back_up(file: EditedFile, folder: Path, kept_out: Tokens) -> Path | None:

@@ -84,7 +84,7 @@ export function draw() {
   const period = periodOf(wanted);
   const about = heading(
     title,
-    "Each request, from every door and process: who asked, what ran, and what it cost.",
+    "Each request, from every client and process: who asked, what ran, and what it cost.",
     periodPicker(period, change),
   );
   if (!latest) return about;

@@ -10,7 +10,7 @@ const TOKENS = {
   sides: { billed: "With selection", everything: "Sending everything" },
   says: ({ billed, everything }) => `about ${number(billed)} tokens, against ${number(everything)} for everything`,
   caption:
-    "Net of caching: a cached token counts as 0.1 and a newly cached one as 1.25, and sending everything is taken to " +
+    "Net of caching: tokens count at the cache prices in each model's profile, and sending everything is taken to " +
     "hit the cache every time. This counts every round of a turn. The X-Toolbridge-Selection header is sent before " +
     "the rounds are known, so its figure is for the first alone.",
 };
