@@ -141,6 +141,7 @@ class Engine:
         if config.loop.scripts and self.why_no_sandbox:
             log.warning("models get no run_script: %s", self.why_no_sandbox)
         self._pool.apply(self.config.servers)
+        self._pool.keep_keys(self.config.keys)
 
     @property
     def ready(self) -> bool:

@@ -340,7 +340,7 @@ class Limits(Section):
     """How much may be used. What is left out has no limit."""
 
     requests_per_minute: PositiveInt | None = None
-    """Requests through any door."""
+    """Chat, tool and MCP requests together."""
     calls_per_minute: PositiveInt | None = None
     """Calls of servers' tools, those of scripts included."""
     tokens_per_day: PositiveInt | None = None

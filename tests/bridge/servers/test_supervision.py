@@ -6,7 +6,6 @@ import shlex
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import anyio
 import openai
 import psutil
 import pytest
@@ -15,9 +14,6 @@ from support.chat import Chat
 from support.model import call, calls
 from support.rig import Rig
 from support.sidecar import eventually
-from toolbridge.config import ServerEntry
-from toolbridge.core.caller import Caller, Identity
-from toolbridge.servers.pool import ServerPool
 
 
 def process_of(bridge, server="rig", **options):
@@ -204,18 +200,14 @@ def test_a_server_is_shared_unless_it_asks_for_a_process_per_key(start, tmp_path
     assert (len(processes("shared")), len(processes("own"))) == (1, 2)
 
 
-@pytest.mark.anyio
-async def test_only_the_process_of_a_removed_key_is_stopped(tmp_path):
-    async def process(key):
-        result = await pool.server_for("own", Caller(Identity(key))).call_tool("process", {})
-        return psutil.Process(json.loads(result["content"][0]["text"])["pid"])
+def test_only_the_process_of_a_removed_key_is_stopped(start, tmp_path):
+    def process(key):
+        return psutil.Process(process_of(bridge, "own", headers={"authorization": f"Bearer {key}"})["pid"])
 
-    pool = ServerPool(on_change=lambda: None)
-    try:
-        pool.apply({"own": ServerEntry(**Rig(tmp_path, per_key=True).entry)})
-        kept, removed = await process("a"), await process("b")
-        pool.keep_keys({"a"})
-        await anyio.to_thread.run_sync(eventually, lambda: not removed.is_running())
-        assert await process("a") == kept
-    finally:
-        await pool.close()
+    bridge = start(
+        {"own": Rig(tmp_path, "own", per_key=True).entry}, keys={"a": {"key": "a"}, "b": {"key": "b"}}
+    )
+    kept, removed = process("a"), process("b")
+    bridge.reconfigure(bridge.config | {"keys": {"a": {"key": "a"}}})
+    eventually(lambda: not removed.is_running())
+    assert process("a") == kept
