@@ -3,7 +3,7 @@
     scripts/bench speed/overhead [NAME...]
 
 The peers are installed from PyPI into the user's cache folder. Names limit the run to those contenders.
-The contenders take turns at each case, three times, and the median counts.
+The contenders take turns at each case, seven times, and the median counts.
 """
 
 import statistics
@@ -24,7 +24,7 @@ from workload import history, question, tools
 from support.rig import Rig
 from support.sidecar import COMMAND, eventually
 
-TURNS = 3
+TURNS = 7
 RATIO_TO = ("FastMCP", "openai-agents", "floor")
 EARLIER = history(200, characters=720)
 CHAT_CASES = {

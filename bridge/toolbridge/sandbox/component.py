@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 SUFFIX = ".wasm.zst"
 """It is read only once on a machine, so it is kept compressed, at a quarter of its size."""
 _PACKING: dict[int, int] = {
-    zstd.CompressionParameter.compression_level: 17,
+    zstd.CompressionParameter.compression_level: 19,
     zstd.CompressionParameter.window_log: 26,
 }
 
