@@ -128,20 +128,20 @@ class Archive:
             entries = [entry._replace(most_fields=_MAX_TWINS) for entry in entries]
         if alias:
             entries.append(Entry(alias, keys[0], b"", _MAX_TWINS, owner))
-        new_block = self.entries_for(record.block, block)
+        new_block = self.entries_for(block)
         try:
             await self._store.add([*entries, *new_block, *along])
         except StoreError:
             return None
-        if new_block and record.block and block is not None:
-            self._stored_blocks[record.block] = block
+        if block and new_block:
+            self._stored_blocks[block.stored_name] = block
         return name
 
-    def entries_for(self, name: str | None, block: Block | None) -> list[Entry]:
+    def entries_for(self, block: Block | None) -> list[Entry]:
         """What stores a block, unless that has been done lately."""
-        if not name or block is None or name in self._stored_blocks:
+        if not block or block.stored_name in self._stored_blocks:
             return []
-        return [Entry(f"block:{name}", "definitions", dumps(block))]
+        return [Entry(f"block:{block.stored_name}", "definitions", dumps(block))]
 
 
 def _decode(fields: dict[str, bytes]) -> dict[str, Record]:

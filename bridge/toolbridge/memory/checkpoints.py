@@ -1,8 +1,8 @@
 """Spares a long conversation from being hashed, looked up and replayed from its start at every turn.
 
 A checkpoint is a conversation as it was rebuilt up to one of its replies. The next request goes on from it if it opens
-with the same items, and if the stored records of its later replies lead back to that reply's record. So the store
-stays the judge: after `forget`, or for a twin conversation, the chain is broken and everything is read again.
+with the same items, and if the stored records of its later replies lead back to that reply's record. After `forget`,
+or for a twin conversation, they do not, and everything is read from the store again.
 
 Checkpoints live in one process's memory. Losing one costs only time.
 """
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cachetools import TLRUCache
+from pydantic_core import to_json
 
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json, digest, dumps
@@ -29,6 +30,9 @@ UNSETTLED = 2
 _OPENING = 10
 _MOST_BYTES = 32 * 2**20
 _LONGEST_LIFE_S = 600
+# What Python takes beyond the length of the JSON, as `tracemalloc` shows. For short messages that is nearly all.
+_BYTES_PER_OBJECT = 250
+_BYTES_PER_EXCHANGE = 1000
 
 
 @dataclass(slots=True)
@@ -46,9 +50,13 @@ class Recalled:
     holds: dict[str, tuple[Round, list[str]]] = field(default_factory=dict)
     """The round and the call ids of each hold, by its code."""
     size: int = 0
-    """Of the records, in bytes."""
+    """About how much memory the records take in the transcript, in bytes."""
     began: float = field(default_factory=time.monotonic)
     """When the first of them was read."""
+
+    def weigh(self, record: Record) -> None:
+        if not record.is_bare:
+            self.size += _size_once_parsed(to_json(record))
 
     def copy(self) -> "Recalled":
         return replace(
@@ -84,9 +92,9 @@ class Checkpoint:
     reply_ids: Mapping[int, str]
     exchanges: list[Exchange]
     rebuilt: Rebuilt | None
-    """None if a reply had no record. That may be found next time, so only the hashing is spared."""
+    """None if the records have to be read again next time. Then only the hashing is spared."""
     size: int
-    """Of `items`, in bytes."""
+    """About how much memory `items` take, in bytes."""
 
 
 class Checkpoints:
@@ -96,7 +104,7 @@ class Checkpoints:
         life_s = min(_LONGEST_LIFE_S, retention_s / 100)
 
         def expiry(key: str, kept: Checkpoint, now: float) -> float:
-            # Only a rebuild from the start renews the oldest records, so going on earns a checkpoint no time.
+            # Only a rebuild from the start renews the oldest records in the store, so the time counts from the last.
             return (kept.rebuilt.recalled.began if kept.rebuilt else now) + life_s
 
         self._latest = TLRUCache[str, Checkpoint](_MOST_BYTES, expiry, getsizeof=_weight)
@@ -107,6 +115,7 @@ class Checkpoints:
         if not found or request.items[: (end := len(found.items))] != found.items:
             return None
         are_replies = (request.dialect.summarize(item).role == "assistant" for item in request.items[end:])
+        # An input has to come next, or the checkpoint's last reply would go on beyond it.
         is_followed = not next(are_replies, True) and any(are_replies)
         return found if is_followed and _before(end, request.earlier_ids) == found.reply_ids else None
 
@@ -123,14 +132,29 @@ class Checkpoints:
         # The items that `start` has are used again, since its exchanges refer to them.
         known = start.items if start else []
         added = request.items[len(known) : end]
-        size = (start.size if start else 0) + len(dumps(added))
+        size = (start.size if start else 0) + _size_once_parsed(dumps(added))
         kept = Checkpoint(known + added, _before(end, request.earlier_ids), exchanges, rebuilt, size)
         if _weight(kept) <= _MOST_BYTES:
             self._latest[key] = kept
 
 
 def _weight(kept: Checkpoint) -> int:
-    return kept.size + (kept.rebuilt.recalled.size if kept.rebuilt else 0)
+    records = kept.rebuilt.recalled.size if kept.rebuilt else 0
+    return kept.size + records + len(kept.exchanges) * _BYTES_PER_EXCHANGE
+
+
+def _size_once_parsed(json: bytes) -> int:
+    # Inside a string the quote would be escaped, so this counts only real objects.
+    return len(json) + json.count(b'{"') * _BYTES_PER_OBJECT
+
+
+def may_be_deleted(request: Request, exchanges: Iterable[Exchange]) -> bool:
+    """Whether the client could delete the record of one of these, and leave the later ones as they are.
+
+    Deleting a stored response does that. A client that names the response by its id is then refused, but one that
+    resends its history is not.
+    """
+    return bool(request.reply_id) and any(each.end - 1 not in request.earlier_ids for each in exchanges)
 
 
 def checkpoint_key(translation: Translation, upstream: str, caller: Caller) -> str | None:

@@ -15,7 +15,7 @@ from toolbridge.execution.long_results import LongResults
 from toolbridge.execution.planning import target_of
 from toolbridge.memory.archive import Archive
 from toolbridge.memory.block import Block
-from toolbridge.memory.checkpoints import UNSETTLED, Rebuilt, Recalled, checkpoint_key
+from toolbridge.memory.checkpoints import UNSETTLED, Rebuilt, Recalled, checkpoint_key, may_be_deleted
 from toolbridge.memory.history import ClientHistory, Cut, Exchange, system_count
 from toolbridge.memory.records import MatchedRecord, Record, UnfinishedTurn
 from toolbridge.memory.stubs import is_too_large, new_stubs
@@ -85,20 +85,24 @@ class Conversation:
         # An unfinished turn gets its record in the very next turn, so a history with none has at most one.
         suspects = _MOST_UNFINISHED if known else 1
         first_suspect = max(known, len(earlier) - suspects) if splice else len(earlier)
+        # Whether a checkpoint may hold the transcript, and so stand in for the records.
+        is_lasting = bool(splice and self._checkpoint_key) and not may_be_deleted(self._request, earlier)
         for position, stored in enumerate(matches, first):
             exchange = earlier[position]
             if position == len(earlier) - UNSETTLED and position > first:
-                self._keep_checkpoint(earlier[:position], is_whole=splice and not self.missing)
+                self._keep_checkpoint(earlier[:position], with_transcript=is_lasting)
             match = stored if position < first_suspect else await self._adopt(exchange)
             record = match and (match.record if splice else match.record.without_tools())
             self.transcript.replay(exchange.inputs, exchange.reply, record)
             if match and match.id:
                 self.recalled.parent, self.recalled.parent_key = match.id, match.key or exchange.key
             elif splice:
-                self.missing += 1
+                # Its record may be found next time.
+                self.missing, is_lasting = self.missing + 1, False
             if match:
-                self.recalled.size += match.record.size
                 self._take_over(match.record)
+                if is_lasting:
+                    self.recalled.weigh(match.record)
 
     async def _go_on_from_checkpoint(self) -> list[MatchedRecord | None] | None:
         """The records of the exchanges after the checkpoint, if there is one and they bear it out."""
@@ -112,12 +116,11 @@ class Conversation:
         self.recalled = rebuilt.recalled.copy()
         return matches
 
-    def _keep_checkpoint(self, exchanges: list[Exchange], *, is_whole: bool) -> None:
-        """`is_whole` says that the record of each of the `exchanges` has been replayed in full."""
+    def _keep_checkpoint(self, exchanges: list[Exchange], *, with_transcript: bool) -> None:
         key, start = self._checkpoint_key, self._checkpoint
         # The one before stays while a round is paused, or if the client has gone back behind it.
         if key and not self.transcript.pause and len(exchanges) >= len(start.exchanges if start else ()):
-            rebuilt = Rebuilt(self.transcript.snapshot(), self.recalled.copy()) if is_whole else None
+            rebuilt = Rebuilt(self.transcript.snapshot(), self.recalled.copy()) if with_transcript else None
             self._archive.checkpoints.keep(key, self._request, start, exchanges, rebuilt)
 
     def _take_over(self, record: Record) -> None:
@@ -206,9 +209,7 @@ class Conversation:
         if history.is_anchored(current):
             self._listed_under.append(history.place_of(current, self.recalled.parent))
             attempt = replace(attempt, inputs=self.inputs[0 if self._unfinished else system_count(current) :])
-        return self._attempts.began(self._listed_under, attempt) + self._archive.entries_for(
-            record.block, block
-        )
+        return self._attempts.began(self._listed_under, attempt) + self._archive.entries_for(block)
 
     @property
     def has_written(self) -> bool:

@@ -18,8 +18,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pydantic_core import to_json
-
 from toolbridge.core.calls import Call, Result
 from toolbridge.core.json import Json
 from toolbridge.execution.approvals import Hold
@@ -103,11 +101,6 @@ class Record:
         return not (
             self.tail or self.rounds or self.unfinished or self.pause or self.stubs or self.dropped_reasoning
         )
-
-    @property
-    def size(self) -> int:
-        """About how many bytes it adds to a transcript."""
-        return 0 if self.is_bare else len(to_json(self))
 
     def without_rounds(self) -> "Record":
         """The selection alone, which follows from the visible history and so is safe to give to a twin."""
