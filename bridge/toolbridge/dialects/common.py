@@ -1,4 +1,4 @@
-"""What the three APIs do alike: adding up usage, reading loose JSON, answering calls, and checks and errors."""
+"""What the three APIs do alike: adding up usage, reading loose JSON, answering calls, and wording errors."""
 
 import secrets
 import string
@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from toolbridge.core.calls import Call, Image, Result, failure
-from toolbridge.core.errors import BridgeError, RequestError, UpstreamError
-from toolbridge.core.json import Json, dig, dumps
+from toolbridge.core.errors import BridgeError, UpstreamError
+from toolbridge.core.json import Json, dig, dumps, to_text
 from toolbridge.core.tokens import read_usage
 from toolbridge.profiles.providers import Images
 
@@ -95,6 +95,11 @@ def objects_in(value: Any) -> list[Json]:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
+
+
+def as_json_text(value: Any) -> str:
+    """A call's arguments, which should be a string of JSON, and which some servers send parsed."""
+    return value if isinstance(value, str) else "" if value is None else to_text(value)
 
 
 def text_part(text: str, kind: str = "text") -> Json:
@@ -185,34 +190,3 @@ def named_events(events: Sequence[Json]) -> bytes:
     return b"".join(
         [b"event: %b\ndata: %b\n\n" % (dumps(event["type"])[1:-1], dumps(event)) for event in events]
     )
-
-
-_KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "an array", dict: "an object"}
-
-
-def require(value: Any, kind: type, param: str) -> Any:
-    if type(value) is not kind:
-        raise RequestError(param, "is required" if value is None else f"must be {_KINDS[kind]}")
-    return value
-
-
-def optional(body: Json, name: str, kind: type, within: str = "") -> Any:
-    return None if body.get(name) is None else require(body[name], kind, f"{within}.{name}".lstrip("."))
-
-
-def require_fields(value: Json, kinds: Mapping[str, type], param: str) -> None:
-    for name, kind in kinds.items():
-        if type(value.get(name)) is not kind:
-            require(value.get(name), kind, f"{param}.{name}")
-
-
-def check_parts(content: Any, param: str, shapes: Mapping[str, Mapping[str, type]]) -> None:
-    """`content` is a string or a list of parts. `shapes` gives the fields that each type of part must have."""
-    if isinstance(content, str):
-        return
-    if not isinstance(content, list):
-        raise RequestError(param, "must be a string or an array of parts")
-    for index, part in enumerate(content):
-        place = f"{param}[{index}]"
-        kind = require(require(part, dict, place).get("type"), str, f"{place}.type")
-        require_fields(part, shapes.get(kind, {}), place)

@@ -6,5 +6,6 @@ runs its calls, as far as `tool_choice` allows. If the provider refuses a reques
 has the turn start again another way. `refused_images` puts a note in the place of an image. `showing` tells the
 client of the calls. `deferred_tools` says which of the client's own tools are selected too, and `native_tools` gives
 listed tools real definitions where the provider takes them. `holding` is the turn's side of approval, and `metering`
-counts each request's tokens against a limit. `own_loop` serves a program that runs the rounds itself.
+counts each request's tokens against a limit. `savings` estimates what selection saved. `own_loop` serves a program that
+runs the rounds itself.
 """

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Result
 from toolbridge.core.errors import RequestError
-from toolbridge.core.json import BYTES_PER_TOKEN, Json, count_tokens
+from toolbridge.core.json import Json, count_tokens
 from toolbridge.core.tokens import Saving
 from toolbridge.core.tools import (
     CALL_TOOL,
@@ -27,9 +27,9 @@ from toolbridge.core.tools import (
 from toolbridge.dialects.base import ToolChoice
 from toolbridge.execution.builtin_tools import BUILTIN_TOOLS
 from toolbridge.loop.query import opening_query, query_of, request_text
+from toolbridge.loop.savings import SavingEstimator
 from toolbridge.memory.block import Block
 from toolbridge.memory.conversation import Conversation
-from toolbridge.memory.history import ClientHistory
 from toolbridge.memory.records import Round
 from toolbridge.profiles.providers import Profile
 from toolbridge.selection import (
@@ -72,18 +72,8 @@ class ToolView(Protocol):
     async def wait_briefly(self) -> bool: ...
 
 
-def _tokens_up_to(limit: int, history: ClientHistory) -> int:
-    """Roughly how long a history's text is. Counting stops at `limit`."""
-    tokens = 0
-    for exchange in (*history.earlier, history.current):
-        if tokens >= limit:
-            break
-        tokens += sum(len(said.text) for said in (*exchange.asked, *exchange.answered)) // BYTES_PER_TOKEN
-    return tokens
-
-
 class _Sent(NamedTuple):
-    """The part of a block that stands while the caller has `tools`. Each request asks for it several times."""
+    """A block less what its caller may not be sent, kept for as long as their catalogue is `tools`."""
 
     tools: Catalogue
     definitions: Block
@@ -111,10 +101,7 @@ class OfferedTools:
         self._detailed: set[str] = set()
         """Those that were listed with their arguments' formats."""
         self._tools = view.tools
-        self._uncached = 0
-        """Tokens that a provider would have cached, but for a block that is new in this turn."""
-        self._history_tokens = 0
-        """The size of the history, as far as it bears on whether the prompt is long enough to be cached."""
+        self._savings = SavingEstimator(profile)
         self.added = ToolSelection()
         """What this turn adds."""
         self.tail = ""
@@ -163,7 +150,7 @@ class OfferedTools:
     async def select(self, conversation: Conversation, narrowing: str | None) -> None:
         """Take over what `conversation` has been offered, and add what its latest turn needs."""
         history = conversation.history
-        self._history_tokens = _tokens_up_to(self._profile.cache_min_tokens, history)
+        self._savings.note_history(history)
         self._names |= conversation.recalled.described
         self._detailed |= conversation.recalled.detailed
         self._extend(conversation.block or ())
@@ -183,8 +170,7 @@ class OfferedTools:
         else:
             await self.open(self._query(conversation))
             if self.added.chosen_tokens:
-                system = [item.text for item in history.current.asked if item.role == "system"]
-                self._uncached = self.added.chosen_tokens + sum(map(count_tokens, system))
+                self._savings.note_new_block(self.added.chosen_tokens, history)
         self._tools = self._view.tools
 
     def admit(self, choice: ToolChoice) -> None:
@@ -270,24 +256,7 @@ class OfferedTools:
         """For a turn of these rounds, or else for its first request."""
         offered = self._standing().tokens
         offered += sum(count_tokens(signature(self._tools[name])) for name in self._described())
-        requests = len(rounds) or 1
-        searches = sum({call.name for call in each.calls} == {SEARCH_TOOLS} for each in rounds)
-        # A model that has every tool makes no search, and each one reads the whole history again.
-        reread = searches and searches * sum(map(count_tokens, history()))
-        found = (result.text for each in rounds for result in each.results.values() if result.described)
-        uncached = self._uncached + sum(count_tokens(text) for text in (self.tail, *found) if text)
-        ours, whole = (
-            self._profile.cache_prices.for_prompt(tools + self._history_tokens)
-            for tools in (offered, self._tools.tokens)
-        )
-        # A prompt that is too short to be cached pays in full for its history too.
-        uncachable = (ours.read - whole.read) * requests * self._history_tokens
-        return Saving(
-            billed=round(
-                ours.read * (requests * offered + reread) + (ours.write - ours.read) * uncached + uncachable
-            ),
-            everything=round(whole.read * max(requests - searches, 1) * self._tools.tokens),
-        )
+        return self._savings.estimate(offered, self._tools.tokens, self.tail, rounds, history)
 
     def tokens(self) -> int:
         """What the block and this turn's signatures cost."""

@@ -263,9 +263,7 @@ class Turn:
                 return
             was_cut_off = reply.cut_off
         notice = f"I stopped at the limit of {max_rounds} tool rounds (loop.max_rounds). Ask me to continue if need be."
-        self._rounds.append(Round([self._upstream.dialect.assistant_item(notice)]))
-        await self._say(notice)
-        await self._record()
+        await self._end_with(notice, for_model=notice)
 
     async def _reply(self, number: int) -> Reply:
         field = round_field(number)
@@ -363,9 +361,7 @@ class Turn:
         if links := self._executor.sign_in.links:
             # The record has no link: it is the user's alone.
             notice = f"Sign in to {', '.join(link.server for link in links)}, and then tell me to go on."
-            self._rounds.append(Round([self._upstream.dialect.assistant_item(notice)]))
-            await self._say(ask_to_sign_in(links))
-            await self._record()
+            await self._end_with(ask_to_sign_in(links), for_model=notice)
             return False
         self._choice = relaxed(self._choice, current, self._request.client_tools)
         return True
@@ -386,6 +382,12 @@ class Turn:
         else:
             text = approvals.cannot_ask(held)
         await self._say(text)
+
+    async def _end_with(self, text: str, *, for_model: str) -> None:
+        """Say `text` and store the turn. In later turns the model finds `for_model` as its own last words."""
+        self._rounds.append(Round([self._upstream.dialect.assistant_item(for_model)]))
+        await self._say(text)
+        await self._record()
 
     async def _say(self, text: str) -> None:
         """End the reply with the bridge's own words. A client that would not read them gets them as an error."""

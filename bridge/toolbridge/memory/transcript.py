@@ -14,6 +14,14 @@ from toolbridge.memory.stubs import with_stubs
 from toolbridge.profiles.providers import Images
 
 
+class _Written(NamedTuple):
+    """A stretch's items, which hold for as long as its round is shown alike and images go in the same place."""
+
+    shown: Round | None
+    images: Images
+    items: list[Json]
+
+
 @dataclass(slots=True)
 class _Stretch:
     """A round, and all that follows it up to the next. Only a transcript's last stretch may grow."""
@@ -21,8 +29,7 @@ class _Stretch:
     round: Round | None
     then: list[Json] = field(default_factory=list)
     """The client's items after the round, among them its answers to its own calls."""
-    written: tuple[Round | None, Images, list[Json]] | None = None
-    """Its items as they were last written out, after what they were made from."""
+    written: _Written | None = None
 
 
 class Snapshot(NamedTuple):
@@ -42,7 +49,7 @@ class Transcript:
         self._translation = translation
         self._stretches = [_Stretch(None)]
         self._open_inputs: tuple[int, int, Sequence[Json]] = (1, 0, ())
-        """The latest inputs, after the number of stretches then and their place in the last one."""
+        """For `add_note`: how many stretches there were, where in the last one the latest inputs begin, and those."""
         self.pause: SuspendedRound | None = None
         """Set while the last round waits to be resumed."""
         self.stubs: dict[str, str] = {}
@@ -52,7 +59,7 @@ class Transcript:
         """The lists of tools that it has put after any inputs."""
         self.has_dropped_reasoning = False
         self._shared = 0
-        """How many of the first stretches, with their rounds, belong to a snapshot too."""
+        """How many of the first stretches a snapshot shares. Their rounds must be copied before any edit."""
 
     def snapshot(self) -> Snapshot:
         """Only while there is no `pause`, as the last round of one is still to change."""
@@ -158,9 +165,12 @@ class Transcript:
         *closed, last = [None, *self.shown_rounds()]
         items: list[Json] = []
         for shown, stretch in zip(closed, self._stretches, strict=False):
-            if not (stretch.written and stretch.written[0] is shown and stretch.written[1] == images):
-                stretch.written = shown, images, self._items_of(shown, stretch.then, images)
-            items += stretch.written[2]
+            written = stretch.written
+            if not (written and written.shown is shown and written.images == images):
+                written = stretch.written = _Written(
+                    shown, images, self._items_of(shown, stretch.then, images)
+                )
+            items += written.items
         return items + self._items_of(last, self._stretches[-1].then, images)
 
     def _items_of(self, shown: Round | None, then: list[Json], images: Images) -> list[Json]:

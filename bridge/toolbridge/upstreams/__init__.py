@@ -1,7 +1,7 @@
 """The model providers: which one serves a request, what its model accepts, and the requests themselves.
 
 The `router` picks a `provider`, which gives an `upstream`: one model, as one caller reaches it. `capabilities`
-resolves the model's profile, helped by the provider's list of models. An upstream sends through one of the
+resolves the model's profile, helped by the provider's list of `models`. An upstream sends through one of the
 `transports`, and reads the answer with `sse` and `errors`.
 """
 

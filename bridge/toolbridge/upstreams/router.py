@@ -20,7 +20,8 @@ from toolbridge.policy.rights import rights_of
 from toolbridge.profiles.providers import settings_for
 from toolbridge.upstreams.capabilities import host_of
 from toolbridge.upstreams.errors import without_keys
-from toolbridge.upstreams.provider import Provider, ProviderModels, bare_id
+from toolbridge.upstreams.models import ProviderModels, bare_id
+from toolbridge.upstreams.provider import Provider
 from toolbridge.upstreams.transports import Answer, timed_out
 from toolbridge.upstreams.upstream import Upstream, fetch
 

@@ -21,7 +21,7 @@ from support.rig_server import READ, tool
 from support.sidecar import Sidecar
 from toolbridge import Bridge
 from toolbridge.profiles.providers import profile_for, profile_names, settings_for
-from toolbridge.upstreams.provider import ProviderModels
+from toolbridge.upstreams.models import ProviderModels
 from toolbridge.upstreams.transports import Answer
 
 USER = {"role": "user", "content": "Hello."}

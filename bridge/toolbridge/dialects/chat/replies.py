@@ -11,9 +11,9 @@ from typing import Any
 from toolbridge.core.arguments import valid_json
 from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
-from toolbridge.core.json import Json, to_text
+from toolbridge.core.json import Json
 from toolbridge.dialects.base import Assembler, Reply
-from toolbridge.dialects.common import as_text, usable_id
+from toolbridge.dialects.common import as_json_text, as_text, usable_id
 from toolbridge.dialects.streamed_arguments import is_object, is_placeholder, join_arguments
 
 # OpenAI's word, Mistral's and DeepSeek's.
@@ -73,9 +73,7 @@ def read_calls(entries: list[Json], *, cut_off: bool = False) -> list[Call]:
     calls: dict[str, Call] = {}
     for entry in entries:
         details = details_of(entry)
-        call_id, arguments = usable_id(entry.get("id"), calls), details.get("arguments", details.get("input"))
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else to_text(arguments)
+        call_id, arguments = usable_id(entry.get("id"), calls), _arguments_in(details)
         unfinished = cut_off and entry is entries[-1] and valid_json(arguments) != arguments
         calls[call_id] = Call(call_id, str(details.get("name") or "unnamed"), arguments, unfinished)
     return list(calls.values())
@@ -99,6 +97,10 @@ def call_entry(call_id: str, name: str, arguments: str) -> Json:
 def details_of(entry: Json) -> Json:
     details = entry.get("custom") or entry.get("function")
     return details if isinstance(details, dict) else {}
+
+
+def _arguments_in(details: Json) -> str:
+    return as_json_text(details.get("arguments", details.get("input")))
 
 
 def text_of(content: Any) -> str:
@@ -192,10 +194,7 @@ class ChatAssembler(Assembler):
     def _take_call(self, piece: Json) -> None:
         details = details_of(piece)
         call_id, name = as_text(piece.get("id")), as_text(details.get("name"))
-        arguments = details.get("arguments", details.get("input"))
-        arguments = (
-            arguments if isinstance(arguments, str) else "" if arguments is None else to_text(arguments)
-        )
+        arguments = _arguments_in(details)
         index = piece["index"] if isinstance(piece.get("index"), int) else None
         call = self._continued(index, call_id, name, arguments)
         if call is None:

@@ -6,7 +6,8 @@ from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
 from toolbridge.dialects.chat.replies import details_of
-from toolbridge.dialects.common import check_parts, is_plain, optional, require
+from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.common import is_plain
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 CLIENT_KINDS = ("function", "custom")

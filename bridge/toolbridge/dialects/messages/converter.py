@@ -11,6 +11,7 @@ from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, discarded_for
 from toolbridge.dialects.common import (
     ReplyUsage,
+    as_json_text,
     as_object,
     as_text,
     count,
@@ -284,8 +285,7 @@ def calls_from_chat(message: Json) -> list[Json]:
         details = as_object(entry.get("function"))
         if "name" not in details:
             raise Untranslatable("a call of something other than a function")
-        written = details.get("arguments") or ""
-        arguments = as_input(written if isinstance(written, str) else to_text(written))
+        arguments = as_input(as_json_text(details.get("arguments") or ""))
         blocks.append({"type": "tool_use", "id": entry["id"], "name": details["name"], "input": arguments})
     return blocks
 

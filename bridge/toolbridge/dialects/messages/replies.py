@@ -7,9 +7,9 @@ from typing import Any
 from toolbridge.core.arguments import valid_json
 from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
-from toolbridge.core.json import Json, loads, to_text
+from toolbridge.core.json import Json, loads
 from toolbridge.dialects.base import Assembler, Reply
-from toolbridge.dialects.common import as_object, as_text, objects_in, usable_id, without
+from toolbridge.dialects.common import as_json_text, as_object, as_text, objects_in, usable_id, without
 from toolbridge.dialects.streamed_arguments import is_placeholder, join_arguments
 
 THINKING = ("thinking", "redacted_thinking")
@@ -30,8 +30,7 @@ def read_reply(body: Json, written: Mapping[int, str] | None = None) -> Reply:
             if body.get("stop_reason") in DISCARDED:
                 continue
             streamed = (written or {}).get(position)
-            given = (block.get("input") if is_placeholder(streamed) else streamed) or {}
-            arguments = given if isinstance(given, str) else to_text(given)
+            arguments = as_json_text((block.get("input") if is_placeholder(streamed) else streamed) or {})
             # The provider closes the input that it cut off, so there is no telling if the last call is whole.
             is_cut = cut_off and position == len(blocks) - 1
             call = Call(

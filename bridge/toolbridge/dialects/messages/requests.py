@@ -5,7 +5,8 @@ from typing import Any
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
-from toolbridge.dialects.common import check_parts, is_plain, objects_in, optional, require
+from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.common import is_plain, objects_in
 
 INSTRUCTIONS = "instructions"
 """The role of the item that stands for the `system` field."""
@@ -35,6 +36,7 @@ def read_request(dialect: Dialect, body: Json) -> Request:
     deferred = {name for name, tool in declared[: len(tools)] if tool.get("defer_loading")}
     choice = optional(body, "tool_choice", dict) or {"type": "auto"}
     output = optional(body, "output_config", dict) or {}
+    chosen = _read_choice(choice)
     return Request(
         dialect=dialect,
         body=body,
@@ -42,9 +44,9 @@ def read_request(dialect: Dialect, body: Json) -> Request:
         client_tools=frozenset(names) - hosted,
         hosted_tools=hosted,
         added_tools=added,
-        deferred_tools=frozenset(deferred.difference(loaded, _read_choice(choice).names)),
+        deferred_tools=frozenset(deferred.difference(loaded, chosen.names)),
         loaded_tools=frozenset(loaded.union(names[len(tools) :])),
-        choice=_read_choice(choice),
+        choice=chosen,
         stream=bool(optional(body, "stream", bool)),
         parallel=choice.get("disable_parallel_tool_use") is not True,
         structured=bool(

@@ -11,6 +11,7 @@ from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
 from toolbridge.dialects.common import (
     ReplyUsage,
+    as_json_text,
     as_object,
     as_text,
     count,
@@ -316,12 +317,7 @@ def call_from_chat(entry: Json) -> Json:
     call = {"call_id": entry["id"], "name": details["name"]}
     if entry.get("custom"):
         return {"type": "custom_tool_call"} | call | {"input": as_text(details.get("input"))}
-    written = details.get("arguments") or "{}"
-    return (
-        {"type": "function_call"}
-        | call
-        | {"arguments": written if isinstance(written, str) else to_text(written)}
-    )
+    return {"type": "function_call"} | call | {"arguments": as_json_text(details.get("arguments") or "{}")}
 
 
 def _part_to_chat(part: Json) -> Json:

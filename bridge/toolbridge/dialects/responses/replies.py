@@ -8,7 +8,7 @@ from toolbridge.core.calls import Call
 from toolbridge.core.errors import UpstreamError
 from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.base import Assembler, Reply
-from toolbridge.dialects.common import as_object, as_text, objects_in, usable_id, without
+from toolbridge.dialects.common import as_json_text, as_object, as_text, objects_in, usable_id, without
 from toolbridge.dialects.responses.items import NAMED_CALLS, is_call, kind_of, name_of, texts_in
 from toolbridge.dialects.streamed_arguments import is_placeholder, join_arguments
 
@@ -34,8 +34,7 @@ def read_reply(body: Json) -> Reply:
         if is_call(item):
             if reason == "content_filter":
                 continue
-            given = item.get("arguments", item.get("input")) or ""
-            arguments = given if isinstance(given, str) else to_text(given)
+            arguments = as_json_text(item.get("arguments", item.get("input")) or "")
             is_cut = bool(reason) and item is output[-1] and valid_json(arguments) != arguments
             call = Call(usable_id(item.get("call_id"), calls), name_of(item), arguments, is_cut)
             calls[call.id] = call

@@ -6,7 +6,8 @@ from typing import Any
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
-from toolbridge.dialects.common import check_parts, is_plain, optional, require, require_fields
+from toolbridge.dialects.checks import check_parts, optional, require, require_fields
+from toolbridge.dialects.common import is_plain
 from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
     DECLARATIONS,
