@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -15,7 +16,7 @@ from pydantic_core import to_json
 from toolbridge.config import ConfigSource, load_config
 from toolbridge.core.caller import Caller, Credentials, Identity, RequestOptions, read_show
 from toolbridge.core.errors import RequestError
-from toolbridge.core.json import Json, loads
+from toolbridge.core.json import Json, dumps, loads
 from toolbridge.core.tools import Tool
 from toolbridge.dialects.chat import CHAT
 from toolbridge.engine import Engine
@@ -66,9 +67,10 @@ class Bridge:
         self, messages: Iterable[Message], *, limit: int = 20, tools: str | None = None
     ) -> Selection:
         """The function definitions for a conversation, and the best `limit` tools for its latest turn."""
-        return await self._engine.select_tools(
-            Caller().with_options(tools=tools), _plain(list(messages)), limit
-        )
+        caller = Caller().with_options(tools=tools)
+        selection = await self._engine.select_tools(caller, _plain(list(messages)), limit)
+        # The bridge shares its definitions between requests, and a program may well edit the ones that it gets.
+        return replace(selection, tools=loads(dumps(selection.tools)))
 
     async def call(self, tool_calls: Iterable[Message] | None, *, tools: str | None = None) -> list[Any]:
         """Run a reply's `tool_calls`, and give the messages to append after it."""

@@ -29,6 +29,12 @@ async def client(model):
         yield client
 
 
+async def test_a_program_may_edit_the_definitions_that_it_gets(config):
+    async with Bridge.open(config) as bridge:
+        (await bridge.select(ASKED)).tools[0]["function"]["strict"] = True
+        assert "strict" not in (await bridge.select(ASKED)).tools[0]["function"]
+
+
 async def test_a_loop_of_ones_own(config, client, model):
     model.script(calls(call("rig__add", {"x": 1})))
     messages = list(ASKED)

@@ -12,5 +12,5 @@
 fit a request's settings and the order of its roles to a model. `prompted` gives tools to a model that has none.
 `added_tools` has the providers' forms for tools that join a conversation.
 `shown` words the bridge's work for a user and takes it back out of a history, as `responses/mcp_items` does with items.
-`common`, `checks`, `cache_markers` and `streamed_arguments` hold what the APIs share.
+`common`, `checks`, `usage`, `cache_markers` and `streamed_arguments` hold what the APIs share.
 """

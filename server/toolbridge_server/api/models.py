@@ -16,7 +16,7 @@ from toolbridge.core.json import Json, dig
 from toolbridge.dialects.base import NO_TOOLS, Dialect
 from toolbridge.dialects.messages import MESSAGES
 from toolbridge.dialects.responses import RESPONSES
-from toolbridge.dialects.responses.items import page_of
+from toolbridge.dialects.responses.paging import page_of
 from toolbridge.dialects.translation import DIALECTS
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output

@@ -10,7 +10,8 @@ from toolbridge.dialects.base import Converter, Reply, Request, Untranslatable
 from toolbridge.dialects.cache_markers import CONTROL, joined_between_markers
 from toolbridge.dialects.chat.replies import text_of
 from toolbridge.dialects.chat.requests import CLIENT_KINDS, kind_of
-from toolbridge.dialects.common import ReplyUsage, as_object, as_text, parts_of, picked, text_part
+from toolbridge.dialects.common import as_object, as_text, parts_of, picked, text_part
+from toolbridge.dialects.usage import ReplyUsage
 from toolbridge.profiles.providers import Profile
 
 # Neither of the other APIs has these. The values that ask for nothing are what many clients send unasked.

@@ -9,7 +9,8 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.replies import merge, merged, write_call
-from toolbridge.dialects.common import BETWEEN_ROUNDS, report_usage
+from toolbridge.dialects.common import BETWEEN_ROUNDS
+from toolbridge.dialects.usage import report_usage
 
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = (

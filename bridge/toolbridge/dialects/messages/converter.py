@@ -10,11 +10,9 @@ from toolbridge.dialects.cache_markers import lifted, marker_of
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, discarded_for
 from toolbridge.dialects.common import (
-    ReplyUsage,
     as_json_text,
     as_object,
     as_text,
-    count,
     images_heading,
     is_plain,
     objects_in,
@@ -25,6 +23,7 @@ from toolbridge.dialects.common import (
 )
 from toolbridge.dialects.messages.replies import CUT_OFF, DISCARDED, THINKING, as_input, is_blank, text_in
 from toolbridge.dialects.messages.requests import INSTRUCTIONS, is_custom
+from toolbridge.dialects.usage import ReplyUsage, count
 from toolbridge.profiles.fitting import fit_format
 from toolbridge.profiles.providers import Profile
 

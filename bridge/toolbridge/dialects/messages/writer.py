@@ -9,9 +9,10 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, to_text
 from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.converter import shown_in
-from toolbridge.dialects.common import BETWEEN_ROUNDS, as_object, report_usage, text_part, without
+from toolbridge.dialects.common import BETWEEN_ROUNDS, as_object, text_part, without
 from toolbridge.dialects.messages.converter import FOREIGN, foreign_thinking, wants_thinking
 from toolbridge.dialects.messages.replies import CUT_OFF, Blocks
+from toolbridge.dialects.usage import report_usage
 
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation")

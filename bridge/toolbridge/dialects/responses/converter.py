@@ -10,11 +10,9 @@ from toolbridge.dialects.cache_markers import lifted, marker_of
 from toolbridge.dialects.chat import converter as chat
 from toolbridge.dialects.chat.replies import call_entry, details_of
 from toolbridge.dialects.common import (
-    ReplyUsage,
     as_json_text,
     as_object,
     as_text,
-    count,
     images_heading,
     is_plain,
     objects_in,
@@ -41,6 +39,7 @@ from toolbridge.dialects.responses.items import (
     texts_in,
 )
 from toolbridge.dialects.responses.replies import LEFT_OVER
+from toolbridge.dialects.usage import ReplyUsage, count
 from toolbridge.profiles.providers import Profile
 
 _TO_CHAT = FieldRules(

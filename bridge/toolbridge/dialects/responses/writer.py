@@ -13,13 +13,10 @@ from toolbridge.dialects.base import Reply, Request, Writer
 from toolbridge.dialects.chat.converter import shown_in
 from toolbridge.dialects.common import (
     BETWEEN_ROUNDS,
-    ReplyUsage,
     as_object,
     as_text,
-    count,
     objects_in,
     picked,
-    report_usage,
     text_part,
     without,
 )
@@ -37,6 +34,7 @@ from toolbridge.dialects.responses.items import (
     own_item_id,
 )
 from toolbridge.dialects.responses.replies import ITEM_ADDED, ITEM_DONE, LEFT_OVER
+from toolbridge.dialects.usage import ReplyUsage, count, report_usage
 
 # An agent reads these as the size of its context.
 _INPUT_COUNTS = ("input_tokens", "input_tokens_details")

@@ -14,7 +14,7 @@ from toolbridge.core.caller import Caller
 from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json
 from toolbridge.dialects.chat import CHAT
-from toolbridge.dialects.common import ReplyUsage
+from toolbridge.dialects.usage import ReplyUsage
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
 from toolbridge_server.cli.doctor.findings import Finding, Level

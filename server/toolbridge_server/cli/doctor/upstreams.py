@@ -11,7 +11,8 @@ from toolbridge.core.errors import BridgeError
 from toolbridge.core.json import Json, dig
 from toolbridge.core.masking import without_secrets
 from toolbridge.core.tools import function_definition
-from toolbridge.dialects.common import count, objects_in
+from toolbridge.dialects.common import objects_in
+from toolbridge.dialects.usage import count
 from toolbridge.engine import Engine
 from toolbridge.loop.stream import Output
 from toolbridge.profiles.providers import Profile
