@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolbridge.core.json import Json, dig
+from toolbridge.core.json import Json
 
 
 class CachePrices(NamedTuple):
@@ -57,5 +57,5 @@ def read_usage(usage: Json) -> Tokens:
 
 
 def _count(fields: object, name: str) -> int:
-    value = dig(fields, name)
+    value = fields.get(name) if isinstance(fields, dict) else None
     return value if isinstance(value, int) and value > 0 else 0

@@ -153,8 +153,12 @@ class Catalogue(Mapping[str, Tool]):
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]
 
+    # What `Mapping` supplies for the next two would go through `__getitem__`, at several times the cost.
+
+    def get(self, name: str, default: Tool | None = None) -> Tool | None:  # type: ignore[override]
+        return self._tools.get(name, default)
+
     def values(self) -> ValuesView[Tool]:
-        # The inherited view would look each one up by its name.
         return self._tools.values()
 
     def __contains__(self, name: object) -> bool:

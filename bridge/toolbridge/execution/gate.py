@@ -23,10 +23,10 @@ class ApprovalGate:
         """The call, if it needs approval."""
         if not isinstance(planned, ValidatedCall):
             return None
-        always_asks = planned.call.id in batch.must_ask or self._toolbox.needs_admin(planned.tool)
-        is_gated = always_asks or (
+        is_gated = planned.call.id in batch.must_ask or (
             (self._toolbox.needs_approval(planned.tool) or batch.is_gated(planned.tool))
-            and not self._grants.covers(planned)
+            # A user's standing approval is not an admin's.
+            and (self._toolbox.needs_admin(planned.tool) or not self._grants.covers(planned))
         )
         # What has begun was decided then, and now only its stored outcome is fetched.
         return planned if is_gated and not batch.journal.has_begun(batch.slot(planned.call)) else None

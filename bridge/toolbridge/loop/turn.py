@@ -121,7 +121,7 @@ class Turn:
             self._output,
         )
         self._offered = OfferedTools(
-            WithDeferredTools(toolbox, deferred),
+            WithDeferredTools(toolbox, deferred) if deferred else toolbox,
             services.selector,
             self._model.profile,
             is_inline=self._model.takes_inline_tools,
@@ -254,7 +254,7 @@ class Turn:
                 return
             self._output.accepted()
             suspended = SuspendedRound(digest(self._journal.name, number))
-            batch = replace(self._batch(current, self._journal, suspended), slot=partial(call_slot, number))
+            batch = self._batch(current, self._journal, suspended, slot=partial(call_slot, number))
             if not await self._after_calls(current, await self._execute(batch), suspended):
                 return
             if was_cut_off and reply.cut_off:
@@ -296,9 +296,7 @@ class Turn:
         journal = await Journal.resume(self._store, suspended.journal, covers_reads=True)
         journal.owned_by(self._caller).before_writing(self._before_write)
         self._resumed_journal = journal.name
-        batch = replace(
-            self._batch(current, journal, suspended), done={*current.results, *suspended.with_client}
-        )
+        batch = self._batch(current, journal, suspended, done={*current.results, *suspended.with_client})
         self._resumed = current.results
         if hold is None:
             return await self._after_calls(current, await self._execute(batch), suspended)
@@ -329,7 +327,7 @@ class Turn:
         async with self._work.live():
             return await self._executor.run(batch)
 
-    def _batch(self, current: Round, journal: Journal, suspended: SuspendedRound) -> Batch:
+    def _batch(self, current: Round, journal: Journal, suspended: SuspendedRound, **terms: Any) -> Batch:
         return Batch(
             current.calls,
             journal,
@@ -339,6 +337,7 @@ class Turn:
             deferred=self._deferred,
             veto=partial(veto, ToolChoice("none") if self._is_aside else self._choice),
             place=suspended.journal,
+            **terms,
         )
 
     async def _after_calls(self, current: Round, execution: Execution, suspended: SuspendedRound) -> bool:

@@ -80,7 +80,7 @@ class PendingRequests:
     @contextmanager
     def track(self, context: RequestContext, timeout_s: float) -> Iterator[PendingRequest]:
         """Raises `TimeoutError` when the time is up."""
-        with anyio.fail_after(timeout_s) as timeout:
+        with anyio.move_on_after(timeout_s) as timeout:
             request = PendingRequest(next(self._numbers), context, timeout)
             self._open[request.number] = request
             if len(self._owners) < 2:
@@ -92,6 +92,8 @@ class PendingRequests:
                 _cause.reset(token)
                 del self._open[request.number]
                 self._one_ended.notify_all()
+        if timeout.cancelled_caught:
+            raise TimeoutError
 
     def note_abandoned(self, request_id: str | int) -> None:
         """The running task has told the server to cancel its request."""

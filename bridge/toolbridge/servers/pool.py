@@ -150,13 +150,12 @@ class ServerPool:
 
     def own_lists(self, caller: Caller) -> OwnLists | None:
         """Those of a caller who may have any. They stay in memory while somebody holds them, and a while longer."""
-        is_person = caller.identity.is_person
-        if not self._holders.places or not (is_person or caller.credentials.forwarded):
+        if not self._holders.places or not (caller.identity.is_person or caller.credentials.forwarded):
             return None
         scope = _scope(caller)
         if (own := self._own_lists.get(scope)) is None:
             assert self._store
-            owner = caller.identity.user if is_person else None
+            owner = caller.identity.user if caller.identity.is_person else None
             own = self._own_lists[scope] = OwnLists(
                 self._store, self._holders, scope, owner, self.announce_change
             )

@@ -345,7 +345,7 @@ class Server:
         return await self._request_once(method, params, context)
 
     async def _request_once(self, method: str, params: Json, context: RequestContext) -> Json:
-        connection = await self.wait_connected()
+        connection = await self._connected()
         await self._roots.wait_taken_up()
         self.undelivered = None
         try:

@@ -29,14 +29,15 @@ async def read_body(request: Request, max_mb: float) -> bytes:
     """The body, decompressed."""
     limit = int(max_mb * 2**20)
     chunks, size = [], 0
-    declared = request.headers.get("content-length", "0")
+    headers = dict(request.scope["headers"])
+    declared = headers.get(b"content-length", 0)
     if int(declared) <= limit:
         async for chunk in request.stream():
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 break
     body, size = b"".join(chunks), max(size, int(declared))
-    encoding = request.headers.get("content-encoding", "identity").lower()
+    encoding = headers.get(b"content-encoding", b"").decode("latin-1").lower()
     if 0 < size <= limit and encoding not in ("", "identity"):
         from toolbridge_server.web.compression import decompress
 
