@@ -12,7 +12,7 @@ from toolbridge.core.json import dumps, loads
 from toolbridge.memory.block import Block, name_of
 from toolbridge.memory.checkpoints import Checkpoints
 from toolbridge.memory.history import ClientHistory, Exchange
-from toolbridge.memory.records import MatchedRecord, Record, match_records
+from toolbridge.memory.records import MOST_TWINS, MatchedRecord, Record, match_records
 from toolbridge.memory.unfinished import UnfinishedTurns
 from toolbridge.store import Entry, Store, StoreError
 
@@ -22,8 +22,6 @@ _RECORD = TypeAdapter(Record)
 _SHORT = 1500
 _read_short = lru_cache(maxsize=4096)(_RECORD.validate_json)
 
-# Only the first record under a key can ever be anyone's parent, and a second is enough to show that it has twins.
-_MAX_TWINS = 2
 # Aliases are tried for this many of the latest replies. Each record that is found leads to those before it.
 _MOST_ALIASES = 2
 # A block in use is stored again this often, which keeps it from expiring and mends a store that was emptied.
@@ -125,9 +123,10 @@ class Archive:
         name = name_of(value)
         entries = [Entry(key, name, value, owner=owner) for key in keys]
         if not named:
-            entries = [entry._replace(most_fields=_MAX_TWINS) for entry in entries]
+            entries = [entry._replace(most_fields=MOST_TWINS) for entry in entries]
         if alias:
-            entries.append(Entry(alias, keys[0], b"", _MAX_TWINS, owner))
+            # A second key under an alias is enough to show that it is ambiguous.
+            entries.append(Entry(alias, keys[0], b"", 2, owner))
         new_block = self.entries_for(block)
         try:
             await self._store.add([*entries, *new_block, *along])

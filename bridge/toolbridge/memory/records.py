@@ -23,6 +23,9 @@ from toolbridge.core.json import Json
 from toolbridge.execution.approvals import Hold
 from toolbridge.memory.history import Cut, Exchange
 
+MOST_TWINS = 8
+"""A key takes no more records than this, unless its conversation has a name."""
+
 
 @dataclass(frozen=True, slots=True)
 class Round:
@@ -153,7 +156,7 @@ def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -
             if not ids and child.parent is not None and not _is_stored_before(child.parent, position, stored):
                 # The client has dropped the parent's turn from the history, so the chain starts afresh.
                 ids = _likeliest(position, exchanges[position], stored)
-        if len(ids) > 1 and _are_one_turn([candidates[name] for name in ids]):
+        if len(ids) > 1 and not _is_full(candidates) and _are_one_turn([candidates[name] for name in ids]):
             ids = [min(ids)]
         if len(ids) == 1:
             child = candidates[ids[0]]
@@ -163,6 +166,12 @@ def match_records(exchanges: Sequence[Exchange], stored: Sequence[Candidates]) -
                 None, _in_doubt([candidates[name] for name in sorted(ids or candidates)])
             )
     return matches
+
+
+def _is_full(candidates: Candidates) -> bool:
+    """Whether the key may have had no room for this reply's own record."""
+    # Only the records of a named conversation have a `history`, and its keys have no limit.
+    return len(candidates) >= MOST_TWINS and not any(record.history for record in candidates.values())
 
 
 def _are_one_turn(twins: Sequence[Record]) -> bool:

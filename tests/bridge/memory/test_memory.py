@@ -8,6 +8,7 @@ import pytest
 
 from support.chat import Chat
 from support.model import call, calls, fails
+from support.rig_server import READ, tool
 
 NAMED = {"extra_headers": {"X-Toolbridge-Conversation": "c1"}}
 
@@ -131,3 +132,23 @@ def test_overflow_is_tried_once_more_only(chat, model):
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
         chat.say("And now?")
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize("retries", [1, 9])
+def test_the_retries_of_a_turn_do_not_hide_the_turn_that_replaced_it(start, model, rig, retries):
+    bridge = start({"rig": rig.entry})
+    chat = Chat(bridge.client)
+
+    def stores(key):
+        model.script(calls(call("rig__put", {"key": key, "value": "v"})), then="Done.")
+        return {"extra_headers": {"Idempotency-Key": key}}
+
+    chat.say("Store it.", **stores("first"))
+    for version in range(retries):
+        # With another block, the retry's record differs from the first.
+        bridge.run(call("rig__relist", {"replace": [tool("now", f"Version {version}.", READ)]}))
+        model.script("Done.")
+        chat.resend(extra_headers={"Idempotency-Key": "first"})
+    chat.resend(**stores("second"))
+    assert (remembered(model, chat), rig.ran().count("put")) == ([], 2)
+    assert "may have called rig__put" in str(model.requests[0])
