@@ -42,7 +42,9 @@ _TOO_MANY = Verdict(
 # The store cannot list its keys, so holds are indexed by the hour in which they expire.
 _HOUR_S = 3600
 _MOST_PER_HOUR = 5000
-# A caller's own hour may straddle two of the index, so twice this must leave room for the others.
+# A key's own hour may straddle two of the index, so twice this must leave room for the others.
+_MOST_PER_KEY = 2400
+# A key may name many users, and one of them must not use up its share.
 _MOST_PER_CALLER = 2000
 _MOST_LISTED = 200
 
@@ -161,11 +163,12 @@ class HeldCalls:
         return HELD
 
     async def _count_hold(self, caller: Caller) -> bool:
-        """Count a new hold against the caller's share of the index. Says false if that is used up."""
-        key = f"count:{digest('holds', caller.scope)}"
-        return not any(
-            await self._store.count([Counter(key, 1, _MOST_PER_CALLER, _HOUR_S, caller.identity.user)])
-        )
+        """Count a new hold against the caller's share of the index, and their key's. Says false if one is used up."""
+        key, user = caller.identity.key, caller.identity.user
+        shares = [Counter(f"count:{digest('holds', caller.scope)}", 1, _MOST_PER_CALLER, _HOUR_S, user)]
+        if key is not None:
+            shares.append(Counter(f"count:{digest('holds of key', key)}", 1, _MOST_PER_KEY, _HOUR_S))
+        return not any(await self._store.count(shares))
 
     async def _verdict_on(self, name: str, *, spend: bool) -> Verdict | None:
         """None if the hold is over: it has expired or been withdrawn, or another request has spent its verdict."""

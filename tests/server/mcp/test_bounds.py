@@ -9,9 +9,9 @@ from support.mcp_clients import OLD, HttpClient, full_server, request, text_of
 from support.rig import Rig
 
 
-def flood(bridge, messages):
+def flood(bridge, messages, **headers):
     """Sends them on one bare connection, which costs a fraction of what a full client does."""
-    headers = {"content-type": "application/json", "authorization": "Bearer client-key"}
+    headers = {"content-type": "application/json", "authorization": "Bearer client-key"} | headers
     with closing(HTTPConnection(bridge.url.removeprefix("http://"))) as connection:
         for message in messages:
             connection.request("POST", "/mcp", json.dumps(message).encode(), headers)
@@ -55,4 +55,18 @@ def test_the_newest_of_many_holds_can_be_approved_and_leave_room_for_other_calle
     ours, another = HttpClient(bridge), HttpClient(bridge, **{"X-Toolbridge-User": "bob"})
     assert "too many calls have been held" in text_of(ours.call("rig__put", key="more", value="v"))
     assert "is held" in text_of(ours.call("rig__put", **puts[0]))
+    assert "is held" in text_of(another.call("rig__put", key="more", value="v"))
+
+
+def test_a_key_that_names_many_users_leaves_room_for_the_holds_of_other_keys(start, tmp_path):
+    keys = {"app": {"key": "client-key"}, "other": {"key": "other-key"}}
+    bridge = start({"rig": Rig(tmp_path).entry}, policy={"ask": ["rig__put"]}, keys=keys)
+    for user in ("ann", "bob", "cat"):
+        puts = (
+            request("tools/call", name="rig__put", arguments={"key": str(n), "value": "v"})
+            for n in range(1700)
+        )
+        flood(bridge, puts, **{"X-Toolbridge-User": user})
+    ours, another = HttpClient(bridge), HttpClient(bridge, authorization="Bearer other-key")
+    assert "too many calls have been held" in text_of(ours.call("rig__put", key="more", value="v"))
     assert "is held" in text_of(another.call("rig__put", key="more", value="v"))
