@@ -1,10 +1,12 @@
 """Fits the order of a history's roles to a model whose chat template is strict about it."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect
-from toolbridge.dialects.common import SYSTEM_ROLES, as_reminder
+from toolbridge.dialects.chat.converter import simplest_content
+from toolbridge.dialects.common import SYSTEM_ROLES, as_reminder, parts_of
 from toolbridge.profiles.providers import Profile
 
 _BETWEEN = "I have the results."
@@ -14,8 +16,26 @@ def fit_order(items: list[Json], dialect: Dialect, profile: Profile) -> list[Jso
     """An item's fate depends only on those before it, so each request still extends the last."""
     if not profile.later_system:
         items = _with_one_system(items, dialect)
-    if profile.user_after_tool:
-        return items
+    if not profile.user_after_user:
+        items = with_users_joined(items, dialect.text_kind)
+    if not profile.user_after_tool:
+        items = _with_replies_after_results(items, dialect)
+    return items
+
+
+def with_users_joined(items: Sequence[Json], text_kind: str = "text") -> list[Json]:
+    """One user's messages in a row become one message."""
+    fitted: list[Json] = []
+    for (role, _), run in groupby(items, key=lambda item: (item.get("role"), item.get("name"))):
+        messages = list(run)
+        if role == "user" and len(messages) > 1:
+            parts = [part for each in messages for part in parts_of(each.get("content"), text_kind)]
+            messages = [messages[0] | {"content": simplest_content(parts)}]
+        fitted += messages
+    return fitted
+
+
+def _with_replies_after_results(items: Sequence[Json], dialect: Dialect) -> list[Json]:
     fitted: list[Json] = []
     for item in items:
         if fitted and fitted[-1].get("role") == "tool" and item.get("role") == "user":

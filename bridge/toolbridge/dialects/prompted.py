@@ -16,6 +16,7 @@ from toolbridge.core.json import Json, loads, to_text
 from toolbridge.dialects.chat.converter import simplest_content
 from toolbridge.dialects.chat.replies import details_of, read_calls, text_of
 from toolbridge.dialects.common import parts_of, text_part, without
+from toolbridge.dialects.ordering import with_users_joined
 
 _INSTRUCTIONS = """\
 You have these tools:
@@ -40,20 +41,19 @@ def as_text_only(messages: Sequence[Json], definitions: Sequence[Json]) -> list[
             result = _OUR_TAGS.sub("&lt;", text_of(message["content"]))
             name = to_text(names.get(message["tool_call_id"], ""))
             images = [part for part in parts_of(message["content"]) if part["type"] != "text"]
-            _add(
-                written,
-                "user",
-                [text_part(f"<tool_response name={name}>\n{result}\n</tool_response>"), *images],
-            )
+            response = text_part(f"<tool_response name={name}>\n{result}\n</tool_response>")
+            written.append({"role": "user", "content": simplest_content([response, *images])})
         elif entries := message.get("tool_calls"):
             names |= {entry["id"]: str(details_of(entry).get("name")) for entry in entries}
             calls = [_call_text(call.name, call.arguments) for call in read_calls(entries)]
             text = "\n".join(filter(None, (text_of(message.get("content")), *calls)))
             written.append({"role": "assistant", "content": text})
         elif message["role"] == "user" and message.keys() == {"role", "content"}:
-            _add(written, "user", parts_of(message["content"]))
+            written.append(message | {"content": simplest_content(parts_of(message["content"]))})
         else:
             written.append(message)
+    # Many chat templates refuse two messages of one role in a row.
+    written = with_users_joined(written)
     if not definitions:
         return written
     tools = "\n".join(to_text(without(definition["function"], "strict")) for definition in definitions)
@@ -66,12 +66,6 @@ def as_text_only(messages: Sequence[Json], definitions: Sequence[Json]) -> list[
 def _call_text(name: str, arguments: str) -> str:
     call = {"name": name, "arguments": loads(valid_json(arguments).encode())}
     return f"<tool_call>{to_text(call)}</tool_call>"
-
-
-def _add(written: list[Json], role: str, parts: list[Json]) -> None:
-    # Many chat templates refuse two messages of one role in a row.
-    before = parts_of(written.pop()["content"]) if written and written[-1]["role"] == role else []
-    written.append({"role": role, "content": simplest_content([*before, *parts])})
 
 
 Written = tuple[str, str]

@@ -75,6 +75,8 @@ class Profile(BaseModel):
     """If false, a system message after the opening one is sent as a user's."""
     user_after_tool: bool = True
     """If false, a short reply goes between a result and a user's message."""
+    user_after_user: bool = True
+    """If false, a user's messages in a row are joined into one."""
 
     tools_need_responses: bool = False
     """Chat completions refuses this model's tools, so it is spoken to in Responses."""

@@ -152,6 +152,33 @@ def test_claude_code_works_on_other_upstreams_and_each_refusal_comes_once(bridge
     assert "Mind the rules." in str(provider.seen())
 
 
+def test_a_template_that_has_no_role_for_results_gets_them_in_words(bridge, provider, stream):
+    provider.script(calls(call("rig__add", {"x": 1})), "It is 2.", "Yes.")
+    talk = Chat(bridge.client, model=fresh("google/gemma-3-27b-it"), stream=stream)
+    assert (talk.say("What follows 1?").content, talk.say("Sure?").content) == ("It is 2.", "Yes.")
+    assert len(provider.refusals) == 1
+    assert "\n2\n</tool_response>" in provider.requests[-1]["messages"][3]["content"]
+
+
+def test_messages_in_a_row_are_joined_for_a_template_whose_roles_alternate(bridge, provider):
+    said = [
+        ("developer", "Mind the rules."),
+        ("user", "It is Monday."),
+        ("user", "Hello."),
+        ("developer", "Be brief."),
+    ]
+    items = [{"role": role, "content": [{"type": "input_text", "text": text}]} for role, text in said]
+    model = fresh("google/gemma-3-27b-it")
+    for _ in range(2):
+        assert (
+            post(bridge, "responses", model, instructions="You write code.", input=items).status_code == 200
+        )
+    sent = provider.requests[-1]
+    assert ([each["role"] for each in sent["messages"]], len(provider.refusals)) == (["system", "user"], 1)
+    assert re.search("Mind the rules.*Monday.*Hello.*Be brief", str(sent["messages"])) and sent["tools"]
+    assert sent["messages"][1]["content"].startswith("It is Monday.\n\nHello.")
+
+
 def test_a_setting_in_the_upstreams_own_api_is_the_clients_to_mend(bridge, provider):
     assert post(bridge, "chat", "gpt-5-mini", temperature=0.2).status_code == 400
     assert len(provider.requests) == 1
@@ -243,6 +270,7 @@ MODELS = (
         "gemini-3-pro",
         "mistral-large",
         "deepseek-chat",
+        "google/gemma-3-27b-it",
         "qwen3.8-27b",
         "qwen3-coder:30b",
         "llama3.3:70b",

@@ -107,6 +107,15 @@ def _qwen(api, body):
         raise Refused("System message must be at the beginning.", 500)
 
 
+def _gemma(api, body):
+    roles = _roles(body)
+    turns = roles[1:] if roles[:1] == ["system"] else roles
+    need(
+        all((role == "user") == (place % 2 == 0) for place, role in enumerate(turns)),
+        "Conversation roles must alternate user/assistant/user/assistant/...",
+    )
+
+
 def _on_ollama(api, body):
     need(_effort(body) in (None, "none"), f'"{body["model"]}" does not support thinking')
 
@@ -128,5 +137,6 @@ _MODELS = {
     r"claude-(opus|sonnet|haiku|fable)": _claude,
     r"stral": _mistral,
     r"qwen3": _qwen,
+    r"^google/gemma-3": _gemma,
     r"^(llama3|qwen3-coder).*:": _on_ollama,
 }
