@@ -4,8 +4,8 @@
 (`variables`, `workspace`), reads each server entry (`servers`) and words mistakes (`checking`). `watching` reloads it.
 Secrets come from `secret_sources`, one of which is the `keychain`; `literal_tokens` finds those that are spelled out.
 
-An IDE's own MCP file is a valid config too. `client_formats` tells whose file it is, and `client_rules` reads its
-rules about tools.
+An IDE's own MCP file is a valid config too. `client_formats` tells whose file it is, `respelling` rewrites its
+entries, and `client_rules` reads its rules about tools.
 """
 
 from toolbridge.config.loading import ConfigSource, load_config

@@ -8,7 +8,7 @@ from typing import Any
 from toolbridge.config.client_formats import OURS, Keys, entries_in
 from toolbridge.config.documents import texts_at
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.servers import respell
+from toolbridge.config.respelling import respell
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at
 from toolbridge.core.masking import credentials_in

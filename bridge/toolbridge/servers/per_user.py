@@ -7,7 +7,7 @@ from typing import Any
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.model import USER_ID
-from toolbridge.config.servers import map_text
+from toolbridge.config.respelling import map_text
 from toolbridge.core.caller import Identity
 from toolbridge.core.json import Json, digest
 from toolbridge.core.sign_in import META_SIGN_IN, SIGN_IN

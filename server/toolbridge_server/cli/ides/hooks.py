@@ -14,9 +14,7 @@ from typing import Any
 
 from toolbridge.config.client_rules import name_forms
 from toolbridge.config.documents import list_at, texts_at
-from toolbridge.config.servers import (
-    BRIDGE,
-)
+from toolbridge.config.servers import BRIDGE
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL
 

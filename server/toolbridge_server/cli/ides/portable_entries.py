@@ -11,12 +11,8 @@ from typing import Any
 
 from toolbridge.config.client_formats import Format
 from toolbridge.config.documents import texts_at
-from toolbridge.config.servers import (
-    in_plugin,
-    map_text,
-    respell,
-    start_in_workspace,
-)
+from toolbridge.config.respelling import map_text, respell
+from toolbridge.config.servers import in_plugin, start_in_workspace
 from toolbridge.config.variables import PLACEHOLDER, without_secret_access
 from toolbridge.core.json import Json, object_at
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from toolbridge.config.client_formats import Keys
 from toolbridge.config.documents import texts_at
-from toolbridge.config.servers import OAUTH_SYNONYMS, SYNONYMS, map_text
+from toolbridge.config.respelling import OAUTH_SYNONYMS, SYNONYMS, map_text
 from toolbridge.config.variables import PLACEHOLDER
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge_server.cli.ides.clients import CLIENTS, Client

@@ -10,10 +10,7 @@ from toolbridge.config.client_formats import OURS, Keys, entries_in
 from toolbridge.config.client_rules import Rule, restrictions_for
 from toolbridge.config.documents import texts_at
 from toolbridge.config.loading import PROJECTS
-from toolbridge.config.servers import (
-    is_switched_off,
-    is_the_bridge,
-)
+from toolbridge.config.servers import is_switched_off, is_the_bridge
 from toolbridge.config.variables import expressions_in
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at

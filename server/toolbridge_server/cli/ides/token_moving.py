@@ -11,7 +11,7 @@ from typing import Any
 
 from toolbridge.config import keychain
 from toolbridge.config.literal_tokens import is_distinctive, tokens_in_config
-from toolbridge.config.servers import map_text
+from toolbridge.config.respelling import map_text
 from toolbridge.config.variables import keyring_names_in
 from toolbridge.core.json import Json
 

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from toolbridge.config import keychain
 from toolbridge.config.client_formats import OURS, Keys
 from toolbridge.config.documents import list_at, read_text, user_state_folder
-from toolbridge.config.servers import BRIDGE, is_for, is_switched_off, is_the_bridge, respell
+from toolbridge.config.respelling import respell
+from toolbridge.config.servers import BRIDGE, is_for, is_switched_off, is_the_bridge
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, digest, object_at
 from toolbridge.core.tools import public_names

@@ -17,8 +17,9 @@ from toolbridge.config.documents import (
     user_config_folder,
 )
 from toolbridge.config.loading import PROJECTS, projects_around
+from toolbridge.config.respelling import respell
 from toolbridge.config.secret_sources import SecretSources
-from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns, respell
+from toolbridge.config.servers import CLIENTS_KEY, is_for, policy_patterns
 from toolbridge.config.variables import Scope, as_plain_text
 from toolbridge.config.workspace import current_workspace
 from toolbridge.core.errors import ConfigError
