@@ -8,6 +8,11 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 _topics = itertools.count()
 
 
+def new_system_text():
+    """Keeps a conversation apart from those of other tests on the same bridge, whichever door they use."""
+    return f"Conversation {next(_topics)}."
+
+
 def function(name):
     return {
         "type": "function",
@@ -22,7 +27,7 @@ class Chat:
         self.client = client
         self.stream = stream
         self.options = {"model": "m"} | options
-        self.messages = [{"role": "system", "content": system or f"Conversation {next(_topics)}."}]
+        self.messages = [{"role": "system", "content": system or new_system_text()}]
 
     def say(self, content, **options):
         self.messages.append({"role": "user", "content": content})

@@ -3,7 +3,6 @@
 The clients check every reply and event against the vendor's types, and resend only what they saw.
 """
 
-import itertools
 import json
 import re
 from typing import NamedTuple
@@ -11,7 +10,8 @@ from typing import NamedTuple
 import anthropic
 import openai
 
-_topics = itertools.count()
+from support.chat import new_system_text
+
 _SCHEMA = {"type": "object", "properties": {"shade": {"type": "string"}}}
 _STRICT = {"max_retries": 0, "timeout": 60, "_strict_response_validation": True}
 
@@ -38,7 +38,7 @@ class Door:
 
     def __init__(self, clients, model, *, stream, system=None, **options):
         self.clients, self.model, self.stream, self.options = clients, model, stream, options
-        self.system = system or f"Conversation {next(_topics)}."
+        self.system = system or new_system_text()
         self.history, self.events = [], []
 
     def say(self, content, **options):

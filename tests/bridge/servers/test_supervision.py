@@ -111,6 +111,15 @@ def behind_a_shell(rig):
     }
 
 
+@pytest.fixture
+def outside_nohup():
+    """A bridge ignores SIGHUP if what starts it does, as these tests do under `nohup`."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("outside_nohup")
 @pytest.mark.parametrize("ending", ["reload", signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_no_descendant_is_left(start, tmp_path, ending):
     bridge = start({"rig": behind_a_shell(Rig(tmp_path, "rig", "--stubborn", "--children"))})
