@@ -76,6 +76,25 @@ def test_a_partial_result_is_not_taken_for_a_whole_one(sidecar, pages, is_told):
     assert ("said they were truncated" in told) == is_told
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_told"),
+    [
+        ("customer='big'", "customer='small'", True),
+        ("customer='big', page=1", "customer='small', page=2", True),
+        ("page='Tea'", "page='Coffee'", True),
+        ("start_date='2026-01-01'", "start_date='2026-02-01'", True),
+        ("customer='big'", "limit=5", True),
+        ("customer='big', page=0", "customer='big', page=1", False),
+        ("url='a'", "url='a', start_index=5000, max_length=9000", False),
+        ("where={'n': 1}", "where={'n': 1}, paging={'pageToken': 'b'}", False),
+        ("customer='big'", "cursor='b'", False),
+    ],
+)
+def test_only_a_page_of_the_same_query_goes_on_with_it(sidecar, first, second, is_told):
+    (told,) = sidecar.run(script(f"rig__echo({first}, next_cursor='b')\nrig__echo({second})"))
+    assert told.endswith('may be partial: rig__echo (next_cursor: "b")') == is_told
+
+
 def test_an_error_gives_the_line_the_writes_and_the_shapes(sidecar):
     orders = returning(structuredContent={"orders": [{"id": 1}]})
     code = f"rig__put(key='k', value='v')\nprint('so far')\n{orders}['rows']"

@@ -123,7 +123,7 @@ class ScriptHost:
         tool = self._toolbox.tools.get(target)
         quoted = call.arguments[:_ARGUMENTS_QUOTED] + "…" * (len(call.arguments) > _ARGUMENTS_QUOTED)
         asked = Asked(target[:200], tool.server if tool else "", digest(name, call.arguments), quoted)
-        first = self._journal.ask(slot, asked)
+        first = self._journal.ask(slot, asked, arguments)
         if first.fingerprint != asked.fingerprint:
             raise Stop("when it was run again to go on, it did not come to the same calls, so none was sent.")
         return call, first

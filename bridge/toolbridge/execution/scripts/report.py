@@ -96,11 +96,18 @@ def _reasons(failed: Sequence[Step]) -> str:
 
 
 def _cuts(steps: Sequence[Step]) -> list[str]:
-    """A page that names a next one counts only if it is the last that was fetched of its tool."""
-    last = {step.asked.tool: step for step in steps if not step.result.is_error}
+    """A page that names a next one counts only if it is the last that was fetched of its query."""
+    queries: dict[str, str | None] = {}
+    last_pages: dict[tuple[str, str | None], str] = {}
+    for step in steps:
+        if not step.result.is_error:
+            tool = step.asked.tool
+            queries[tool] = step.query or queries.get(tool)
+            last_pages[tool, queries[tool]] = step.slot
+    last = set(last_pages.values())
     cuts = {
         step.asked.tool: step.cut.said
         for step in steps
-        if step.cut and (not step.cut.is_page or last[step.asked.tool] is step)
+        if step.cut and (not step.cut.is_page or step.slot in last)
     }
     return [f"{tool} ({said})" for tool, said in cuts.items()]

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from toolbridge.core.calls import Outcome
-from toolbridge.core.json import dig, object_at, to_text
+from toolbridge.core.json import Json, dig, digest, object_at, to_text
 from toolbridge.execution.results import blocks_in, parsed, value_of
 
 _QUOTED = 200
@@ -17,6 +17,12 @@ _NOTE = re.compile(
     r"(?:[\[(<…]|\.\.\.)[^\n]{0,80}?\b(?:truncated|there are more|continue with)\b[^\n]*", re.IGNORECASE
 )
 _WAY_ON = re.compile(r"offset|start|cursor|page", re.IGNORECASE)
+# The names of arguments that page, in small letters alone.
+_TOKEN = re.compile(r".*cursor|(.*page|next|pagination|continuation)token|continuation|marker")
+_PAGING = re.compile(
+    rf"{_TOKEN.pattern}|page(no|num|number|index)?|.*offset|skip|start(at|index|line)?|(starting|search)?after"
+    r"|(after|since|last)id|limit|first|top|perpage|pagesize|max(results|length)"
+)
 
 
 class Truncation(NamedTuple):
@@ -32,6 +38,30 @@ def cut_in(outcome: Outcome) -> Truncation | None:
     texts = (dig(block, "text") for block in blocks_in(object_at(outcome.response, "result")))
     notes = (text for text in texts if isinstance(text, str) and len(text) <= _LONGEST_NOTE)
     return next(filter(None, map(_cut_in, chain([value_of(outcome)], notes))), None)
+
+
+def query_of(arguments: Json) -> str | None:
+    """What the calls for the pages of one query have in common. None for a call that gives only a cursor."""
+    query = _without_paging(arguments)
+    if not query and any(value and _TOKEN.fullmatch(_letters(name)) for name, value in arguments.items()):
+        return None
+    return digest(query)
+
+
+def _without_paging(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    rest = {name: _without_paging(item) for name, item in value.items() if not _is_paging(name, item)}
+    return {name: item for name, item in rest.items() if item != {}}
+
+
+def _is_paging(name: str, value: Any) -> bool:
+    is_title = name == "page" and isinstance(value, str) and not value.isdigit()
+    return bool(_PAGING.fullmatch(_letters(name))) and not is_title
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^a-z]", "", name.lower())
 
 
 def _cut_in(value: Any, depth: int = 2) -> Truncation | None:
