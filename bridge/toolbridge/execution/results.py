@@ -1,6 +1,5 @@
 """Turns an MCP tool result, however odd, into what a model can use."""
 
-import base64
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 from toolbridge.core.calls import Image, Outcome, Result, failure
 from toolbridge.core.json import Json, dig, loads, object_at, to_text
-from toolbridge.execution.images import IMAGE_TYPES, MAX_IMAGES
+from toolbridge.execution.images import IMAGE_TYPES, MAX_IMAGES, decode
 
 _MAX_IMAGE_CHARACTERS = 5 * 2**20
 _MOST_BLOCKS_KEPT = 32
@@ -35,13 +34,19 @@ def render(result: Json) -> Result:
 
 
 def value_of(outcome: Outcome) -> Any:
-    """What a script gets of a call: its structured content if it has any, or else its text with nothing added."""
+    """What a script gets of a call: its structured content if it has any, or else its text with nothing added.
+
+    Binary data has no text, so with any the value is an object, which cannot be written out as text by mistake.
+    """
     if outcome.response is None or outcome.result.is_error:
         return outcome.result.text
     result = object_at(outcome.response, "result")
     if (structured := result.get("structuredContent")) is not None:
         return structured
-    return "\n".join(map(_bare_text, blocks_in(result)))
+    parts = [_bare(block) for block in blocks_in(result)]
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    files = [part for part in parts if not isinstance(part, str)]
+    return {"text": text, "files": files} if files else text
 
 
 def with_text(response: Json | None, text: str) -> Json | None:
@@ -68,10 +73,17 @@ def blocks_in(result: Json) -> list[Any]:
     return content if isinstance(content, list) else [content] if content else []
 
 
-def _bare_text(block: Any) -> str:
+def _bare(block: Any) -> str | Json:
+    """A block's text, or the file that it holds."""
     match block:
         case {"type": "resource", "resource": {"text": str(text)}}:
             return text
+        case {"type": "resource", "resource": {"blob": str(data)} as holder} | (
+            {"type": "image" | "audio", "data": str(data)} as holder
+        ):
+            decoded = _text_in(str(holder.get("mimeType")), data)
+            about = {key: holder[key] for key in ("uri", "mimeType") if key in holder}
+            return about | {"base64": data} if decoded is None else decoded
     return _render_block(block, [])
 
 
@@ -100,10 +112,15 @@ def _render_binary(media_type: str, data: str, images: list[Image]) -> str:
     ):
         images.append(Image(media_type, data))
         return f"[image {len(images)}: {media_type}]"
-    if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+    text = _text_in(media_type, data)
+    return f"[{media_type}, {len(data) * 3 // 4} bytes, which cannot be shown]" if text is None else text
+
+
+def _text_in(media_type: str, data: str) -> str | None:
+    if media_type.startswith("text/") or media_type.partition(";")[0].endswith(("json", "xml")):
         with suppress(ValueError):
-            return base64.b64decode(data).decode()
-    return f"[{media_type}, {len(data) * 3 // 4} bytes, which cannot be shown]"
+            return decode(data).decode()
+    return None
 
 
 def _with_structured(structured: Any, texts: list[str], blocks: list[Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """A script's calls take the one path, and the model is told what came of them."""
 
+import base64
 import json
 import re
 
@@ -37,6 +38,36 @@ def test_a_script_moves_data_that_the_model_never_sees(chat, model, rig):
 )
 def test_what_a_script_gets_and_gives(sidecar, code, told):
     assert sidecar.run(script(code)) == [told]
+
+
+def blob(media_type, content):
+    resource = {"uri": "x:1", "mimeType": media_type, "blob": base64.b64encode(content).decode()}
+    return {"type": "resource", "resource": resource}
+
+
+@pytest.mark.parametrize(
+    ("content", "value"),
+    [
+        ([blob("text/csv", "é,n\r\n1,2\n".encode())], "é,n\r\n1,2\n"),
+        ([blob("application/json; charset=utf-8", b"[1]")], "[1]"),
+        ([blob("text/plain", b"")], ""),
+        (
+            [{"type": "text", "text": "Done."}, blob("application/pdf", b"%PDF\xff")],
+            {"text": "Done.", "files": [{"uri": "x:1", "mimeType": "application/pdf", "base64": "JVBERv8="}]},
+        ),
+        (
+            [blob("text/plain", b"\xff")],
+            {"text": "", "files": [{"uri": "x:1", "mimeType": "text/plain", "base64": "/w=="}]},
+        ),
+        (
+            [{"type": "image", "mimeType": "image/png", "data": "AAAA"}],
+            {"text": "", "files": [{"mimeType": "image/png", "base64": "AAAA"}]},
+        ),
+    ],
+)
+def test_a_file_in_a_result_reaches_a_script_unchanged(sidecar, content, value):
+    (told,) = sidecar.run(script(f"[{returning(content=content)}]"))
+    assert json.loads(told) == [value]
 
 
 def test_gathered_reads_run_together(sidecar):
