@@ -69,3 +69,5 @@ class ScriptEnd:
     value: object = None
     """Of its last expression, as a JSON value. What JSON cannot hold is turned into text."""
     error: ScriptError | None = None
+    warning: str = ""
+    """What did not run, though the script got to its end."""

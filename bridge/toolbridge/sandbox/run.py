@@ -35,6 +35,7 @@ _STOPS: dict[Cause, str] = {
     "memory": "memory minimum size|alloc_error",
 }
 _LONGEST_SOURCE = 300
+_LONGEST_WARNING = 500
 
 
 class _Stop(Exception):
@@ -105,8 +106,8 @@ class ScriptRun:
 
     def _ended(self, end: Any) -> ScriptEnd:
         match end:
-            case {"value": value}:
-                return ScriptEnd("".join(self._printed), value)
+            case {"value": value, "warning": str(warning)}:
+                return ScriptEnd("".join(self._printed), value, warning=warning[:_LONGEST_WARNING])
             case {"error": {"cause": "exception", "message": str(message), "line": int() | None as line}}:
                 return self._failed("exception", line, message)
             case {"error": {"cause": "memory" | "recursion" as cause, "line": int() | None as line}}:

@@ -29,6 +29,7 @@ def test_a_script_moves_data_that_the_model_never_sees(chat, model, rig):
         ("print('a')\n{'b': 1}", 'a\n{"b":1}'),
         ("x = 1", "The script ran, and printed nothing."),
         ("await rig__now()", "noon"),
+        ("async def main(): rig__now()\nmain()\nprint('Done.')", "Done.\nNever awaited, so not run: main."),
         ("call_tool('rig__add', {'x': 1})", "2"),
         (f"{returning(structuredContent={'n': [1]}, text='One.')}['n']", "[1]"),
         (f"repr({returning(text=' ')})", "' '"),

@@ -64,7 +64,7 @@ TOGETHER = {
 @pytest.mark.parametrize("style", TOGETHER)
 async def test_concurrent_calls_reach_the_host_as_one_batch(run, host, style):
     end = await run(TOGETHER[style])
-    assert (end.error, end.value, host.sizes) == (None, THREE, [3])
+    assert (end.error, end.value, end.warning, host.sizes) == (None, THREE, "", [3])
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,23 @@ async def test_tasks_that_asyncio_run_leaves_make_no_more_calls(run, host):
 async def test_a_task_that_is_never_awaited_still_runs(run, host):
     await run("task = asyncio.create_task(shop__echo(i=1))")
     assert host.sizes == [1]
+
+
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        ("for i in range(3): save(i)", "save (3 calls)"),
+        ("kept = [save(i) for i in range(2)]", "save (2 calls)"),
+        ("import warnings\nwarnings.simplefilter('ignore')\nsave(1)\nsys.exit()", "save"),
+        (
+            "jobs = [shop__echo(i=i) for i in range(2)]\nawait asyncio.gather(*jobs[:0])",
+            "shop__echo (2 calls)",
+        ),
+    ],
+)
+async def test_a_coroutine_that_is_never_awaited_is_told_of(run, host, code, named):
+    end = await run(f"async def save(i): shop__echo(i=i)\n{code}\n'Saved.'")
+    assert (end.error, end.warning, host.batches) == (None, f"Never awaited, so not run: {named}.", [])
 
 
 async def test_a_tool_is_reached_by_its_python_name_and_by_its_own(run, host):

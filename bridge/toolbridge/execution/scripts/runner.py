@@ -158,6 +158,8 @@ class ScriptRunner:
             setting = f" (loop.{_SETTINGS[error.cause]})" if error.cause in _SETTINGS else ""
             told = replace(error, message=f"{error.message[:_LONGEST_ERROR]}{setting}")
             lines = [f"Error: the script failed: {told}", *(["It had printed:"] * bool(lines)), *lines]
+        if end.warning:
+            lines.append(end.warning)
         lines += report.account(steps, is_complete=not error)
         if error and error.cause == "exception":
             lines += report.shapes(steps, journal.value)

@@ -15,7 +15,7 @@ import types
 import warnings
 from typing import Any
 
-from . import concurrency, errors, library, rewriting, tools
+from . import concurrency, errors, forgotten, library, rewriting, tools
 from .channel import as_json, output
 from .event_loop import loop
 
@@ -89,15 +89,17 @@ def _as_end(value: object) -> str:
         except TypeError:
             return repr(part)
 
+    end = {"warning": forgotten.warning()}
     try:
-        return json.dumps({"value": value}, default=stand_in, allow_nan=False)
+        return json.dumps(end | {"value": value}, default=stand_in, allow_nan=False)
     except (TypeError, ValueError):
-        return json.dumps({"value": repr(value)})
+        return json.dumps(end | {"value": repr(value)})
 
 
 def _prepare() -> None:
     library.load()
     concurrency.install()
+    forgotten.install()
     warnings.simplefilter("ignore")
     loop.set_exception_handler(
         lambda _, context: print(f"{context['message']}: {context.get('exception')!r}")

@@ -31,7 +31,9 @@ class Tool:
         return _unpack(answer)
 
     def later(self, /, *positional: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
-        return _batched(self._request(*positional, **keywords))
+        call = _batched(self._request(*positional, **keywords))
+        call.__name__ = self.__name__
+        return call
 
     def _request(self, /, *positional: Any, **keywords: Any) -> str:
         return _request(self._name, positional, keywords)
