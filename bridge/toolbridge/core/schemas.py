@@ -21,6 +21,7 @@ _MAPS_SCHEMAS = frozenset(
 
 # References can double a schema at every level, so only this many are expanded.
 _MAX_EXPANSIONS = 200
+_MAX_DEPTH = 16
 
 
 def map_children(schema: Json, rewrite: Callable[[Json], Json]) -> Json:
@@ -55,7 +56,7 @@ def resolve(root: Json, reference: object) -> Json | None:
 
 def trim(schema: Json) -> Json:
     """`schema` as an object schema, without `$schema` or the definitions that nothing refers to."""
-    trimmed = _without_dialect(schema)
+    trimmed = _without_dialect(_with_own_root(schema))
     body = {keyword: value for keyword, value in trimmed.items() if keyword not in _DEFINITIONS}
     used: set[tuple[str, ...]] = set()
     waiting = list(references(body))
@@ -89,12 +90,34 @@ def inline_references(schema: Json) -> Json:
         target = resolve(schema, reference)
         if target is None:
             return own
-        if reference in trail or expansions >= _MAX_EXPANSIONS or len(trail) > 16:
+        if reference in trail or expansions >= _MAX_EXPANSIONS or len(trail) > _MAX_DEPTH:
             return {key: target[key] for key in ("type", "description") if key in target} | own
         expansions += 1
-        return expand(target, (*trail, reference)) | own
+        return _laid_over(own, expand(target, (*trail, reference)))
 
     return expand(schema, ("#",))
+
+
+def _with_own_root(schema: Json) -> Json:
+    """Pydantic's schema of a recursive model is only a `$ref`, but providers look for properties at the root."""
+    root = schema
+    for _ in range(_MAX_DEPTH):
+        if (target := resolve(schema, root.get("$ref"))) is None:
+            break
+        root = _laid_over(root, target)
+    return root
+
+
+def _laid_over(node: Json, target: Json) -> Json:
+    """`node` with the `target` of its `$ref` in place of it. Both count, so their properties add up."""
+    merged = target | {keyword: value for keyword, value in node.items() if keyword != "$ref"}
+    match target.get("properties"), node.get("properties"):
+        case dict(theirs), dict(own):
+            merged["properties"] = theirs | own
+    match target.get("required"), node.get("required"):
+        case list(their_names), list(names):
+            merged["required"] = [*their_names, *(name for name in names if name not in their_names)]
+    return merged
 
 
 def _steps(reference: str) -> list[str]:

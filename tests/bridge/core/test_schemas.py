@@ -41,6 +41,14 @@ def test_trimming_keeps_just_the_definitions_that_can_be_reached():
     assert trim(schema) == holding(used, x=ref("a"))
 
 
+def test_a_root_that_is_a_reference_shows_its_targets_properties():
+    node = holding(title=TEXT, children={"items": ref("node")}) | {"required": ["title"]}
+    definitions = {"alias": ref("node"), "node": node}
+    assert trim(ref("alias") | {"$defs": definitions}) == node | {"$defs": {"node": node}}
+    extended = trim(ref("node") | holding(definitions, note=TEXT) | {"required": ["note"]})
+    assert [*extended["properties"], *extended["required"]] == ["title", "children", "note", "title", "note"]
+
+
 def test_an_anchor_keeps_every_definition():
     schema = holding({"a": {"$anchor": "here"}, "b": TEXT}, x={"$ref": "#here"})
     assert trim(schema) == schema
