@@ -53,6 +53,8 @@ class Request:
     """The id by which a later request can continue from this one's reply."""
     earlier_ids: Mapping[int, str] = field(default_factory=dict)
     """The same for earlier replies, by the position of their last item."""
+    approved_codes: frozenset[str] = frozenset()
+    """The holds that the client has approved with the API's own items, which no words beside them undo."""
     added_tools: Sequence[Json] = ()
     """The tools that the history declares, each as an entry of `tools`."""
     deferred_tools: frozenset[str] = frozenset()

@@ -63,11 +63,12 @@ def without_shown(request: Request) -> Request:
         return request
     items: list[Json] = []
     earlier_ids = {}
-    for position, item in enumerate(mcp_items.in_plain_terms(request.items)):
+    plain, approved_codes = mcp_items.in_plain_terms(request.items)
+    for position, item in enumerate(plain):
         items += as_never_shown([item] if item else [])
         if position in request.earlier_ids:
             earlier_ids[len(items) - 1] = request.earlier_ids[position]
-    return replace(request, items=items, earlier_ids=earlier_ids)
+    return replace(request, items=items, earlier_ids=earlier_ids, approved_codes=approved_codes)
 
 
 def _may_hold_shown(items: Sequence[Json]) -> bool:

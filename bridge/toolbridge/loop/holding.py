@@ -6,7 +6,8 @@ from dataclasses import replace
 from toolbridge.core.caller import Caller
 from toolbridge.core.calls import Call
 from toolbridge.core.json import digest
-from toolbridge.execution.approvals import HELD, Hold, read_verdict
+from toolbridge.dialects.base import Request
+from toolbridge.execution.approvals import HELD, ONCE, Hold, read_verdict
 from toolbridge.execution.held_calls import HeldCalls
 from toolbridge.execution.planning import ValidatedCall
 from toolbridge.loop.query import request_text
@@ -18,11 +19,12 @@ _MOST_MESSAGES = 5
 _MOST_CHARACTERS = 2000
 
 
-async def answered(hold: Hold, history: ClientHistory, held_calls: HeldCalls) -> Hold:
+async def answered(hold: Hold, history: ClientHistory, request: Request, held_calls: HeldCalls) -> Hold:
     """`hold` with its verdict, which the user gives now, or gave before their client ran calls of its own."""
     said = [text for text in history.current.own_texts if text]
     if hold.verdict is None:
-        return replace(hold, verdict=await held_calls.settle(hold, read_verdict(said, hold.code)))
+        verdict = ONCE if hold.code in request.approved_codes else read_verdict(said, hold.code)
+        return replace(hold, verdict=await held_calls.settle(hold, verdict))
     # New words may take the approval back, so the user is asked again.
     return replace(hold, verdict=HELD) if said else hold
 

@@ -300,7 +300,7 @@ class Turn:
         self._resumed = current.results
         if hold is None:
             return await self._after_calls(current, await self._execute(batch), suspended)
-        hold = await holding.answered(hold, self._conversation.history, HeldCalls(self._store))
+        hold = await holding.answered(hold, self._conversation.history, self._request, HeldCalls(self._store))
         execution = await self._run_answered(hold, batch)
         return await self._after_calls(current, execution, replace(suspended, hold=hold))
 

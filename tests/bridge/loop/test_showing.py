@@ -305,6 +305,16 @@ def test_one_native_refusal_runs_nothing_whatever_its_reason(clients, provider, 
     assert provider.seen()[-1][1].startswith('I refuse only number 2 of those 2 calls. Reason: "Not b.')
 
 
+@pytest.mark.parametrize("verdict", [True, False])
+def test_a_message_beside_a_native_answer_does_not_change_it(clients, provider, rig, verdict):
+    provider.script(calls(call(DELETE, {"key": "a"})), "Done.")
+    talk = DOORS["responses"](clients, "chat-model", stream=False, **NATIVE)
+    talk.say("Delete it.")
+    talk.history += answers(talk, verdict)
+    assert (talk.say("Then tell me what is left.").text, len(rig.ran())) == ("Done.", int(verdict))
+    assert "Then tell me what is left." in provider.seen()[-1][1]
+
+
 def test_declaring_the_bridge_as_a_server_asks_for_items(clients, provider):
     provider.script(calls(call("rig__now")), "Noon.")
     tools = [{"type": "mcp", "server_label": "toolbridge"}]

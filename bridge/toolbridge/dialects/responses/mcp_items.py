@@ -66,8 +66,8 @@ def without_own_server(request: Request, *, is_native: bool) -> Request:
     return with_tools(replace(request, body=body))
 
 
-def in_plain_terms(items: Sequence[Json]) -> list[Json | None]:
-    """`items`, each in its place, with None for those that go. Raises `RequestError`."""
+def in_plain_terms(items: Sequence[Json]) -> tuple[list[Json | None], frozenset[str]]:
+    """`items`, each in its place or None if it goes, and the codes that they approve. Raises `RequestError`."""
     plain: list[Json | None] = []
     answers: dict[str, list[Json]] = defaultdict(list)
     places = {}
@@ -81,7 +81,7 @@ def in_plain_terms(items: Sequence[Json]) -> list[Json | None]:
         plain.append(None if found or _is_own_item(item) else item)
     for code, (place, count) in places.items():
         plain[place] = {"role": "user", "content": _in_words(answers[code], code, count)}
-    return plain
+    return plain, frozenset(code for code, given in answers.items() if all(each["approve"] for each in given))
 
 
 def _is_own_item(item: Json) -> bool:
