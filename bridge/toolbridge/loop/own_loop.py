@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from toolbridge.core.caller import Caller
@@ -9,6 +10,7 @@ from toolbridge.core.calls import Call, Result, failure
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json, dig
 from toolbridge.core.sign_in import SignInLink
+from toolbridge.core.tools import CALL_TOOL
 from toolbridge.dialects.chat import CHAT, check_calls, read_calls
 from toolbridge.dialects.translation import Translation
 from toolbridge.execution.approvals import Approver, Grants, awaiting_admin, show_calls
@@ -101,13 +103,15 @@ async def call(
         raise RequestError("tool_calls", "must each have an id of their own")
     calls = read_calls(entries)
     journal = await Journal.for_request(services.store, caller, entries, keeps_responses=True)
+    # Whoever has `search_tools` from `select` has `call_tool` too, and reaches what it finds through that.
+    batch = partial(Batch, calls, journal, offered=(CALL_TOOL,))
     with services.telemetry.request("library", caller):
         if isinstance(approval, Sequence):
             listed = ListedApprovals(services.store, caller, approval)
-            execution = await executor.run(Batch(calls, journal, listed.verdict_on))
+            execution = await executor.run(batch(listed.verdict_on))
             await listed.note(execution)
         else:
-            execution = await executor.run(Batch(calls, journal, approval))
+            execution = await executor.run(batch(approval))
     await journal.mark_answered()
     results = execution.results
     way_on = (

@@ -80,6 +80,11 @@ def test_the_search_tool_says_what_servers_there_are(office_bridge):
     assert all(f"{server} (" in description for server in office.LISTINGS)
 
 
+def test_a_search_from_a_programs_own_loop_says_how_to_call_what_it_finds(office_bridge):
+    (found,) = office_bridge.run(call("search_tools", {"query": "lock the door"}))
+    assert "home__lock_door" in listed_in(found) and "Use call_tool" in found
+
+
 def test_a_search_takes_several_needs(chat, model):
     found = listed_in(search(chat, model, "play a song", "", "reserve a hotel", "disk__stat"))
     assert set(found[:3]) == {"music__play_track", "travel__book_hotel", "disk__stat"}
