@@ -94,6 +94,8 @@ class Caller:
     options: RequestOptions = field(default_factory=RequestOptions)
     body_user: str | None = None
     """The user that the body names as well, by which store format 1 told callers apart."""
+    user_header: str | None = None
+    """The header that names the user, read as Latin-1, which is how store format 1 spelled them."""
 
     @cached_property
     def scope(self) -> str:
@@ -117,7 +119,7 @@ class Caller:
     @cached_property
     def former(self) -> Self | None:
         """The caller under which store format 1 filed this one's things, if that is another. It is only read."""
-        user = self.identity.user
+        user = self.user_header or self.identity.user
         if not self.identity.is_person or self.identity.issuer is not None:
             return None
         former = self.as_user(user if self.body_user is None else f"{user}\n{self.body_user}")
@@ -125,9 +127,10 @@ class Caller:
 
     def named(self, user: str | None) -> Self:
         """This caller, given the user that the request's body names."""
-        if user is None or user == self.identity.user:
-            return self
-        return replace(self, body_user=user) if self.identity.is_person else self.as_user(user)
+        if self.identity.is_person:
+            is_news = user not in (None, self.user_header or self.identity.user)
+            return replace(self, body_user=user) if is_news else self
+        return self if user in (None, self.identity.user) else self.as_user(user)
 
     def as_user(self, user: str | None) -> Self:
         """The caller with this key and these credentials whose body, and no header, names `user`."""

@@ -5,12 +5,14 @@ A call's `request` and `parent` are the serials of its request and of the script
 are those of its calls.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toolbridge.core.json import Json
 from toolbridge.core.patterns import matcher
+from toolbridge.core.tools import SCRIPT_TOOLS
 from toolbridge.telemetry.spans import FAILED, MAX_NAME, CallSpan, RequestSpan, RoundSpan, Span
 
 _MAX_ERROR = 500
@@ -19,6 +21,7 @@ _MAX_LINE = 64_000
 # In a line, each of these marks starts one kind of field, and `_END` ends it. No text in a line has any of them.
 _CALL, _USER, _KEY, _TOOL, _PROBLEM, _WRITE, _END = "\x01\x02\x03\x04\x05\x06\x07"
 _CONTROLS = re.compile("[\x00-\x1f\ud800-\udfff]")
+_JSON_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 _SEARCHED = (
     "request_id",
     "conversation",
@@ -52,7 +55,9 @@ def call_entry(call: CallSpan, request: RequestSpan, *, payloads: bool, led_to_w
         "result": call.result if payloads else None,
     }
     if call.outcome in FAILED:
-        entry["error"] = entry["error"] or call.result[:_MAX_ERROR]
+        # After its first line, a script's error has what the script printed and read.
+        error = call.result.partition("\n")[0] if call.tool in SCRIPT_TOOLS else call.result
+        entry["error"] = entry["error"] or error[:_MAX_ERROR]
     return _without_empty(entry)
 
 
@@ -119,7 +124,18 @@ def line_of(entry: Json, calls: Sequence[Json] = ()) -> str:
     texts = [entry[field] for field in _SEARCHED if field in entry]
     texts += [each["text"] for each in entry.get("rounds", ()) if "text" in each]
     texts += [call[field] for call in calls for field in ("tool", *_SEARCHED) if field in call]
-    return marks + _plain(" ".join(dict.fromkeys(texts))[:_MAX_LINE])
+    return marks + _plain(searched_text(texts)[:_MAX_LINE])
+
+
+def searched_text(texts: Sequence[str]) -> str:
+    """`texts` as one, with the strings of any JSON among them also as people type them."""
+    # JSON may have been cut short, so it cannot be parsed whole.
+    unescaped = (
+        _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
+        for text in texts
+        if "\\" in text
+    )
+    return " ".join(dict.fromkeys([*texts, *unescaped]))
 
 
 def _plain(text: str) -> str:

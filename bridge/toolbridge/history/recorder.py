@@ -45,11 +45,16 @@ class Recorder(Observer):
         self._one_at_a_time = asyncio.Lock()
 
     async def before_write(self, call: CallSpan, request: RequestSpan) -> None:
-        entry = call_entry(call, request, payloads=self._keeps_payloads())
+        # A script goes on record with its first write.
+        entries = {
+            each: call_entry(each, request, payloads=self._keeps_payloads(), led_to_write=True)
+            for each in (call.parent, call)
+            if each and each not in self._announced
+        }
         # Shielded, or a cancelled call could not tell whether it has been counted.
         with suppress(StoreError), anyio.CancelScope(shield=True):
-            await self._history.add([Addition(entry)])
-            self._announced[call] = entry
+            await self._history.add([*map(Addition, entries.values())])
+            self._announced.update(entries)
 
     def ended(self, span: Span, request: RequestSpan) -> None:
         if isinstance(span, CallSpan):

@@ -287,6 +287,7 @@ class CallSpan(Span):
     result = ""
     approved_by: str | None = None
     refused_by: str | None = None
+    _may_have_written = False
 
     def __init__(
         self,
@@ -321,6 +322,13 @@ class CallSpan(Span):
         if self.is_write and (request := self._request()):
             for observer in request.observers:
                 await observer.before_write(self, request)
+        self._may_have_written = self.is_write
+
+    def failed(self, error: BaseException) -> None:
+        super().failed(error)
+        if self.outcome == "cancelled" and self._may_have_written:
+            # The server may finish a write that nobody waits for.
+            self.outcome, self.error_type = "unknown", "cancelled"
 
     def answered(self, result: Result) -> None:
         self.result = self._keep(result.text)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from toolbridge.core.json import Json
 from toolbridge.core.tokens import Saving, Tokens
+from toolbridge.history.entries import searched_text
 from toolbridge.telemetry import CallSpan, RequestSpan, RoundSpan, SelectionSpan, Span
 
 _WHOSE = ("door", "client", "key", "user", "conversation", "model")
@@ -64,7 +65,7 @@ def calls_in(view: Json) -> list[Json]:
 
 def words_in(view: Json) -> str:
     texts = (each.get(name) for each in (view, *view["parts"]) for name in _SEARCHED)
-    return " ".join(text for text in texts if isinstance(text, str)).casefold()
+    return searched_text([text for text in texts if isinstance(text, str)]).casefold()
 
 
 def _span_view(span: Span, request: RequestSpan) -> Json:

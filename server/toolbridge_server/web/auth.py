@@ -95,8 +95,7 @@ class Guard:
     def _refusal(self, error: BridgeError, scope: Scope) -> ASGIApp:
         # Where an issuer vouches for names, a stranger must not be able to file anything under one.
         if "caller" not in scope and not self._engine.config.auth and (request := current_request()):
-            headers = Headers(scope=scope)
-            request.claims_to_be(headers.get("x-toolbridge-user") or clients.user_in(headers))
+            request.claims_to_be(_as_typed(_user_header(Headers(scope=scope))))
         if error.status == 401:
             error.headers["www-authenticate"] = challenge(error, scope, self._engine.config)
         return refuse(error, dialect_of(scope))
@@ -135,7 +134,7 @@ class Guard:
     async def _identify(self, headers: Mapping[str, str], path: str, scheme: str) -> Caller:
         identities, needs_key = self._identities, self._engine.needs_key
         presented = [token for name in _KEY_HEADERS if (token := _token(headers.get(name, "")))]
-        user = headers.get("x-toolbridge-user") or clients.user_in(headers)
+        user = _as_typed(user_header := _user_header(headers))
         is_public = self._is_public(path)
         # The console's printed token is not for the issuer to judge.
         secrets = [*filter(identities.opens_bridge, presented)] if is_public else presented
@@ -155,7 +154,7 @@ class Guard:
             forwarded=forwarded,
         )
         identity = identity or Identity(user=None if needs_key else user)
-        return Caller(identity, credentials, _read_options(headers, scheme))
+        return Caller(identity, credentials, _read_options(headers, scheme), user_header=user_header)
 
     def _is_public(self, path: str) -> bool:
         """The console's files are, and its data asks for an admin or the printed token by itself."""
@@ -175,6 +174,18 @@ class Guard:
             rights.require_door(door)
             if not _counts_itself(path):
                 await self._engine.toolbox(caller).allowance.take_request()
+
+
+def _user_header(headers: Mapping[str, str]) -> str | None:
+    return headers.get("x-toolbridge-user") or clients.user_in(headers)
+
+
+def _as_typed(header: str | None) -> str | None:
+    """Headers are read as Latin-1, in which browsers and `requests` send "José". Most other clients send UTF-8."""
+    try:
+        return header and header.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        return header
 
 
 def _read_options(headers: Mapping[str, str], scheme: str) -> RequestOptions:

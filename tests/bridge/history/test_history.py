@@ -88,6 +88,51 @@ def test_a_write_is_on_record_with_its_approver_though_the_bridge_is_killed(brid
     assert usage(tmp_path, "tool") == {"rig__delete": {"calls": 1, "failed_calls": 0}}
 
 
+def test_a_script_that_wrote_is_on_record_though_the_bridge_is_killed(bridge, rig, tmp_path):
+    code = "rig__put(key='a', value='v')\nrig__put(key='b', value='v', seconds=30)"
+    with ThreadPoolExecutor() as pool:
+        pool.submit(bridge.run, call("run_script", {"code": code}))
+        eventually(lambda: len(rig.ran()) == 2)
+        bridge.process.kill()
+    script, *writes = log(tmp_path)
+    assert (json.loads(script["arguments"]), script["outcome"]) == ({"code": code}, "unknown")
+    assert [each["parent"] for each in writes] == [script["id"]] * 2
+    # With no script above them, they would seem to belong to whatever is there.
+    assert [printed(tmp_path, "log", *only).count("  tool=") for only in ((), ("--writes",))] == [2, 0]
+
+
+def test_a_write_whose_caller_hangs_up_may_have_happened(bridge, rig, tmp_path):
+    made = [call("rig__put", {"key": "k", "value": "v", "seconds": 30})]
+    bridge.run(call("rig__now"))
+    with pytest.raises(httpx2.TimeoutException):
+        bridge.http.post("/v1/tools/call", json={"tool_calls": made}, timeout=2)
+    (write,) = eventually(lambda: [each for each in log(tmp_path, "--writes") if each["ms"]])
+    assert (write["outcome"], len(rig.ran("put"))) == ("unknown", 1)
+
+
+def test_a_failed_script_leaves_its_error_but_nothing_that_it_read(bridge, store, tmp_path):
+    bridge.run(call("run_script", {"code": "print(rig__repeat(text='ze' + 'bra', times=2))\n1 / 0"}))
+    settle(bridge)
+    assert "ZeroDivisionError" in log(tmp_path)[0]["error"] and b"zebra" not in all_bytes(store)
+
+
+def test_a_search_finds_what_json_escapes(start, rig):
+    bridge = start({"rig": rig.entry})
+    code = "# Полтава\n" + r"rig__put(key=r'C:\Users\ada', value='v')"
+    bridge.run(call("run_script", json.dumps({"code": code})))
+    for words, count in ((r"C:\Users\ada", 1), ("полтава", 1), (r"C:\Users\bob", 0)):
+        assert len(console_api(bridge, "activity", words=words).json()["requests"]) == count
+
+
+def test_a_name_is_one_user_in_either_encoding(bridge, tmp_path):
+    for name in ("José".encode(), "José".encode("latin-1"), "Ірина".encode()):
+        bridge.run(call("rig__now"), headers=as_user(name))
+    bridge.stop()
+    assert [each["user"] for each in log(tmp_path)] == ["José", "José", "Ірина"]
+    printed(tmp_path, "forget", "--user", "Ірина")
+    assert [*usage(tmp_path, "user")] == ["José"]
+
+
 def test_calls_are_filtered_and_added_up(bridge, model, tmp_path):
     model.script(
         calls(call("rig__put", {"key": "k", "value": "v"}), call("rig__add", {"x": "many"})), "Done."

@@ -60,7 +60,7 @@ def command(
 
     async def run() -> int:
         wanted = Filter(*period(since, until), user=user, tool=tool, calls_only=True, writes_only=writes)
-        return await _print_calls(wanted, config, _json_line if as_json else _text_line, follow=follow)
+        return await _print_calls(wanted, config, _json_line if as_json else _TextLines(), follow=follow)
 
     return run_command(run())
 
@@ -75,7 +75,7 @@ async def _print_calls(
             print_lines(*map(line, calls))
             sys.stdout.flush()
             count += len(calls)
-    if not count and line is _text_line:
+    if not count and line is not _json_line:
         print("No calls match.", file=sys.stderr)
     return 0
 
@@ -101,7 +101,17 @@ def _json_line(call: Json) -> str:
     return json.dumps({"time": when} | {name: call.get(name) for name in _IN_JSON} | links)
 
 
-def _text_line(call: Json) -> str:
-    when = datetime.fromtimestamp(call["at"], UTC).astimezone().strftime("%a %Y-%m-%d %H:%M:%S")
-    pairs = as_pairs({name: call[name] for name in ("tool", "outcome", *_IN_TEXT) if name in call})
-    return f"{when} {'  ' * ('parent' in call)}{pairs} {call.get('arguments', '')}".rstrip()
+class _TextLines:
+    """Gives the line of each call in turn. A script's calls are indented while they follow it."""
+
+    def __init__(self) -> None:
+        self._outermost: str | None = None
+        """The serial of the latest call that was not indented."""
+
+    def __call__(self, call: Json) -> str:
+        is_inner = "parent" in call and call["parent"] == self._outermost
+        if not is_inner:
+            self._outermost = call["serial"]
+        when = datetime.fromtimestamp(call["at"], UTC).astimezone().strftime("%a %Y-%m-%d %H:%M:%S")
+        pairs = as_pairs({name: call[name] for name in ("tool", "outcome", *_IN_TEXT) if name in call})
+        return f"{when} {'  ' * is_inner}{pairs} {call.get('arguments', '')}".rstrip()
