@@ -1,8 +1,8 @@
 """The `openapi` server: one tool for each operation of a REST API's description.
 
 `description` reads the files and follows their references. `operations` puts OpenAPI 3 and Swagger 2 into one form,
-and `inputs` gives each operation its arguments, with JSON Schema from `schemas`. For a call, `encoding` writes the
-request, `client` sends it and `replies` turns the answer into a result.
+and `inputs` gives each operation its arguments, with JSON Schema from `schemas` and files from `uploads`. For a call,
+`encoding` writes the request, `client` sends it and `replies` turns the answer into a result.
 """
 
 import logging
@@ -43,7 +43,7 @@ class ApiTool:
         self._client = client
         self.listing = mcp_types.Tool(
             name=name,
-            description=f"{operation.about}\n{inputs.note}".strip(),
+            description=f"{operation.about}\n{inputs.note.strip()}".strip(),
             input_schema=inputs.schema,
             annotations=_READS if operation.method in READING_METHODS else _DESTROYS,
         )
@@ -61,7 +61,8 @@ def api_tools(source: str, base_url: str | None, credentials: Credentials, timeo
         raise SetupError("--base-url must be an http or https address, such as https://api.example/v1.")
     # Until the description has been read, only --base-url says whom the credentials are for.
     description = Description(source, Client([source, base_url], credentials, base_url, timeout_s).download)
-    operations = list(operations_in(description, base_url))
+    schemas = Schemas(description)
+    operations = list(operations_in(description, schemas, base_url))
     addresses = [each.base_url for each in operations if origin_of(each.base_url)]
     if operations and not addresses:
         raise SetupError(
@@ -72,7 +73,7 @@ def api_tools(source: str, base_url: str | None, credentials: Credentials, timeo
     client = Client(
         [source, base_url, *(() if description.is_remote else addresses)], credentials, home, timeout_s
     )
-    schemas, tools = Schemas(description), []
+    tools = []
     for name, operation in zip(_tool_names(operations), operations, strict=True):
         try:
             tools.append(ApiTool(name, operation, Inputs(operation, schemas, credentials), client))

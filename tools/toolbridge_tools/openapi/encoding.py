@@ -1,63 +1,27 @@
 """Writes the HTTP request for a call, in the styles that the description asks for. No I/O."""
 
-import base64
-import mimetypes
 import re
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from typing import Any, Self
-from urllib.parse import quote, unquote
+from typing import Any
+from urllib.parse import quote
 
 from pydantic_core import to_json
 
 from toolbridge_tools import ToolError
 from toolbridge_tools.openapi.client import Request
-from toolbridge_tools.openapi.operations import (
-    FORM,
-    JSON,
-    MULTIPART,
-    PLACEHOLDER,
-    Body,
-    Operation,
-    Parameter,
-    Style,
-    is_json,
-)
+from toolbridge_tools.openapi.media_types import FORM, JSON, OCTETS, bare, is_among, is_json
+from toolbridge_tools.openapi.operations import PLACEHOLDER, Body, Operation, Parameter, Style
+from toolbridge_tools.openapi.uploads import File
 
 NO_BODY = object()
 """Unlike `None`, which is a body of JSON's `null`."""
-FILE_HINT = "Text, or data:TYPE;name=FILENAME;base64,DATA."
 
-_DATA_URL = re.compile(r"data:(?P<type>[\w.+/-]*)(?P<options>(?:;[^;,]*)*);base64,")
 _IN_PATHS = "/:@!$&'()*+,;=%~"
 # `allowReserved` cannot spare `&`, `#` or `+`, which would change what the query says.
 _RESERVED = ":/?@!$'()*,;="
 _FORM_STYLE = Style("form", explode=True)
 _is_header_text = re.compile(r"[^\x00-\x08\x0a-\x1f\x7f]*").fullmatch
-
-
-@dataclass(frozen=True)
-class File:
-    """A file to upload."""
-
-    name: str
-    media_type: str
-    data: bytes
-
-    @classmethod
-    def given_as(cls, text: str, field: str) -> Self:
-        """From the form that `FILE_HINT` describes."""
-        if not (url := _DATA_URL.match(text)):
-            return cls(f"{field}.txt", "", text.encode())
-        try:
-            data = base64.b64decode("".join(text[url.end() :].split()), validate=True)
-        except ValueError:
-            raise ToolError(f"The data of {field!r} is not valid base64.") from None
-        named = re.search(r";(?:file)?name=([^;]+)", url["options"])
-        name = unquote(named[1]) if named else field + (mimetypes.guess_extension(url["type"]) or "")
-        return cls(name, url["type"] or "application/octet-stream", data)
 
 
 def request_for(operation: Operation, values: Mapping[Parameter, Any], body: Any) -> Request:
@@ -135,7 +99,7 @@ def _encoded_pairs(name: str, value: Any, style: Style) -> list[str]:
     if style.name == "deepObject" or (style.explode and style.name != "json"):
         pairs = _bracketed(name, value) if style.name == "deepObject" else _exploded(name, value)
         safe = _RESERVED if style.allow_reserved else ""
-        return [f"{quote(key, '')}={quote(_text(item), safe)}" for key, item in pairs]
+        return [f"{quote(key, '')}={quote(_data(item), safe)}" for key, item in pairs]
     items = _items(value, style, escaped=True)
     return [f"{quote(name, '')}={quote(style.delimiter, ',').join(items)}"] if items else []
 
@@ -158,13 +122,25 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else to_json(value).decode()
 
 
+def _data(value: Any) -> bytes:
+    return value.data if isinstance(value, File) else _text(value).encode()
+
+
+def _holds_file(value: Any) -> bool:
+    return any(isinstance(each, File) for each in (value if isinstance(value, list) else [value]))
+
+
 def _content(body: Body, value: Any) -> tuple[str, bytes]:
     """The media type and the bytes."""
+    if body.for_files and isinstance(value, dict) and any(map(_holds_file, value.values())):
+        body = body.for_files
     if body.kind == JSON:
         return body.media_type, to_json(value)
-    if body.kind not in (FORM, MULTIPART):
+    if body.kind == OCTETS:
+        if not isinstance(value, str):
+            return JSON, to_json(value)
         file = File.given_as(value, "body")
-        is_accepted = file.media_type and any(fnmatchcase(file.media_type, each) for each in body.accepted)
+        is_accepted = file.media_type and is_among(file.media_type, body.accepted)
         return file.media_type if is_accepted else body.media_type, file.data
     if not isinstance(value, dict):
         raise ToolError("The body is a form, so it must be an object.")
@@ -178,10 +154,12 @@ def _content(body: Body, value: Any) -> tuple[str, bytes]:
     boundary = secrets.token_hex(16)
     parts = (part for name, each in value.items() if each is not None for part in _parts(body, name, each))
     content = b"".join(f"--{boundary}\r\n".encode() + part + b"\r\n" for part in parts)
-    return f"{MULTIPART}; boundary={boundary}", content + f"--{boundary}--\r\n".encode()
+    return f"{bare(body.media_type)}; boundary={boundary}", content + f"--{boundary}--\r\n".encode()
 
 
 def _field_style(body: Body, name: str, value: Any) -> Style:
+    if _holds_file(value):
+        return _FORM_STYLE
     # With no style stated, an object is JSON.
     as_json = isinstance(value, dict) or (isinstance(value, list) and is_json(body.part_types.get(name, "")))
     return body.styles.get(name) or (Style("json") if as_json else _FORM_STYLE)
@@ -189,22 +167,18 @@ def _field_style(body: Body, name: str, value: Any) -> Style:
 
 def _parts(body: Body, name: str, value: Any) -> Iterator[bytes]:
     style, stated = _field_style(body, name, value), body.part_types.get(name, "")
-    if isinstance(value, list) and not (
-        style.explode or style.name == "json" or any(isinstance(each, File) for each in value)
-    ):
+    if isinstance(value, list) and not (style.explode or style.name == "json"):
         value = style.delimiter.join(map(_text, value))
     for item in value if isinstance(value, list) and style.name != "json" else [value]:
         head = f'Content-Disposition: form-data; name="{_quoted(name)}"'
         media_type = "" if "*" in stated else stated
         if isinstance(item, File):
             head += f'; filename="{_quoted(item.name)}"'
-            media_type, data = item.media_type or media_type or "text/plain", item.data
-        else:
-            media_type, data = (
-                media_type or (JSON if isinstance(item, dict | list) else ""),
-                _text(item).encode(),
-            )
-        yield (head + (f"\r\nContent-Type: {media_type}" if media_type else "") + "\r\n\r\n").encode() + data
+            media_type = item.media_type or media_type or "text/plain"
+        elif isinstance(item, dict | list):
+            media_type = media_type or JSON
+        head += f"\r\nContent-Type: {media_type}" if media_type else ""
+        yield f"{head}\r\n\r\n".encode() + _data(item)
 
 
 def _quoted(name: str) -> str:

@@ -9,10 +9,19 @@ from pydantic_core import to_json
 
 from toolbridge_tools import ToolError
 from toolbridge_tools.openapi.client import READING_METHODS, Credentials
-from toolbridge_tools.openapi.description import Json, list_at
-from toolbridge_tools.openapi.encoding import FILE_HINT, NO_BODY, File
-from toolbridge_tools.openapi.operations import FORM, JSON, MULTIPART, Body, Operation, Parameter
-from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge, is_nullable
+from toolbridge_tools.openapi.description import Json, object_at
+from toolbridge_tools.openapi.encoding import NO_BODY
+from toolbridge_tools.openapi.media_types import JSON, MULTIPART, OCTETS, bare
+from toolbridge_tools.openapi.operations import Body, Operation, Parameter
+from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge
+from toolbridge_tools.openapi.uploads import (
+    FILE_HINT,
+    MAYBE_FILE_HINT,
+    Takes,
+    field_schema,
+    field_takes,
+    with_files,
+)
 
 if TYPE_CHECKING:
     import jsonschema_rs
@@ -68,7 +77,10 @@ class Inputs:
         self._body = body = operation.body
         self._whole_body: str | None = None
         """The argument that holds the body, if its properties are not arguments."""
-        self._files: set[str] = set()
+        self._takes: dict[str, Takes] = {}
+        """Which fields of a form are files."""
+        self._others_take = Takes.TEXT
+        """The same for the fields that the form does not name."""
         self._is_open = False
         """The body takes properties that it does not name."""
         for parameter in sorted(operation.parameters, key=lambda each: each.place != "path"):
@@ -91,9 +103,10 @@ class Inputs:
         body = given.get(self._whole_body, NO_BODY) if self._whole_body else given
         if not self._whole_body and not given and not self._sends_empty_body:
             body = NO_BODY
-        if isinstance(body, dict) and self._files:
+        if isinstance(body, dict):
             body = {
-                name: _as_files(name, value) if name in self._files else value for name, value in body.items()
+                name: with_files(value, name, self._takes.get(name, self._others_take))
+                for name, value in body.items()
             }
         return values, body
 
@@ -106,29 +119,26 @@ class Inputs:
         return name
 
     def _add_body(self, body: Body, *, is_read: bool) -> None:
-        if body.kind not in (JSON, FORM, MULTIPART):
-            about = f"The request body, in {body.kind}. {FILE_HINT} {body.about}"
-            self._whole_body = self._add("body", "content", {"type": "string"}, about, bool(body.required))
+        if body.kind == OCTETS:
+            about = f"The request body, in {bare(body.media_type)}. {FILE_HINT} {body.about}"
+            self._whole_body = self._add("body", "content", body.schema, about, bool(body.required))
             return
-        schema = self._schemas.merged(body.schema)
-        variants = self._variants(schema)
+        variants = self._schemas.variants(body.schema)
         fields = [self._schemas.fields(each) for each in variants]
         properties = _union([properties for properties, _ in fields])
         required = [name for name in fields[0][1] if all(name in names for _, names in fields)]
         properties |= {name: {} for name in required if name not in properties}
         # By the specification a body is optional by default, but most authors who say nothing expect one.
-        is_implied = body.required is None and not is_read and not self._admits_null(schema)
+        # Frameworks describe an optional one as nullable.
+        is_implied = body.required is None and not is_read and not self._schemas.admits_null(body.schema)
         is_asked_for = bool(body.required or (is_implied and required))
-        if body.kind == MULTIPART:
-            self._files = {name for name, node in properties.items() if self._holds_files(node)}
-            properties |= {name: self._file_schema(properties[name]) for name in self._files}
+        files = self._find_files(body, variants, properties)
+        properties |= files
         is_object = all(each.get("type", "object") in _OBJECT_TYPES for each in variants)
         is_closed = all(each.get("additionalProperties") is False for each in variants)
         if not (is_object and (properties or is_closed)) or not self._nodes.keys().isdisjoint(properties):
             node = (
-                {"type": "object", "properties": properties, "required": required}
-                if self._files
-                else body.schema
+                {"type": "object", "properties": properties, "required": required} if files else body.schema
             )
             self._whole_body = self._add("body", "content", node, body.about, is_asked_for)
             return
@@ -143,35 +153,29 @@ class Inputs:
         needs = dict.fromkeys(", ".join(names) for _, names in fields)
         self._sends_empty_body = body.required or (is_implied and body.kind == JSON and not all(needs))
         if all(needs) and (len(needs) > 1 or not is_asked_for):
-            self.note = f"The body needs: {'; or '.join(needs)}"[:400] + "."
+            self.note += f" The body needs: {'; or '.join(needs)}"[:400] + "."
 
-    def _variants(self, schema: Json, depth: int = 0) -> list[Json]:
-        """The shapes that a body may have: one for each branch of its `oneOf` or `anyOf`."""
-        branches = map(self._schemas.merged, (list_at(schema, "oneOf") or list_at(schema, "anyOf"))[:100])
-        shared = {key: value for key, value in schema.items() if key not in ("oneOf", "anyOf")}
-        variants = [
-            self._schemas.joined([shared, variant])
-            for branch in branches
-            if branch.get("type") != "null"
-            for variant in (self._variants(branch, depth + 1) if depth < 1 else [branch])
-        ]
-        return variants or [schema]
-
-    def _admits_null(self, schema: Json) -> bool:
-        """Frameworks describe an optional body in this way."""
-        branches = map(self._schemas.merged, list_at(schema, "oneOf") or list_at(schema, "anyOf"))
-        return is_nullable(schema) or any(branch.get("type") == "null" for branch in branches)
-
-    def _holds_files(self, node: Any) -> bool:
-        options = self._variants(self._schemas.merged(node))
-        return any(_is_file(each) or _is_file(self._schemas.merged(each.get("items"))) for each in options)
-
-    def _file_schema(self, node: Any) -> Json:
-        schema = self._variants(self._schemas.merged(node))[0]
-        about = {"description": f"{FILE_HINT} {schema.get('description', '')}"}
-        return about | (
-            {"type": "array", "items": {"type": "string"}} if "items" in schema else {"type": "string"}
-        )
+    def _find_files(self, body: Body, variants: list[Json], properties: Json) -> Json:
+        """Notes which fields take files, and gives new schemas for those."""
+        form = body.for_files or body
+        if form.kind == JSON:
+            return {}
+        for name, node in properties.items():
+            takes = field_takes(self._schemas, node, form.part_types.get(name, ""))
+            # Outside multipart, only what is declared as a file is one.
+            if body.kind == MULTIPART or takes is Takes.FILE:
+                self._takes[name] = takes
+        if body.kind == MULTIPART:
+            others = [node for each in variants for node in _other_properties(each)]
+            if others or not properties:
+                self._others_take = field_takes(self._schemas, {"anyOf": others} if others else {})
+            if self._others_take in (Takes.FILE, Takes.EITHER):
+                self.note = MAYBE_FILE_HINT
+        return {
+            name: field_schema(self._schemas, node, self._takes[name])
+            for name, node in properties.items()
+            if self._takes.get(name) in (Takes.FILE, Takes.EITHER)
+        }
 
     def _fitted_schema(self) -> Json:
         for detail in _DETAILS:
@@ -257,14 +261,7 @@ def _union(variants: list[Json]) -> Json:
     }
 
 
-def _is_file(schema: Json) -> bool:
-    is_binary = schema.get("format") == "binary" or (
-        "contentMediaType" in schema and "contentEncoding" not in schema
-    )
-    return is_binary or schema.get("type") == "file"
-
-
-def _as_files(name: str, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_as_files(name, each) for each in value]
-    return File.given_as(value, name) if isinstance(value, str) else value
+def _other_properties(schema: Json) -> list[Any]:
+    """The schemas of the properties that it takes without naming them."""
+    nodes = [*object_at(schema, "patternProperties").values(), schema.get("additionalProperties", False)]
+    return [node for node in nodes if node is not False]

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -18,18 +18,19 @@ from toolbridge_tools.openapi.description import (
     shortened,
     text_at,
 )
+from toolbridge_tools.openapi.media_types import FORM, JSON, MULTIPART, OCTETS, bare, is_among, is_json
+from toolbridge_tools.openapi.schemas import Schemas
+from toolbridge_tools.openapi.uploads import Takes, body_takes, field_takes
 
 log = logging.getLogger(__name__)
 
-FORM = "application/x-www-form-urlencoded"
-MULTIPART = "multipart/form-data"
-JSON = "application/json"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 Declared = dict[tuple[str, str], Json]
 """Parameters as they are written, by their place and name."""
 
 _TEXT = {"type": "string"}
+_TEXT_OR_JSON = {"anyOf": [_TEXT, {"type": "object"}, {"type": "array"}]}
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _MAX_ABOUT = 800
 # Routers' own spellings of a placeholder: `{+name}`, `{name+}`, `{*name}`, `{name=shelves/*}` and `{name:[0-9]+}`.
@@ -66,6 +67,8 @@ class Parameter:
 class Body:
     """The one kind of request body that is sent, of those that the operation takes."""
 
+    kind: str
+    """`JSON`, `FORM`, `MULTIPART`, or `OCTETS` for a body that is sent as it is given."""
     media_type: str
     schema: Any
     required: bool | None
@@ -77,11 +80,8 @@ class Body:
     """The media types that fields of a form state."""
     accepted: Sequence[str] = ()
     """All the media types and ranges that the operation takes."""
-
-    @property
-    def kind(self) -> str:
-        """`JSON`, `FORM`, `MULTIPART`, or else the media type of a body that is sent as it is given."""
-        return JSON if is_json(self.media_type) else _bare(self.media_type)
+    for_files: "Body | None" = None
+    """The multipart form that the operation takes as well, for a call that gives a file."""
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,7 @@ class Operation:
     produces: list[str]
 
 
-def is_json(media_type: str) -> bool:
-    return _bare(media_type).endswith(("/json", "+json"))
-
-
-def operations_in(description: Description, base_url: str | None) -> Iterator[Operation]:
+def operations_in(description: Description, schemas: Schemas, base_url: str | None) -> Iterator[Operation]:
     """Those that can be used. Each of the others gets a log line."""
     default_url = base_url or own_address(description)
     beside = description.address if description.is_remote else default_url
@@ -118,8 +114,8 @@ def operations_in(description: Description, base_url: str | None) -> Iterator[Op
             try:
                 operation = description.follow(item[method])
                 url = base_url or _server_of(operation, beside, _server_of(item, beside, default_url))
-                yield _operation(description, method.upper(), url, path, item, operation)
-            except Unusable as reason:
+                yield _operation(description, schemas, method.upper(), url, path, item, operation)
+            except (Unusable, RecursionError) as reason:
                 log.warning("%s %r is left out: %s", method.upper(), path, reason)
 
 
@@ -199,7 +195,7 @@ def _declared(description: Description, item: Json, own: Json) -> Declared:
 
 
 def _operation(
-    description: Description, method: str, url: str, path: str, item: Json, own: Json
+    description: Description, schemas: Schemas, method: str, url: str, path: str, item: Json, own: Json
 ) -> Operation:
     path, declared = _template(path, _declared(description, item, own))
     is_swagger = "swagger" in description.root
@@ -212,10 +208,10 @@ def _operation(
         if place not in _DEFAULT_STYLES and not (is_swagger and place in ("body", "formdata")):
             log.warning("%s %r goes without its parameter %r, which is in %r", method, path, name, place)
     if is_swagger:
-        body = _swagger_body(declared, _media_types(description.root | own, "consumes"))
+        body = _swagger_body(schemas, declared, _media_types(description.root | own, "consumes"))
         produces = _media_types(description.root | own, "produces")
     else:
-        body = _body(description.follow(own["requestBody"])) if own.get("requestBody") else None
+        body = _body(schemas, description.follow(own["requestBody"])) if own.get("requestBody") else None
         successes = (each for status, each in object_at(own, "responses").items() if status.startswith("2"))
         produces = [
             kind for each in successes if isinstance(each, dict) for kind in object_at(each, "content")
@@ -265,68 +261,89 @@ def _swagger_style(written: Json, place: str) -> Style:
     return Style(_DEFAULT_STYLES[place], listing == "multi", delimiter, written.get("allowReserved") is True)
 
 
-def _body(written: Json) -> Body | None:
+def _body(schemas: Schemas, written: Json) -> Body | None:
     if not (content := object_at(written, "content")):
         return None
-    media_type = _preferred(list(content))
-    media = object_at(content, media_type)
-    fields = {name: each for name, each in object_at(media, "encoding").items() if isinstance(each, dict)}
-    styles = {
-        name: _style(each, "query") for name, each in fields.items() if each.keys() & {"style", "explode"}
-    }
-    part_types = {name: text_at(each, "contentType").partition(",")[0] for name, each in fields.items()}
-    sent = _concrete(media_type, object_at(media, "schema"))
-    return Body(
-        sent,
-        media.get("schema"),
-        _stated(written, "required"),
-        text_at(written, "description"),
-        styles,
-        part_types,
-        list(content),
-    )
+
+    def body_in(media_type: str) -> Body:
+        media = object_at(content, media_type)
+        fields = {name: each for name, each in object_at(media, "encoding").items() if isinstance(each, dict)}
+        return replace(
+            _plain_body(schemas, written, media.get("schema"), media_type, list(content)),
+            styles={
+                name: _style(each, "query")
+                for name, each in fields.items()
+                if each.keys() & {"style", "explode"}
+            },
+            part_types={
+                name: text_at(each, "contentType").partition(",")[0] for name, each in fields.items()
+            },
+        )
+
+    body = body_in(_preferred(list(content)))
+    multipart = next((each for each in content if bare(each) == MULTIPART), None)
+    return replace(body, for_files=body_in(multipart)) if multipart and body.kind != MULTIPART else body
 
 
-def _swagger_body(declared: Declared, consumes: list[str]) -> Body | None:
+def _swagger_body(schemas: Schemas, declared: Declared, consumes: list[str]) -> Body | None:
     for (place, _), each in declared.items():
         if place == "body":
-            media_type = _concrete(_preferred(consumes or [JSON]), object_at(each, "schema"))
-            required, about = _stated(each, "required"), text_at(each, "description")
-            return Body(media_type, each.get("schema"), required, about, accepted=consumes)
+            schema = each.get("schema")
+            accepted = consumes or [OCTETS if body_takes(schemas, schema) is Takes.FILE else JSON]
+            return _plain_body(schemas, each, schema, _preferred(accepted), accepted)
     if not (fields := {name: each for (place, name), each in declared.items() if place == "formdata"}):
         return None
     needed = [name for name, each in fields.items() if each.get("required") is True]
-    has_file = any(each.get("type") == "file" for each in fields.values())
+    # Against the specification, some give a field a `schema`.
+    properties = {name: object_at(each, "schema") | each for name, each in fields.items()}
+    has_file = any(field_takes(schemas, each) is Takes.FILE for each in properties.values())
+    kind = MULTIPART if has_file or {FORM, MULTIPART} & set(map(bare, consumes)) == {MULTIPART} else FORM
     return Body(
-        MULTIPART if has_file or {FORM, MULTIPART} & set(map(_bare, consumes)) == {MULTIPART} else FORM,
-        {"type": "object", "properties": fields, "required": needed},
+        kind,
+        kind,
+        {"type": "object", "properties": properties, "required": needed},
         bool(needed),
         styles={name: _swagger_style(each, "query") for name, each in fields.items()},
     )
+
+
+def _plain_body(schemas: Schemas, written: Json, schema: Any, media_type: str, accepted: list[str]) -> Body:
+    """The body in `media_type`, unless its schema says that it is a file."""
+    kind, takes = _kind(media_type, schemas.merged(schema)), body_takes(schemas, schema)
+    raw = [each for each in accepted if not is_json(each) and bare(each) not in (FORM, MULTIPART)]
+    if kind == JSON and (takes is Takes.FILE or (takes is Takes.EITHER and raw)):
+        kind, media_type = OCTETS, next(iter(raw), media_type)
+    if kind == OCTETS:
+        schema = _TEXT_OR_JSON if takes is Takes.EITHER and is_among(JSON, accepted) else _TEXT
+    # A request cannot be labelled with a range, such as `*/*`.
+    label = kind if "*" in media_type else media_type
+    required, about = _stated(written, "required"), text_at(written, "description")
+    return Body(kind, label, schema, required, about, accepted=accepted)
+
+
+def _kind(media_type: str, schema: Json) -> str:
+    name = bare(media_type)
+    if is_json(name) or is_among(JSON, [name]):
+        return JSON
+    if name.startswith("multipart/") and "properties" in schema:
+        return MULTIPART
+    return name if name in (FORM, MULTIPART) else OCTETS
 
 
 def _preferred(media_types: Sequence[str]) -> str:
     """The one whose fields are easiest for a model to fill."""
 
     def rank(media_type: str) -> tuple[bool, ...]:
-        bare = _bare(media_type)
+        name = bare(media_type)
         return (
-            bare == JSON,
-            bare == "application/merge-patch+json",
-            is_json(bare),
-            bare == FORM,
-            bare == MULTIPART,
+            name == JSON,
+            name == "application/merge-patch+json",
+            is_json(name),
+            name == FORM,
+            name == MULTIPART,
         )
 
     return max(media_types, key=rank)
-
-
-def _concrete(media_type: str, schema: Json) -> str:
-    """A request cannot be labelled with a range, such as `*/*`."""
-    if "*" not in media_type:
-        return media_type
-    is_data = schema.get("format") == "binary" or not media_type.startswith(("*", "application/"))
-    return "application/octet-stream" if is_data else JSON
 
 
 def _stated(holder: Json, key: str) -> bool | None:
@@ -335,7 +352,3 @@ def _stated(holder: Json, key: str) -> bool | None:
 
 def _media_types(holder: Json, key: str) -> list[str]:
     return [each for each in list_at(holder, key) if isinstance(each, str)]
-
-
-def _bare(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from toolbridge_tools.media import UNKNOWN_TYPE, bytes_content
 from toolbridge_tools.openapi.client import Response
-from toolbridge_tools.openapi.operations import is_json
+from toolbridge_tools.openapi.media_types import is_json
 from toolbridge_tools.serving import failure, text_content
 
 _MAX_ERROR_CHARS = 4000

@@ -91,6 +91,26 @@ class Schemas:
         names = list(dict.fromkeys(name for name in required if isinstance(name, str)))
         return whole | ({"properties": properties} if properties else {}) | {"required": names}
 
+    def variants(self, node: Any, depth: int = 0) -> list[Json]:
+        """The shapes that a value other than null may have: one for each branch of its `oneOf` or `anyOf`."""
+        schema = self.merged(node)
+        if not (branches := _branches(schema)[:100]):
+            return [schema]
+        shared = {key: value for key, value in schema.items() if key not in ("oneOf", "anyOf")}
+        variants = [
+            self.joined([shared, variant])
+            for branch in map(self.merged, branches)
+            if branch.get("type") != "null"
+            for variant in (self.variants(branch, depth + 1) if depth < 1 else [branch])
+        ]
+        return variants or [schema]
+
+    def admits_null(self, node: Any) -> bool:
+        schema = self.merged(node)
+        return _is_nullable(schema) or any(
+            self.merged(each).get("type") == "null" for each in _branches(schema)
+        )
+
     def fields(self, schema: Json) -> tuple[Json, list[str]]:
         """The properties that a request may hold, and the names of those that it must."""
         properties = object_at(schema, "properties")
@@ -150,7 +170,7 @@ class SchemaWriter:
         if level < detail.depth:
             written |= self._object_keywords(schema, level + 1, trail)
         # Branches overlap more often than their authors know, and more once they are cut. So `oneOf` is `anyOf`.
-        branches = list_at(schema, "oneOf") or list_at(schema, "anyOf")
+        branches = _branches(schema)
         if branches and detail.depth and choices_within < _MAX_CHOICE_NESTING:
             options = [self._write(branch, level, trail, choices_within + 1) for branch in branches]
             written = _with_options(written, options, schema)
@@ -172,7 +192,7 @@ class SchemaWriter:
 
 
 def _with_options(written: Json, options: list[Json], schema: Json) -> Json:
-    if is_nullable(schema):
+    if _is_nullable(schema):
         options.append({"type": "null"})
     distinct = [option for place, option in enumerate(options) if option not in options[:place]]
     if {} in distinct:
@@ -187,10 +207,9 @@ def _with_options(written: Json, options: list[Json], schema: Json) -> Json:
 
 def _scalar_keywords(schema: Json, most_choices: int) -> Json:
     written: Json = {}
-    named = schema.get("type")
-    kinds = named if isinstance(named, list) else ["string" if named == "file" else named]
+    kinds = ["string" if kind == "file" else kind for kind in types_of(schema)]
     if all(kind in _TYPES for kind in kinds) and kinds:
-        kinds = list(dict.fromkeys([*kinds, "null"] if is_nullable(schema) else kinds))
+        kinds = list(dict.fromkeys([*kinds, "null"] if _is_nullable(schema) else kinds))
         written["type"] = kinds[0] if len(kinds) == 1 else kinds
     values = [schema["const"]] if "const" in schema else list_at(schema, "enum")
     # Swagger files put the enum of a list's items on the list.
@@ -206,13 +225,15 @@ def _scalar_keywords(schema: Json, most_choices: int) -> Json:
         if "type" not in written or any(
             kind in _TYPES_OF.get(type(each), ()) for each in values for kind in kinds
         ):
-            takes_null = "null" in kinds or is_nullable(schema)
+            takes_null = "null" in kinds or _is_nullable(schema)
             written["enum"] = [*values, None] if takes_null and None not in values else values
     default = schema.get("default")
     if default is not None and _is_scalar(default) and len(str(default)) <= _MAX_DEFAULT:
         written["default"] = default
     if "format" in schema and (form := shortened(text_at(schema, "format"), 40)) not in _PLAIN_FORMATS:
         written["format"] = form
+    if "contentEncoding" in schema and (encoding := shortened(text_at(schema, "contentEncoding"), 40)):
+        written["contentEncoding"] = encoding
     if isinstance(pattern := schema.get("pattern"), str) and _is_usable_pattern(pattern):
         written["pattern"] = pattern
     for keyword in _BOUNDS:
@@ -225,7 +246,15 @@ def _scalar_keywords(schema: Json, most_choices: int) -> Json:
     }
 
 
-def is_nullable(schema: Json) -> bool:
+def types_of(schema: Json) -> list[Any]:
+    return named if isinstance(named := schema.get("type"), list) else [named]
+
+
+def _branches(schema: Json) -> list[Any]:
+    return list_at(schema, "oneOf") or list_at(schema, "anyOf")
+
+
+def _is_nullable(schema: Json) -> bool:
     return schema.get("nullable") is True or schema.get("x-nullable") is True
 
 
