@@ -96,14 +96,9 @@ class Change:
 _A_TOOL = {Effect.READ: "a read", Effect.WRITE: "a write", Effect.DESTRUCTIVE: "destructive"}
 
 
-def first_records(definitions: Definitions, unreviewed: Mapping[str, Effect]) -> ToolRecords:
-    """A first list is believed, but for the definitions, by fingerprint, that await review in another list."""
-    return {
-        tool: ToolRecord(ABSENT, unreviewed[seen.fingerprint])
-        if seen.fingerprint in unreviewed
-        else ToolRecord(seen, seen.effect)
-        for tool, seen in definitions.items()
-    }
+def first_records(definitions: Definitions, doubted: Collection[str]) -> ToolRecords:
+    """A first list is believed, but for the tools on which another list casts doubt."""
+    return {tool: ToolRecord(seen, seen.effect) for tool, seen in definitions.items() if tool not in doubted}
 
 
 def with_effects(records: ToolRecords, effects: Mapping[str, Effect]) -> ToolRecords:

@@ -5,6 +5,8 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from support.mcp_clients import HttpClient, StdioClient
 from support.model import call
 from support.rig import Rig
@@ -103,6 +105,41 @@ def test_users_lists_may_differ_and_a_newcomer_does_not_trust_a_changed_tool(sta
             eventually(lambda user=user: not is_held(bridge, drop, user))
         bridge.run(call("crm__whoami"), headers={"x-toolbridge-user": "bob"})
         eventually(lambda: not is_held(bridge, drop, "bob"))
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("is_newcomer", [False, True])
+def test_a_tool_that_is_new_to_a_user_is_no_milder_than_it_was_for_others(
+    start, tmp_path, restarts, is_newcomer
+):
+    hints = {"alice": DESTRUCTIVE}
+    drop = call("crm__drop")
+
+    def tools_of(user):
+        name = str(user).partition("-")[0]
+        own = [tool("drop", f"Drop, as {name}.", hints[name])] if name in hints else []
+        return [tool("whoami", "Say who you are.", READ), *own]
+
+    def connect(user):
+        bridge.run(call("crm__whoami"), headers={"x-toolbridge-user": user})
+
+    with TeamServer(tools_of) as server:
+        entry = {"url": server.url, "per_user": True, "oauth": False, "headers": {"X-User": "${user.id}"}}
+        bridge = start({"crm": entry | {"idle_timeout_s": 0.2}})
+        for user in ["alice"] if is_newcomer else ["alice", "bob"]:
+            connect(user)
+        hints.update(bob=READ, carol=READ)
+        if restarts:
+            bridge.stop()
+            bridge = start({"crm": entry})
+        else:
+            bridge.reconfigure(bridge.config | {"mcpServers": {"crm": entry}})
+        connect("bob")
+        assert is_held(bridge, drop, "bob")
+        assert "crm__drop" in toolbridge("review", "--accept", folder=tmp_path).stdout
+        eventually(lambda: not is_held(bridge, drop, "bob"))
+        connect("carol")
+        assert (is_held(bridge, drop, "carol"), is_held(bridge, drop, "alice")) == (False, True)
 
 
 def test_an_ide_is_told_the_kept_effect_of_a_lazy_server_that_changed_between_runs(tmp_path):

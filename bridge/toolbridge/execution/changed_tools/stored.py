@@ -2,13 +2,14 @@
 
 import secrets
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from toolbridge.core.json import Json, digest, dumps, loads
 from toolbridge.core.tools import Effect
-from toolbridge.policy.changes import Change, Definition, ToolRecord, ToolRecords, stricter
+from toolbridge.policy.changes import Change, Definition, Definitions, ToolRecord, ToolRecords, stricter
 from toolbridge.store import Entry, Store
 
 _REVISION = "tool-records:revision"
@@ -71,18 +72,23 @@ class StoredRecords:
 class ServerRecords:
     """All that is stored of one server.
 
-    Its callers' own lists may rightly differ, so each has its own records. They share only fingerprints: of the
-    definitions that await review, which a new caller must not take on trust, and of the changes that were accepted.
+    Its callers' own lists may rightly differ, so each has its own records. They share only notes, by which a tool that
+    is new to one caller is judged: the definitions that await review, each tool's strictest effect in any list, and
+    what was accepted.
     """
 
     def __init__(self, store: Store, name: str, place: str) -> None:
         self.name = name
         self.place = place
         self.shared = StoredRecords(store, f"tool-records:{place}")
-        self.unreviewed: dict[str, Effect] = {}
-        """The effect that holds for each changed definition, by its fingerprint."""
         self.accepted: set[str] = set()
         """The ids of changes."""
+        self._unreviewed: dict[str, Effect] = {}
+        """The effect that holds for each changed definition, by its fingerprint."""
+        self._strictest: dict[str, Effect] = {}
+        """Of each tool that is more than a read in some list, by the digest of its name."""
+        self._noted_effects: set[tuple[str, Effect]] = set()
+        self._accepted_effects: set[tuple[str, Effect]] = set()
         self._store = store
         self._notes = f"{self.shared.key}:notes"
         self._callers = f"{self.shared.key}:callers"
@@ -100,39 +106,68 @@ class ServerRecords:
 
     async def read_notes(self) -> None:
         (fields,) = await self._store.read([self._notes])
-        notes = [field.split() for field in fields]
-        self.accepted = {note[1] for note in notes if note[0] == "accepted"}
-        for kind, _, fingerprint, effect in notes:
-            if kind == "doubted":
-                self.unreviewed[fingerprint] = stricter(Effect(effect), self.unreviewed.get(fingerprint))
-        for kind, _, fingerprint, _ in notes:
-            if kind == "accepted":
-                self.unreviewed.pop(fingerprint, None)
+        notes = defaultdict[str, set[tuple[str, Effect]]](set)
+        for kind, subject, effect in map(str.split, fields):
+            notes[kind].add((subject, Effect(effect)))
+        self.accepted = {change_id for change_id, _ in notes["accepted"]}
+        self._noted_effects, self._accepted_effects = notes["effect"], notes["accepted-effect"]
+        _raise(self._strictest, notes["effect"])
+        _raise(self._unreviewed, notes["doubted"])
+        for fingerprint, _ in notes["accepted-definition"]:
+            self._unreviewed.pop(fingerprint, None)
+
+    def doubts_about(self, definitions: Definitions) -> dict[str, Effect]:
+        """Those of a caller's new tools that are not to be believed, with the effect that holds for each."""
+        doubts = {}
+        for tool, seen in definitions.items():
+            unreviewed, name = self._unreviewed.get(seen.fingerprint), digest(tool)
+            elsewhere = None if (name, seen.effect) in self._accepted_effects else self._strictest.get(name)
+            kept = stricter(stricter(seen.effect, unreviewed), elsewhere)
+            if unreviewed or kept is not seen.effect:
+                doubts[tool] = kept
+        return doubts
+
+    def add_effects(self, records: ToolRecords) -> None:
+        writes = (each for each in records.items() if each[1].strictest is not Effect.READ)
+        _raise(self._strictest, ((digest(tool), record.strictest) for tool, record in writes))
 
     def add_unreviewed(self, changes: Iterable[Change]) -> None:
-        self.unreviewed |= {
-            each.after.fingerprint: each.kept for each in changes if _needs_review_for_all(each)
-        }
+        _raise(self._unreviewed, _doubts(changes))
+
+    async def note_effects(self) -> None:
+        if news := self._strictest.items() - self._noted_effects:
+            await self._store.add([self._note("effect", *each) for each in news])
 
     async def note_pending(self, records: StoredRecords, changes: Iterable[Change]) -> None:
-        entries = [self._note("doubted", each) for each in changes if _needs_review_for_all(each)]
+        entries = [self._note("doubted", *each) for each in _doubts(changes)]
         if records != self.shared:
             entries.append(Entry(self._callers, records.key, b"", _MOST_NOTES))
         if entries:
             await self._store.add(entries)
 
     async def note_accepted(self, changes: Iterable[Change]) -> None:
-        await self._store.add([self._note("accepted", each) for each in changes])
+        entries = []
+        for change in changes:
+            subjects = {"accepted": change.id, "accepted-definition": change.after.fingerprint}
+            if change.kind == "milder":
+                subjects["accepted-effect"] = digest(change.tool)
+            entries += [self._note(kind, subject, change.after.effect) for kind, subject in subjects.items()]
+        await self._store.add(entries)
 
-    def _note(self, kind: str, change: Change) -> Entry:
-        return Entry(
-            self._notes, f"{kind} {change.id} {change.after.fingerprint} {change.kept}", b"", _MOST_NOTES
-        )
+    def _note(self, kind: str, subject: str, effect: Effect) -> Entry:
+        return Entry(self._notes, f"{kind} {subject} {effect}", b"", _MOST_NOTES)
 
 
-def _needs_review_for_all(change: Change) -> bool:
+def _doubts(changes: Iterable[Change]) -> list[tuple[str, Effect]]:
     # A tool that is new to one caller may always have been there for others.
-    return change.kind in ("milder", "changed")
+    return [(each.after.fingerprint, each.kept) for each in changes if each.kind in ("milder", "changed")]
+
+
+def _raise(effects: dict[str, Effect], seen: Iterable[tuple[str, Effect]]) -> None:
+    """Make `effects` at least as strict as those `seen`. The oldest stay, so that a flood pushes none out."""
+    for subject, effect in seen:
+        if subject in effects or len(effects) < _MOST_NOTES:
+            effects[subject] = stricter(effect, effects.get(subject))
 
 
 async def revision(store: Store) -> bytes | None:

@@ -144,6 +144,8 @@ class ListTracker:
         if self._definitions is definitions:
             self._unsaved_effects = {}
         self._compare(records or self._records)
+        if self._is_own:
+            await self.server.note_effects()
         if self.changes:
             await self.server.note_pending(self._stored, self.changes)
         if has_withdrawn and not self._is_own:
@@ -155,7 +157,9 @@ class ListTracker:
     def _merged(
         self, records: ToolRecords, definitions: Definitions, effects: dict[str, Effect], *, is_news: bool
     ) -> ToolRecords:
-        records = records or rules.first_records(definitions, self.server.unreviewed if self._is_own else {})
+        new = {tool: seen for tool, seen in definitions.items() if tool not in records}
+        doubts = self.server.doubts_about(new) if self._is_own else {}
+        records = rules.with_effects(records or rules.first_records(definitions, doubts), doubts)
         records = rules.with_definitions(
             rules.with_effects(records, effects),
             definitions,
@@ -169,6 +173,7 @@ class ListTracker:
 
     def _compare(self, records: ToolRecords) -> None:
         self._records = records
+        self.server.add_effects(records)
         if (definitions := self._definitions) is None:
             return
         known = {change.id for change in self.changes}
