@@ -10,6 +10,7 @@ from support.chat import Chat
 from support.mcp_clients import HttpClient
 from support.model import call, calls
 from support.rig import Rig
+from support.rig_server import READ, tool
 from support.scripts import returning, script
 
 ORDERS = {"orders": [{"id": n, "status": "late" if n % 4 else "paid"} for n in range(4000)], "count": 4000}
@@ -29,6 +30,7 @@ def test_a_script_moves_data_that_the_model_never_sees(chat, model, rig):
         ("print('a')\n{'b': 1}", 'a\n{"b":1}'),
         ("x = 1", "The script ran, and printed nothing."),
         ("await rig__now()", "noon"),
+        ("'rig__now' in call_tool('search_tools', {'query': 'rig__now'})", "true"),
         ("async def main(): rig__now()\nmain()\nprint('Done.')", "Done.\nNever awaited, so not run: main."),
         ("call_tool('rig__add', {'x': 1})", "2"),
         (f"{returning(structuredContent={'n': [1]}, text='One.')}['n']", "[1]"),
@@ -69,6 +71,12 @@ def blob(media_type, content):
 def test_a_file_in_a_result_reaches_a_script_unchanged(sidecar, content, value):
     (told,) = sidecar.run(script(f"[{returning(content=content)}]"))
     assert json.loads(told) == [value]
+
+
+def test_an_argument_that_python_cannot_name_may_end_in_an_underscore(start, tmp_path):
+    rig = Rig(tmp_path, tools=[tool("echo", "Echo.", READ, **dict.fromkeys(["from", "in", "in_"], "string"))])
+    (told,) = start({"rig": rig.entry}).run(script("rig__echo(from_='a', in_='b', as_='c')"))
+    assert json.loads(told) == {"from": "a", "in_": "b", "as_": "c"}
 
 
 def test_gathered_reads_run_together(sidecar):

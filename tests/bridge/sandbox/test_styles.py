@@ -49,6 +49,37 @@ TOGETHER = {
             async with room:
                 return await job
         await asyncio.gather(*[limited(shop__echo(i=i)) for i in range(3)])""",
+    "passed one by one": """
+        async def limited(most, *jobs):
+            room = asyncio.Semaphore(most)
+            async def one(job):
+                async with room:
+                    return await job
+            return await asyncio.gather(*(one(job) for job in jobs))
+        await limited(5, shop__echo(i=0), *[shop__echo(i=i) for i in (1, 2)])""",
+    "unzipped": """
+        keys, jobs = zip(*[(str(i), shop__echo(i=i)) for i in range(3)])
+        await asyncio.gather(*jobs)""",
+    "batched": """
+        for some in itertools.batched([shop__echo(i=i) for i in range(3)], 5):
+            got = await asyncio.gather(*some)
+        got""",
+    "chained": "await asyncio.gather(*itertools.chain([shop__echo(i=0)], (shop__echo(i=i) for i in (1, 2))))",
+    "chosen": """
+        jobs = []
+        for i in range(3):
+            if i == 0:
+                job = shop__echo(i=0)
+            elif i == 1:
+                job = shop__echo(i=1)
+            else:
+                job = shop__echo(i=2)
+            jobs.append(job)
+        await asyncio.gather(*jobs)""",
+    "returned": """
+        def jobs():
+            return [shop__echo(i=i) for i in range(3)]
+        await asyncio.gather(*jobs())""",
     "polled": """
         all_ = asyncio.gather(*[shop__echo(i=i) for i in range(3)])
         while not all_.done():
@@ -164,6 +195,22 @@ async def test_a_coroutine_that_is_never_awaited_is_told_of(run, host, code, nam
     assert (end.error, end.warning, host.batches) == (None, f"Never awaited, so not run: {named}.", [])
 
 
+async def test_a_function_that_is_also_called_for_its_values_gives_values(run):
+    code = "def rows(): return [shop__echo(i=1)]\nawait asyncio.gather(*rows())\nrows()[0]['i']"
+    assert (await run(code)).value == 1
+
+
+async def test_a_decimal_keeps_its_value(run):
+    code = "from decimal import Decimal as D\nshop__echo(n=[D(2**60 + 1), D('0.10'), D(1) / 3])['n']"
+    assert (await run(code)).value == [2**60 + 1, 0.1, 1 / 3]
+
+
+async def test_a_tool_that_is_named_like_a_function_of_python_does_not_hide_it(run, host):
+    code = "keys = list(await list(path='a'))\nprint(isinstance(keys, list), keys)"
+    end = await run(code, names=("list", "print"))
+    assert (end.printed, host.batches) == ("True ['path']\n", [[("list", {"path": "a"})]])
+
+
 async def test_a_tool_is_reached_by_its_python_name_and_by_its_own(run, host):
     await run("my_crm__add_note(); call_tool('my-crm__add.note'); call_tool('my_crm__add_note', {})")
     assert host.batches == [[("my-crm__add.note", {})]] * 3
@@ -239,6 +286,8 @@ async def test_the_pure_standard_library_is_there(run):
         ("shop__echo(1)", "keyword arguments only"),
         ("shop__echo(from='a')", '**{"from": value}'),
         ("shop__echo(data=b'')", "base64"),
+        ("import decimal; shop__echo(sum=decimal.Decimal('1.000000000000000001'))", "pass str()"),
+        ("read_resource(uri='a:b')", 'call_tool("read_resource"'),
         ("json.loads(shop__echo())", "drop json.loads"),
         ("json.loads('Not found')", "begins 'Not found'"),
         ("'{}'['rows']", "json.loads"),

@@ -5,9 +5,10 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from keyword import iskeyword
 
 from toolbridge.core.calls import Call, Outcome, failure
-from toolbridge.core.json import Json, digest, dumps, loads, to_text
+from toolbridge.core.json import Json, digest, dumps, loads, object_at, to_text
 from toolbridge.core.tools import RUN_SCRIPT, SCRIPT_TOOLS, Effect, Tool
 from toolbridge.execution.approvals import HELD, Hold, Verdict
 from toolbridge.execution.batch import Batch, Execution
@@ -118,11 +119,14 @@ class ScriptHost:
 
     def _numbered(self, name: str, arguments: Json) -> tuple[Call, Asked]:
         slot, self._calls = str(self._calls), self._calls + 1
-        call = Call(f"{self._script.call.id}#{slot}", name, to_text(arguments))
+        written = to_text(arguments)
+        call = Call(f"{self._script.call.id}#{slot}", name, written)
         target = target_of(call)
         tool = self._toolbox.tools.get(target)
+        if tool and (meant := _with_keywords(arguments, tool)) != arguments:
+            call = replace(call, arguments=to_text(meant))
         quoted = call.arguments[:_ARGUMENTS_QUOTED] + "…" * (len(call.arguments) > _ARGUMENTS_QUOTED)
-        asked = Asked(target[:200], tool.server if tool else "", digest(name, call.arguments), quoted)
+        asked = Asked(target[:200], tool.server if tool else "", digest(name, written), quoted)
         first = self._journal.ask(slot, asked, arguments)
         if first.fingerprint != asked.fingerprint:
             raise Stop("when it was run again to go on, it did not come to the same calls, so none was sent.")
@@ -224,6 +228,13 @@ class ScriptHost:
     def _could_leak(self, tool: Tool) -> bool:
         """A script can carry out data that the model never saw, and so that nobody has looked at."""
         return not self._servers_read <= {tool.server} and self._toolbox.reaches_outside(tool)
+
+
+def _with_keywords(arguments: Json, tool: Tool) -> Json:
+    """Python refuses `from=`, so scripts write `from_=`. A tool would take that for an argument left out."""
+    known = object_at(tool.input_schema, "properties")
+    meant = {f"{name}_": name for name in known if iskeyword(name) and name not in arguments}
+    return {name if name in known else meant.get(name, name): value for name, value in arguments.items()}
 
 
 def _slot(call: Call) -> str:

@@ -9,6 +9,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 Path = tuple[int | None, ...]
 """The way from a container down to the awaited thing: a position in a tuple, or `ANY` item."""
@@ -16,6 +17,7 @@ ANY = None
 
 _TAKE_ONE = {"create_task", "ensure_future", "wait_for", "shield", "run_until_complete"}
 _TAKE_SEVERAL = {"as_completed", "wait"}
+_KEEP_ITEMS = {"list", "tuple", "iter", "reversed", "islice"}
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -47,6 +49,9 @@ class _Trace:
         self._scopes: dict[ast.AST, tuple[ast.AST, ...]] = {tree: (tree,)}
         self._sources: dict[tuple[ast.AST, str], list[_Source]] = defaultdict(list)
         self._calls_of: dict[str, list[ast.Call]] = defaultdict(list)
+        self._definitions: dict[str, ast.AST] = {}
+        self._returns: dict[ast.AST, list[ast.expr | None]] = defaultdict(list)
+        self._forks: list[ast.If] = []
         nodes = list(ast.walk(tree))
         for node in nodes:
             opens = (node,) if isinstance(node, (*_FUNCTIONS, *_COMPREHENSIONS, ast.Lambda)) else ()
@@ -76,17 +81,25 @@ class _Trace:
             case ast.Call(ast.Attribute(ast.Name() as name, "append" | "add" | "extend" as method), [value]):
                 self._add(name, _Source(end, value, adds=int(method != "extend")))
             case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._definitions[node.name] = node
                 self._note_parameters(node)
+            case ast.Return(value):
+                self._returns[self._scopes[node][0]].append(value)
+            case ast.If(orelse=[_, *_]):
+                self._forks.append(node)
 
     def _note_parameters(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-        for index, parameter in enumerate(function.args.args):
-            given: list[ast.expr | None] = [None]
-            for call in self._calls_of[function.name]:
-                if isinstance(call.func, ast.Name):
-                    given += [each.value for each in call.keywords if each.arg == parameter.arg]
-                    if not any(isinstance(each, ast.Starred) for each in call.args):
-                        given += call.args[index : index + 1]
-            self._sources[function, parameter.arg] += [_Source((0, 0), value) for value in given]
+        named, rest = [each.arg for each in function.args.args], function.args.vararg
+        given: list[tuple[str, ast.expr | None]] = [(name, None) for name in named]
+        for call in self._calls_of[function.name]:
+            if isinstance(call.func, ast.Name):
+                plain = [*takewhile(lambda each: not isinstance(each, ast.Starred), call.args)]
+                given += zip(named, plain, strict=False)
+                given += [(each.arg, each.value) for each in call.keywords if each.arg and each.arg in named]
+                if rest and len(plain) >= len(named):
+                    given.append((rest.arg, ast.Tuple(call.args[len(named) :])))
+        for name, value in given:
+            self._sources[function, name].append(_Source((0, 0), value))
 
     def _bind(
         self, target: ast.expr, end: tuple[int, int], value: ast.expr | None, inside: Path = ()
@@ -109,7 +122,24 @@ class _Trace:
             known = self._sources.get((scope, name.id), [])
             earlier = [each for each in known if each.position <= (name.lineno, name.col_offset)]
             if assigned := [each.position for each in earlier if each.adds is None]:
-                return [each for each in earlier if each.position >= max(assigned)]
+                since = self._start_of_fork(max(assigned), name)
+                return [each for each in earlier if each.position >= since]
+        return []
+
+    def _start_of_fork(self, assigned: tuple[int, int], use: ast.Name) -> tuple[int, int]:
+        """An assignment under `else` does not replace those of the other branches, once the `if` is over."""
+        starts = (
+            (fork.lineno, fork.col_offset)
+            for fork in self._forks
+            if fork.orelse[0].lineno <= assigned[0] <= (fork.end_lineno or 0) < use.lineno
+        )
+        return min(starts, default=assigned)
+
+    def _returned_by(self, value: ast.expr) -> list[ast.expr | None]:
+        """What a function of the script returns, if `value` is its only call. Another may want values."""
+        match value:
+            case ast.Call(ast.Name(name)) if len(self._calls_of[name]) == 1 and name in self._definitions:
+                return self._returns[self._definitions[name]]
         return []
 
     def _follow(self, value: ast.expr | None, path: Path) -> None:
@@ -125,6 +155,8 @@ class _Trace:
         else:
             for part, rest in _parts(value, path):
                 self._follow(part, rest)
+            for returned in self._returned_by(value):
+                self._follow(returned, path)
 
 
 def _awaited_in(node: ast.AST) -> Iterator[tuple[ast.expr, Path]]:
@@ -159,8 +191,16 @@ def _parts(value: ast.expr, path: Path) -> Iterator[tuple[ast.expr, Path]]:
             yield item, tuple(rest)
         case ast.Dict(_, items), (_, *rest):
             yield from ((item, tuple(rest)) for item in items)
-        case ast.Call(ast.Name("list" | "tuple"), [whole]) | ast.Call(ast.Attribute(whole, "values")), _:
+        case ast.Call(ast.Attribute(whole, "values")), _:
             yield whole, path
+        case ast.Call(_, [whole, *_]) as call, _ if called_name(call) in _KEEP_ITEMS:
+            yield whole, path
+        case ast.Call(_, [whole, *_]) as call, (_, _, *rest) if called_name(call) == "batched":
+            yield whole, (ANY, *rest)
+        case ast.Call(_, wholes) as call, _ if called_name(call) == "chain":
+            yield ast.List(wholes), (ANY, *path)
+        case ast.Call(ast.Name("zip"), [ast.Starred(rows)]), (int(column), _, *rest):
+            yield rows, (ANY, column, *rest)
         case ast.Call(ast.Name("enumerate"), [whole, *_]) | ast.Call(ast.Attribute(whole, "items")), (
             _,
             1,

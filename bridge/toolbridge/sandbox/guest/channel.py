@@ -63,7 +63,9 @@ def as_json(value: object) -> object:
             return value.isoformat()
         case enum.Enum():
             return value.value
-        case decimal.Decimal() | numbers.Real():
+        case decimal.Decimal():
+            return _number(value)
+        case numbers.Real():
             return float(value)
         case Mapping():
             return dict(value)
@@ -76,3 +78,15 @@ def as_json(value: object) -> object:
     if type(value).__module__.partition(".")[0] in ("uuid", "pathlib", "ipaddress"):
         return str(value)
     raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+def _number(value: decimal.Decimal) -> int | float:
+    if value.is_finite() and value == value.to_integral_value():
+        return int(value)
+    # A quotient that fills the precision has been rounded already.
+    if (
+        len(value.as_tuple().digits) < decimal.getcontext().prec
+        and decimal.Decimal(str(float(value))) != value
+    ):
+        raise TypeError(f"a JSON number would round {value}; pass str() of it, or float() to round it")
+    return float(value)

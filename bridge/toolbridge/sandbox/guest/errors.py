@@ -79,6 +79,8 @@ def _hint(error: BaseException, tools: list[str], modules: list[str]) -> str | N
         case ModuleNotFoundError(name=str(name)):
             way = _WAY_ROUND.get(name.partition(".")[0], "Tools are functions already, and need no import.")
             return f"{_ONLY_STANDARD} {way}"
+        case NameError(name="read_resource" | "read_result" | "search_tools" as name):
+            return f'Write call_tool("{name}", {{…}}).'
         case NameError(name=str(name)) if near := _near_tools(name, tools):
             return f"Did you mean {' or '.join(near)}?"
         case NameError(name=str(name)) if "__" in name:

@@ -4,7 +4,8 @@ The new code uses helpers, which the runner supplies, by the names below.
 """
 
 import ast
-from collections.abc import Container
+import builtins
+from collections.abc import Collection, Container
 
 from .awaited import awaited_calls, called_name
 
@@ -13,10 +14,26 @@ LATER, AWAITABLE, FINISHED, RESULT, RETURN, VALUE = (
 )
 
 
-def rewrite(tree: ast.Module, tools: Container[str]) -> ast.Module:
-    _Rewriter(tree, tools).visit(tree)
+def variable_of(function: str) -> str:
+    """A tool that is named like one of Python's own functions, such as `list`, must not hide it."""
+    return f"<tool {function}>" if function in vars(builtins) else function
+
+
+def rewrite(tree: ast.Module, tools: Collection[str]) -> ast.Module:
+    _rename_clashing_calls(tree, {each for each in tools if variable_of(each) != each})
+    _Rewriter(tree, {*map(variable_of, tools)}).visit(tree)
     _keep_last_value(tree.body)
     return ast.fix_missing_locations(tree)
+
+
+def _rename_clashing_calls(tree: ast.Module, clashing: set[str]) -> None:
+    """A tool takes only keywords, so a call without other arguments means the tool."""
+    nodes = list(ast.walk(tree)) if clashing else []
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name(name) as function, []) if name in clashing and name not in defined:
+                function.id = variable_of(name)
 
 
 def _helper(name: str, *arguments: ast.expr, at: ast.AST) -> ast.Call:

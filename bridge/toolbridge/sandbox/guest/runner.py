@@ -59,7 +59,9 @@ def _run(code: str, functions: dict[str, str]) -> object:
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     names = vars(script)
     names |= {name: sys.modules[name] for name in _USUAL_MODULES}
-    names |= {function: tools.Tool(function, name) for function, name in functions.items()}
+    names |= {
+        rewriting.variable_of(function): tools.Tool(function, name) for function, name in functions.items()
+    }
     names["call_tool"] = tools.AnyTool(functions)
     try:
         value = _execute(compiled, names)

@@ -4,7 +4,8 @@ import functools
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any
+from types import CoroutineType
+from typing import Any, cast
 
 from .channel import as_json, ask
 from .event_loop import loop
@@ -31,7 +32,7 @@ class Tool:
         return _unpack(answer)
 
     def later(self, /, *positional: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
-        call = _batched(self._request(*positional, **keywords))
+        call = cast("CoroutineType[Any, Any, Any]", _batched(self._request(*positional, **keywords)))
         call.__name__ = self.__name__
         return call
 
