@@ -17,7 +17,9 @@ from toolbridge.dialects.base import Request
 from toolbridge.dialects.responses import mcp_items
 from toolbridge.profiles.clients import patterns
 
-Verb = Literal["started", "reports", "finished in", "failed after", "waits for approval", "was not run"]
+Verb = Literal[
+    "started", "reports", "finished in", "failed after", "waits for approval", "was not run", "was stopped"
+]
 
 _MARK = "⚙"
 _LONGEST_QUOTE = 200

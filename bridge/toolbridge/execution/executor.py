@@ -25,7 +25,7 @@ import anyio
 from toolbridge.core.calls import Call, Outcome, Result, failure
 from toolbridge.core.json import digest, to_text
 from toolbridge.core.sign_in import SIGN_IN
-from toolbridge.core.tools import SCRIPT_TOOLS
+from toolbridge.core.tools import SCRIPT_TOOLS, Effect
 from toolbridge.execution.approvals import Grants, Verdict
 from toolbridge.execution.attachments import Attachments
 from toolbridge.execution.batch import Batch, Execution
@@ -140,7 +140,7 @@ class Executor:
             if call is waiting[0] or call.id in batch.must_ask:
                 result = failure(verdict.reason)
                 if not batch.journal.has_begun(slot):
-                    _span(self._plan(call, batch)).not_run("refused", self._gate.who_gave(verdict))
+                    await self._record_refusal(call, batch, verdict)
             result = await self._in_place_of(call, batch, result)
             outcome = execution.outcomes[call.id] = await batch.journal.once(slot, partial(_answer, result))
             ending = outcome.result.ending if outcome.result.ran and outcome.result != result else "refused"
@@ -188,6 +188,21 @@ class Executor:
                 span.stopped(ending)
             self._watcher.ended(place, script, ending, ended.result)
             return ended
+
+    async def _record_refusal(self, call: Call, batch: Batch, verdict: Verdict) -> None:
+        """What a user refuses of a script is the calls at which it waits."""
+        planned, who = self._plan(call, batch), self._gate.who_gave(verdict)
+        is_script = batch.place and isinstance(planned, ScriptCall)
+        if not (held := await self._scripts.held_calls(call, batch) if is_script else None):
+            _span(planned).not_run("refused", who)
+            return
+        with _span(planned) as span:
+            span.stopped("refused")
+            for call_id, asked in held.items():
+                tool = self._toolbox.tools.get(asked.tool)
+                is_write = tool is None or tool.effect is not Effect.READ
+                inner = CallSpan(call_id, asked.tool, asked.arguments, server=asked.server, is_write=is_write)
+                inner.not_run("refused", who)
 
     async def _in_place_of(self, call: Call, batch: Batch, result: Result) -> Result:
         """The `result` of a call that is not run. A script that was held has done things, which are told too."""

@@ -113,7 +113,9 @@ class _Lines(_Display):
         if step.ending == "ok":
             return self._writer.think(shown.line(step.tool, "finished in", took))
         if step.ending in ("invalid", "refused"):
-            return self._writer.think(shown.line(step.tool, "was not run", detail=problem))
+            # A script may have written before it came to the call that was refused.
+            verb: shown.Verb = "was stopped" if result.ran else "was not run"
+            return self._writer.think(shown.line(step.tool, verb, detail=problem))
         return self._writer.think(shown.line(step.tool, "failed after", took, problem))
 
     def held(self, steps: Sequence[_Step]) -> list[Json]:

@@ -101,6 +101,16 @@ def test_a_script_that_wrote_is_on_record_though_the_bridge_is_killed(bridge, ri
     assert [printed(tmp_path, "log", *only).count("  tool=") for only in ((), ("--writes",))] == [2, 0]
 
 
+def test_a_refusal_in_a_script_is_on_record_for_the_call_that_was_refused(bridge, model, tmp_path):
+    model.script(calls(call("run_script", {"code": "rig__put(key='a', value='v')\nrig__delete(key='a')"})))
+    chat = Chat(bridge.client.with_options(default_headers={"X-Toolbridge-Show": "reasoning"}))
+    chat.say("Tidy up.")
+    assert "`run_script` was stopped" in chat.say("No.").reasoning_content
+    bridge.stop()
+    held, refused = log(tmp_path, "--writes", "--tool", "rig__delete")
+    assert (held["outcome"], refused["outcome"], refused["arguments"]) == ("held", "refused", '{"key":"a"}')
+
+
 def test_a_write_whose_caller_hangs_up_may_have_happened(bridge, rig, tmp_path):
     made = [call("rig__put", {"key": "k", "value": "v", "seconds": 30})]
     bridge.run(call("rig__now"))

@@ -95,6 +95,10 @@ class ScriptJournal(Journal):
         holds = [value for field, value in self._stored.items() if field.startswith("hold ")]
         return loads(holds[-1]) if holds else {}
 
+    @property
+    def held_calls(self) -> dict[str, Asked]:
+        return {slot: asked for slot in self.shown if (asked := self.asked(slot))}
+
     def recall(self, field: str) -> bytes | None:
         return self._unsaved.get(field) or super().recall(field)
 

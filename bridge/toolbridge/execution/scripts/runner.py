@@ -16,7 +16,7 @@ from toolbridge.execution.planning import ScriptCall, ValidatedCall
 from toolbridge.execution.scripts import report
 from toolbridge.execution.scripts.capacity import SHARES, ScriptCapacity, TooManyScripts
 from toolbridge.execution.scripts.host import Held, Refused, ScriptHost, Stop, stopped_at
-from toolbridge.execution.scripts.journal import Overtaken, ScriptJournal, Step
+from toolbridge.execution.scripts.journal import Asked, Overtaken, ScriptJournal, Step
 from toolbridge.execution.scripts.waiting import WaitingRuns
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.sandbox import Limits, ScriptEnd, function_name
@@ -81,8 +81,15 @@ class ScriptRunner:
         journal, _ = await self._journal_for(call, batch, None)
         if not journal.is_stored:
             return instead
-        held = [asked.tool for slot in journal.shown if (asked := journal.asked(slot))]
+        held = [asked.tool for asked in journal.held_calls.values()]
         return await _stop(journal, stopped_at(held, instead.text.removeprefix("Error: ")))
+
+    async def held_calls(self, call: Call, batch: Batch) -> dict[str, Asked]:
+        """The inner calls at which a chat's script waits, by their ids."""
+        journal, _ = await self._journal_for(call, batch, None)
+        return (
+            {} if journal.ending else {f"{call.id}#{slot}": each for slot, each in journal.held_calls.items()}
+        )
 
     async def _journal_for(
         self, call: Call, batch: Batch, waiting: WaitingRuns | None
