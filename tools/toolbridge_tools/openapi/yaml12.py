@@ -1,12 +1,15 @@
 """YAML 1.2, which OpenAPI asks for. PyYAML's own rules are 1.1's, under which `NO` is false and `12:30` a number."""
 
+import json
 import re
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, ClassVar
 
 import yaml
+from yaml.composer import Composer, ComposerError
 from yaml.constructor import SafeConstructor
+from yaml.parser import ParserError
 from yaml.scanner import ScannerError
 
 _TAG = "tag:yaml.org,2002:"
@@ -19,6 +22,10 @@ _PLAIN = {
     "float": (r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", _DIGITS),
     "merge": (r"<<", "<"),
 }
+# Text in 1.2. Version 1.1 takes U+0085, U+2028 and U+2029 for line breaks, and refuses the others even in quotes.
+_MISREAD = [*map(chr, range(0x7F, 0xA0)), "\u2028", "\u2029", "\ufffe", "\uffff"]
+_PRIVATE_USE = range(0x100000, 0x10FFFE)
+_END_OF_ANCHOR = "\0 \t\r\n,[]{}"
 
 
 class _Constructor(SafeConstructor):
@@ -42,12 +49,49 @@ def _keep_spellings(enum: yaml.Node) -> None:
             item.tag = f"{_TAG}str"
 
 
+class _Composer(Composer):
+    """Unlike libyaml's, it can be adapted."""
+
+    def __init__(self, originals: dict[int, str]) -> None:
+        Composer.__init__(self)
+        self._originals = originals
+
+    def compose_node(self: Any, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        # An anchor's name may be used again, and an alias means the latest.
+        if not self.check_event(yaml.AliasEvent):
+            self.anchors.pop(self.peek_event().anchor, None)
+        node = Composer.compose_node(self, parent, index)
+        if self._originals and isinstance(node, yaml.ScalarNode):
+            node.value = node.value.translate(self._originals)
+        return node
+
+
 class _FastLoader(yaml.CSafeLoader, _Constructor):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
 
-class _PythonLoader(yaml.SafeLoader, _Constructor):
+class _MixedLoader(_Composer, _FastLoader):
+    def __init__(self, data: bytes, originals: dict[int, str]) -> None:
+        _FastLoader.__init__(self, data)
+        _Composer.__init__(self, originals)
+
+
+class _PythonLoader(_Composer, yaml.SafeLoader, _Constructor):
     yaml_implicit_resolvers = _FastLoader.yaml_implicit_resolvers
+
+    def __init__(self, data: bytes, originals: dict[int, str]) -> None:
+        yaml.SafeLoader.__init__(self, data)
+        _Composer.__init__(self, originals)
+
+    def scan_anchor(self, token_class: type[yaml.AnchorToken | yaml.AliasToken]) -> yaml.Token:
+        """PyYAML's own takes only ASCII letters, digits, `-` and `_`."""
+        start, length = self.get_mark(), 1
+        while self.peek(length) not in _END_OF_ANCHOR:
+            length += 1
+        # As in `*name: value`, which libyaml reads too.
+        written = self.prefix(length).removesuffix(":")
+        self.forward(len(written))
+        return token_class(written[1:], start, self.get_mark())
 
 
 for _kind, (_pattern, _first) in _PLAIN.items():
@@ -62,10 +106,28 @@ for _loader in (_FastLoader, _PythonLoader):
 
 def load(data: bytes) -> Any:
     """Raises `ValueError`."""
+    data, originals = _with_stand_ins(data)
     try:
-        # libyaml refuses a block of text that starts with a tab, and an emoji written as two escapes.
-        with suppress(ScannerError):
-            return yaml.load(data, _FastLoader)
-        return yaml.load(data, _PythonLoader)
+        # Each loader is slower than the one before. libyaml's parser refuses a block of text that starts with a
+        # tab, an emoji written as two escapes, and most punctuation in an anchor.
+        with suppress(ScannerError, ParserError):
+            if not originals:
+                with suppress(ComposerError):
+                    return _FastLoader(data).get_single_data()
+            return _MixedLoader(data, originals).get_single_data()
+        return _PythonLoader(data, originals).get_single_data()
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).replace('in "<byte string>", ', "at ").split())) from None
+
+
+def _with_stand_ins(data: bytes) -> tuple[bytes, dict[int, str]]:
+    """UTF-8 in which unused characters stand for those that PyYAML misreads, and the table that undoes this."""
+    # YAML 1.2 tells its encodings apart as JSON does.
+    text = data.decode(json.detect_encoding(data))
+    if not (misread := [each for each in _MISREAD if each in text]):
+        return text.encode(), {}
+    used = {*map(ord, set(text)), *(int(code, 16) for code in re.findall(r"\\U([0-9a-fA-F]{8})", text))}
+    originals = dict(zip((code for code in _PRIVATE_USE if code not in used), misread, strict=False))
+    for code, character in originals.items():
+        text = text.replace(character, chr(code))
+    return text.encode(), originals
