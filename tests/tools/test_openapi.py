@@ -575,6 +575,39 @@ def test_another_programs_yaml_tags_do_not_cost_the_file(tmp_path):
     assert listed(tmp_path / "api.yaml")["get_p"].description == "<<."
 
 
+def yaml_value(folder, written, before="", encoding="utf-8"):
+    """What a description's YAML scalar is read as."""
+    paths = f"paths:\n  /p:\n    get:\n      parameters:\n      - in: query\n        name: {written}\n"
+    (folder / "api.yaml").write_bytes(f"openapi: 3.1.0\n{before}\n{paths}".encode(encoding))
+    (name,) = listed(folder / "api.yaml")["get_p"].input_schema["properties"]
+    return name
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize(
+    ("anchor", "before"),
+    [("a", ""), ("a", "x-tab:\ta"), ("a", 'x-emoji: "\\uD83D\\uDE00"'), ("schemas/é.v1", ""), ("a:b", "")],
+)
+def test_a_yaml_alias_is_the_latest_anchor_of_its_name(tmp_path, anchor, before):
+    anchors = f"{before}\nx-old: &{anchor} [old]\nx-new: {{k: &{anchor} new}}"
+    assert yaml_value(tmp_path, f"*{anchor}", anchors) == "new"
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize("character", "\u2028\u2029\x85\x92\x7f\uffff")
+@pytest.mark.parametrize("style", ["{}", '"{}"', "'{}'", "|-\n          {}"])
+def test_yaml_keeps_the_characters_that_version_1_1_did_not(tmp_path, character, style):
+    text = f"a {character} b"
+    assert yaml_value(tmp_path, style.format(text), f"# {text}: [") == text
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_yaml_in_any_encoding_keeps_private_characters(tmp_path, encoding):
+    written = '"\u2028\U00100000\\U00100001"'
+    assert yaml_value(tmp_path, written, encoding=encoding) == "\u2028\U00100000\U00100001"
+
+
 def taking(content, method="post"):
     return {"/p": {method: {"requestBody": {"content": content}}}}
 
@@ -729,6 +762,96 @@ def test_upload_in_swaggers_form(api, tmp_path, field):
     value = [PICTURE] if "items" in field else PICTURE
     sent(api, tmp_path, {"/p": {"post": own}}, {"f": value}, swagger="2.0", host=api.url)
     assert parts_of(api.last) == [UPLOADED]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_list_or_a_map_may_be_a_reference(api, tmp_path):
+    shared = {
+        "paths": {"/p": {"parameters": {"$ref": "#/first"}, "post": {"$ref": "#/post"}}},
+        "first": [parameter("a")],
+        "more": [{"$ref": "#/last"}, parameter("b")],
+        "last": [parameter("c")],
+        "post": {"parameters": {"$ref": "#/more"}, "requestBody": {"content": {"$ref": "#/content"}}},
+        "content": {"application/json": {"$ref": "#/media"}},
+        "media": {"schema": {"properties": {"$ref": "#/fields"}}},
+        "fields": {"d": TEXT, "$ref": TEXT},
+    }
+    (tmp_path / "shared.json").write_text(json.dumps(shared))
+    sent(api, tmp_path, {"$ref": "shared.json#/paths"}, dict.fromkeys(["a", "b", "c", "d", "$ref"], "1"))
+    assert (api.last.query, api.last.body) == ("a=1&c=1&b=1", b'{"d":"1","$ref":"1"}')
+
+
+@pytest.mark.pure
+def test_parameters_that_cannot_be_found_cost_only_their_operation(tmp_path, caplog):
+    paths = {"/a": {"get": {"parameters": {"$ref": "#/nowhere"}}}, "/b": {"get": operation("b")}}
+    assert (list(listed(described(tmp_path, paths))), "points at nothing" in caplog.text) == (["b"], True)
+
+
+PATCHED = record(
+    name=TEXT,
+    state={"enum": ["open"]},
+    either={"oneOf": [INTEGER, record(a=TEXT)]},
+    owner=ref("Node"),
+    labels=OBJECT | {"additionalProperties": TEXT},
+    rows=array(record(a=TEXT)),
+)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize(
+    "patch",
+    [
+        dict.fromkeys(PATCHED["properties"]),
+        {"owner": {"label": None}, "labels": {"old": None}, "either": {"a": None}},
+    ],
+)
+def test_a_null_removes_a_field_in_a_merge_patch(api, tmp_path, patch, is_whole):
+    own = operation(
+        "p", parameter("name" if is_whole else "q"), body=PATCHED, media="application/merge-patch+json"
+    )
+    arguments = {"body": patch} if is_whole else patch
+    listing, _ = sent(api, tmp_path, {"/p": {"patch": own}}, arguments)
+    assert json.loads(api.last.body) == patch
+    jsonschema.validate(arguments, listing.input_schema)
+
+
+def test_a_null_removes_nothing_within_a_list(api, tmp_path):
+    paths = taking(form_of(PATCHED, "application/merge-patch+json"), "patch")
+    _, result = sent(api, tmp_path, paths, {"rows": [{"a": None}]})
+    assert (result.is_error, api.requests) == (True, [])
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_an_integer_is_sent_without_a_fraction(api, tmp_path):
+    body = record(
+        rows=array(record(n={"anyOf": [INTEGER, NULL]})),
+        counts={"additionalProperties": INTEGER},
+        price={"type": "number"},
+    )
+    own = operation(
+        "p",
+        parameter("id", INTEGER, "path"),
+        parameter("ids", array(INTEGER)),
+        parameter("x-n", INTEGER, "header"),
+        body=body,
+    )
+    arguments = {"id": 1.0, "ids": [2.0, 1e23], "x-n": 3.0, "rows": [{"n": 4.0}], "counts": {"a": 5.0}}
+    sent(api, tmp_path, {"/p/{id}": {"post": own}}, arguments | {"price": 6.0})
+    assert (api.last.path, api.last.query, api.last.headers["x-n"]) == ("/p/1", f"ids=2&ids={10**23}", "3")
+    assert api.last.body == b'{"rows":[{"n":4}],"counts":{"a":5},"price":6.0}'
+
+
+@pytest.mark.parametrize("number", [2**53 + 1, 2**64 + 1])
+def test_a_large_integer_is_exact_through_the_bridge(api, start, tmp_path, number):
+    own = operation("p", parameter("q", INTEGER), body=record(n=INTEGER))
+    described(tmp_path, {"/p": {"get": own}})
+    api.answer("/p", b'{"id": %d}' % number)
+    bridge = start({"api": {"openapi": "api.json", "base_url": api.url}})
+    script = f"print((await api__p(q={number}, n={number}))['id'])"
+    results = bridge.run(call("api__p", {"q": number, "n": number}), call("run_script", {"code": script}))
+    assert [(each.query, each.body) for each in api.requests] == [(f"q={number}", b'{"n":%d}' % number)] * 2
+    assert [str(number) in each for each in results] == [True, True]
 
 
 def test_in_the_bridge(api, start, tmp_path):

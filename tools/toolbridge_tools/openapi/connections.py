@@ -11,7 +11,7 @@ from yarl import URL
 from toolbridge_tools import ToolError
 from toolbridge_tools.addresses import MAX_HEADER_BYTES, AddressGuard, read_limited
 from toolbridge_tools.openapi.client import Request, Response
-from toolbridge_tools.openapi.operations import FORM, MULTIPART
+from toolbridge_tools.openapi.media_types import FORM
 
 # Shorter than servers keep an idle connection, so that no write is sent down one that has just been closed.
 _KEEP_ALIVE_S = 1.5
@@ -35,7 +35,7 @@ class Connections:
         headers = {name.lower(): value for name, value in request.headers.items()}
         if "cookie" in headers and "cookie" in secrets:
             secrets = {**secrets, "cookie": f"{secrets['cookie']}; {headers['cookie']}"}
-        if headers.get("content-type", "").startswith((FORM, MULTIPART)):
+        if headers.get("content-type", "").startswith((FORM, "multipart/")):
             # Users copy `Content-Type: application/json` from an API's examples, under which no form could be read.
             secrets = {**secrets, "content-type": headers["content-type"]}
         uncertain = "" if request.only_reads else _MAYBE_DONE

@@ -46,16 +46,30 @@ class Description:
         self._files: dict[str, Any] = {self.address: root}
 
     def follow(self, node: Any) -> Json:
-        """The object that `node` is or refers to. What stands beside a `$ref` overrides its target."""
+        """The object that `node` is or refers to."""
+        if not isinstance(node := self.resolved(node), dict):
+            raise Unusable(f"an object was expected, not {type(node).__name__}")
+        return node
+
+    def resolved(self, node: Any) -> Any:
+        """Whatever `node` is or refers to. What stands beside a `$ref` overrides its target."""
         for _ in range(_MAX_HOPS):
-            if not isinstance(node, dict):
-                raise Unusable(f"an object was expected, not {type(node).__name__}")
-            if not isinstance(node.get("$ref"), str | tuple):
+            if not is_reference(node):
                 return node
             beside = {key: value for key, value in node.items() if key != "$ref"}
             target = self.target(node["$ref"])
             node = target | beside if beside and isinstance(target, dict) else target
         raise Unusable("its references go round in a circle")
+
+    def object_at(self, parent: Json, key: str) -> Json:
+        """Descriptions that are split into files put a `$ref` where the specification allows none."""
+        return value if isinstance(value := self.resolved(parent.get(key)), dict) else {}
+
+    def list_at(self, parent: Json, key: str) -> list[Any]:
+        """The list may be a `$ref`, and so may a run of its items."""
+        value = self.resolved(parent.get(key))
+        runs = map(self.resolved, value if isinstance(value, list) else ())
+        return [item for run in runs for item in (run if isinstance(run, list) else [run])]
 
     def target(self, reference: str | tuple[str, str]) -> Any:
         """What a `$ref` points at. One from another file than the first is paired with that file's address."""
@@ -135,6 +149,10 @@ def _shown(address: str) -> str:
     if parts.scheme == "file":
         return url2pathname(parts.path)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def is_reference(node: Any) -> bool:
+    return isinstance(node, dict) and isinstance(node.get("$ref"), str | tuple)
 
 
 def object_at(parent: Json, key: str) -> Json:

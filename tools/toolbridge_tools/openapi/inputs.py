@@ -11,9 +11,9 @@ from toolbridge_tools import ToolError
 from toolbridge_tools.openapi.client import READING_METHODS, Credentials
 from toolbridge_tools.openapi.description import Json, object_at
 from toolbridge_tools.openapi.encoding import NO_BODY
-from toolbridge_tools.openapi.media_types import JSON, MULTIPART, OCTETS, bare
+from toolbridge_tools.openapi.media_types import JSON, MULTIPART, OCTETS, bare, is_merge_patch
 from toolbridge_tools.openapi.operations import Body, Operation, Parameter
-from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge
+from toolbridge_tools.openapi.schemas import Detail, Schemas, SchemaWriter, TooLarge, as_patch, removable
 from toolbridge_tools.openapi.uploads import (
     FILE_HINT,
     MAYBE_FILE_HINT,
@@ -77,6 +77,9 @@ class Inputs:
         self._body = body = operation.body
         self._whole_body: str | None = None
         """The argument that holds the body, if its properties are not arguments."""
+        self._other_nodes: list[Any] = []
+        """The schemas of the properties that the body takes without naming them."""
+        self._is_patch = bool(body and is_merge_patch(body.media_type))
         self._takes: dict[str, Takes] = {}
         """Which fields of a form are files."""
         self._others_take = Takes.TEXT
@@ -96,7 +99,7 @@ class Inputs:
 
     def sort(self, arguments: Json) -> tuple[dict[Parameter, Any], Any]:
         """The value of each parameter, and the body or `NO_BODY`. Raises `ToolError`."""
-        given = self._checked(arguments)
+        given = self._schemas.with_integers(self._checked(arguments), [self._as_described])
         values = {parameter: given.pop(name) for name, parameter in self._parameters.items() if name in given}
         if self._body is None:
             return values, NO_BODY
@@ -132,7 +135,10 @@ class Inputs:
         # Frameworks describe an optional one as nullable.
         is_implied = body.required is None and not is_read and not self._schemas.admits_null(body.schema)
         is_asked_for = bool(body.required or (is_implied and required))
-        files = self._find_files(body, variants, properties)
+        self._other_nodes = [node for each in variants for node in _other_properties(each)]
+        if self._is_patch:
+            self.note += " A null removes a field; leave out those that are to stay."
+        files = self._find_files(body, properties)
         properties |= files
         is_object = all(each.get("type", "object") in _OBJECT_TYPES for each in variants)
         is_closed = all(each.get("additionalProperties") is False for each in variants)
@@ -155,7 +161,7 @@ class Inputs:
         if all(needs) and (len(needs) > 1 or not is_asked_for):
             self.note += f" The body needs: {'; or '.join(needs)}"[:400] + "."
 
-    def _find_files(self, body: Body, variants: list[Json], properties: Json) -> Json:
+    def _find_files(self, body: Body, properties: Json) -> Json:
         """Notes which fields take files, and gives new schemas for those."""
         form = body.for_files or body
         if form.kind == JSON:
@@ -166,9 +172,8 @@ class Inputs:
             if body.kind == MULTIPART or takes is Takes.FILE:
                 self._takes[name] = takes
         if body.kind == MULTIPART:
-            others = [node for each in variants for node in _other_properties(each)]
-            if others or not properties:
-                self._others_take = field_takes(self._schemas, {"anyOf": others} if others else {})
+            if self._other_nodes or not properties:
+                self._others_take = field_takes(self._schemas, {"anyOf": self._other_nodes or [{}]})
             if self._others_take in (Takes.FILE, Takes.EITHER):
                 self.note = MAYBE_FILE_HINT
         return {
@@ -182,6 +187,11 @@ class Inputs:
             with suppress(TooLarge):
                 writer = SchemaWriter(self._schemas, detail)
                 properties = {name: writer.write(*node) for name, node in self._nodes.items()}
+                if self._is_patch:
+                    patched = as_patch if self._whole_body else removable
+                    properties |= {
+                        name: patched(properties[name]) for name in properties.keys() - self._parameters
+                    }
                 if len(to_json([properties, self._required])) <= _MAX_SCHEMA_BYTES:
                     break
         else:
@@ -237,6 +247,12 @@ class Inputs:
         return name not in self._parameters and (
             not self._validator or self._validator.is_valid({name: None})
         )
+
+    @cached_property
+    def _as_described(self) -> Json:
+        """The schema of the arguments with nothing cut."""
+        nodes = {name: node for name, (node, _) in self._nodes.items()}
+        return {"properties": nodes, "additionalProperties": {"anyOf": self._other_nodes}}
 
     @cached_property
     def _validator(self) -> "jsonschema_rs.Validator | None":

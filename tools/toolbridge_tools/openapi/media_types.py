@@ -17,5 +17,9 @@ def is_json(media_type: str) -> bool:
     return bare(media_type).endswith(("/json", "+json"))
 
 
+def is_merge_patch(media_type: str) -> bool:
+    return bare(media_type).endswith("merge-patch+json")
+
+
 def is_among(media_type: str, ranges: Iterable[str]) -> bool:
     return any(fnmatchcase(bare(media_type), bare(each)) for each in ranges)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from toolbridge_tools import SetupError
 from toolbridge_tools.openapi.client import origin_of
 from toolbridge_tools.openapi.description import (
     Description,
@@ -102,7 +103,11 @@ def operations_in(description: Description, schemas: Schemas, base_url: str | No
     """Those that can be used. Each of the others gets a log line."""
     default_url = base_url or own_address(description)
     beside = description.address if description.is_remote else default_url
-    for path, written in object_at(description.root, "paths").items():
+    try:
+        paths = description.object_at(description.root, "paths")
+    except Unusable as reason:
+        raise SetupError(f"Cannot read the paths of {description.name}: {reason}") from None
+    for path, written in paths.items():
         if path.startswith("x-"):
             continue
         try:
@@ -188,7 +193,8 @@ def _template(written: str, declared: Declared) -> tuple[str, Declared]:
 def _declared(description: Description, item: Json, own: Json) -> Declared:
     """The operation's own replace those of its path. A header's name has no case, and a body's does not count."""
     latest = {}
-    for each in map(description.follow, (*list_at(item, "parameters"), *list_at(own, "parameters"))):
+    written = (*description.list_at(item, "parameters"), *description.list_at(own, "parameters"))
+    for each in map(description.follow, written):
         place, name = text_at(each, "in").lower(), str(each.get("name", ""))
         latest[place, {"header": name.lower(), "body": ""}.get(place, name)] = (place, name), each
     return dict(latest.values())
@@ -211,7 +217,11 @@ def _operation(
         body = _swagger_body(schemas, declared, _media_types(description.root | own, "consumes"))
         produces = _media_types(description.root | own, "produces")
     else:
-        body = _body(schemas, description.follow(own["requestBody"])) if own.get("requestBody") else None
+        body = (
+            _body(description, schemas, description.follow(own["requestBody"]))
+            if own.get("requestBody")
+            else None
+        )
         successes = (each for status, each in object_at(own, "responses").items() if status.startswith("2"))
         produces = [
             kind for each in successes if isinstance(each, dict) for kind in object_at(each, "content")
@@ -261,12 +271,12 @@ def _swagger_style(written: Json, place: str) -> Style:
     return Style(_DEFAULT_STYLES[place], listing == "multi", delimiter, written.get("allowReserved") is True)
 
 
-def _body(schemas: Schemas, written: Json) -> Body | None:
-    if not (content := object_at(written, "content")):
+def _body(description: Description, schemas: Schemas, written: Json) -> Body | None:
+    if not (content := description.object_at(written, "content")):
         return None
 
     def body_in(media_type: str) -> Body:
-        media = object_at(content, media_type)
+        media = description.object_at(content, media_type)
         fields = {name: each for name, each in object_at(media, "encoding").items() if isinstance(each, dict)}
         return replace(
             _plain_body(schemas, written, media.get("schema"), media_type, list(content)),

@@ -9,6 +9,8 @@ import logging
 import math
 import re
 import warnings
+from collections.abc import Iterable
+from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from toolbridge_tools.openapi.description import (
     Description,
     Json,
     Unusable,
+    is_reference,
     list_at,
     object_at,
     shortened,
@@ -59,12 +62,13 @@ class Schemas:
     def __init__(self, description: Description) -> None:
         self._description = description
         self._merged: dict[int, tuple[Json, Json]] = {}
+        self._variants: dict[int, tuple[Json, list[Json]]] = {}
 
     def merged(self, node: Any) -> Json:
         """One level of a schema, with its `$ref` followed and its `allOf` joined."""
         if not isinstance(node, dict):
             return {}
-        if "$ref" not in node and "allOf" not in node:
+        if "$ref" not in node and "allOf" not in node and not is_reference(node.get("properties")):
             return node
         if id(node) not in self._merged:
             # The node is kept so that its id stays its own. A part that includes itself finds it empty.
@@ -91,19 +95,13 @@ class Schemas:
         names = list(dict.fromkeys(name for name in required if isinstance(name, str)))
         return whole | ({"properties": properties} if properties else {}) | {"required": names}
 
-    def variants(self, node: Any, depth: int = 0) -> list[Json]:
+    def variants(self, node: Any) -> list[Json]:
         """The shapes that a value other than null may have: one for each branch of its `oneOf` or `anyOf`."""
-        schema = self.merged(node)
-        if not (branches := _branches(schema)[:100]):
+        if not _branches(schema := self.merged(node)):
             return [schema]
-        shared = {key: value for key, value in schema.items() if key not in ("oneOf", "anyOf")}
-        variants = [
-            self.joined([shared, variant])
-            for branch in map(self.merged, branches)
-            if branch.get("type") != "null"
-            for variant in (self.variants(branch, depth + 1) if depth < 1 else [branch])
-        ]
-        return variants or [schema]
+        if id(schema) not in self._variants:
+            self._variants[id(schema)] = schema, self._split(schema)
+        return self._variants[id(schema)][1]
 
     def admits_null(self, node: Any) -> bool:
         schema = self.merged(node)
@@ -122,15 +120,57 @@ class Schemas:
         names = (name for name in list_at(schema, "required") if isinstance(name, str))
         return sendable, [name for name in dict.fromkeys(names) if name in sendable or name not in properties]
 
+    def with_integers(self, value: Any, nodes: list[Any]) -> Any:
+        """To JSON Schema `1.0` is an integer, but not to most APIs. `nodes` are the schemas that `value` may have."""
+        if not nodes or not isinstance(value, float | list | dict):
+            return value
+        shapes = [shape for node in nodes for shape in self.variants(node)]
+        if isinstance(value, float):
+            is_integer = value.is_integer() and any("integer" in types_of(each) for each in shapes)
+            # By way of its digits, since the float that is nearest to 1e23 is another number.
+            return int(Decimal(repr(value))) if is_integer else value
+
+        def distinct(children: Iterable[Any]) -> list[Any]:
+            return [*{id(each): each for each in children if isinstance(each, dict)}.values()]
+
+        if isinstance(value, list):
+            items = distinct(
+                item for each in shapes for item in (each.get("items"), *list_at(each, "prefixItems"))
+            )
+            return [self.with_integers(each, items) for each in value]
+        return {
+            name: self.with_integers(
+                child,
+                distinct(
+                    object_at(each, "properties").get(name, each.get("additionalProperties"))
+                    for each in shapes
+                ),
+            )
+            for name, child in value.items()
+        }
+
+    def _split(self, schema: Json, depth: int = 0) -> list[Json]:
+        shared = {key: value for key, value in schema.items() if key not in ("oneOf", "anyOf")}
+        variants = [
+            self.joined([shared, variant]) if shared else variant
+            for branch in map(self.merged, _branches(schema)[:100])
+            if branch.get("type") != "null"
+            for variant in (self._split(branch, depth + 1) if depth < 1 and _branches(branch) else [branch])
+        ]
+        return variants or [schema]
+
     def _merge(self, node: Json) -> Json:
         parts = list(list_at(node, "allOf"))
-        if isinstance(reference := node.get("$ref"), str | tuple):
-            try:
-                parts.insert(0, self._description.target(reference))
-            except Unusable as reason:
-                log.warning("a schema is taken to accept anything: %s", reason)
-                parts.insert(0, {"additionalProperties": True})
         own = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
+        properties = own.pop("properties", None)
+        try:
+            if properties is not None:
+                own["properties"] = self._description.resolved(properties)
+            if is_reference(node):
+                parts.insert(0, self._description.target(node["$ref"]))
+        except Unusable as reason:
+            log.warning("a schema is taken to accept anything: %s", reason)
+            parts.insert(0, {"additionalProperties": True})
         if len(parts) == 1 and not own:
             return self.merged(parts[0])
         return self.joined([*map(self.merged, parts), own])
@@ -189,6 +229,28 @@ class SchemaWriter:
         if (values := object_at(schema, "additionalProperties")) and "patternProperties" not in schema:
             written["additionalProperties"] = self._write(values, level, trail)
         return written
+
+
+def as_patch(written: Json) -> Json:
+    """A written schema for a JSON merge patch, where null removes any field of an object that is not in a list."""
+    patch = dict(written)
+    if "properties" in written:
+        patch["properties"] = {name: removable(each) for name, each in written["properties"].items()}
+    if "additionalProperties" in written:
+        patch["additionalProperties"] = removable(written["additionalProperties"])
+    if "anyOf" in written:
+        patch["anyOf"] = [*map(as_patch, written["anyOf"])]
+    return patch
+
+
+def removable(written: Json) -> Json:
+    """The same for one field of a merge patch."""
+    field = as_patch(written)
+    for keyword, null in (("type", "null"), ("enum", None), ("anyOf", {"type": "null"})):
+        if keyword in field:
+            choices = field[keyword] if isinstance(field[keyword], list) else [field[keyword]]
+            field[keyword] = choices if null in choices else [*choices, null]
+    return field
 
 
 def _with_options(written: Json, options: list[Json], schema: Json) -> Json:
