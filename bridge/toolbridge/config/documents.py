@@ -14,9 +14,19 @@ import platformdirs
 import pyjson5
 
 from toolbridge.core.errors import ConfigError
-from toolbridge.core.json import Json, dig
+from toolbridge.core.json import Json, dig, mended
 
 CONFIG_NAMES = ("toolbridge.json", "toolbridge.toml")
+
+_ESCAPE = re.compile(r"""\\(?:["'\\/bfnrt\r\n]|u[0-9a-fA-F]{4}|(?P<unknown>.))""")
+# `C:\temp\new` is valid JSON, with a tab and a line end in it.
+_BROKEN_PATH = re.compile(
+    r"(?:[\w-]+=|\$\{file:)?(?:[A-Za-z]:|\.\.?|~|%\w+%|\$\{(?:workspaceFolder|userHome)\}|\\[\w.-]+)"
+    r"(?:\\[^\b\f\n\r\t]*)?[\b\f\n\r\t]\w"
+)
+# Elsewhere a client's file also holds prose, such as a prompt that starts with "Q:" and a line end.
+_PATH_KEYS = set("command args cwd env environment env_file envFile headers api_key openapi store".split())
+_BACKSLASHES = r'write each backslash twice, as in "C:\\Users", or use "/"'
 
 
 def user_config_folder() -> Path:
@@ -69,9 +79,19 @@ def is_toml(path: Path) -> bool:
 
 
 def parse_document(text: str, path: Path) -> Json:
-    """TOML, or JSON with comments and trailing commas."""
+    """TOML, or JSON with comments and trailing commas. Refuses a path that has lost its backslashes."""
+    if not is_toml(path):
+        _refuse_unknown_escapes(text, path)
+    document = decode_document(text, path)
+    if keys := next(_broken_paths(document, ()), None):
+        raise ConfigError(f"{path}: {'.'.join(keys)}: is a path with a tab or the like in it; {_BACKSLASHES}")
+    return document
+
+
+def decode_document(text: str, path: Path) -> Json:
+    """`parse_document` for a text that is only to be edited, whose values need not be right."""
     try:
-        document = tomllib.loads(text) if is_toml(path) else pyjson5.decode(text)
+        document = tomllib.loads(text) if is_toml(path) else {} if is_blank(text) else _decode_json(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: is not valid TOML: {error}") from None
     except pyjson5.Json5DecoderException as error:
@@ -79,6 +99,30 @@ def parse_document(text: str, path: Path) -> Json:
     if not isinstance(document, dict):
         raise ConfigError(f'{path}: must hold an object, such as {{"mcpServers": {{}}}}')
     return document
+
+
+def _decode_json(text: str) -> Any:
+    return pyjson5.decode(mended(text.encode()).decode())
+
+
+def _refuse_unknown_escapes(text: str, path: Path) -> None:
+    """JSON5 would drop the backslash without a word."""
+
+    def has_unknown(part: str) -> bool:
+        return any(escape["unknown"] for escape in _ESCAPE.finditer(part))
+
+    for token in tokens(text) if has_unknown(text) else ():
+        if has_unknown(token[0]):
+            line = text.count("\n", 0, token.start()) + 1
+            raise ConfigError(f"{path}: is not valid JSON: a single backslash at line {line}; {_BACKSLASHES}")
+
+
+def _broken_paths(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _broken_paths(item, (*keys, str(key)))
+    elif isinstance(value, str) and not _PATH_KEYS.isdisjoint(keys) and _BROKEN_PATH.match(value):
+        yield keys
 
 
 def _locate(message: str, text: str) -> str:
@@ -104,11 +148,16 @@ def texts_at(value: Any, *keys: str) -> list[str]:
 
 
 # The rest reads the text of JSON with comments, for positions and repeated keys, which its parser does not report.
-# The text must already have been parsed without error.
+# Positions are right only in a text that parses without error.
 _COMMENT = r"//[^\r\n]*|/\*.*?\*/"
 _STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _TOKEN = re.compile(rf"""(?P<comment>{_COMMENT})|{_STRING}|[][{{}}:,]|[^][{{}}:,\s/"']+""", re.DOTALL)
 _UP_TO_BRACKET = re.compile(rf"""(?:[^][{{}}/"']++|{_STRING}|{_COMMENT})*+(.)""", re.DOTALL)
+
+
+def is_blank(text: str) -> bool:
+    """Whether it has nothing but comments."""
+    return bool(re.fullmatch(rf"(?:\s|{_COMMENT})*+", text, re.DOTALL))
 
 
 def tokens(text: str, start: int = 0) -> Iterator[re.Match[str]]:
@@ -129,7 +178,7 @@ def end_of(text: str, token: re.Match[str]) -> int:
 
 def name_of(token: str) -> str:
     """A member's name, whether it is in quotes or bare."""
-    (name,) = pyjson5.decode(f"{{{token}:0}}")
+    (name,) = _decode_json(f"{{{token}:0}}")
     return str(name)
 
 

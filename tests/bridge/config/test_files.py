@@ -40,6 +40,14 @@ def test_a_file_reads_the_same_however_it_was_saved(load, text, name, mark, line
 
 
 @pytest.mark.pure
+def test_escapes_that_are_meant_and_backslashes_in_comments_are_read(load):
+    args = ("C:\\temp\\new", "if a:\n\tb()", "-----BEGIN KEY-----\nabc", "\\d+\n", "é😀")
+    text = "// In C:\\Users\\me.\n" + json.dumps({"mcpServers": {"a": {"command": "x", "args": args}}})
+    assert load(text).servers["a"].args == args
+    assert load("// Nothing yet.").servers == {}
+
+
+@pytest.mark.pure
 def test_the_working_folder_comes_before_the_config_folder_and_json_before_toml(save):
     assert list(load_config().servers) == ["calc", "clock"]
     for folder in ("home/.config/toolbridge", "work"):
@@ -62,6 +70,11 @@ def test_a_cloned_repository_is_not_read_when_the_working_folder_is_skipped(save
         ('{"é日本": 1,\r\n  "b": oops}', "toolbridge.json", "line 2, column 8"),
         ('{\n"mcpServers": {\n', "toolbridge.json", "line 2"),
         ('{\n"a": "C:\\users\\me"}', "toolbridge.json", "line 2"),
+        ('{\n"a": "C:\\Data\\me"}', "toolbridge.json", "line 2; write each backslash twice"),
+        (r'{"store": "\\nas\temp"}', "toolbridge.json", "store: is a path with a tab"),
+        (r'{"store": "C:\\Data\new"}', "toolbridge.json", "store: is a path with a tab"),
+        (r'mcpServers.a.args = ["--in=.\bin"]', "toolbridge.toml", "mcpServers.a.args.0: is a path with"),
+        ("/* never closed", "toolbridge.json", "is not valid JSON"),
         ("[loop]\nmax_rounds = \n", "toolbridge.toml", "line 2"),
         ("[" * 100_000, "toolbridge.json", "is not valid JSON"),
         ("", "toolbridge.json", 'is empty; list your servers under "mcpServers"'),

@@ -191,12 +191,14 @@ class _Reversal:
     def __init__(self, client: Client, record: UndoRecord) -> None:
         self._client, self._record = client, record
         edited = dict.fromkeys(step.path for step in record.steps)
-        self._files = {path: EditedFile.open(path) for path in edited}
+        self._files = {path: EditedFile.open(path, check=False) for path in edited}
         """As they were before this run."""
         self._copies = []
         """Files to which the client has since copied the entries, as Cline does from its old file."""
         if edited.keys() & set(existing_files(client.old_files, named_folders())):
-            others = (EditedFile.open(path) for path in server_files(client) if path not in edited)
+            others = (
+                EditedFile.open(path, check=False) for path in server_files(client) if path not in edited
+            )
             self._copies = [file.path for file in others if is_the_bridge(BRIDGE, entry_in(file, client))]
         entries = (entry_in(file, client) for file in self._files.values())
         self._config_path = next(filter(None, map(config_of, entries)), record.config)
@@ -218,12 +220,12 @@ class _Reversal:
 
     def take_back(self, step: SavedEdit) -> Iterator[str]:
         for path in (step.path, *self._copies):
-            now = EditedFile.open(path)
+            now = EditedFile.open(path, check=False)
             if now.original is not None or step.moved:
                 yield from self._take_back(step, now)
 
     def _take_back(self, step: SavedEdit, now: EditedFile) -> list[str]:
-        path, before = now.path, EditedFile(step.path, step.before)
+        path, before = now.path, EditedFile(step.path, step.before, check=False)
         section = self._client.for_file(path).format.section
         present = [keys for keys in step.moved if dig(now.data, *keys) is not None]
         lines = [f"{keys[-1]} is in {path} already, and is left as it is" for keys in present]

@@ -81,3 +81,41 @@ def test_with_standard_input_closed_it_says_how_to_go_on(desk):
     ran = subprocess.run(command, cwd=desk.project, env=environment, capture_output=True, text=True)
     assert (ran.returncode, desk.files()) == (1, before)
     assert "Add --yes" in ran.stderr
+
+
+@pytest.mark.parametrize("path", [r"C:\Data\me", r"C:\Users\me", r"C:\temp\new"])
+def test_a_path_with_single_backslashes_is_refused_and_not_mangled(desk, path):
+    desk.write(
+        "cursor", '{"mcpServers": {"files": {"command": "x", "args": ["PATH"]}}}'.replace("PATH", path)
+    )
+    before = desk.files()
+    assert "write each backslash twice" in desk.run("import", code=1)
+    assert "write each backslash twice" in desk.run("connect", "cursor", "--yes", code=2)
+    assert desk.files() == before
+
+
+def test_a_single_backslash_does_not_stand_in_the_way_of_undo(desk):
+    path = desk.install("cursor", {"git": desk.server()})
+    desk.connect("cursor")
+    path.write_text(path.read_text().replace("{", r'{"folder": "C:\Data",', 1))
+    desk.undo("cursor")
+    assert r'"C:\Data"' in path.read_text() and list(desk.servers("cursor")) == ["git"]
+
+
+def test_a_prompt_that_the_client_saved_is_kept_as_it_is(desk):
+    history = [{"display": "cut in an emoji \ud83d", "\udc00": 1}, {"display": "Q:\nwhy"}]
+    path = desk.install("claude-code", {"git": desk.server()}, history=history, **{"\ud83d": 1})
+    before = path.read_bytes()
+    assert "git moves" in desk.run("connect", "claude-code", "--yes")
+    assert json.loads(path.read_text())["history"] == history
+    desk.undo("claude-code")
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("text", ["// None yet.", "/* None\n yet. */\r\n"])
+def test_a_file_with_only_comments_is_an_empty_one(desk, text):
+    path = desk.write("vscode", text)
+    desk.run("connect", "vscode", "--yes")
+    assert path.read_bytes().startswith(text.encode()) and list(desk.servers("vscode")) == ["toolbridge"]
+    desk.undo("vscode")
+    assert path.read_bytes() == text.encode()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import Keys
-from toolbridge.config.documents import is_toml, parse_document, read_text
+from toolbridge.config.documents import decode_document, is_blank, is_toml, parse_document, read_text
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge_server.cli.ides.editing import jsonc, toml
@@ -22,7 +22,8 @@ _BYTE_ORDER_MARK = "\ufeff"
 class EditedFile:
     """A JSON or TOML file whose members can be changed in memory, with the rest of its text kept."""
 
-    def __init__(self, path: Path, content: str | None) -> None:
+    def __init__(self, path: Path, content: str | None, *, check: bool = True) -> None:
+        """Without `check`, a backslash that is not doubled is let pass."""
         self.path = path
         self.original = content
         """What the file held before any edit, or None if there was no file."""
@@ -31,12 +32,14 @@ class EditedFile:
         self._text = (content or "").removeprefix(self._mark)
         if not self._text.strip():
             self._text = self._syntax.EMPTY
-        self.data: Json = parse_document(self._text, path)
+        elif self._syntax is jsonc and is_blank(self._text):
+            self._text += ("" if self._text.endswith("\n") else "\n") + jsonc.EMPTY
+        self.data: Json = (parse_document if check else decode_document)(self._text, path)
         self._edits: list[Callable[[EditedFile], object]] = []
 
     @classmethod
-    def open(cls, path: Path) -> "EditedFile":
-        return cls(path, read_text(path, "utf-8") if path.exists() else None)
+    def open(cls, path: Path, *, check: bool = True) -> "EditedFile":
+        return cls(path, read_text(path, "utf-8") if path.exists() else None, check=check)
 
     @property
     def content(self) -> str:
@@ -99,7 +102,7 @@ class EditedFile:
 
     def rebased(self) -> "EditedFile":
         """The same edits on what the file holds now. A running IDE may have saved it since it was read."""
-        fresh = EditedFile.open(self.path)
+        fresh = EditedFile.open(self.path, check=False)
         if fresh.original == self.original:
             return self
         for edit in self._edits:
@@ -118,7 +121,7 @@ class EditedFile:
         return data
 
     def _commit(self, text: str, expected: Json) -> None:
-        data = parse_document(text, self.path)
+        data = decode_document(text, self.path)
         if _essence(data) != _essence(expected):
             raise ConfigError(
                 f"{self.path}: is laid out in a way that cannot be edited safely, and was left alone"
