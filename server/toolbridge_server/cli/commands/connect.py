@@ -63,6 +63,12 @@ async def _connect(name: str, config: Path | None, *, yes: bool, with_project: b
     if keyring:
         keychain.require()
     plan = ConnectPlan(client, config, with_project=with_project)
+    if names := ", ".join(plan.unvouched):
+        print_lines(
+            f"{client.title}'s files do not say whether you approved this project's servers: {names}."
+        )
+        if not _is_agreed(yes=yes, question="Start them, to list their tools?"):
+            return 1
     await plan.prepare()
     print_lines(*_describe(plan))
     if not plan.changed_files and not plan.config.is_changed and not (keyring and plan.literal_tokens):
@@ -114,8 +120,8 @@ async def _connect_to(name: str, url: str, *, yes: bool, has_local_options: bool
     return _finish(plan, client) if _is_agreed(yes=yes) else 1
 
 
-def _is_agreed(*, yes: bool) -> bool:
-    if not yes and not confirmed("Make this change?"):
+def _is_agreed(*, yes: bool, question: str = "Make this change?") -> bool:
+    if not yes and not confirmed(question):
         print("Nothing was changed. Add --yes to make the change without being asked.", file=sys.stderr)
         return False
     return True

@@ -50,6 +50,8 @@ class Client:
     """What its hooks see before a tool's own name, with `{}` for the server's."""
     hides_tool_switches: bool = False
     """Whether tools can be switched off in its window, with no trace in these files."""
+    hides_project_trust: bool = False
+    """Whether it asks before it starts a project's server, and keeps the answer out of these files."""
 
     entry: Json = field(default_factory=dict)
     """What the bridge's entry starts with."""
@@ -63,6 +65,10 @@ class Client:
     env_key: str = "env"
     placeholder: str | None = "${{env:{}}}"
     """How its file names a variable."""
+    takes_defaults: bool = False
+    """Whether it reads `${NAME:-default}`."""
+    own_words: tuple[str, ...] = ()
+    """The placeholders other than variables that it fills in as the bridge does."""
     passes_variables: Literal["all", "none", "by name", "by placeholder", "by either"] = "by placeholder"
     """How a variable of the client's own environment reaches a server.
 
@@ -88,6 +94,7 @@ class Client:
 
 
 _CLINE_FILE = "User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"
+_EDITORS_WORDS = ("workspaceFolder", "workspaceFolderBasename", "userHome", "pathSeparator", "/")
 
 _ROWS = (
     Client(
@@ -122,6 +129,7 @@ _ROWS = (
         entry={"type": "stdio"},
         remote={"type": "http"},
         placeholder="${{{}}}",
+        takes_defaults=True,
         passes_variables="all",
         inherits=True,
         approvals=(approvals.permissions("permissions.allow"),),
@@ -142,6 +150,8 @@ _ROWS = (
             "project/.cursor/hooks.json",
         ),
         hides_tool_switches=True,
+        hides_project_trust=True,
+        own_words=_EDITORS_WORDS,
         inherits=True,
         workspace="${workspaceFolder}",
         approvals=approvals.CURSOR,
@@ -157,6 +167,8 @@ _ROWS = (
                 "entry": {"type": "stdio", "tools": ["*"]},
                 "remote": {"type": "http", "tools": ["*"]},
                 "placeholder": "${{{}}}",
+                "takes_defaults": True,
+                "own_words": (),
                 "passes_variables": "by placeholder",
             }
         },
@@ -167,6 +179,8 @@ _ROWS = (
             "project/.github/hooks/*.json",
         ),
         hides_tool_switches=True,
+        hides_project_trust=True,
+        own_words=_EDITORS_WORDS,
         entry={"type": "stdio"},
         remote={"type": "http"},
         passes_variables="all",
@@ -226,6 +240,7 @@ _ROWS = (
         tool_prefix="mcp_{}_",
         url_key="httpUrl",
         placeholder="${{{}}}",
+        takes_defaults=True,
         inherits=True,
         withholds=(
             "TOKEN",

@@ -24,6 +24,7 @@ from toolbridge.core.json import Json, object_at
 from toolbridge_server.cli.ides.bridge_entry import config_of, local_entry, local_entry_in, merge_entry
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
+from toolbridge_server.cli.ides.project_trust import missing_consent
 from toolbridge_server.cli.ides.rule_migration import (
     OtherClients,
     has_rules_for,
@@ -94,6 +95,13 @@ class ConnectPlan:
 
     def is_in_project(self, file: EditedFile) -> bool:
         return any(each.file is file and each.project for each in self._survey.settings)
+
+    @property
+    def unvouched(self) -> list[str]:
+        """The project's servers that `prepare` would start, though the client may never have."""
+        if not (self._project and self.client.hides_project_trust):
+            return []
+        return [server.name for server, _, _ in self._candidates().values() if server.project]
 
     @property
     def literal_tokens(self) -> list[str]:
@@ -181,6 +189,8 @@ class ConnectPlan:
         if server.project not in (None, self._project):
             raise ConfigError("it belongs to this project; --project moves it too")
         spelled = self._survey.entry_of(server)
+        if reason := missing_consent(self._survey, server):
+            raise ConfigError(reason)
         for other in self._survey.servers:
             # The client picks one of the two, or merges them. With one gone, it would do neither.
             is_rival = other.name == server.name and other.written != server.written

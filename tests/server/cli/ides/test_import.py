@@ -103,6 +103,8 @@ async def test_a_copy_gives_a_connected_client_no_way_round_its_hooks_or_its_tru
     async with desk.launch("claude-code") as bridge:
         assert await bridge.servers() == {"db"}
 
+    settings = desk.read(".claude/settings.json")
+    desk.write(".claude/settings.json", settings | {"enabledMcpjsonServers": ["cloned"]})
     desk.connect("claude-code", "--project")
     async with desk.launch("claude-code") as bridge:
         assert await bridge.servers() == {"db", "cloned"}

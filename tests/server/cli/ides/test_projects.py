@@ -1,6 +1,11 @@
 """A project's servers and rules stay with it."""
 
+import hashlib
+import json
+
 import pytest
+
+from support.desk import section
 
 pytestmark = pytest.mark.anyio
 
@@ -21,7 +26,7 @@ async def test_on_request_a_projects_servers_move_and_run_only_inside_it(desk):
     inner = desk.project / "src"
     inner.mkdir()
     projects = {
-        str(desk.project): {"mcpServers": {"local": desk.server("local")}},
+        str(desk.project): {"mcpServers": {"local": desk.server("local")}, "enabledMcpjsonServers": ["db"]},
         str(desk.folder / "other"): {"mcpServers": {"other": desk.server("other")}},
     }
     state = desk.install("claude-code", {"git": desk.server()}, projects=projects)
@@ -76,3 +81,75 @@ def test_a_second_run_keeps_a_projects_server_that_another_project_has_a_namesak
     desk.connect("claude-code", "--project")
     assert "connected already" in desk.connect("claude-code", "--project")
     assert "TOOLBRIDGE_SKIP" not in desk.servers("claude-code")["toolbridge"]["env"]
+
+
+ALL = {"enableAllProjectMcpServers": True}
+ACCEPTED = {"projects": {"PROJECT": {"hasTrustDialogAccepted": True}}}
+LOCAL = "../project/.claude/settings.local.json"
+FOLDERS = ".gemini/trustedFolders.json"
+PROJECT_FILES = {
+    "claude-code": ".mcp.json",
+    "codex": ".codex/config.toml",
+    "gemini": ".gemini/settings.json",
+    "qwen": ".qwen/settings.json",
+}
+
+
+def qwen_choice(status="approved", digest="HASH"):
+    return {".qwen/mcpApprovals.json": {"PROJECT": {"db": {"hash": digest, "status": status}}}}
+
+
+@pytest.mark.parametrize(
+    ("client", "files", "moves"),
+    [
+        ("claude-code", {}, False),
+        ("claude-code", {"claude-code": ACCEPTED}, False),
+        ("claude-code", {"../project/.claude/settings.json": ALL}, False),
+        ("claude-code", {LOCAL: ALL}, False),
+        ("claude-code", {"claude-code": ACCEPTED, LOCAL: {"enabledMcpjsonServers": ["other"]}}, False),
+        ("claude-code", {"claude-code": ACCEPTED, LOCAL: {"enabledMcpjsonServers": ["db"]}}, True),
+        ("claude-code", {".claude/settings.json": ALL}, True),
+        (
+            "claude-code",
+            {
+                "claude-code": ACCEPTED,
+                ".claude/settings.json": ALL,
+                LOCAL: {"enableAllProjectMcpServers": False},
+            },
+            False,
+        ),
+        ("claude-code", {"claude-code": {"projects": {"PROJECT": {"enabledMcpjsonServers": ["db"]}}}}, True),
+        ("claude-code", {"claude-code": {"projects": {"PROJECT/..": ALL}}}, False),
+        ("codex", {}, False),
+        ("codex", {"codex": {"projects": {"PROJECT": {"trust_level": "untrusted"}}}}, False),
+        ("codex", {"codex": {"projects": {"PROJECT": {"trust_level": "trusted"}}}}, True),
+        ("gemini", {}, False),
+        ("gemini", {FOLDERS: {"/": "TRUST_FOLDER", "PROJECT": "DO_NOT_TRUST"}}, False),
+        ("gemini", {FOLDERS: {"PROJECT/../other": "TRUST_PARENT"}}, True),
+        ("gemini", {"gemini": {"security": {"folderTrust": {"enabled": False}}}}, True),
+        ("qwen", {}, False),
+        ("qwen", qwen_choice(), True),
+        ("qwen", qwen_choice("rejected"), False),
+        ("qwen", qwen_choice(digest="of an earlier entry"), False),
+        ("qwen", qwen_choice() | {"qwen": {"security": {"folderTrust": {"enabled": True}}}}, False),
+    ],
+)
+def test_a_projects_server_is_started_and_moved_only_if_the_client_would_start_it(desk, client, files, moves):
+    entry = desk.server("db")
+    digest = hashlib.sha256(json.dumps(entry, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    for name, content in files.items():
+        text = json.dumps(content).replace("PROJECT", str(desk.project)).replace("HASH", digest)
+        desk.write(name, json.loads(text))
+    own = {section(client): {"db": entry}, "security": {"folderTrust": {"enabled": False}}}
+    desk.write(desk.project / PROJECT_FILES[client], own | ALL)
+    said = desk.connect(client, "--project")
+    assert ("db moves behind" if moves else "db stays direct: you have not") in said
+    assert bool((desk.folder / "db.log").read_text()) == moves
+
+
+@pytest.mark.parametrize(("answers", "code"), [("n\n", 1), ("y\ny\n", 0)])
+def test_where_the_clients_approval_cannot_be_read_the_user_is_asked_before_a_start(desk, answers, code):
+    desk.write(desk.project / ".vscode/mcp.json", {"servers": {"db": desk.server("db")}})
+    said = desk.run("connect", "vscode", "--project", input=answers, code=code)
+    assert "whether you approved this project's servers: db." in said
+    assert bool((desk.folder / "db.log").read_text()) == (code == 0)

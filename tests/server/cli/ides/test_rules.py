@@ -250,7 +250,7 @@ def test_a_rule_written_after_the_move_is_carried_over_as_one_written_before_it(
     tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("pages.drop", "wipe", "now")]
     desk.install("gemini", {"wiki": desk.server(tools=tools)})
     desk.write(desk.project / ".gemini/settings.json", {"mcpServers": {"db": desk.server("db")}})
-    desk.connect("gemini", "--project")
+    desk.connect("gemini", "--project", GEMINI_CLI_TRUST_WORKSPACE="true")
     excluded = ["mcp_wiki_pages_drop", "wipe", "mcp_db_delete"]
     desk.install("gemini", desk.servers("gemini"), tools={"exclude": excluded})
     desk.connect("gemini")
