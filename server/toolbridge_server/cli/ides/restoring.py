@@ -4,22 +4,37 @@ Without this, `--undo` would bring back a token that has been rotated since.
 """
 
 import copy
+import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from toolbridge.config.client_formats import Keys
 from toolbridge.config.documents import texts_at
-from toolbridge.config.respelling import OAUTH_SYNONYMS, SYNONYMS, map_text
-from toolbridge.config.variables import PLACEHOLDER
+from toolbridge.config.respelling import OAUTH_SYNONYMS, SYNONYMS, map_text, respell
+from toolbridge.config.variables import PLACEHOLDER, as_plain_text, variables_in
 from toolbridge.core.json import Json, dig, object_at
 from toolbridge_server.cli.ides.clients import CLIENTS, Client
 from toolbridge_server.cli.ides.portable_entries import passed_on
 
-_FIELDS = ("command", "args", "cwd", "env_file", "url", "include_tools", "exclude_tools", "call_timeout_s")
+_TOOL_LISTS = ("include_tools", "exclude_tools")
+_FIELDS = ("command", "args", "cwd", "env_file", "url", *_TOOL_LISTS, "call_timeout_s")
 _TABLES = ("env", "headers", "oauth")
 # Connecting another client adds its own default to a server that both have.
 _DEFAULT_TIMEOUTS = {client.call_timeout_s for client in CLIENTS.values()}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What an entry in the user's config leans on, and a client does not have."""
+
+    folder: Path | None
+    """Where its relative paths start, unless that is the open folder."""
+    tools: list[str]
+    """Those that the server offered when it moved."""
 
 
 class _NoSpelling(Exception):
@@ -27,7 +42,7 @@ class _NoSpelling(Exception):
 
 
 def bring_up_to_date(
-    written: Json, then: Json, now: Json, client: Client
+    written: Json, then: Json, now: Json, client: Client, around: Surroundings
 ) -> tuple[Json, list[str], list[str]]:
     """`written`, the client's entry, with what has changed from `then` to `now`, which are in our spelling.
 
@@ -37,7 +52,7 @@ def bring_up_to_date(
     for keys in _changes(then, now):
         draft = copy.deepcopy(entry)
         try:
-            _carry(object_at(draft, "transport") or draft, keys, then, now, client)
+            _carry(object_at(draft, "transport") or draft, keys, then, now, client, around)
         except _NoSpelling:
             left.append(".".join(keys))
         else:
@@ -61,7 +76,7 @@ def _changes(then: Json, now: Json) -> Iterator[Keys]:
                 yield table, name
 
 
-def _carry(entry: Json, keys: Keys, then: Json, now: Json, client: Client) -> None:
+def _carry(entry: Json, keys: Keys, then: Json, now: Json, client: Client, around: Surroundings) -> None:
     if ("url" in then) != ("url" in now):
         # Half of a change from a command to a URL would leave an entry that is neither.
         raise _NoSpelling
@@ -76,7 +91,35 @@ def _carry(entry: Json, keys: Keys, then: Json, now: Json, client: Client) -> No
     else:
         if keys[0] == "headers":
             _drop_named_header(entry, keys[1])
+        elif keys[0] in ("cwd", "env_file") and isinstance(value, str):
+            value = _path(value, around.folder, client)
+        elif keys[0] in _TOOL_LISTS:
+            value = _tool_names(keys[0], then, now, around.tools)
         _put(entry, _place(entry, keys, client), map_text(value, lambda text: _spelled(text, client)))
+
+
+def _path(path: str, folder: Path | None, client: Client) -> str:
+    """A client knows no `~`, and counts a relative path from the open folder."""
+    if path.startswith("$"):
+        return path if "workspaceFolder" in client.own_words else path.removeprefix("${workspaceFolder}/")
+    return os.path.join(folder or "", os.path.expanduser(path))  # noqa: PTH111, PTH118
+
+
+def _tool_names(field: str, then: Json, now: Json, offered: list[str]) -> list[str] | None:
+    """A client's lists hold names, where ours hold patterns."""
+    patterns = texts_at(now, field)
+    if field == "include_tools" and (field not in now or "*" in patterns):
+        if field in then and any(map(_is_pattern, texts_at(now, "exclude_tools"))):
+            # This would let in tools that are not known here, and that the pattern may be meant for.
+            raise _NoSpelling
+        return None
+    listed = (name for entry in (then, now) for each in _TOOL_LISTS for name in texts_at(entry, each))
+    known = [*offered, *(name for name in listed if not _is_pattern(name))]
+    return list(dict.fromkeys(name for pattern in patterns for name in known if fnmatchcase(name, pattern)))
+
+
+def _is_pattern(name: str) -> bool:
+    return bool(re.search(r"[*?\[]", name))
 
 
 def _carry_command(entry: Json, then: Json, now: Json, client: Client) -> None:
@@ -134,16 +177,23 @@ def _spelled(text: str, client: Client) -> str:
 
     def rewrite(found: re.Match[str]) -> str:
         name = found["expression"].removeprefix("env:").removesuffix("?")
-        if found["escape"] and client.format.variables in ("none", "opencode"):
+        is_plain = client.format.variables in ("none", "opencode") and not is_filled_in(found[0][2:], client)
+        if found["escape"] and is_plain:
             return found[0][1:]
-        if found["escape"] or client.placeholder is None:
+        if found["escape"] or client.placeholder is None or client.passes_variables == "by either":
             raise _NoSpelling
-        is_editors = name in ("workspaceFolder", "userHome")
-        if is_editors and client.name in ("cursor", "vscode"):
+        if found["expression"] in client.own_words:
             return found[0]
-        takes_default = client.placeholder.format("") == "${}"
-        if is_editors or not re.fullmatch(r"\w+(:-[^$]*)?" if takes_default else r"\w+", name):
+        variable = re.fullmatch(r"(\w+)(:-[^$]*)?" if client.takes_defaults else r"(\w+)", name)
+        if not variable or variables_in(found[0]) != {variable[1]}:
             raise _NoSpelling
         return client.placeholder.format(name)
 
+    if is_filled_in(PLACEHOLDER.sub(" ", text), client):
+        raise _NoSpelling
     return PLACEHOLDER.sub(rewrite, text)
+
+
+def is_filled_in(text: str, client: Client) -> bool:
+    """Whether the client would take a part of this plain text for a placeholder, as Gemini CLI does in `pa$word`."""
+    return bool(respell({"env": {"": text}}, "", client.format)["env"][""] != as_plain_text(text))

@@ -22,7 +22,7 @@ from toolbridge_server.cli.ides.bridge_entry import config_of, entry_in
 from toolbridge_server.cli.ides.clients import CLIENTS, Client, existing_files, named_folders, server_files
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 from toolbridge_server.cli.ides.portable_entries import portable_entry
-from toolbridge_server.cli.ides.restoring import bring_up_to_date
+from toolbridge_server.cli.ides.restoring import Surroundings, bring_up_to_date, is_filled_in
 from toolbridge_server.cli.ides.token_moving import (
     Tokens,
     into_file,
@@ -164,6 +164,8 @@ class UndoLog:
         yield from reversal.warnings()
         for name in sorted(named - tokens.keys()):
             yield f"Warning: the keyring no longer has {name}; replace {keychain.placeholder(name)} by hand"
+        for name in sorted(name for name, token in tokens.items() if is_filled_in(token, self._client)):
+            yield f"Warning: {self._client.title} takes a part of the token {name} for a variable; set it another way"
         while self._record.steps:
             step = self._record.steps[-1]
             own = {name: tokens[name] for name in step.secrets if name in tokens}
@@ -281,7 +283,8 @@ class _Reversal:
             )
         except ConfigError as error:
             return [f"{back} as it was when it moved, since its entry in your config cannot be used: {error}"]
-        entry, carried, left = bring_up_to_date(written, then, now, client)
+        around = Surroundings(None if moved.project else self._config.path.parent, moved.tools)
+        entry, carried, left = bring_up_to_date(written, then, now, client, around)
         file.set_members(keys, self._with_approvals(entry, moved, step))
         lines = [f"{back}, with your changes to {', '.join(carried)}" if carried else back]
         if left:

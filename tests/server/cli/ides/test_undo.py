@@ -3,6 +3,7 @@
 import pytest
 
 from support.desk import spelled
+from support.keyring_backend import keyring_at
 
 
 def change_config(desk, change):
@@ -84,3 +85,82 @@ def test_a_server_that_the_client_has_since_dropped_does_not_return_in_silence(d
     desk.undo("cursor")
     desk.install("cursor", {"git": desk.server()})
     assert "also gets these servers of your config: db." in desk.connect("cursor")
+
+
+@pytest.mark.parametrize(
+    ("client", "value", "is_carried"),
+    [
+        ("gemini", "pa$word", False),
+        ("qwen", "pa$word", False),
+        ("gemini", "5$ or $5", True),
+        ("cursor", "pa$word", True),
+        ("opencode", "{file:notes}", False),
+        ("opencode", "$${env:HOME}", False),
+        ("cursor", "$${HOME}", False),
+        ("claude-code", "${pathSeparator}", False),
+        ("cursor", "${CLAUDE_PROJECT_DIR}", False),
+        ("cursor", "${workspaceFolderBasename}", True),
+        ("cline", "${KEY}", False),
+        ("qwen", "${KEY:-none}", False),
+    ],
+)
+def test_a_value_comes_back_only_if_it_means_the_same_to_the_client(desk, editing, client, value, is_carried):
+    desk.install(client, {"git": desk.server(env={"TOKEN": "old"})})
+    desk.connect(client)
+    with editing(desk.config) as config:
+        config["mcpServers"]["git"]["env"]["TOKEN"] = value
+    assert ("cannot take your changes to env.TOKEN" in desk.undo(client)) != is_carried
+    expected = desk.server(env={"TOKEN": value if is_carried else "old"})
+    assert desk.servers(client) == {"git": spelled(client, expected)}
+
+
+@pytest.mark.parametrize(
+    ("client", "key", "path", "expected"),
+    [
+        ("gemini", "cwd", "work", "{config}/work"),
+        ("codex", "cwd", "~/work", "{home}/work"),
+        ("gemini", "cwd", "${workspaceFolder}/work", "work"),
+        ("vscode", "cwd", "${workspaceFolder}/work", "${{workspaceFolder}}/work"),
+        ("vscode", "cwd", "work", "{config}/work"),
+    ],
+)
+def test_a_path_comes_back_as_the_same_folder(desk, editing, client, key, path, expected):
+    desk.install(client, {"git": desk.server()})
+    desk.connect(client)
+    with editing(desk.config) as config:
+        config["mcpServers"]["git"][key] = path
+    desk.undo(client)
+    assert desk.servers(client)["git"][key] == expected.format(config=desk.config.parent, home=desk.home)
+
+
+@pytest.mark.parametrize(
+    ("client", "written", "change", "expected"),
+    [
+        ("gemini", {}, {"exclude_tools": ["del*", "gone"]}, {"excludeTools": ["delete", "gone"]}),
+        ("codex", {}, {"include_tools": ["[gp]?t"]}, {"enabled_tools": ["get", "put"]}),
+        ("gemini", {"excludeTools": ["delete"]}, {"exclude_tools": ["del*"]}, {"excludeTools": ["delete"]}),
+        ("gemini", {"includeTools": ["now"]}, {"include_tools": ["*"]}, {}),
+        # The tools that the first list left out are not known, so nothing could be said to stand for the pattern.
+        (
+            "gemini",
+            {"includeTools": ["now"]},
+            {"include_tools": ["*"], "exclude_tools": ["del*"]},
+            {"includeTools": ["now"], "excludeTools": []},
+        ),
+    ],
+)
+def test_patterns_come_back_as_the_names_that_they_match(desk, editing, client, written, change, expected):
+    desk.install(client, {"git": desk.server() | written})
+    desk.connect(client)
+    with editing(desk.config) as config:
+        config["mcpServers"]["git"] |= change
+    desk.undo(client)
+    assert desk.servers(client)["git"] == desk.server() | expected
+
+
+def test_a_token_from_the_keyring_that_the_client_would_misread_is_named(desk):
+    desk.variables |= keyring_at(desk.folder / "keyring")
+    desk.install("gemini", {"git": desk.server(env={"API_TOKEN": "first-T0ken-4711"})})
+    name = desk.run("connect", "gemini", "--yes", "--keyring").split("Moved to your keyring: ")[1].split()[0]
+    desk.run("secret", "set", name, input="second-pa$word-4711\n")
+    assert f"takes a part of the token {name} for a variable" in desk.run("connect", "gemini", "--undo")
