@@ -2,9 +2,11 @@
 
 import logging
 import re
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from urllib.parse import unquote
 
+import anyio
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -12,9 +14,13 @@ from starlette.types import Receive, Scope, Send
 
 from toolbridge.core.codes import without_codes
 from toolbridge.core.errors import BridgeError, UpstreamError
-from toolbridge.core.json import dumps, loads
+from toolbridge.core.json import BYTES_PER_TOKEN, Json, dumps, loads
+from toolbridge.core.tokens import read_usage
 from toolbridge.engine import Engine
+from toolbridge.execution.limits import Allowance
 from toolbridge.policy.rights import Rights, other_models_in, rights_of
+from toolbridge.upstreams.transports import Answer
+from toolbridge.upstreams.upstream import estimate_input
 from toolbridge_server.web.middleware import cancel_on_disconnect
 from toolbridge_server.web.responses import read_body
 
@@ -38,12 +44,24 @@ _STATELESS = re.compile(
     r"/?(\?.*)?"
 )
 _FILE_IN_FORM = re.compile(rb"name=[^\r\n]{0,100}file_id", re.IGNORECASE)
-_MODEL_IN_FORM = re.compile(
-    rb'; ?name="?model"?(?:;[^\r\n]{0,200})?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,200})\r\n', re.IGNORECASE
+# It looks ahead for the value, so that one match cannot hide the next.
+_FIELD_IN_FORM = re.compile(
+    rb'; ?name="?(model|user|prompt)"?(?=(?:;[^\r\n]{0,200})?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,32000})\r\n)',
+    re.IGNORECASE,
 )
-# Usage stands at the end of a reply, and a reply of embeddings is too large to parse for it.
-_TOTAL_TOKENS = re.compile(rb'"total_tokens": ?(\d{1,12})')
-_ENDING_BYTES = 4096
+_LONGEST_USER = 2048
+# These only store or stop something. Any other POST, even an unknown one, counts as a request to a model.
+_RUNS_NO_MODEL = re.compile(
+    r"(/(files|uploads|vector_stores|conversations|containers|chat/completions)(/[\w-]+)*|(/[\w-]+)+/cancel)(\?.*)?"
+)
+# The replies of other routes are vectors, sound or pictures, whose size says nothing of their tokens.
+_WRITES_TEXT = re.compile(r"[^?]*/(completions|complete|compact|transcriptions|translations)/?(\?.*)?")
+_COUNT_OF_TOKENS = re.compile(
+    rb'"((?:total|prompt|completion|input|output|cache_read_input|cache_creation_input)_tokens)"'
+    rb"\s{0,20}:\s{0,20}(\d{1,12})"
+)
+# More than the longest match, which a chunk may end within.
+_OVERLAP_BYTES = 100
 
 
 class Relay:
@@ -63,14 +81,17 @@ class Relay:
             body = _with_model(body, scope["deployment"])
         if target.startswith("/images/") and _names_stored_file(body):
             _require_relay(rights)
-        models = _models_in(body)
+        fields = _fields_of(body)
+        models = _models_in(fields)
         if is_stateless and not models and not rights.has_every_model:
             message = f"The request must name one of the {rights.settings('models')}."
             raise BridgeError(message, status=403, code="model_not_allowed", param="model")
         for model in models:
             rights.require_model(model)
-        allowance = self._engine.toolbox(scope["caller"]).allowance
-        if request.method == "POST":
+        caller = scope["caller"].named(_user_in(fields))
+        allowance = self._engine.toolbox(caller).allowance
+        runs_model = request.method == "POST" and not _RUNS_NO_MODEL.fullmatch(target)
+        if runs_model:
             await allowance.require_tokens()
         headers = {
             name: value for name in _SENT if (value := request.headers.get(name, "")) and value.isascii()
@@ -83,9 +104,11 @@ class Relay:
             headers,
             model=next(iter(models), None),
             config=self._engine.config,
-            caller=scope["caller"],
+            caller=caller,
         )
-        has_begun, ending = False, b""
+        if runs_model and allowance.counts_tokens:
+            relaying = _metered(relaying, allowance, _Meter(target, fields))
+        has_begun = False
         try:
             with cancel_on_disconnect(receive):
                 async with relaying as answer:
@@ -98,16 +121,67 @@ class Relay:
                     await send({"type": "http.response.start"} | start)
                     has_begun = True
                     async for chunk in answer.chunks():
-                        ending = (ending + chunk[-_ENDING_BYTES:])[-_ENDING_BYTES:]
                         await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            if request.method == "POST" and (totals := _TOTAL_TOKENS.findall(ending)):
-                await allowance.spend_tokens(int(totals[-1]))
             await send({"type": "http.response.body"})
         except (UpstreamError, ClientDisconnect) as error:
             if not has_begun:
                 raise
             # The response is left unfinished, so that the client does not take it for whole.
             log.info("a relayed response broke off: %s", str(error) or "the client left")
+
+
+class _Meter:
+    """The tokens of one request. Its reply is scanned as it passes, since one of embeddings is too large to parse."""
+
+    def __init__(self, target: str, fields: Json) -> None:
+        self._fields = fields
+        self._writes_text = bool(_WRITES_TEXT.fullmatch(target))
+        self._usage: dict[str, int] = {}
+        self._bytes = self._events = 0
+
+    async def watch(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        overlap = b"\n"
+        async for chunk in chunks:
+            window = overlap + chunk
+            for found in _COUNT_OF_TOKENS.finditer(window):
+                # A stream may report running totals.
+                name = found[1].decode()
+                self._usage[name] = max(self._usage.get(name, 0), int(found[2]))
+            self._bytes += len(chunk)
+            self._events += window.count(b"\ndata:") - overlap.count(b"\ndata:")
+            overlap = window[-_OVERLAP_BYTES:]
+            yield chunk
+
+    @property
+    def tokens(self) -> int:
+        """As reported, or else estimated."""
+        parts = read_usage(self._usage)
+        if reported := max(self._usage.get("total_tokens", 0), parts.input + parts.output):
+            return reported
+        # A stream has about one event for each token.
+        output = (self._events or self._bytes // BYTES_PER_TOKEN) if self._writes_text else 0
+        # Each route has its own name for its input, so all the fields count.
+        return estimate_input({"input": self._fields}) + output
+
+
+@asynccontextmanager
+async def _metered(
+    relaying: AbstractAsyncContextManager[Answer], allowance: Allowance, meter: _Meter
+) -> AsyncIterator[Answer]:
+    """Spends a request's tokens however it ends, unless the provider refuses it."""
+    # If the client leaves before the answer, the provider goes on working, and bills for it.
+    is_billed, answer = True, None
+    try:
+        async with relaying as answer:
+            is_billed, chunks = answer.status < 300, answer.chunks
+            yield answer._replace(chunks=lambda: meter.watch(chunks()))
+    except Exception:
+        is_billed = is_billed and answer is not None
+        raise
+    finally:
+        if is_billed:
+            with anyio.CancelScope(shield=True):
+                await allowance.spend_tokens(meter.tokens)
 
 
 def _require_relay(rights: Rights) -> None:
@@ -148,12 +222,25 @@ def _with_model(body: bytes, model: str) -> bytes:
     return body
 
 
-def _models_in(body: bytes) -> list[str]:
-    """Every model that a body names. The first decides the upstream."""
+def _fields_of(body: bytes) -> Json:
+    """Those of a JSON object, or the first line of those in a form that matter here."""
     if body.lstrip().startswith(b"--"):
-        return [name.decode(errors="replace") for name in _MODEL_IN_FORM.findall(body)]
+        pairs = [(n.decode().lower(), v.decode(errors="replace")) for n, v in _FIELD_IN_FORM.findall(body)]
+        # A form may repeat a field, and the provider may heed any of them.
+        return dict(reversed(pairs)) | {"models": [value for name, value in pairs if name == "model"]}
     with suppress(ValueError):
         if isinstance(fields := loads(body), dict):
-            own = [fields["model"]] if isinstance(fields.get("model"), str) else []
-            return [*own, *other_models_in(fields)]
-    return []
+            return fields
+    return {}
+
+
+def _models_in(fields: Json) -> list[str]:
+    """Every model that a body names. The first decides the upstream."""
+    own = [fields["model"]] if isinstance(fields.get("model"), str) else []
+    return [*own, *other_models_in(fields)]
+
+
+def _user_in(fields: Json) -> str | None:
+    """Spelled as in a chat, so that a user has one count. The name is kept in the store, so a long one is cut."""
+    names = (fields.get(field) for field in ("user", "safety_identifier"))
+    return "\n".join(name for name in names if name and isinstance(name, str))[:_LONGEST_USER] or None

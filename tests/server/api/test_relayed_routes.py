@@ -52,6 +52,16 @@ def test_an_image_edit_cannot_read_an_upload(is_refused):
     assert is_refused("plain", "POST images/edits", rb'{"images": [{"file\u005fid": "file-1"}]}')
 
 
+def test_every_model_in_a_form_must_be_allowed(start):
+    bridge = start({}, keys={"app": {"key": "client-key", "models": ["small"]}})
+    head = 'Content-Disposition: form-data; name="model"\r\n\r\n'
+    form = f"--b\r\n{head}small\r\n--b\r\nX-Note: ; name=user\r\n{head}large\r\n--b--\r\n"
+    assert (
+        bridge.http.post("/v1/audio/transcriptions", content=form).json()["error"]["code"]
+        == "model_not_allowed"
+    )
+
+
 def test_a_relayed_history_has_no_file_id_and_an_upload_is_unchanged(start, provider):
     bridge = start({}, upstreams={"main": {"base_url": provider.url, "api_key": "provider-key"}})
     link = f"/v1/artifacts/tbfile_{'0' * 40}"
