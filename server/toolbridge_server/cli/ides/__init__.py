@@ -5,6 +5,7 @@ Reading: `clients` says where each client keeps things. `survey` reads its serve
 Deciding: `rule_migration` turns those rules into policy, `trust` carries over its `approvals`, and `connect_plan`
 picks the servers that can move, a project's only with `project_trust`. `shared_plan` is its counterpart for `--url`.
 Writing: `user_config` gets the servers, the client gets the `bridge_entry`, and `undo` records how to go back, with
-`restoring` for what has changed since. `token_moving` puts tokens into the keyring, and keeps them out of backups.
+`restoring` and `changed_approvals` for what has changed since. `token_moving` puts tokens into the keyring, and keeps
+them out of backups.
 Every file is changed through `editing`, which keeps its comments and layout.
 """

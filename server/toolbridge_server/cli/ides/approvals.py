@@ -1,5 +1,6 @@
 """The ways in which clients note the tools that may run without a question. `clients` says who uses which."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -90,9 +91,19 @@ class AllowList(SettingApprovals):
         rules = (rule for text in texts_at(settings, *self.keys) for rule in self._read(text))
         return (pattern for rule in rules if rule.decision == "allow" for pattern in rule.tools_of(server))
 
-    def line_for(self, tool: str) -> str | None:
-        """What approves one of the bridge's tools. None if the client would shorten its name."""
-        line = self._spelling.format(BRIDGE, tool)
+    def holding(self, line: str) -> Json:
+        """Settings whose list has only this line."""
+        settings: Any = [line]
+        for key in reversed(self.keys):
+            settings = {key: settings}
+        return dict(settings)
+
+    def line_for(self, tool: str, server: str = BRIDGE) -> str | None:
+        """What approves one tool. None if the client would shorten its name."""
+        line = self._spelling.format(server, tool)
+        if line.startswith("mcp_"):
+            # This is the name that the model sees, which has to fit a provider's alphabet.
+            line = re.sub(r"[^A-Za-z0-9_-]", "_", line)
         return line if len(line) <= self._max_length else None
 
 

@@ -21,7 +21,14 @@ from toolbridge.config.servers import (
 from toolbridge.config.variables import Scope
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, object_at
-from toolbridge_server.cli.ides.bridge_entry import config_of, local_entry, local_entry_in, merge_entry
+from toolbridge_server.cli.ides.bridge_entry import (
+    config_of,
+    entry_in,
+    local_entry,
+    local_entry_in,
+    merge_entry,
+)
+from toolbridge_server.cli.ides.changed_approvals import BridgedApprovals
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.editing import EditedFile, refuse_read_only
 from toolbridge_server.cli.ides.project_trust import missing_consent
@@ -42,7 +49,7 @@ from toolbridge_server.cli.ides.token_moving import (
     with_placeholders,
 )
 from toolbridge_server.cli.ides.trust import TrustPlan
-from toolbridge_server.cli.ides.undo import MovedServer, UndoLog
+from toolbridge_server.cli.ides.undo import MovedServer, UndoLog, latest_versions
 from toolbridge_server.cli.ides.user_config import UserConfig
 from toolbridge_server.cli.probing import list_tools
 
@@ -163,8 +170,16 @@ class ConnectPlan:
 
     def _record_of(self, move: Move) -> MovedServer:
         server, entry = move.server, self.config.servers(move.server.project)[move.name]
+        file = server.file if server.file in self._old_entries else self._survey.entry_files[0]
+        approvals = BridgedApprovals(self.client, entry_in(file, self.client), move.name, move.tools)
         return MovedServer(
-            name=move.name, known_as=server.name, project=server.project, tools=move.tools, entry=entry
+            name=move.name,
+            known_as=server.name,
+            project=server.project,
+            tools=move.tools,
+            entry=entry,
+            approved_in_entry=approvals.in_entry(),
+            approved_in_lists=approvals.in_lists(self._survey.settings_for(server.project)),
         )
 
     def _candidates(self) -> dict[str, tuple[ListedServer, Json, ServerEntry]]:
@@ -231,8 +246,7 @@ class ConnectPlan:
         """The servers of the shared config that the bridge must not load for this client."""
         now = list(map(self._record_of, self.moves))
         ever = self._undo_log.moved_servers + now
-        # A server that was added to the client again, with other settings, replaces the one before.
-        latest = {(each.project, each.known_as): each for each in ever}.values()
+        latest = latest_versions(ever)
         shared = self.config.servers().keys()
         # Names are skipped in every folder, so one project's server must not take another's namesake with it.
         needed = {*shared, *(each.name for each in latest)}

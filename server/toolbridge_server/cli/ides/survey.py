@@ -82,6 +82,11 @@ class Survey:
     def rules_in(self, project: Path | None) -> list[Rule]:
         return self.rules[None] + (self.rules[project] if project else [])
 
+    def settings_for(self, project: Path | None) -> list[EditedFile]:
+        """The files that bear on a server of this project, or on a user-wide one, but for an administrator's."""
+        own = (each for each in self.settings if not each.is_managed)
+        return [each.file for each in own if project is None or each.project in (None, project)]
+
     def entry_of(self, server: ListedServer) -> Json:
         """The entry as the user's config would hold it. Raises `ConfigError` with the reason if it cannot."""
         if is_switched_off(server.written):

@@ -16,13 +16,13 @@ from toolbridge.config.respelling import respell
 from toolbridge.config.servers import BRIDGE, is_for, is_switched_off, is_the_bridge
 from toolbridge.core.errors import ConfigError
 from toolbridge.core.json import Json, dig, digest, object_at
-from toolbridge.core.tools import public_names
-from toolbridge_server.cli.ides.approvals import EntryApprovals
 from toolbridge_server.cli.ides.bridge_entry import config_of, entry_in
+from toolbridge_server.cli.ides.changed_approvals import BridgedApprovals, Listed
 from toolbridge_server.cli.ides.clients import CLIENTS, Client, existing_files, named_folders, server_files
 from toolbridge_server.cli.ides.editing import EditedFile, write_privately
 from toolbridge_server.cli.ides.portable_entries import portable_entry
 from toolbridge_server.cli.ides.restoring import Surroundings, bring_up_to_date, is_filled_in
+from toolbridge_server.cli.ides.survey import Survey
 from toolbridge_server.cli.ides.token_moving import (
     Tokens,
     into_file,
@@ -60,6 +60,14 @@ class MovedServer(BaseModel):
     tools: list[str]
     entry: Json | None = None
     """Its entry in the user's config just after the move."""
+    approved_in_entry: dict[str, list[str]] = {}
+    approved_in_lists: list[Listed] = []
+    """These two are its `BridgedApprovals` just after the move."""
+
+
+def latest_versions(servers: Iterable[MovedServer]) -> list[MovedServer]:
+    """A server that was added to the client again replaces the one before."""
+    return list({(each.project, each.known_as): each for each in servers}.values())
 
 
 class UndoRecord(BaseModel):
@@ -166,6 +174,8 @@ class UndoLog:
             yield f"Warning: the keyring no longer has {name}; replace {keychain.placeholder(name)} by hand"
         for name in sorted(name for name, token in tokens.items() if is_filled_in(token, self._client)):
             yield f"Warning: {self._client.title} takes a part of the token {name} for a variable; set it another way"
+        yield from reversal.update_allow_lists()
+        self._write_record()
         while self._record.steps:
             step = self._record.steps[-1]
             own = {name: tokens[name] for name in step.secrets if name in tokens}
@@ -285,7 +295,9 @@ class _Reversal:
             return [f"{back} as it was when it moved, since its entry in your config cannot be used: {error}"]
         around = Surroundings(None if moved.project else self._config.path.parent, moved.tools)
         entry, carried, left = bring_up_to_date(written, then, now, client, around)
-        file.set_members(keys, self._with_approvals(entry, moved, step))
+        if approvals := self._approvals_of(moved, step.path):
+            entry = approvals.update_entry(entry, moved.approved_in_entry)
+        file.set_members(keys, entry)
         lines = [f"{back}, with your changes to {', '.join(carried)}" if carried else back]
         if left:
             lines.append(
@@ -294,16 +306,22 @@ class _Reversal:
             )
         return lines
 
-    def _with_approvals(self, entry: Json, moved: MovedServer, step: SavedEdit) -> Json:
-        """`entry`, with the approvals that have since been given or withdrawn in the bridge's entry."""
-        bridge = entry_in(self._files[step.path], self._client)
-        names = public_names([(moved.name, tool) for tool in moved.tools], unprefixed=())
-        for way in self._client.approvals:
-            if isinstance(way, EntryApprovals) and bridge and step.bridge:
-                for (_, tool), name in names.items():
-                    if (is_approved := way.has(bridge, name)) != way.has(step.bridge, name):
-                        entry = entry | way.change(entry, [tool], is_approved)
-        return entry
+    def update_allow_lists(self) -> Iterator[str]:
+        """Must come before any step is taken back, which would look like the user's withdrawing its lines."""
+        survey = None
+        with suppress(ConfigError):
+            survey = Survey(self._client)
+        for moved in latest_versions(self._record.servers):
+            if moved.approved_in_lists and (approvals := self._approvals_of(moved)):
+                paths = [file.path for file in survey.settings_for(moved.project)] if survey else []
+                yield from approvals.update_lists(moved.known_as, moved.approved_in_lists, paths)
+            moved.approved_in_lists = []
+
+    def _approvals_of(self, moved: MovedServer, path: Path | None = None) -> BridgedApprovals | None:
+        """None if the bridge's entry is gone. A project's file has none, so there the user-wide one counts."""
+        files = sorted(self._files.values(), key=lambda file: file.path != path)
+        bridge = next(filter(None, (entry_in(file, self._client) for file in files)), None)
+        return BridgedApprovals(self._client, bridge, moved.name, moved.tools) if bridge else None
 
     def _moved_from(self, path: Path, keys: Keys) -> MovedServer | None:
         namesakes = [each for each in reversed(self._record.servers) if each.known_as == keys[-1]]

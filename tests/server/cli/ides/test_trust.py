@@ -202,3 +202,54 @@ def test_a_server_gets_no_secret_that_gemini_kept_from_it(desk):
     desk.install("gemini", {"git": desk.server()})
     desk.connect("gemini", GIT_TOKEN="t", GIT_REMOTE="r")
     assert list(desk.read(desk.config)["mcpServers"]["git"]["env"]) == ["GIT_REMOTE"]
+
+
+@pytest.mark.parametrize("client", LISTS)
+@pytest.mark.parametrize("approved", [["now", "put"], "all"])
+def test_undo_keeps_what_was_changed_in_an_allow_list_since(desk, editing, client, approved):
+    install(desk, client, {"git": approved, "db": ["now"]})
+    desk.connect(client)
+    file, outer, inner, one, _ = LISTS[client]
+    with editing(file) as settings:
+        settings[outer][inner].remove(one.format("toolbridge", "git__put"))
+        settings[outer][inner].append(one.format("toolbridge", "db__delete"))
+    before = asyncio.run(unasked_tools(desk, client, ["git", "db"]))
+    assert "git asks again before put" in desk.undo(client)
+    assert asyncio.run(unasked_tools(desk, client, ["git", "db"])) == before
+    assert "toolbridge" not in json.dumps(desk.read(file))
+
+
+@pytest.mark.parametrize("file", [".claude/settings.json", "../project/.claude/settings.local.json"])
+def test_undo_does_not_revive_the_approval_of_a_projects_server(desk, editing, file):
+    desk.install("claude-code", {}, projects={str(desk.project): {"hasTrustDialogAccepted": True}})
+    desk.write(desk.project / ".mcp.json", {"mcpServers": {"db": desk.server("db")}})
+    desk.write(file, {"enabledMcpjsonServers": ["db"], "permissions": {"allow": ["mcp__db__put", "Read"]}})
+    desk.connect("claude-code", "--project")
+    with editing(file) as settings:
+        settings["permissions"]["allow"].remove("mcp__toolbridge__db__put")
+        settings["enabledMcpjsonServers"] = []
+    desk.connect("claude-code", "--undo", folder=desk.home)
+    assert desk.read(file) == {"enabledMcpjsonServers": [], "permissions": {"allow": ["Read"]}}
+
+
+@pytest.mark.parametrize("by", ["trust", "TOOLBRIDGE_TRUSTED"])
+def test_undo_does_not_revive_the_trust_of_a_projects_server(desk, editing, by):
+    desk.install("gemini", {"git": desk.server(trust=True)}, security={"folderTrust": {"enabled": False}})
+    own = desk.write(desk.project / ".gemini/settings.json", {"mcpServers": {"db": desk.server(trust=True)}})
+    desk.connect("gemini", "--project")
+    with editing("gemini") as settings:
+        bridge = settings["mcpServers"]["toolbridge"]
+        bridge |= {"trust": False} if by == "trust" else {"env": bridge["env"] | {by: "git"}}
+    desk.undo("gemini")
+    assert desk.read(own)["mcpServers"]["db"]["trust"] is False
+    assert desk.servers("gemini")["git"]["trust"] == (by != "trust")
+
+
+def test_an_approval_that_also_covers_other_servers_is_named_and_not_taken_back(desk, editing):
+    desk.install("cursor", {"git": desk.server()})
+    file = desk.write(".cursor/cli-config.json", {"permissions": {"allow": ["Mcp(*:put)"]}})
+    desk.connect("cursor")
+    with editing(file) as settings:
+        settings["permissions"]["allow"].remove("Mcp(toolbridge:git__put)")
+    assert f'Warning: "Mcp(*:put)" in {file} still approves put of git' in desk.undo("cursor")
+    assert desk.read(file)["permissions"]["allow"] == ["Mcp(*:put)"]
