@@ -38,9 +38,9 @@ _PROVIDER_HEADERS = (
 _OWN_HEADERS = ("x-toolbridge-tools", "x-toolbridge-user", "x-toolbridge-conversation")
 _LONGEST_HEADER = 16_384
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-# These count a request themselves, once its body has said who the user is or whether it is a request at all.
-_counts_itself = re.compile(
-    r"/mcp/?|/v1/(chat/completions|messages(/count_tokens)?|responses(/input_tokens)?|tools/(select|call))"
+# Other routes count a request themselves, once its body has said who the user is and whether it is refused.
+_is_counted_here = re.compile(
+    r"(GET|HEAD) /v1/(tools|models(/.*)?|responses/resp_[^/]+(/input_items)?)|DELETE /v1/responses/resp_[^/]+"
 ).fullmatch
 
 
@@ -77,7 +77,7 @@ class Guard:
                     scope["caller"] = await self._identify(headers, scope["path"], scope["scheme"])
                     if request := current_request():
                         request.made_by(scope["caller"])
-                    await self._authorise(scope["caller"], scope["path"])
+                    await self._authorise(scope["caller"], scope["method"], scope["path"])
                 except BridgeError as error:
                     app = self._refusal(error, scope)
                 await app(scope, receive, send)
@@ -165,14 +165,14 @@ class Guard:
         is_console = path == "/" or path.startswith("/console/")
         return (config.needs_key and is_console) or (config.auth is not None and path in METADATA_PATHS)
 
-    async def _authorise(self, caller: Caller, path: str) -> None:
+    async def _authorise(self, caller: Caller, method: str, path: str) -> None:
         rights = rights_of(caller.identity, self._engine.config)
         if not rights:
             message = "The token's user is in none of the bridge's `groups`. Ask its operator for access."
             raise BridgeError(message, status=403, code="no_group")
         if door := _door_of(path):
             rights.require_door(door)
-            if not _counts_itself(path):
+            if _is_counted_here(f"{method} {path}"):
                 await self._engine.toolbox(caller).allowance.take_request()
 
 

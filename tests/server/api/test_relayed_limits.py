@@ -153,3 +153,16 @@ def test_a_request_that_runs_no_model_neither_costs_nor_needs_tokens(bridge, ups
     upstream.answer(USED_UP)
     paths = [path, "embeddings", path, "something/new"]
     assert [post(bridge, user, each, {}).status_code for each in paths] == [200, 200, 200, 429]
+
+
+def test_requests_count_once_for_the_bodys_user_and_not_when_refused(start, upstream):
+    upstream.answer({})
+    key = {"key": "app", "relay": True, "models": ["m"], "user_limits": {"requests_per_minute": 2}}
+    bridge = start({}, keys={"app": key}, upstreams={"main": {"base_url": upstream.url}})
+    asked = [("other", "ann"), ("m", "ann"), ("m", "ann"), ("m", "ann"), ("m", "bob")]
+    replies = [post(bridge, None, "embeddings", {"model": model, "user": user}) for model, user in asked]
+    assert [each.status_code for each in replies] == [403, 200, 200, 429, 200]
+    for user, (method, path) in enumerate([("GET", "models"), ("DELETE", "models/tuned"), ("GET", "files")]):
+        headers = bearer("app") | {"x-toolbridge-user": str(user)}
+        replies = [bridge.http.request(method, f"/v1/{path}", headers=headers) for _ in range(3)]
+        assert [each.status_code == 429 for each in replies] == [False, False, True]
