@@ -14,7 +14,7 @@ from toolbridge_server.cli.ides.clients import Client, client_named
 from toolbridge_server.cli.ides.connect_plan import ConnectPlan
 from toolbridge_server.cli.ides.rule_migration import rules_left_behind
 from toolbridge_server.cli.ides.shared_plan import SharedPlan
-from toolbridge_server.cli.ides.undo import UndoLog
+from toolbridge_server.cli.ides.undo import UndoLog, has_bridge
 from toolbridge_server.cli.running import run_command
 from toolbridge_server.cli.terminal import confirmed, print_lines
 from toolbridge_server.cli.wording import counted
@@ -137,7 +137,12 @@ async def _undo(name: str) -> int:
     client = client_named(name)
     undo_log = UndoLog(client)
     if undo_log.is_empty:
-        print_lines(f"Nothing to undo: toolbridge connect has not changed {client.title}.")
+        if has_bridge(client):
+            raise ConfigError(
+                f'{client.title} has an entry named "{BRIDGE}", but there is no record of what it replaced; '
+                "remove it by hand, and take any servers from the .bak file beside the client's"
+            )
+        print_lines(f"Nothing to undo: {client.title} is not connected.")
         return 0
     for line in undo_log.undo():
         print_lines(line)
@@ -145,7 +150,9 @@ async def _undo(name: str) -> int:
         print_lines(
             f"Warning: {rule} names the bridge's tools, and no longer holds; write it for the server itself"
         )
-    print_lines(f"Done. Restart {client.title}. Your toolbridge config keeps its copies of the servers.")
+    print_lines(
+        f"Done. Restart {client.title}. Your toolbridge config keeps its copies of the servers and their rules."
+    )
     return 0
 
 
@@ -168,6 +175,7 @@ def _describe(plan: ConnectPlan) -> Iterator[str]:
     if config.is_changed:
         yield f"{config.path}:"
         yield from (f"  + {addition}" for addition in config.additions)
+        yield from (f"  {change}" for change in config.changes)
     yield from (f"{server.name} stays direct: {reason}" for server, reason in plan.direct.items())
     yield from (f"Warning: {warning}" for warning in plan.warnings)
 

@@ -5,9 +5,11 @@ import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from toolbridge.config import ServerEntry
 from toolbridge.config.client_formats import Keys
+from toolbridge.config.client_rules import Restrictions
 from toolbridge.config.literal_tokens import tokens_in_config
 from toolbridge.config.loading import SCRIPTS, SKIPPED_SERVERS, config_from
 from toolbridge.config.servers import (
@@ -146,7 +148,9 @@ class ConnectPlan:
             # The bridge with no config offers these, and the new file should not take them away.
             for name in bundled_servers():
                 self.config.add_server(name, {"command": "toolbridge-tools", "args": [name]}, None)
-        self._point_at_bridge(self._skipped(), trust)
+        skipped = self._skipped()
+        self._review_limits(skipped)
+        self._point_at_bridge(skipped, trust)
 
     def save(self) -> list[Path]:
         """Write the config before the client's files, so that a failure loses no server. Returns the backups."""
@@ -165,6 +169,8 @@ class ConnectPlan:
             )
             for file in files
         ]
+        if not files:
+            self._undo_log.store()
         self._undo_log.clean_copies()
         return list(filter(None, backups))
 
@@ -219,15 +225,26 @@ class ConnectPlan:
         """Why a server that works through the bridge must stay direct all the same."""
         if self.client.shows_apps and any(map(_has_app, listed)):
             return "it is an MCP App, whose pages call its tools by names that the bridge does not offer"
-        _, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
+        _, present = self._place_for(server, spelled)
         if is_switched_off(present):
             return f"it is switched off in {self.config.path}"
         restrictions = restrictions_by_project(self._survey, server.name, server.project, _names(listed))
         return reason_to_stay_direct(self._survey, server.name, _names(listed), restrictions.values())
 
+    def _place_for(self, server: ListedServer, spelled: Json) -> tuple[str, Any]:
+        """The server's name in the config, and its entry there if it needs no new one.
+
+        One that comes again, as with a new token, keeps its name if it can, since rules and approvals go by that.
+        """
+        earlier = self._undo_log.earlier_version(server.name, server.project)
+        entry = earlier and self.config.replacement(earlier.name, spelled, server.project, earlier.entry)
+        if earlier and entry and not self.other_clients.have_moved(earlier.name):
+            return earlier.name, entry
+        return self.config.place_for(server.name, spelled, server.project, self.client.name)
+
     def _move(self, server: ListedServer, spelled: Json, tools: list[str], trust: TrustPlan) -> None:
         restrictions = restrictions_by_project(self._survey, server.name, server.project, tools)
-        name, present = self.config.place_for(server.name, spelled, server.project, self.client.name)
+        name, present = self._place_for(server, spelled)
         if reason := trust.obstacle(server, name):
             self.direct[server] = reason
             return
@@ -237,10 +254,32 @@ class ConnectPlan:
                 name, spelled, server.project, self.other_clients.audience(server.name, name, tools)
             )
         else:
+            self.config.replace_server(name, present, server.project)
             self.config.complete(name, spelled, server.project, self.client.name)
-        for project, own in restrictions.items():
-            self.config.add_rules(name, own, project)
         self.moves.append(Move(server, name, tools))
+        self._add_rules(self._record_of(self.moves[-1]), restrictions)
+        earlier = self._undo_log.earlier_version(server.name, server.project)
+        if earlier and earlier.name != name:
+            for limit in self.config.limits_on(earlier.name, server.project, tools):
+                if limit not in self._undo_log.former_limits(self.config):
+                    self.config.copy_limit(limit, name, tools)
+
+    def _review_limits(self, skipped: set[str]) -> None:
+        """Drop the rules that the client gave up after `--undo`, and name the others that it does not have."""
+        behind = {each.name for each in self._undo_log.moved_servers} - skipped
+        behind |= {move.name for move in self.moves}
+        read = {None, self._survey.project, *self._survey.rules} - self._survey.unreadable.keys()
+        for limit in self._undo_log.former_limits(self.config):
+            is_given_up = limit.project in read and limit not in self.config.wanted_limits
+            if is_given_up and limit.server in behind and not self.other_clients.have_moved(limit.server):
+                self.config.remove_limit(limit)
+        foreign = (
+            f"{limit} of your config also holds for {self.client.title}"
+            for move in self.moves
+            for limit in self.config.limits_on(move.name, move.server.project, move.tools)
+            if limit not in self.config.wanted_limits
+        )
+        self.warnings += dict.fromkeys(foreign)
 
     def _skipped(self) -> set[str]:
         """The servers of the shared config that the bridge must not load for this client."""
@@ -275,13 +314,18 @@ class ConnectPlan:
             self._survey, server.known_as, server.tools, restrictions.values()
         ):
             self.warnings.append(f"{server.name} is behind the bridge, but {reason}; --undo brings it back")
+        self._add_rules(server, restrictions)
+        return True
+
+    def _add_rules(self, server: MovedServer, restrictions: dict[Path | None, Restrictions]) -> None:
         for project, own in restrictions.items():
             self.config.add_rules(server.name, own, project)
         for project in list(self._survey.rules):
             if server.project is None or project in (None, server.project):
-                renamed = limits_under_new_names(self._survey, project, server.name, server.tools)
-                self.config.add_rules(server.name, renamed, server.project or project)
-        return True
+                # A rule may be from the time before the server got a second name.
+                for name in dict.fromkeys([server.name, server.known_as]):
+                    renamed = limits_under_new_names(self._survey, project, name, server.tools)
+                    self.config.add_rules(server.name, renamed, server.project or project)
 
     def _point_at_bridge(self, skipped: set[str], trust: TrustPlan) -> None:
         leaving: dict[tuple[EditedFile, Keys], dict[str, None]] = defaultdict(dict)

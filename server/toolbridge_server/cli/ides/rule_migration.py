@@ -15,7 +15,7 @@ from toolbridge.core.errors import ConfigError
 from toolbridge.core.tools import CALL_READ_TOOL, CALL_TOOL, public_names
 from toolbridge_server.cli.ides.clients import Client
 from toolbridge_server.cli.ides.survey import Survey
-from toolbridge_server.cli.ides.undo import connected_clients
+from toolbridge_server.cli.ides.undo import UndoLog, connected_clients, latest_versions
 
 
 def restrictions_by_project(
@@ -166,6 +166,14 @@ class OtherClients:
             or any(has_rules_for(each, server, tools) for each in self._surveys)
         )
         return [self._client.name] if is_private else None
+
+    def have_moved(self, name: str) -> bool:
+        """Whether the config's server of this name stands in for an entry of one of them."""
+        try:
+            logs = list(map(UndoLog, self.clients))
+        except ConfigError:
+            return True
+        return any(each.name == name for log in logs for each in latest_versions(log.moved_servers))
 
     @cached_property
     def _surveys(self) -> list[Survey] | None:

@@ -31,7 +31,7 @@ from toolbridge_server.cli.ides.token_moving import (
     out_of_file,
     with_placeholders,
 )
-from toolbridge_server.cli.ides.user_config import UserConfig
+from toolbridge_server.cli.ides.user_config import Limit, UserConfig
 
 
 class SavedEdit(BaseModel):
@@ -79,6 +79,12 @@ class UndoRecord(BaseModel):
     config: Path | None = None
     known: list[str] | None = None
     """The servers and rules of the config that the user has not added since."""
+    limits: list[Limit] = []
+    """The client's rules that were added to the config."""
+    former: list[MovedServer] = []
+    """The servers that `--undo` gave back. The config keeps its copies, which the next `connect` takes up again."""
+    former_limits: list[Limit] = []
+    """The `limits` that stayed with those copies, and that the client has not been seen to have since."""
 
 
 class UndoLog:
@@ -110,10 +116,26 @@ class UndoLog:
         steps = (step for step in self._record.steps if step.path == path)
         return any(_is_ours(entry, step, self._client) for step in steps)
 
+    def earlier_version(self, known_as: str, project: Path | None) -> MovedServer | None:
+        """How a server of the client last went behind the bridge, even if that has been undone."""
+        ever = latest_versions(self._record.former + self._record.servers)
+        return next((each for each in ever if (each.known_as, each.project) == (known_as, project)), None)
+
+    def former_limits(self, config: UserConfig) -> list[Limit]:
+        return list(self._record.former_limits) if self._record.config == config.path else []
+
     def add_servers(self, servers: list[MovedServer], config: UserConfig) -> None:
-        """They are stored with the next `save`."""
+        """They are stored with the next `save` or `store`."""
         record = self._record
         record.servers += servers
+        former = list(filter(config.has_limit, self.former_limits(config)))
+        kept = record.limits if record.config == config.path else []
+        record.limits = [
+            *kept,
+            *config.added_limits,
+            *(each for each in former if each in config.wanted_limits),
+        ]
+        record.former_limits = [each for each in former if each not in config.wanted_limits]
         by_user = set() if record.known is None else set(config.contents_at_start) - set(record.known)
         record.config, record.known = config.path, [each for each in config.contents() if each not in by_user]
 
@@ -131,7 +153,7 @@ class UndoLog:
 
     def take_out(self, tokens: Tokens) -> None:
         self.keep_out(tokens)
-        self._write_record()
+        self.store()
         for path in dict.fromkeys(step.path for step in self._record.steps):
             pattern = f"{glob.escape(path.name)}.toolbridge-*.bak"
             for backup in (*path.parent.glob(pattern), *self._path.parent.glob(pattern)):
@@ -160,7 +182,7 @@ class UndoLog:
             approved=list(approved),
         )
         self._record.steps.append(step)
-        self._write_record()
+        self.store()
         write_privately(file.path, file.content, keep_mode=True)
         return backup
 
@@ -175,24 +197,32 @@ class UndoLog:
         for name in sorted(name for name, token in tokens.items() if is_filled_in(token, self._client)):
             yield f"Warning: {self._client.title} takes a part of the token {name} for a variable; set it another way"
         yield from reversal.update_allow_lists()
-        self._write_record()
+        self.store()
         while self._record.steps:
             step = self._record.steps[-1]
             own = {name: tokens[name] for name in step.secrets if name in tokens}
             before = step.before and into_file(step.before, own)
             yield from reversal.take_back(step.model_copy(update={"before": before}))
             self._record.steps.pop()
-            self._write_record()
-        self._path.unlink(missing_ok=True)
+            self.store()
+        done = self._record
+        for server in done.servers:
+            server.entry = reversal.given_back.get((server.project, server.known_as), server.entry)
+        self._record = UndoRecord(
+            config=done.config,
+            former=latest_versions(done.former + done.servers),
+            former_limits=list(dict.fromkeys(done.former_limits + done.limits)),
+        )
+        self.store()
         yield from reversal.left_behind()
 
-    def _write_record(self) -> None:
+    def store(self) -> None:
         for step in self._record.steps:
             held = {
                 name: token for name, token in self._tokens.items() if is_in_file(token, step.before or "")
             }
             step.before, step.secrets = step.before and out_of_file(step.before, held), [*step.secrets, *held]
-        for server in self._record.servers:
+        for server in self._record.servers + self._record.former:
             server.entry = with_placeholders(server.entry, self._tokens)
         write_privately(self._path, self._record.model_dump_json())
 
@@ -216,6 +246,8 @@ class _Reversal:
         self._config_path = next(filter(None, map(config_of, entries)), record.config)
         self._config = _readable_config(self._config_path)
         self._done: set[tuple[Path, Keys]] = set()
+        self.given_back: dict[tuple[Path | None, str], Json] = {}
+        """The config's entries whose every change the client now has, by project and name."""
 
     def warnings(self) -> Iterator[str]:
         if self._record.servers and self._config is None:
@@ -229,6 +261,8 @@ class _Reversal:
         if self._config and self._record.known is not None:
             for added in (each for each in self._config.contents() if each not in self._record.known):
                 yield f"{added} was added to {self._config.path} since, and {self._client.title} no longer has it"
+            for limit in (each for each in self._record.limits if not self._config.has_limit(each)):
+                yield f"{limit} was removed from {self._config.path} since, but not from {self._client.title}"
 
     def take_back(self, step: SavedEdit) -> Iterator[str]:
         for path in (step.path, *self._copies):
@@ -299,7 +333,9 @@ class _Reversal:
             entry = approvals.update_entry(entry, moved.approved_in_entry)
         file.set_members(keys, entry)
         lines = [f"{back}, with your changes to {', '.join(carried)}" if carried else back]
-        if left:
+        if not left:
+            self.given_back[moved.project, moved.known_as] = current
+        else:
             lines.append(
                 f"Warning: {client.title} cannot take your changes to {', '.join(left)} as they are written in "
                 f"{self._config.path}, so {name} has the earlier values; set them by hand"
@@ -345,7 +381,13 @@ def _is_ours(entry: Json, step: SavedEdit, client: Client) -> bool:
 
 
 def connected_clients(but: Client) -> list[Client]:
-    return [each for each in CLIENTS.values() if each is not but and _record_path(each).exists()]
+    return [each for each in CLIENTS.values() if each is not but and _is_connected(each)]
+
+
+def _is_connected(client: Client) -> bool:
+    with suppress(ConfigError):
+        return not UndoLog(client).is_empty
+    return True
 
 
 def _record_path(client: Client) -> Path:
@@ -360,3 +402,9 @@ def _back_up(file: EditedFile, folder: Path, kept_out: Tokens) -> Path | None:
     backup = next(path for path in paths if not path.exists())
     write_privately(backup, out_of_file(file.original, kept_out))
     return backup
+
+
+def has_bridge(client: Client) -> bool:
+    with suppress(ConfigError):
+        return any(entry_in(EditedFile.open(path, check=False), client) for path in server_files(client))
+    return False

@@ -185,8 +185,8 @@ async def test_a_server_that_is_added_again_with_other_settings_replaces_the_one
     desk.install("cursor", desk.servers("cursor") | {"db": desk.server("db", env={"MODE": "read"})})
     desk.connect("cursor")
     async with desk.launch("cursor") as bridge:
-        assert await bridge.servers() == {"db-cursor"}
-        assert (await bridge.process("db-cursor"))["env"]["MODE"] == "read"
+        assert await bridge.servers() == {"db"}
+        assert (await bridge.process("db"))["env"]["MODE"] == "read"
 
 
 async def test_a_client_with_no_file_gets_one_and_undo_removes_it(desk):
