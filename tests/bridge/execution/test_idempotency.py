@@ -104,6 +104,7 @@ def test_a_retry_is_not_given_the_result_of_an_equal_request_that_came_between(s
     assert attempt(sidecar, "Between.", 0).status_code == 429
     assert "stored theirs" in attempt(sidecar, "Between.", 0).text
     assert "stored mine" in attempt(sidecar, "Between.", 1).text
+    assert model.results() == ["stored mine"]
     assert rig.ran() == ["put", "put"]
 
 
