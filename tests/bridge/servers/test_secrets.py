@@ -27,8 +27,9 @@ def test_a_failed_start_shows_paths_and_no_secrets(start, tmp_path):
 
 def test_errors_hold_no_credential_and_a_crash_logs_no_arguments(start, tmp_path):
     entry = Rig(tmp_path, env={"API_TOKEN": "rig-credential"}).entry
-    # The shell copies all that the server is sent to its stderr.
-    echoing = ["-c", 'exec "$@" < <(tee /dev/stderr)', "bash", entry["command"], *entry["args"]]
+    # The shell copies all that the server is sent to its stderr. That may be a socket, which `tee` cannot open.
+    copy = 'while read -r line; do echo "$line" >&2; echo "$line"; done'
+    echoing = ["-c", f'exec "$@" < <({copy})', "bash", entry["command"], *entry["args"]]
     bridge = start({"rig": entry | {"command": "bash", "args": echoing}})
     refusal = "rig-credential was refused"
     results = bridge.run(
