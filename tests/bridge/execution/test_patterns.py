@@ -23,6 +23,7 @@ def check(schema, value):
         ({"pattern": r"^\d+$"}, "٣"),
         ({"pattern": "^[a-z]+$"}, "line\n"),
         ({"pattern": "^(?!.*secret)(?:.|\n)*$"}, "a" * 1_000_000),
+        ({"pattern": "^(?:(?!secret).)*$"}, "a" * 1_000_000),
         ({"anyOf": [WORDS, {"type": "null"}]}, "Zürich"),
         ({"oneOf": [WORDS, {"type": "integer"}]}, "Zürich"),
         ({"not": {"pattern": r"\W"}}, "Zürich"),
