@@ -88,6 +88,14 @@ def test_an_approved_call_is_known_with_what_followed_it(chat, model, rig):
     assert code not in str(model.requests) and rig.ran() == ["delete", "put"]
 
 
+def test_an_approved_call_keeps_its_result_when_part_of_the_reply_is_resent(chat, model, rig):
+    model.script(calls(call("rig__delete", {"key": "k"})))
+    chat.say("Delete it.")
+    fails_after(model, chat, question=f"approve {chat.code}")
+    chat.messages.append({"role": "assistant", "content": "It is"})
+    assert (remembered(model, chat), rig.ran()) == (["deleted k"], ["delete"])
+
+
 def test_a_hang_up_during_the_write_leaves_it_known_as_uncertain(sidecar, model, rig):
     chat = Chat(sidecar.client)
     chat.messages.append({"role": "user", "content": "Store it."})
