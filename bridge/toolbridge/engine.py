@@ -55,7 +55,7 @@ log = logging.getLogger(__name__)
 
 _INDEX_DELAY_S = 1.0
 # As long as the longest names that providers give models, which are Amazon's.
-_LONGEST_NAME = 2048
+LONGEST_NAME = 2048
 _TOOL_NAME_CHARACTERS = 250_000
 
 
@@ -370,8 +370,8 @@ def _check_names(request: Request) -> None:
     tools = request.client_tools | request.hosted_tools
     longest = {"model": request.model, "user": request.user or "", "tools": max(tools, key=len, default="")}
     for field, name in longest.items():
-        if len(name) > _LONGEST_NAME:
-            raise RequestError(field, f"has a name of over {_LONGEST_NAME:,} characters")
+        if len(name) > LONGEST_NAME:
+            raise RequestError(field, f"has a name of over {LONGEST_NAME:,} characters")
     if sum(map(len, tools)) > _TOOL_NAME_CHARACTERS:
         raise RequestError("tools", f"must have at most {_TOOL_NAME_CHARACTERS:,} characters of names in all")
 

@@ -6,10 +6,16 @@ from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 from toolbridge.core.errors import RequestError
-from toolbridge.core.json import digest
+from toolbridge.core.json import Json, digest
 
 Show = Literal["none", "reasoning", "native"]
 """What a client is shown of calls while they run."""
+USER_FIELDS = ("user", "safety_identifier")
+
+
+def user_named_in(body: Json) -> str | None:
+    """The user of a request in one of OpenAI's APIs."""
+    return "\n".join(name for name in map(body.get, USER_FIELDS) if name and isinstance(name, str)) or None
 
 
 def read_show(header: str) -> Show:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from toolbridge.core.caller import USER_FIELDS, user_named_in
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 
@@ -17,6 +18,12 @@ def require(value: Any, kind: type, param: str) -> Any:
 
 def optional(body: Json, name: str, kind: type, within: str = "") -> Any:
     return None if body.get(name) is None else require(body[name], kind, f"{within}.{name}".lstrip("."))
+
+
+def optional_user(body: Json) -> str | None:
+    for name in USER_FIELDS:
+        optional(body, name, str)
+    return user_named_in(body)
 
 
 def require_fields(value: Json, kinds: Mapping[str, type], param: str) -> None:

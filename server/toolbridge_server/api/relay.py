@@ -10,10 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
+from toolbridge.core.caller import user_named_in
 from toolbridge.core.codes import without_codes
 from toolbridge.core.errors import BridgeError, UpstreamError
 from toolbridge.core.json import Json, dumps, loads
-from toolbridge.engine import Engine
+from toolbridge.engine import LONGEST_NAME, Engine
 from toolbridge.policy.rights import Rights, other_models_in, rights_of
 from toolbridge_server.api.relay_usage import Meter, is_metered, metered
 from toolbridge_server.web.middleware import cancel_on_disconnect
@@ -44,7 +45,6 @@ _FIELD_IN_FORM = re.compile(
     rb'; ?name="?(model|user|prompt)"?(?=(?:;[^\r\n]{0,200})?\r\n(?:[^\r\n]+\r\n){0,4}\r\n([^\r\n]{1,32000})\r\n)',
     re.IGNORECASE,
 )
-_LONGEST_USER = 2048
 
 
 class Relay:
@@ -71,7 +71,9 @@ class Relay:
             raise BridgeError(message, status=403, code="model_not_allowed", param="model")
         for model in models:
             rights.require_model(model)
-        caller = scope["caller"].named(_user_in(fields))
+        user = user_named_in(fields)
+        # The name is kept in the store, so a long one is cut.
+        caller = scope["caller"].named(user and user[:LONGEST_NAME])
         allowance = self._engine.toolbox(caller).allowance
         runs_model = is_metered(request.method, target)
         if runs_model:
@@ -168,9 +170,3 @@ def _models_in(fields: Json) -> list[str]:
     """Every model that a body names. The first decides the upstream."""
     own = [fields["model"]] if isinstance(fields.get("model"), str) else []
     return [*own, *other_models_in(fields)]
-
-
-def _user_in(fields: Json) -> str | None:
-    """Spelled as in a chat, so that a user has one count. The name is kept in the store, so a long one is cut."""
-    names = (fields.get(field) for field in ("user", "safety_identifier"))
-    return "\n".join(name for name in names if name and isinstance(name, str))[:_LONGEST_USER] or None

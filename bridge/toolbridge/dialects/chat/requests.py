@@ -6,7 +6,7 @@ from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
 from toolbridge.dialects.chat.replies import details_of
-from toolbridge.dialects.checks import check_parts, optional, require
+from toolbridge.dialects.checks import check_parts, optional, optional_user, require
 from toolbridge.dialects.common import is_plain
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -20,7 +20,7 @@ def read_request(dialect: Dialect, body: Json) -> Request:
     replies = optional(body, "n", int)
     if replies is not None and replies < 1:
         raise RequestError("n", "must be at least 1")
-    users = [optional(body, name, str) for name in ("user", "safety_identifier")]
+    user = optional_user(body)
     tools = optional(body, "tools", list) or []
     names = [_tool_name(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
     hosted = frozenset(
@@ -37,7 +37,7 @@ def read_request(dialect: Dialect, body: Json) -> Request:
         parallel=optional(body, "parallel_tool_calls", bool) is not False,
         structured=(optional(body, "response_format", dict) or {}).get("type", "text") != "text",
         several_replies=(replies or 1) > 1,
-        user="\n".join(filter(None, users)) or None,
+        user=user,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from toolbridge.core.errors import RequestError
 from toolbridge.core.json import Json
 from toolbridge.dialects.base import Dialect, Request, ToolChoice
-from toolbridge.dialects.checks import check_parts, optional, require, require_fields
+from toolbridge.dialects.checks import check_parts, optional, optional_user, require, require_fields
 from toolbridge.dialects.common import is_plain
 from toolbridge.dialects.responses.items import (
     CLIENT_KINDS,
@@ -52,7 +52,7 @@ def read_request(dialect: Dialect, body: Json) -> Request:
         optional(body, name, kind)
     _check_tools(optional(body, "tools", list) or [], "tools")
     wanted = optional(optional(body, "text", dict) or {}, "format", dict, "text") or {}
-    users = [optional(body, name, str) for name in ("user", "safety_identifier")]
+    user = optional_user(body)
     request = Request(
         dialect=dialect,
         body=body,
@@ -63,7 +63,7 @@ def read_request(dialect: Dialect, body: Json) -> Request:
         stream=bool(optional(body, "stream", bool)),
         parallel=optional(body, "parallel_tool_calls", bool) is not False,
         structured=wanted.get("type", "text") != "text",
-        user="\n".join(filter(None, users)) or None,
+        user=user,
     )
     return with_tools(request)
 
