@@ -12,3 +12,8 @@ Patterns = tuple[str, ...]
 def matcher(patterns: Patterns) -> Callable[[str], object]:
     """A test of whether a name matches any of `patterns`."""
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
+
+
+def is_pattern(name: str) -> bool:
+    """Whether it can match anything but itself."""
+    return bool(re.search(r"[*?\[]", name))

@@ -5,13 +5,13 @@ import re
 from toolbridge.config import Config
 from toolbridge.core.caller import Caller
 from toolbridge.core.json import Json
+from toolbridge.core.patterns import is_pattern
 from toolbridge.dialects.chat import CHAT
 from toolbridge.engine import Engine
 from toolbridge.execution.approvals import Approver, Grants
 from toolbridge.loop.stream import Output
 from toolbridge.upstreams import Router
 
-_is_pattern = re.compile(r"[*?\[]").search
 _is_not_for_chat = re.compile(
     r"embed|rerank|whisper|tts|transcri|audio|realtime|image|dall-e|sora|moderation|guard|-search|davinci|babbage",
     re.IGNORECASE,
@@ -39,7 +39,7 @@ async def ask(
 
 def named_models(config: Config) -> list[str]:
     """The models that the config names in full."""
-    return [name for entry in config.upstreams.values() for name in entry.models if not _is_pattern(name)]
+    return [name for entry in config.upstreams.values() for name in entry.models if not is_pattern(name)]
 
 
 async def listed_models(upstreams: Router, config: Config) -> list[str]:

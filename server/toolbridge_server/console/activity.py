@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from toolbridge.core.json import Json
-from toolbridge.core.patterns import matcher
+from toolbridge.core.patterns import is_pattern, matcher
 from toolbridge.engine import Engine
 from toolbridge.history import Dimension, Filter, History
 from toolbridge.history.tallies import MINUTE, ranked, total
@@ -111,7 +111,7 @@ class _Search:
     def __init__(self, query: ActivityQuery, timeline: Timeline) -> None:
         self._query = query
         self._spans = dict(timeline.requests)
-        self._tool = query.tool if not query.tool or re.search(r"[*?\[]", query.tool) else f"*{query.tool}*"
+        self._tool = query.tool if not query.tool or is_pattern(query.tool) else f"*{query.tool}*"
         self._wanted = Filter(
             query.since, query.until, query.user or None, query.key or None, words=query.words
         )

@@ -17,6 +17,7 @@ from toolbridge.config.documents import texts_at
 from toolbridge.config.respelling import OAUTH_SYNONYMS, SYNONYMS, map_text, respell
 from toolbridge.config.variables import PLACEHOLDER, as_plain_text, variables_in
 from toolbridge.core.json import Json, dig, object_at
+from toolbridge.core.patterns import is_pattern
 from toolbridge_server.cli.ides.clients import CLIENTS, Client
 from toolbridge_server.cli.ides.portable_entries import passed_on
 
@@ -109,17 +110,13 @@ def _tool_names(field: str, then: Json, now: Json, offered: list[str]) -> list[s
     """A client's lists hold names, where ours hold patterns."""
     patterns = texts_at(now, field)
     if field == "include_tools" and (field not in now or "*" in patterns):
-        if field in then and any(map(_is_pattern, texts_at(now, "exclude_tools"))):
+        if field in then and any(map(is_pattern, texts_at(now, "exclude_tools"))):
             # This would let in tools that are not known here, and that the pattern may be meant for.
             raise _NoSpelling
         return None
     listed = (name for entry in (then, now) for each in _TOOL_LISTS for name in texts_at(entry, each))
-    known = [*offered, *(name for name in listed if not _is_pattern(name))]
+    known = [*offered, *(name for name in listed if not is_pattern(name))]
     return list(dict.fromkeys(name for pattern in patterns for name in known if fnmatchcase(name, pattern)))
-
-
-def _is_pattern(name: str) -> bool:
-    return bool(re.search(r"[*?\[]", name))
 
 
 def _carry_command(entry: Json, then: Json, now: Json, client: Client) -> None:
