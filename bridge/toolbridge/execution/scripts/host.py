@@ -16,6 +16,7 @@ from toolbridge.execution.long_results import LongResults, why_unreadable
 from toolbridge.execution.planning import ScriptCall, ValidatedCall, plan, target_of
 from toolbridge.execution.results import value_of
 from toolbridge.execution.scripts.journal import Asked, ScriptJournal
+from toolbridge.execution.scripts.truncation import query_of
 from toolbridge.execution.toolbox import Toolbox
 from toolbridge.sandbox import Failure
 from toolbridge.store import StoreError
@@ -120,14 +121,16 @@ class ScriptHost:
     def _numbered(self, name: str, arguments: Json) -> tuple[Call, Asked]:
         slot, self._calls = str(self._calls), self._calls + 1
         written = to_text(arguments)
-        call = Call(f"{self._script.call.id}#{slot}", name, written)
+        call = Call(inner_id(self._script.call, slot), name, written)
         target = target_of(call)
         tool = self._toolbox.tools.get(target)
         if tool and (meant := _with_keywords(arguments, tool)) != arguments:
             call = replace(call, arguments=to_text(meant))
         quoted = call.arguments[:_ARGUMENTS_QUOTED] + "…" * (len(call.arguments) > _ARGUMENTS_QUOTED)
-        asked = Asked(target[:200], tool.server if tool else "", digest(name, written), quoted)
-        first = self._journal.ask(slot, asked, arguments)
+        asked = Asked(
+            target[:200], tool.server if tool else "", digest(name, written), quoted, query_of(arguments)
+        )
+        first = self._journal.ask(slot, asked)
         if first.fingerprint != asked.fingerprint:
             raise Stop("when it was run again to go on, it did not come to the same calls, so none was sent.")
         return call, first
@@ -235,6 +238,10 @@ def _with_keywords(arguments: Json, tool: Tool) -> Json:
     known = object_at(tool.input_schema, "properties")
     meant = {f"{name}_": name for name in known if iskeyword(name) and name not in arguments}
     return {name if name in known else meant.get(name, name): value for name, value in arguments.items()}
+
+
+def inner_id(script: Call, slot: str) -> str:
+    return f"{script.id}#{slot}"
 
 
 def _slot(call: Call) -> str:

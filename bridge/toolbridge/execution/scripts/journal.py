@@ -16,10 +16,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from toolbridge.core.calls import Outcome, Result
-from toolbridge.core.json import Json, dumps, loads
+from toolbridge.core.json import dumps, loads
 from toolbridge.execution.idempotency import Journal, parse_result
 from toolbridge.execution.results import value_of
-from toolbridge.execution.scripts.truncation import Truncation, cut_in, query_of
+from toolbridge.execution.scripts.truncation import Truncation, cut_in
 from toolbridge.store import Entry, StoreError
 
 _Hook = Callable[[str], Awaitable[None]]
@@ -39,6 +39,8 @@ class Asked(NamedTuple):
     fingerprint: str
     arguments: str
     """Their start."""
+    query: str | None
+    """The same for all pages of one query. None if the call goes on with its tool's latest."""
 
 
 class Step(NamedTuple):
@@ -49,8 +51,6 @@ class Step(NamedTuple):
     result: Result
     is_write: bool
     cut: Truncation | None
-    query: str | None
-    """The same for all pages of one query. None if the call goes on with its tool's latest."""
 
 
 class ScriptJournal(Journal):
@@ -123,9 +123,8 @@ class ScriptJournal(Journal):
                 return
             yield slot, asked
 
-    def ask(self, slot: str, asked: Asked, arguments: Json) -> Asked:
+    def ask(self, slot: str, asked: Asked) -> Asked:
         """The call that has this slot, which is another one if the script has not repeated itself."""
-        self.first(f"query {slot}", query_of(arguments))
         return Asked(*self.first(f"call {slot}", [*asked]))
 
     def answered(self, slot: str, outcome: Outcome) -> Outcome:
@@ -183,7 +182,7 @@ class ScriptJournal(Journal):
                 if self.has_begun(slot):
                     self.answered(slot, await self.outcome_of(slot))
             if result := self.recall(f"result {slot}"):
-                cut, query = self.recall(f"cut {slot}"), self.recall(f"query {slot}")
+                cut = self.recall(f"cut {slot}")
                 steps.append(
                     Step(
                         slot,
@@ -191,7 +190,6 @@ class ScriptJournal(Journal):
                         parse_result(result),
                         is_write,
                         Truncation(*loads(cut)) if cut else None,
-                        loads(query) if query else None,
                     )
                 )
         return steps

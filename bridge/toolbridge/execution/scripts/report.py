@@ -102,7 +102,7 @@ def _cuts(steps: Sequence[Step]) -> list[str]:
     for step in steps:
         if not step.result.is_error:
             tool = step.asked.tool
-            queries[tool] = step.query or queries.get(tool)
+            queries[tool] = step.asked.query or queries.get(tool)
             last_pages[tool, queries[tool]] = step.slot
     last = set(last_pages.values())
     cuts = {

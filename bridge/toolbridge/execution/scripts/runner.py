@@ -15,7 +15,7 @@ from toolbridge.execution.long_results import KeptValue, LongResults
 from toolbridge.execution.planning import ScriptCall, ValidatedCall
 from toolbridge.execution.scripts import report
 from toolbridge.execution.scripts.capacity import SHARES, ScriptCapacity, TooManyScripts
-from toolbridge.execution.scripts.host import Held, Refused, ScriptHost, Stop, stopped_at
+from toolbridge.execution.scripts.host import Held, Refused, ScriptHost, Stop, inner_id, stopped_at
 from toolbridge.execution.scripts.journal import Asked, Overtaken, ScriptJournal, Step
 from toolbridge.execution.scripts.waiting import WaitingRuns
 from toolbridge.execution.toolbox import Toolbox
@@ -87,9 +87,9 @@ class ScriptRunner:
     async def held_calls(self, call: Call, batch: Batch) -> dict[str, Asked]:
         """The inner calls at which a chat's script waits, by their ids."""
         journal, _ = await self._journal_for(call, batch, None)
-        return (
-            {} if journal.ending else {f"{call.id}#{slot}": each for slot, each in journal.held_calls.items()}
-        )
+        if journal.ending:
+            return {}
+        return {inner_id(call, slot): asked for slot, asked in journal.held_calls.items()}
 
     async def _journal_for(
         self, call: Call, batch: Batch, waiting: WaitingRuns | None
