@@ -159,7 +159,7 @@ class ConnectPlan:
             refuse_read_only(file.path)
         self.config.save()
         self._undo_log.keep_out(tokens_named_in(self.config.file.data))
-        self._undo_log.add_servers(list(map(self._record_of, self.moves)), self.config)
+        self._undo_log.add_servers(list(map(self._record_with_approvals, self.moves)), self.config)
         backups = [
             self._undo_log.save(
                 file,
@@ -176,17 +176,18 @@ class ConnectPlan:
 
     def _record_of(self, move: Move) -> MovedServer:
         server, entry = move.server, self.config.servers(move.server.project)[move.name]
+        return MovedServer(
+            name=move.name, known_as=server.name, project=server.project, tools=move.tools, entry=entry
+        )
+
+    def _record_with_approvals(self, move: Move) -> MovedServer:
+        """The approvals are known only once the client's files point at the bridge."""
+        server, record = move.server, self._record_of(move)
         file = server.file if server.file in self._old_entries else self._survey.entry_files[0]
         approvals = BridgedApprovals(self.client, entry_in(file, self.client), move.name, move.tools)
-        return MovedServer(
-            name=move.name,
-            known_as=server.name,
-            project=server.project,
-            tools=move.tools,
-            entry=entry,
-            approved_in_entry=approvals.in_entry(),
-            approved_in_lists=approvals.in_lists(self._survey.settings_for(server.project)),
-        )
+        record.approved_in_entry = approvals.in_entry()
+        record.approved_in_lists = approvals.in_lists(self._survey.settings_for(server.project))
+        return record
 
     def _candidates(self) -> dict[str, tuple[ListedServer, Json, ServerEntry]]:
         """The servers that are worth starting, each under a label of its own."""

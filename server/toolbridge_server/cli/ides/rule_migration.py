@@ -169,11 +169,15 @@ class OtherClients:
 
     def have_moved(self, name: str) -> bool:
         """Whether the config's server of this name stands in for an entry of one of them."""
+        return self._moved is None or name in self._moved
+
+    @cached_property
+    def _moved(self) -> set[str] | None:
         try:
             logs = list(map(UndoLog, self.clients))
         except ConfigError:
-            return True
-        return any(each.name == name for log in logs for each in latest_versions(log.moved_servers))
+            return None
+        return {each.name for log in logs for each in latest_versions(log.moved_servers)}
 
     @cached_property
     def _surveys(self) -> list[Survey] | None:
