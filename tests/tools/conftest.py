@@ -6,6 +6,7 @@ import pytest
 
 from support.programs import postgres_server
 from tools.processes import COMMAND
+from tools.rest_api import serving
 
 
 @pytest.fixture
@@ -31,3 +32,16 @@ def refused_start():
 def postgres_url():
     with postgres_server() as url:
         yield url
+
+
+@pytest.fixture(scope="module")
+def shared_api():
+    with serving() as api:
+        yield api
+
+
+@pytest.fixture
+def api(shared_api):
+    shared_api.pages.clear()
+    shared_api.requests.clear()
+    return shared_api

@@ -1,14 +1,8 @@
-"""Every address here is one of this module's own loopback servers."""
+"""Every address here is one of the tests' own loopback servers."""
 
-import asyncio
 import base64
-import email
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import parse_qsl, unquote
 
 import jsonschema
 import psutil
@@ -21,86 +15,29 @@ from toolbridge_tools import SetupError
 from toolbridge_tools.openapi import api_tools
 from toolbridge_tools.openapi.client import Credentials
 from tools.processes import http_server, stdio_server
+from tools.rest_api import (
+    BINARY,
+    INTEGER,
+    LIST,
+    NULL,
+    OBJECT,
+    PNG,
+    TEXT,
+    array,
+    described,
+    form_of,
+    listed,
+    operation,
+    parameter,
+    parts_of,
+    record,
+    ref,
+    sent,
+    serving,
+    taking,
+)
 
 KEY = "made-up-key-123"
-TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
-LIST, OBJECT = {"type": "array", "items": {}}, {"type": "object"}
-BINARY = TEXT | {"format": "binary"}
-PNG = b"\x89PNG\r\n\x1a\n\0\0"
-PICTURE = f"data:image/png;name=a.png;base64,{base64.b64encode(PNG).decode()}"
-
-
-class Api(ThreadingHTTPServer):
-    """Notes each request, and answers with what `pages` holds for its path, or else with an empty object."""
-
-    def __init__(self, host):
-        super().__init__((host, 0), Handler)
-        self.url = f"http://{host}:{self.server_port}"
-        self.pages, self.requests = {}, []
-
-    def answer(self, path, body=b"", status=200, **headers):
-        self.pages[path] = status, {"content_type": "application/json"} | headers, body
-
-    @property
-    def last(self):
-        return self.requests[-1]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        path, _, query = self.path.partition("?")
-        request = SimpleNamespace(
-            method=self.command, path=path, query=query, headers=self.headers, body=body
-        )
-        self.server.requests.append(request)
-        status, headers, reply = self.server.pages.get(
-            path, (200, {"content_type": "application/json"}, b"{}")
-        )
-        if status:
-            self.send_response_only(status)
-            for name, value in headers.items():
-                self.send_header(name.replace("_", "-"), value)
-            self.end_headers()
-            self.wfile.write(reply)
-
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_GET
-
-
-@contextmanager
-def serving(host="127.0.0.1"):
-    with Api(host) as api:
-        threading.Thread(target=api.serve_forever, args=[0.01]).start()
-        try:
-            yield api
-        finally:
-            api.shutdown()
-
-
-def parameter(name, schema=TEXT, place="query", **more):
-    return {"name": name, "in": place, "schema": schema} | more
-
-
-def operation(name, *parameters, body=None, media="application/json", required=True, **encoding):
-    content = {media: {"schema": body, "encoding": encoding}}
-    return {"operationId": name, "parameters": parameters} | (
-        {"requestBody": {"required": required, "content": content}} if body else {}
-    )
-
-
-def record(required=(), **properties):
-    return {"type": "object", "properties": properties, "required": required}
-
-
-def ref(name):
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
-SCHEMAS = {
-    "File": BINARY,
-    "Base": record(["id", "name"], id=INTEGER | {"readOnly": True}, name=TEXT),
-    "Node": record(label=TEXT, children={"type": "array", "items": ref("Node")}),
-}
 FIND = [
     parameter("tag", LIST),
     parameter("ids", LIST, explode=False),
@@ -147,32 +84,6 @@ PATHS = {
     "/raw": {"put": operation("raw", body=BINARY, media="application/octet-stream")},
     "/odd": {"get": {"operationId": "odd", "parameters": [{"$ref": "#/nowhere"}]}},
 }
-
-
-def described(folder, paths, **more):
-    file = folder / "api.json"
-    file.write_text(
-        json.dumps({"openapi": "3.0.3", "paths": paths, "components": {"schemas": SCHEMAS}} | more)
-    )
-    return file
-
-
-def listed(source):
-    tools = api_tools(str(source), "http://127.0.0.1:9", Credentials([], []), 10)
-    return {tool.listing.name: tool.listing for tool in tools}
-
-
-@pytest.fixture(scope="module")
-def shared_api():
-    with serving() as api:
-        yield api
-
-
-@pytest.fixture
-def api(shared_api):
-    shared_api.pages.clear()
-    shared_api.requests.clear()
-    return shared_api
 
 
 @pytest.fixture(scope="module")
@@ -250,14 +161,6 @@ def test_a_json_body(server, api, tool, arguments, body):
 def test_a_composed_body_asks_for_what_a_request_must_hold(server):
     assert server.tools["pet"].input_schema == record(["name", "age"], name=TEXT, age=INTEGER)
     assert "card; or iban" in server.tools["pay"].description
-
-
-def parts_of(request):
-    head = f"content-type: {request.headers['content-type']}\n\n".encode()
-    return [
-        (each.get_filename(), each.get_content_type(), each.get_payload(decode=True))
-        for each in email.message_from_bytes(head + request.body).get_payload()
-    ]
 
 
 def test_forms_and_files(server, api):
@@ -394,13 +297,6 @@ def test_headers_stay_with_the_apis_own_origin(api, tmp_path):
         assert other.last.headers["x-api-key"] is None
 
 
-def sent(api, folder, paths, arguments, headers=(), **more):
-    """The one operation's listing, and the result of a call of it."""
-    file = described(folder, paths, **{"servers": [{"url": api.url}]} | more)
-    (tool,) = api_tools(str(file), None, Credentials(headers, []), 10)
-    return tool.listing, asyncio.run(tool.call(arguments, {}))
-
-
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize(
     ("path", "declared", "value", "target"),
@@ -504,24 +400,6 @@ def test_swaggers_host_and_media_types_as_people_write_them(api, tmp_path):
 
 
 @pytest.mark.pure
-def test_the_unquoted_values_of_a_text_enum_keep_their_spelling(tmp_path):
-    (tmp_path / "api.yaml").write_text("""
-openapi: 3.0.1
-paths: {/p: {get: {parameters: [{name: x, in: query, schema: {type: string, enum: [01, 1.10, 1e3, True, ~]}}]}}}
-""")
-    schema = listed(tmp_path / "api.yaml")["get_p"].input_schema
-    assert schema["properties"]["x"]["enum"] == ["01", "1.10", "1e3", "True", None]
-
-
-@pytest.mark.pure
-@pytest.mark.parametrize("about", ['"Done \\uD83D\\uDE00"', "|\n    \tIndented\n    by a tab"])
-def test_yaml_that_libyaml_refuses_is_read(tmp_path, about):
-    text = f"openapi: 3.0.1\ninfo:\n  description: {about}\npaths: {{/p: {{get: {{summary: NO}}}}}}"
-    (tmp_path / "api.yaml").write_text(text)
-    assert listed(tmp_path / "api.yaml")["get_p"].description == "NO."
-
-
-@pytest.mark.pure
 def test_a_parameter_in_an_unknown_place_is_not_dropped_in_silence(tmp_path, caplog):
     own = operation("p", parameter("a", place="Query"), parameter("b", place="formData"))
     assert list(listed(described(tmp_path, {"/p": {"get": own}}))["p"].input_schema["properties"]) == ["a"]
@@ -565,203 +443,6 @@ def test_a_server_with_an_unknown_variable_is_not_taken_for_the_descriptions_hos
     api.answer("/api.json", file.read_bytes())
     with pytest.raises(SetupError, match="--base-url"):
         api_tools(f"{api.url}/api.json", None, Credentials([], []), 10)
-
-
-@pytest.mark.pure
-def test_another_programs_yaml_tags_do_not_cost_the_file(tmp_path):
-    (tmp_path / "api.yaml").write_text(
-        "openapi: 3.0.1\npaths: {/p: {get: {summary: <<, x-uri: !Sub 'arn', x-role: !GetAtt [a, b]}}}"
-    )
-    assert listed(tmp_path / "api.yaml")["get_p"].description == "<<."
-
-
-def yaml_value(folder, written, before="", encoding="utf-8"):
-    """What a description's YAML scalar is read as."""
-    paths = f"paths:\n  /p:\n    get:\n      parameters:\n      - in: query\n        name: {written}\n"
-    (folder / "api.yaml").write_bytes(f"openapi: 3.1.0\n{before}\n{paths}".encode(encoding))
-    (name,) = listed(folder / "api.yaml")["get_p"].input_schema["properties"]
-    return name
-
-
-@pytest.mark.pure
-@pytest.mark.parametrize(
-    ("anchor", "before"),
-    [("a", ""), ("a", "x-tab:\ta"), ("a", 'x-emoji: "\\uD83D\\uDE00"'), ("schemas/é.v1", ""), ("a:b", "")],
-)
-def test_a_yaml_alias_is_the_latest_anchor_of_its_name(tmp_path, anchor, before):
-    anchors = f"{before}\nx-old: &{anchor} [old]\nx-new: {{k: &{anchor} new}}"
-    assert yaml_value(tmp_path, f"*{anchor}", anchors) == "new"
-
-
-@pytest.mark.pure
-@pytest.mark.parametrize("character", "\u2028\u2029\x85\x92\x7f\uffff")
-@pytest.mark.parametrize("style", ["{}", '"{}"', "'{}'", "|-\n          {}"])
-def test_yaml_keeps_the_characters_that_version_1_1_did_not(tmp_path, character, style):
-    text = f"a {character} b"
-    assert yaml_value(tmp_path, style.format(text), f"# {text}: [") == text
-
-
-@pytest.mark.pure
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-def test_yaml_in_any_encoding_keeps_private_characters(tmp_path, encoding):
-    written = '"\u2028\U00100000\\U00100001"'
-    assert yaml_value(tmp_path, written, encoding=encoding) == "\u2028\U00100000\U00100001"
-
-
-def taking(content, method="post"):
-    return {"/p": {method: {"requestBody": {"content": content}}}}
-
-
-def form_of(schema, media="multipart/form-data", **encoding):
-    return {media: {"schema": schema, "encoding": encoding}}
-
-
-def array(items):
-    return {"type": "array", "items": items}
-
-
-OCTETS, NULL = "application/octet-stream", {"type": "null"}
-UPLOADED = ("a.png", "image/png", PNG)
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize(
-    ("content", "label"),
-    [
-        ({OCTETS: {}}, OCTETS),
-        ({"image/jpeg": None, "Image/PNG; q=1": None}, "image/png"),
-        ({"*/*": {}}, "image/png"),
-        ({"*/*": {"schema": {}}}, "image/png"),
-        ({"application/*": {"schema": {"description": "Any file."}}}, OCTETS),
-        ({"*/*": {"schema": ref("File")}}, "image/png"),
-        ({"*/*": {"schema": {"anyOf": [{"allOf": [ref("File")]}, NULL]}}}, "image/png"),
-        ({"*/*": {"schema": TEXT | {"contentMediaType": "image/png"}}}, "image/png"),
-        ({"application/json": {"schema": BINARY}}, "application/json"),
-        ({"application/json": {"schema": BINARY}, OCTETS: {"schema": BINARY}}, OCTETS),
-        ({"application/json": {}, "image/png": {}}, "image/png"),
-    ],
-)
-def test_upload_as_the_whole_body(api, tmp_path, content, label):
-    listing, _ = sent(api, tmp_path, taking(content), {"body": PICTURE})
-    assert (api.last.body, api.last.headers["content-type"]) == (PNG, label)
-    assert "base64" in listing.input_schema["properties"]["body"]["description"]
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize(
-    ("content", "value", "label", "body"),
-    [
-        ({"*/*": {}}, "a,b", OCTETS, b"a,b"),
-        ({"*/*": {}}, "data:text/csv,a%2Cb", "text/csv", b"a,b"),
-        ({"*/*": {}}, "data:a,b", OCTETS, b"data:a,b"),
-        ({"*/*": {}}, {"a": 1}, "application/json", b'{"a":1}'),
-        ({"*/*": {"schema": OBJECT}}, {"a": 1}, "application/json", b'{"a":1}'),
-        ({"application/json": {}}, PICTURE, "application/json", json.dumps(PICTURE).encode()),
-    ],
-)
-def test_upload_or_json_where_the_body_may_be_anything(api, tmp_path, content, value, label, body):
-    sent(api, tmp_path, taking(content), {"body": value})
-    assert (api.last.headers["content-type"], api.last.body) == (label, body)
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize("is_list", [False, True])
-@pytest.mark.parametrize(
-    ("schema", "stated"),
-    [
-        ({}, None),
-        ({"description": "A scan."}, None),
-        ({}, "image/png, image/jpeg"),
-        (TEXT, "image/*"),
-        (TEXT, "text/csv"),
-        (BINARY, "application/json"),
-        (BINARY | {"nullable": True, "maxLength": 20}, None),
-        ({"contentMediaType": "image/png"}, None),
-        (TEXT | {"contentMediaType": "image/png", "contentEncoding": "binary"}, None),
-        ({"allOf": [ref("File")], "description": "A scan."}, None),
-        ({"anyOf": [NULL, ref("File")]}, None),
-        ({"oneOf": [OBJECT, TEXT, BINARY]}, None),
-    ],
-)
-def test_upload_in_a_form(api, tmp_path, schema, stated, is_list):
-    content = form_of(record(f=array(schema) if is_list else schema), f={"contentType": stated})
-    listing, _ = sent(api, tmp_path, taking(content), {"f": [PICTURE] * 2 if is_list else PICTURE})
-    assert parts_of(api.last) == [UPLOADED] * (1 + is_list)
-    assert "base64" in listing.input_schema["properties"]["f"]["description"]
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize(
-    ("content", "arguments"),
-    [
-        (form_of(None), {"body": {"f": PICTURE}}),
-        (form_of(OBJECT | {"additionalProperties": BINARY}), {"body": {"f": PICTURE}}),
-        (form_of(record(a=TEXT) | {"patternProperties": {"^f": BINARY}}), {"f": PICTURE}),
-        (form_of(record(f={"oneOf": [BINARY, array(BINARY)]})), {"f": [PICTURE]}),
-        (form_of(record(f={"oneOf": [array(BINARY), BINARY]})), {"f": PICTURE}),
-        (form_of(record(f=BINARY), "multipart/mixed"), {"f": PICTURE}),
-    ],
-)
-def test_upload_in_a_form_of_another_shape(api, tmp_path, content, arguments):
-    listing, _ = sent(api, tmp_path, taking(content), arguments)
-    assert (parts_of(api.last), [api.last.headers.get_content_type()]) == ([UPLOADED], [*content])
-    assert "base64" in listing.model_dump_json()
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize(
-    ("schema", "value", "part"),
-    [
-        (TEXT, PICTURE, (None, "text/plain", PICTURE.encode())),
-        (TEXT | {"format": "byte"}, PICTURE, (None, "text/plain", base64.b64encode(PNG))),
-        (TEXT | {"contentEncoding": "base64"}, "YQ==", (None, "text/plain", b"YQ==")),
-        (TEXT | {"contentMediaType": "application/json"}, "[]", (None, "text/plain", b"[]")),
-        ({"anyOf": [BINARY, TEXT]}, "file-1", (None, "text/plain", b"file-1")),
-        ({}, {"a": 1}, (None, "application/json", b'{"a":1}')),
-        (BINARY, "words", ("f.txt", "text/plain", b"words")),
-    ],
-)
-def test_upload_is_not_made_of_a_field_that_is_no_file(api, tmp_path, schema, value, part):
-    sent(api, tmp_path, taking(form_of(record(f=schema))), {"f": value})
-    assert parts_of(api.last) == [part]
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_upload_goes_as_multipart_where_json_is_taken_too(api, tmp_path):
-    schema = record(f=BINARY | {"nullable": True})
-    paths = taking(form_of(schema, "application/json") | form_of(schema))
-    sent(api, tmp_path, paths, {"f": PICTURE})
-    assert parts_of(api.last) == [UPLOADED]
-    sent(api, tmp_path, paths, {"f": None})
-    assert api.last.body == b'{"f":null}'
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_upload_in_a_form_that_is_only_urlencoded(api, tmp_path):
-    sent(
-        api, tmp_path, taking(form_of(record(f=BINARY), "application/x-www-form-urlencoded")), {"f": PICTURE}
-    )
-    assert api.last.body.decode() == f"f={quote(PNG)}"
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize("consumes", [[], ["application/json"], ["*/*"], ["application/json", OCTETS]])
-@pytest.mark.parametrize("schema", [ref("File"), {"type": "file"}])
-def test_upload_as_swaggers_body(api, tmp_path, schema, consumes):
-    own = {"parameters": [parameter("f", schema, "body")], "consumes": consumes}
-    sent(api, tmp_path, {"/p": {"post": own}}, {"body": PICTURE}, swagger="2.0", host=api.url)
-    assert api.last.body == PNG
-
-
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize(
-    "field", [{"type": "file"}, BINARY, {"schema": ref("File")}, array({"type": "file"})]
-)
-def test_upload_in_swaggers_form(api, tmp_path, field):
-    own = {"parameters": [{"name": "f", "in": "formData"} | field]}
-    value = [PICTURE] if "items" in field else PICTURE
-    sent(api, tmp_path, {"/p": {"post": own}}, {"f": value}, swagger="2.0", host=api.url)
-    assert parts_of(api.last) == [UPLOADED]
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

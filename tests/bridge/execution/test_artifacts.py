@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from support import studio_server
+from support.content import blob
 from support.model import call, calls
 from support.pictures import picture
 from support.sidecar import Sidecar, toolbridge
@@ -37,11 +38,6 @@ def kept(bridge, *blocks, **headers):
     return twins(bridge, call("rig__reply", {"result": {"content": blocks}}), **headers)[0]["files"]
 
 
-def blob(content, media_type, uri="file:///out/report.bin"):
-    resource = {"uri": uri, "mimeType": media_type, "blob": base64.b64encode(content).decode()}
-    return {"type": "resource", "resource": resource}
-
-
 def test_each_message_has_a_twin_also_on_a_retry(bridge):
     made = [
         call("rig__reply", {"result": {"content": [], "structuredContent": {"rows": [1]}}}),
@@ -62,7 +58,7 @@ def test_files_open_whole_with_no_key_and_stay_out_of_the_log(bridge):
         bridge,
         {"type": "image", "mimeType": "image/png", "data": image},
         {"type": "audio", "mimeType": "audio/mpeg", "data": "AAEC"},
-        blob(large, "application/pdf", "file:///out/Q4%20%D0%B7%D0%B2%D1%96%D1%82.pdf?v=2"),
+        blob("application/pdf", large, "file:///out/Q4%20%D0%B7%D0%B2%D1%96%D1%82.pdf?v=2"),
         {"type": "resource", "resource": {"uri": "memo://notes.txt", "text": "é"}},
         {"type": "image", "mimeType": "image/png", "data": "A"},
     )
@@ -78,7 +74,7 @@ def test_files_open_whole_with_no_key_and_stay_out_of_the_log(bridge):
     "media_type", ["text/html", "image/svg+xml", "application/xhtml+xml", "text/javascript", "a/b\r\nX-Y: z"]
 )
 def test_a_file_is_never_a_page_of_the_bridge(bridge, media_type):
-    (file,) = kept(bridge, blob(b"<script>1</script>", media_type, 'x://a/..%5C..%2F"a%0D%0A%E2%80%AEb'))
+    (file,) = kept(bridge, blob(media_type, b"<script>1</script>", 'x://a/..%5C..%2F"a%0D%0A%E2%80%AEb'))
     headers = httpx2.get(file["url"]).headers
     assert headers["content-type"] == (media_type if "svg" in media_type else "application/octet-stream")
     assert headers["content-security-policy"].startswith("sandbox; default-src 'none'")
@@ -87,7 +83,7 @@ def test_a_file_is_never_a_page_of_the_bridge(bridge, media_type):
 
 
 def test_a_file_is_forgotten_with_its_user(bridge):
-    hers, his = (kept(bridge, blob(b"1", "a/b"), **{"X-Toolbridge-User": user})[0] for user in ("ann", "bob"))
+    hers, his = (kept(bridge, blob("a/b", b"1"), **{"X-Toolbridge-User": user})[0] for user in ("ann", "bob"))
     assert toolbridge("forget", "--user", "ann", folder=bridge.folder).returncode == 0
     assert [httpx2.get(file["url"]).status_code for file in (hers, his)] == [404, 200]
 

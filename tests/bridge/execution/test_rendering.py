@@ -1,11 +1,10 @@
 """An MCP result as text and images, with no server. `test_results.py` has what a model sees of it."""
 
-import base64
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.content import blob
 from support.values import json_values
 from toolbridge.execution.results import render
 
@@ -16,11 +15,6 @@ PICTURE = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
 
 def text(words):
     return {"type": "text", "text": words}
-
-
-def blob(media_type, content):
-    resource = {"uri": "x:1", "mimeType": media_type, "blob": base64.b64encode(content).decode()}
-    return {"type": "resource", "resource": resource}
 
 
 @pytest.mark.parametrize(

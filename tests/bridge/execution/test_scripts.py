@@ -1,12 +1,12 @@
 """A script's calls take the one path, and the model is told what came of them."""
 
-import base64
 import json
 import re
 
 import pytest
 
 from support.chat import Chat
+from support.content import blob
 from support.mcp_clients import HttpClient
 from support.model import call, calls
 from support.rig import Rig
@@ -41,11 +41,6 @@ def test_a_script_moves_data_that_the_model_never_sees(chat, model, rig):
 )
 def test_what_a_script_gets_and_gives(sidecar, code, told):
     assert sidecar.run(script(code)) == [told]
-
-
-def blob(media_type, content):
-    resource = {"uri": "x:1", "mimeType": media_type, "blob": base64.b64encode(content).decode()}
-    return {"type": "resource", "resource": resource}
 
 
 @pytest.mark.parametrize(

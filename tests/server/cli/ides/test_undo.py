@@ -6,12 +6,6 @@ from support.desk import spelled
 from support.keyring_backend import keyring_at
 
 
-def change_config(desk, change):
-    config = desk.read(desk.config)
-    change(config)
-    desk.write(desk.config, config)
-
-
 @pytest.mark.parametrize(
     ("client", "placeholder"),
     [
@@ -21,12 +15,15 @@ def change_config(desk, change):
         ("opencode", "{env:KEY}"),
     ],
 )
-def test_changes_come_back_in_the_clients_spelling_and_the_next_connect_agrees(desk, client, placeholder):
+def test_changes_come_back_in_the_clients_spelling_and_the_next_connect_agrees(
+    desk, editing, client, placeholder
+):
     entry = desk.server(env={"TOKEN": "old", "GONE": "1"})
     desk.install(client, {"git": entry})
     desk.connect(client)
     changed = {"args": [*entry["args"], "--page-size", "5"], "env": {"TOKEN": "${KEY}", "NEW": "2"}}
-    change_config(desk, lambda config: config["mcpServers"]["git"].update(changed))
+    with editing(desk.config) as config:
+        config["mcpServers"]["git"] |= changed
 
     assert "with your changes to args, env.TOKEN, env.GONE, env.NEW" in desk.undo(client)
     expected = entry | changed | {"env": {"TOKEN": placeholder, "NEW": "2"}}
@@ -35,28 +32,25 @@ def test_changes_come_back_in_the_clients_spelling_and_the_next_connect_agrees(d
     assert list(desk.read(desk.config)["mcpServers"]) == ["git"]
 
 
-def test_a_rotated_header_replaces_codexs_own_key_for_it(desk, start, rig):
+def test_a_rotated_header_replaces_codexs_own_key_for_it(desk, editing, start, rig):
     url = f"{start({'rig': rig.entry}).url}/mcp"
     path = desk.write("codex", f'[mcp_servers.crm]\nurl = "{url}"  # Ours.\nbearer_token = "old"\n')
     desk.connect("codex")
-    change_config(
-        desk, lambda config: config["mcpServers"]["crm"].update(headers={"Authorization": "Bearer new"})
-    )
+    with editing(desk.config) as config:
+        config["mcpServers"]["crm"]["headers"] = {"Authorization": "Bearer new"}
     desk.undo("codex")
     assert desk.servers("codex") == {"crm": {"url": url, "http_headers": {"Authorization": "Bearer new"}}}
     assert "# Ours." in path.read_text()
 
 
-def test_what_cannot_go_back_is_named(desk):
+def test_what_cannot_go_back_is_named(desk, editing):
     desk.install("claude-desktop", {"git": desk.server(env={"TOKEN": "old"}), "db": desk.server("db")})
     desk.connect("claude-desktop")
-
-    def change(config):
+    with editing(desk.config) as config:
         config["mcpServers"]["git"]["env"]["TOKEN"] = "${file:~/token}"
         config["mcpServers"]["wiki"] = config["mcpServers"].pop("db")
         config["policy"] = {"deny": ["git__delete"]}
 
-    change_config(desk, change)
     said = desk.undo("claude-desktop")
     assert "cannot take your changes to env.TOKEN" in said
     assert "db is not put back, since it was removed from" in said
