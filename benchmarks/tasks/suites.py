@@ -16,7 +16,8 @@ from speed.contenders import Contender
 from support.rig import Rig
 
 MEMORY_SERVER = "@modelcontextprotocol/server-memory@2026.8.31"
-GIT_SERVER = Contender("git", (), ("mcp-server-git==2026.10.19",))
+# GitPython 3.3 needs Git 2.52, which is newer than Debian's.
+GIT_SERVER = Contender("git", (), ("mcp-server-git==2026.10.19", "gitpython==3.2.1"))
 TOOLS = 300
 
 
