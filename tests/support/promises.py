@@ -98,6 +98,10 @@ class Request:
     key: str | None
     retries: int = 0
     is_answered: bool = False
+    may_be_answered: bool = False
+    """As the bridge sees it, which may have got to the end before the client hung up."""
+    given_up_at: frozenset = frozenset()
+    """The retry counts at which equal requests with no key were left unanswered."""
     tokens: set = field(default_factory=set)
     """Those that have run for it since it was last sent as a new request."""
 
@@ -211,6 +215,9 @@ class Walk:
 
     def retry(self, user):
         """As an SDK does, or a client that sends an Idempotency-Key."""
+        if not user.last.key and user.last.may_be_answered and user.last.retries in user.last.given_up_at:
+            # This would be, byte for byte, the retry of the request that was given up, which has a right to run.
+            return
         user.last.retries += 1
         user.has_twins |= bool(user.last.job) and not user.last.is_answered
         self.send(user, user.last)
@@ -219,7 +226,8 @@ class Walk:
         """A new request with the same words. What it ran before belongs to a branch that the user has left."""
         user.remembered -= user.last.tokens
         user.has_twins |= bool(user.last.job)
-        user.last = self.request(user.last.messages, user.last.job)
+        left, user.last = user.last, self.request(user.last.messages, user.last.job)
+        user.last.given_up_at = left.given_up_at | (set() if left.key or left.is_answered else {left.retries})
         self.send(user, user.last)
 
     def refresh_credential(self, user):
@@ -297,11 +305,16 @@ class Walk:
         self.trail.append(f"    ran {sorted(new)}, got {reply and reply[:60]!r}")
         if request.job:
             assert len(request.tokens) <= request.job.count("put"), "a retry wrote again"
+        request.may_be_answered |= reply is not None or (self.hangs_up and not self.is_time_to_leave.is_set())
         if reply is not None:
             request.is_answered = True
             user.messages = [*request.messages, {"role": "assistant", "content": reply}]
         elif not request.is_answered:
             user.messages = list(request.messages)
+
+    @property
+    def hangs_up(self):
+        return (self.mishap or "").startswith("hang up")
 
     def headers(self, user):
         return {"X-Toolbridge-User": user.name, "Authorization": f"Bearer credential-{user.credential}"}
@@ -315,7 +328,7 @@ class Walk:
             else {"x-stainless-retry-count": str(request.retries)}
         )
         headers = self.headers(user) | marks
-        if (self.mishap or "").startswith("hang up"):
+        if self.hangs_up:
             return self.hang_up(body, headers)
         reply = self.bridge.http.post("/v1/chat/completions", json=body, headers=headers)
         assert reply.status_code in (200, 409, 503), reply.text

@@ -5,12 +5,16 @@ the name of its journal. A retry goes on with an attempt that failed or was cut 
 
 A retry that finds none starts afresh, and so *overtakes* the first attempt if that is still running. The first one
 then stops before it writes.
+
+A request that was given up stays listed as failed, and must not pass for the first attempt of a later, equal one. So
+each listing has its count too: a sender counts up by one, unless a retry is lost on its way.
 """
 
+import math
 import time
 from contextlib import suppress
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cachetools import TTLCache
 
@@ -29,14 +33,22 @@ _unstored_attempts: TTLCache[str, dict[str, bytes]] = TTLCache(maxsize=4096, ttl
 AttemptState = Literal[b"", b"failed", b"overtaken", b"answered", b"answered after a write"]
 
 
+class _Attempt(NamedTuple):
+    """The last that was heard of one journal."""
+
+    state: bytes
+    retry_count: int
+
+
 class RetryMatcher:
-    """All the times that one caller has sent one request. Each is listed as its time and its journal's name."""
+    """All the times that one caller has sent one request. Each is listed as its time, its journal and its count."""
 
     def __init__(self, store: Store, caller: Caller, body: object) -> None:
         self._store = store
         self._caller = caller
         self._body = body
         self._began = time.time()
+        self._retry_count = caller.options.retry_count or 0
 
     @cached_property
     def _key(self) -> str:
@@ -55,7 +67,7 @@ class RetryMatcher:
     def entry(self, journal: str, state: AttemptState = b"") -> Entry:
         return Entry(
             self._windows()[-1],
-            f"{time.time() if state else self._began} {journal}",
+            f"{time.time() if state else self._began} {journal} {self._retry_count}",
             state,
             owner=self._caller.identity.user,
         )
@@ -68,59 +80,75 @@ class RetryMatcher:
     async def retried(self) -> str | None:
         """The journal of the attempt that failed or was cut off, if this retry can tell of one.
 
-        Raises `BridgeError` if all that is known is a whole answer that wrote. That may have been another sender's,
+        Raises `BridgeError` if the best match is a whole answer that wrote. That may have been another sender's,
         so it is not replayed, and it may have been lost on its way to this one, so it is not done again.
         """
-        states = await self._states()
-        if not _unanswered(states):
+        attempts = await self._attempts()
+        if not self._resumable(attempts):
             # Behind a proxy that hides a client's leaving, the first attempt may still be on its way to a write.
             # Each of the two leaves its entry before it looks for the other's, so at least one of them sees.
-            if b"answered after a write" in states.values():
+            if _answered_writes(attempts):
                 raise _cannot_tell()
             with suppress(StoreError):
                 await self._store.add([Entry(self._overtaking_key, str(time.time()), b"")])
-                states = await self._states()
-        journals = _unanswered(states)
+                attempts = await self._attempts()
+        journals = self._resumable(attempts)
         with suppress(StoreError):
             # Each sender of equal requests goes on with an attempt of its own.
             for journal in journals:
-                turn = Entry(f"{self._key}:taken", f"{journal} {self._caller.options.retry_count}", b"")
+                turn = Entry(f"{self._key}:taken", f"{journal} {self._retry_count}", b"")
                 if all(await self._store.add([turn])):
                     return journal
         return next(iter(journals), None)
 
     async def is_overtaken(self) -> bool:
         """Whether a retry of this first attempt has started afresh."""
-        if self._caller.options.retry_count:
+        if self._retry_count:
             return False
         (retries,) = await self._store.read([self._overtaking_key])
         return any(float(at) > self._began for at in retries)
 
-    async def _states(self) -> dict[str, bytes]:
-        """How each recent attempt stands, by its journal, in the order in which they were last heard of."""
+    async def _attempts(self) -> dict[str, _Attempt]:
+        """The recent ones, by journal, in the order in which they were last heard of."""
         keys = self._windows()
         found = [_unstored_attempts.get(key, {}) for key in keys]
         with suppress(StoreError):
             found += await self._store.read(keys)
-        listed = {field: state for fields in found for field, state in fields.items()}
-        states: dict[str, bytes] = {}
-        for at, journal in sorted(map(str.split, listed), key=lambda parts: float(parts[0])):
-            state = listed[f"{at} {journal}"]
+        listed = [(field.split(), state) for fields in found for field, state in fields.items()]
+        attempts: dict[str, _Attempt] = {}
+        for (at, journal, *count), state in sorted(listed, key=lambda each: float(each[0][0])):
             # The retry that overtook an attempt may have gone on with its journal, and then has the last word.
-            if time.time() - float(at) < RETRY_WINDOW_S and not (
-                state == b"overtaken" and states.get(journal)
-            ):
-                states.pop(journal, None)
-                states[journal] = state
-        return states
+            has_last_word = state != b"overtaken" or journal not in attempts or not attempts[journal].state
+            if has_last_word and time.time() - float(at) < RETRY_WINDOW_S:
+                attempts.pop(journal, None)
+                # Format 1 has no count.
+                attempts[journal] = _Attempt(state, int(count[0]) if count else 0)
+        return attempts
+
+    def _resumable(self, attempts: dict[str, _Attempt]) -> list[str]:
+        """The journals that this retry may go on with, the likeliest first.
+
+        Those known to have failed come before those that fell silent or are still running. None is offered whose
+        count fits this retry worse than that of an answer that wrote, since that write would then run again.
+        """
+        answered = _answered_writes(attempts)
+        most_lost = min(map(self._retries_lost, answered), default=math.inf)
+        states = [b"failed", b""] if answered else [b"failed", b"", b"overtaken"]
+        return [
+            journal
+            for state in states
+            for journal, attempt in reversed(attempts.items())
+            if attempt.state == state and self._retries_lost(attempt) <= most_lost
+        ]
+
+    def _retries_lost(self, attempt: _Attempt) -> float:
+        """How many never arrived, if this retry follows `attempt`. Infinite if the count would have to go back."""
+        lost = self._retry_count - attempt.retry_count - 1
+        return lost if lost >= 0 else math.inf
 
 
-def _unanswered(states: dict[str, bytes]) -> list[str]:
-    """The likeliest first: those known to have failed, and then those that fell silent or are still running."""
-    likeliest = [b"failed", b""]
-    if b"answered after a write" not in states.values():
-        likeliest.append(b"overtaken")
-    return [name for wanted in likeliest for name in reversed(states) if states[name] == wanted]
+def _answered_writes(attempts: dict[str, _Attempt]) -> list[_Attempt]:
+    return [each for each in attempts.values() if each.state == b"answered after a write"]
 
 
 def _cannot_tell() -> BridgeError:

@@ -130,6 +130,34 @@ def test_a_retry_of_a_write_that_was_answered_in_full_is_asked_for_a_key(sidecar
     assert rig.ran() == ["put"]
 
 
+def test_a_later_retry_of_an_answered_write_does_not_take_up_a_request_that_was_given_up(sidecar, model, rig):
+    model.script(fails(503, "Busy."), calls(put()), fails(503, "Busy."), then=writes_then_answers)
+    statuses = [attempt(sidecar, "Given up.", number).status_code for number in (0, 0, 1, 2)]
+    assert statuses == [503, 503, 200, 409]
+    assert rig.ran() == ["put"]
+
+
+def test_a_retry_of_an_answered_write_does_not_take_up_a_request_whose_retries_ran_out(sidecar, model, rig):
+    model.script(*[fails(429, "Slow down.")] * 3, then=writes_then_answers)
+    statuses = [attempt(sidecar, "Ran out.", number).status_code for number in (0, 1, 2, 0, 1)]
+    assert statuses == [429, 429, 429, 200, 409]
+    assert rig.ran() == ["put"]
+
+
+def test_a_retry_joins_a_running_attempt_and_not_a_request_whose_retries_ran_out(sidecar, model, rig):
+    go_on = threading.Event()
+    model.script(*[fails(429, "Slow down.")] * 3)
+    assert [attempt(sidecar, "Running.", number).status_code for number in range(3)] == [429] * 3
+    model.script(calls(put(key="mine")), once_set(go_on, "Late."), then=writes_then_answers)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(attempt, sidecar, "Running.", 0)
+        eventually(lambda: len(model.requests) == 2)
+        retry = attempt(sidecar, "Running.", 1)
+        go_on.set()
+    assert "stored mine" in retry.text
+    assert rig.ran() == ["put"]
+
+
 def test_a_write_made_while_the_store_was_down_is_not_repeated_once_it_is_back(start, model, tmp_path):
     rig, obstacle = Rig(tmp_path), tmp_path / "place"
     obstacle.touch()
