@@ -101,9 +101,14 @@ class Request:
     may_be_answered: bool = False
     """As the bridge sees it, which may have got to the end before the client hung up."""
     given_up_at: frozenset = frozenset()
-    """The retry counts at which equal requests with no key were left unanswered."""
+    """The `mark` of each request with these words and no key that was left unanswered."""
     tokens: set = field(default_factory=set)
     """Those that have run for it since it was last sent as a new request."""
+
+    @property
+    def mark(self):
+        """Without a key, all that tells it from another request with the same words."""
+        return self.stream, self.retries
 
 
 @dataclass
@@ -215,8 +220,10 @@ class Walk:
 
     def retry(self, user):
         """As an SDK does, or a client that sends an Idempotency-Key."""
-        if not user.last.key and user.last.may_be_answered and user.last.retries in user.last.given_up_at:
+        last = user.last
+        if not last.key and last.tokens and last.may_be_answered and last.mark in last.given_up_at:
             # This would be, byte for byte, the retry of the request that was given up, which has a right to run.
+            self.counts["retries that no bridge could match"] += 1
             return
         user.last.retries += 1
         user.has_twins |= bool(user.last.job) and not user.last.is_answered
@@ -227,7 +234,7 @@ class Walk:
         user.remembered -= user.last.tokens
         user.has_twins |= bool(user.last.job)
         left, user.last = user.last, self.request(user.last.messages, user.last.job)
-        user.last.given_up_at = left.given_up_at | (set() if left.key or left.is_answered else {left.retries})
+        user.last.given_up_at = left.given_up_at | (set() if left.key or left.is_answered else {left.mark})
         self.send(user, user.last)
 
     def refresh_credential(self, user):
@@ -305,9 +312,11 @@ class Walk:
         self.trail.append(f"    ran {sorted(new)}, got {reply and reply[:60]!r}")
         if request.job:
             assert len(request.tokens) <= request.job.count("put"), "a retry wrote again"
-        request.may_be_answered |= reply is not None or (self.hangs_up and not self.is_time_to_leave.is_set())
+        if self.hangs_up:
+            was_cut_off = self.is_time_to_leave.is_set() or (self.mishap == "hang up in a call" and new)
+            request.may_be_answered |= not was_cut_off
         if reply is not None:
-            request.is_answered = True
+            request.is_answered = request.may_be_answered = True
             user.messages = [*request.messages, {"role": "assistant", "content": reply}]
         elif not request.is_answered:
             user.messages = list(request.messages)

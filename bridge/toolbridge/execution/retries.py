@@ -6,8 +6,8 @@ the name of its journal. A retry goes on with an attempt that failed or was cut 
 A retry that finds none starts afresh, and so *overtakes* the first attempt if that is still running. The first one
 then stops before it writes.
 
-A request that was given up stays listed as failed, and must not pass for the first attempt of a later, equal one. So
-each listing has its count too: a sender counts up by one, unless a retry is lost on its way.
+A request that was given up stays listed as failed, beside any later, equal one. A sender counts up by one, unless a
+retry is lost on its way, so the counts often tell them apart. Where they do not, a failed attempt is the better guess.
 """
 
 import math
@@ -58,6 +58,11 @@ class RetryMatcher:
     def _overtaking_key(self) -> str:
         return f"{self._key}:overtaking"
 
+    @property
+    def _taken_key(self) -> str:
+        """Has each journal that a retry has gone on with, and that retry's count."""
+        return f"{self._key}:taken"
+
     def _windows(self) -> list[str]:
         """The keys that list recent attempts. One key for all time would never expire under a request sent daily."""
         now = int(time.time() // RETRY_WINDOW_S)
@@ -96,7 +101,7 @@ class RetryMatcher:
         with suppress(StoreError):
             # Each sender of equal requests goes on with an attempt of its own.
             for journal in journals:
-                turn = Entry(f"{self._key}:taken", f"{journal} {self._retry_count}", b"")
+                turn = Entry(self._taken_key, f"{journal} {self._retry_count}", b"")
                 if all(await self._store.add([turn])):
                     return journal
         return next(iter(journals), None)
@@ -112,8 +117,10 @@ class RetryMatcher:
         """The recent ones, by journal, in the order in which they were last heard of."""
         keys = self._windows()
         found = [_unstored_attempts.get(key, {}) for key in keys]
+        taken: dict[str, bytes] = {}
         with suppress(StoreError):
-            found += await self._store.read(keys)
+            *stored, taken = await self._store.read([*keys, self._taken_key])
+            found += stored
         listed = [(field.split(), state) for fields in found for field, state in fields.items()]
         attempts: dict[str, _Attempt] = {}
         for (at, journal, *count), state in sorted(listed, key=lambda each: float(each[0][0])):
@@ -123,23 +130,28 @@ class RetryMatcher:
                 attempts.pop(journal, None)
                 # Format 1 has no count.
                 attempts[journal] = _Attempt(state, int(count[0]) if count else 0)
+        # A retry that has gone on with a journal is not listed until it ends.
+        for journal, latest in map(str.split, taken):
+            if attempt := attempts.get(journal):
+                attempts[journal] = _Attempt(attempt.state, max(attempt.retry_count, int(latest)))
         return attempts
 
     def _resumable(self, attempts: dict[str, _Attempt]) -> list[str]:
         """The journals that this retry may go on with, the likeliest first.
 
-        Those known to have failed come before those that fell silent or are still running. None is offered whose
-        count fits this retry worse than that of an answer that wrote, since that write would then run again.
+        The count that fits best comes first. Among equals, one known to have failed comes before one that fell silent
+        or is still running. None is offered that fits worse than an answer that wrote, lest that write run again.
         """
         answered = _answered_writes(attempts)
-        most_lost = min(map(self._retries_lost, answered), default=math.inf)
+        tolerated_loss = min(map(self._retries_lost, answered), default=math.inf)
         states = [b"failed", b""] if answered else [b"failed", b"", b"overtaken"]
-        return [
+        journals = [
             journal
             for state in states
             for journal, attempt in reversed(attempts.items())
-            if attempt.state == state and self._retries_lost(attempt) <= most_lost
+            if attempt.state == state and self._retries_lost(attempt) <= tolerated_loss
         ]
+        return sorted(journals, key=lambda journal: self._retries_lost(attempts[journal]))
 
     def _retries_lost(self, attempt: _Attempt) -> float:
         """How many never arrived, if this retry follows `attempt`. Infinite if the count would have to go back."""

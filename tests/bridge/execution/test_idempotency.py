@@ -130,32 +130,35 @@ def test_a_retry_of_a_write_that_was_answered_in_full_is_asked_for_a_key(sidecar
     assert rig.ran() == ["put"]
 
 
-def test_a_later_retry_of_an_answered_write_does_not_take_up_a_request_that_was_given_up(sidecar, model, rig):
-    model.script(fails(503, "Busy."), calls(put()), fails(503, "Busy."), then=writes_then_answers)
-    statuses = [attempt(sidecar, "Given up.", number).status_code for number in (0, 0, 1, 2)]
-    assert statuses == [503, 503, 200, 409]
-    assert rig.ran() == ["put"]
-
-
-def test_a_retry_of_an_answered_write_does_not_take_up_a_request_whose_retries_ran_out(sidecar, model, rig):
-    model.script(*[fails(429, "Slow down.")] * 3, then=writes_then_answers)
-    statuses = [attempt(sidecar, "Ran out.", number).status_code for number in (0, 1, 2, 0, 1)]
-    assert statuses == [429, 429, 429, 200, 409]
-    assert rig.ran() == ["put"]
-
-
-def test_a_retry_joins_a_running_attempt_and_not_a_request_whose_retries_ran_out(sidecar, model, rig):
+@pytest.mark.parametrize(
+    ("earlier", "count", "is_resumed"),
+    [
+        ("ann 0 fails, bob 0 writes and fails, bob 1 answers", 2, False),
+        ("ann 0 fails, ann 1 fails, ann 2 fails, bob 0 writes and answers", 1, False),
+        ("ann 1 fails, ann 2 fails, bob 0 writes and hangs", 1, True),
+        ("bob 0 fails, bob 1 writes and fails, ann 0 fails", 2, True),
+        ("bob 0 fails, bob 1 writes and fails, ann 0 writes and fails", 2, True),
+        ("ann 0 fails, ann 1 writes and answers, bob 0 fails, bob 1 writes and hangs", 2, True),
+    ],
+)
+def test_its_count_keeps_a_retry_from_equal_requests_that_were_given_up(
+    sidecar, model, rig, earlier, count, is_resumed
+):
+    """Each of the `earlier` attempts is a sender, a count and what happens. Then comes Bob's retry."""
     go_on = threading.Event()
-    model.script(*[fails(429, "Slow down.")] * 3)
-    assert [attempt(sidecar, "Running.", number).status_code for number in range(3)] == [429] * 3
-    model.script(calls(put(key="mine")), once_set(go_on, "Late."), then=writes_then_answers)
+    endings = {"fails": fails(503, "Busy."), "answers": "Done.", "hangs": once_set(go_on, "Late.")}
     with ThreadPoolExecutor() as threads:
-        threads.submit(attempt, sidecar, "Running.", 0)
-        eventually(lambda: len(model.requests) == 2)
-        retry = attempt(sidecar, "Running.", 1)
+        for sender, number, *events in map(str.split, earlier.split(", ")):
+            replies = [*[calls(put(key=sender))] * ("writes" in events), endings[events[-1]]]
+            model.script(*replies)
+            sent = threads.submit(attempt, sidecar, earlier, number)
+            eventually(sent.done if events[-1] != "hangs" else lambda: len(model.requests) == 2)
+        written = rig.ran("put")
+        model.script(then=writes_then_answers)
+        retry = attempt(sidecar, earlier, count)
         go_on.set()
-    assert "stored mine" in retry.text
-    assert rig.ran() == ["put"]
+    assert ("stored bob" if is_resumed else "ambiguous_retry") in retry.text
+    assert rig.ran("put") == written
 
 
 def test_a_write_made_while_the_store_was_down_is_not_repeated_once_it_is_back(start, model, tmp_path):
