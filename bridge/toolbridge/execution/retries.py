@@ -89,15 +89,14 @@ class RetryMatcher:
         so it is not replayed, and it may have been lost on its way to this one, so it is not done again.
         """
         attempts = await self._attempts()
-        if not self._resumable(attempts):
+        if not (journals := self._resumable(attempts)):
             # Behind a proxy that hides a client's leaving, the first attempt may still be on its way to a write.
             # Each of the two leaves its entry before it looks for the other's, so at least one of them sees.
             if _answered_writes(attempts):
                 raise _cannot_tell()
             with suppress(StoreError):
                 await self._store.add([Entry(self._overtaking_key, str(time.time()), b"")])
-                attempts = await self._attempts()
-        journals = self._resumable(attempts)
+                journals = self._resumable(await self._attempts())
         with suppress(StoreError):
             # Each sender of equal requests goes on with an attempt of its own.
             for journal in journals:
